@@ -1,0 +1,1 @@
+"""An SDN testbed for message brokers and sensor networks."""

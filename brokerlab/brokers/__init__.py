@@ -1,0 +1,1 @@
+"""Configs, argument lists and probes for brokers and the proxy."""

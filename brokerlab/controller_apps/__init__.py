@@ -1,0 +1,1 @@
+"""The os-ken apps, and the pure logic that decides their rules."""

@@ -1,0 +1,1 @@
+"""DRLEF: the state machines, their simulator, and the sensor and gateway agents."""

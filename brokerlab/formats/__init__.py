@@ -1,0 +1,1 @@
+"""What crosses a file or a socket: events, units, configs and control messages."""

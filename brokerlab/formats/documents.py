@@ -1,0 +1,234 @@
+"""YAML files checked against pydantic models, with errors that name file, line and cause."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from brokerlab.formats.errors import BadInput
+
+MAX_FILE_BYTES = 1 << 20
+MAX_VALUES = 200_000
+MAX_DEPTH = 32
+
+Place = tuple[str | int, ...]
+
+
+class Misplaced(ValueError):
+    """Raised by a model's validator to blame one of its own keys, or something under one."""
+
+    def __init__(self, place: Place, cause: str) -> None:
+        super().__init__(cause)
+        self.place = place
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """The end of a sentence that offers the nearest known word, or else lists them."""
+    known = list(known)
+    if nearest := difflib.get_close_matches(str(word).lower(), known, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return "choose from " + ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
+
+
+class Model(BaseModel):
+    """A part of a file. Its keys, and words from a fixed list, may be in any letter case."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True, defer_build=True
+    )
+
+    unbuilt: ClassVar[frozenset[str]] = frozenset()
+    """What the format reserves and this release lacks, each as `key` or `key: value`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        fields = {info.alias or name: info for name, info in cls.model_fields.items()}
+        tidy: dict[str, object] = {}
+        for written, value in data.items():
+            key = str(written).lower()
+            for feature in (key, f"{key}: {str(value).lower()}"):
+                if feature in cls.unbuilt:
+                    raise Misplaced((written,), f"`{feature}` is not built yet")
+            if key not in fields:
+                raise Misplaced((written,), f"unknown key; {suggestion(key, fields)}")
+            if key in tidy:
+                raise Misplaced((written,), "this key is given twice")
+            tidy[key] = _word(value, fields[key].annotation)
+        return tidy
+
+
+def _word(value: object, annotation: object) -> object:
+    """The fixed word that a text stands for, if the annotation has one; otherwise the value."""
+    if isinstance(value, str):
+        for option in (annotation, *get_args(annotation)):
+            if get_origin(option) is Literal and value.lower() in get_args(option):
+                return value.lower()
+    return value
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass
+class Document:
+    """A file's plain data, and where each value came from."""
+
+    name: str
+    data: Any = None
+    origins: dict[Place, str] = field(default_factory=dict)
+
+    def blame(self, place: Sequence[str | int], cause: str) -> str:
+        """One line of an error. Steps that the file does not have are passed over."""
+        found: Place = ()
+        for step in place:
+            if (deeper := (*found, str(step).lower())) in self.origins:
+                found = deeper
+        keys = ".".join(map(str, found))
+        return ": ".join(filter(None, [self.origins.get(found, self.name), keys, cause]))
+
+    def assign(self, assignment: str) -> None:
+        """Apply one `KEY=VALUE`, where the key is a dotted path and the value is YAML."""
+        origin = f"--set {assignment}"
+        path, equals, text = assignment.partition("=")
+        if not (path and equals):
+            raise BadInput(f"{origin}: write it as KEY=VALUE, like faults.0.at=2s")
+        steps = path.strip().lower().split(".")
+        value = parse(text, origin).data
+        parent = self.data
+        for depth, step in enumerate(steps, 1):
+            key: str | int
+            if isinstance(parent, dict):
+                key = next((known for known in parent if known.lower() == step), step)
+                parent.setdefault(key, {})
+            elif isinstance(parent, list) and step.isdecimal() and int(step) < len(parent):
+                key = int(step)
+            else:
+                raise BadInput(f"{origin}: {self.name} has no {'.'.join(steps[:depth])}")
+            self.origins.setdefault(tuple(steps[:depth]), origin)
+            if depth == len(steps):
+                parent[key] = value
+            parent = parent[key]
+        for place in self.origins:
+            if place[: len(steps)] == tuple(steps):
+                self.origins[place] = origin
+
+    def validate(self, model: type[M]) -> M:
+        try:
+            return model.model_validate(self.data, context={"folder": Path(self.name).parent})
+        except ValidationError as failure:
+            lines = dict.fromkeys(self.blame(*_explain(error)) for error in failure.errors())
+            raise BadInput("\n".join(list(lines)[:20])) from None
+
+
+def _explain(error: ErrorDetails) -> tuple[Place, str]:
+    place, context = error["loc"], error.get("ctx", {})
+    match error["type"], context.get("error"):
+        case _, Misplaced() as cause:
+            return place + cause.place, str(cause)
+        case _, ValueError() as cause:
+            return place, str(cause)
+        case "missing", _:
+            return place[:-1], f"`{place[-1]}` is required"
+        case "literal_error", _:
+            words = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            return place, f"unknown value {error['input']!r}; {suggestion(error['input'], words)}"
+        case "model_type" | "dict_type", _:
+            return place, "should hold keys and values, like `key: value`"
+        case "list_type" | "tuple_type", _:
+            return place, "should be a list, like `[a, b]`"
+    return place, error["msg"].removeprefix("Input ")
+
+
+def parse(source: str | bytes, name: str) -> Document:
+    """Plain data from YAML. Scalars stay as typed, so `no` and `010` are text until validated."""
+    document = Document(name)
+    try:
+        root = yaml.compose(source, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
+        context = f" ({error.context}{start})" if error.context else ""
+        raise BadInput(f"{name}:{line}: not valid YAML: {error.problem}{context}") from None
+    except yaml.YAMLError as error:
+        cause = str(error).splitlines()[0]
+        raise BadInput(f"{name}: not text in UTF-8 or UTF-16: {cause}") from None
+    except RecursionError:
+        raise BadInput(f"{name}: nested more than {MAX_DEPTH} deep") from None
+    if root is not None:
+        document.origins[()] = f"{name}:{root.start_mark.line + 1}"
+        document.data = _Builder(document).build(root, ())
+    return document
+
+
+class _Builder:
+    """Turns YAML nodes into plain data, noting lines and bounding what aliases expand to."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._values = 0
+
+    def build(self, node: yaml.Node, place: Place) -> object:
+        self._values += 1
+        if self._values > MAX_VALUES or len(place) > MAX_DEPTH:
+            raise BadInput(
+                f"{self._line(node)}: with its aliases expanded, the file has more than "
+                f"{MAX_VALUES:,} values or is nested more than {MAX_DEPTH} deep"
+            )
+        if isinstance(node, yaml.SequenceNode):
+            return [self._child(item, item, place, str(i)) for i, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, place)
+        return None if node.tag.endswith(":null") else node.value
+
+    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, object]:
+        inherited: dict[str, object] = {}
+        own: dict[str, object] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise BadInput(f"{self._line(key)}: a key must be a word")
+            if key.tag.endswith(":merge"):
+                merged = self.build(value, (*place, "<<"))
+                for mapping in merged if isinstance(merged, list) else [merged]:
+                    if not isinstance(mapping, dict):
+                        raise BadInput(f"{self._line(key)}: `<<` merges keys and values only")
+                    inherited = mapping | inherited
+            elif key.value in own:
+                raise BadInput(f"{self._line(key)}: {key.value}: this key is given twice")
+            else:
+                own[key.value] = self._child(key, value, place, key.value.lower())
+        # `key:` with nothing after it is how a section looks with its lines commented out.
+        return {key: value for key, value in (inherited | own).items() if value is not None}
+
+    def _child(self, start: yaml.Node, node: yaml.Node, place: Place, step: str) -> object:
+        self._document.origins[(*place, step)] = self._line(start)
+        return self.build(node, (*place, step))
+
+    def _line(self, node: yaml.Node) -> str:
+        return f"{self._document.name}:{node.start_mark.line + 1}"
+
+
+def read(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    if len(source) > MAX_FILE_BYTES:
+        raise BadInput(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    document = parse(source, str(path))
+    if document.data is None:
+        raise BadInput(f"{path}: the file is empty")
+    return document
+
+
+def load(path: Path, model: type[M]) -> M:
+    """Read and check a file. Validators find its folder in their context, under `folder`."""
+    return read(path).validate(model)

@@ -1,0 +1,1 @@
+"""Replication: capture, TCP streams, protocol events, replay."""

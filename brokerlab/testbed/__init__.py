@@ -1,0 +1,1 @@
+"""The running lab: sealed namespaces, a private Open vSwitch, Mininet and faults."""

@@ -1,0 +1,1 @@
+"""What a network is, as a graph. Nothing here starts anything."""
