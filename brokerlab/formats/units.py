@@ -20,15 +20,19 @@ class Dimension:
     units: Mapping[str, float]
 
     def parse(self, value: object) -> float:
-        """The value in the base unit. A bare number other than 0 is refused as ambiguous."""
-        found = _QUANTITY.fullmatch(str(value).strip())
+        """The value in the base unit, which is also what a Python number is taken to be in.
+
+        Text without a unit, which is how a file's bare number arrives, is refused unless it is 0.
+        """
+        text = f"{value}{self.base}" if isinstance(value, int | float) else str(value).strip()
+        found = _QUANTITY.fullmatch(text)
         if not found:
             raise ValueError(f"{value!r} is not a {self.noun}; write it like {self.examples}")
         number, unit = float(found[1]), found[2].lower()
         if number < 0:
             raise ValueError(f"a {self.noun} cannot be negative")
         if unit in self.units:
-            return round(number * self.units[unit], 9)
+            return value if isinstance(value, int | float) else round(number * self.units[unit], 9)
         if unit:
             raise ValueError(
                 f"{found[2]!r} is not a unit of {self.noun}; write it like {self.examples}"
