@@ -1,0 +1,59 @@
+"""The file that `brokerlab listener` reads."""
+
+from ipaddress import IPv4Address
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from brokerlab.formats.channel import Address, ConfigPath
+from brokerlab.formats.documents import Misplaced, Model, suggestion
+from brokerlab.formats.units import Bytes
+
+MAX_BROKERS = 5
+
+
+class Peer(Model):
+    """One broker of the cluster, this listener's own included."""
+
+    address: IPv4Address
+    """Where the switch sends this broker's clients."""
+    listener: Address
+    """Where its listener accepts the other listeners."""
+
+
+class Login(Model):
+    """An account with full rights on every vhost of the listener's own broker."""
+
+    user: str
+    password: str = Field(repr=False)
+
+
+class ListenerConfig(Model):
+    broker: str
+    """Which of `brokers` runs on this host."""
+    brokers: dict[str, Peer] = Field(min_length=2, max_length=MAX_BROKERS)
+    virtual_ip: IPv4Address
+    port: int = Field(default=5672, ge=1, le=65535)
+    """The brokers' AMQP port."""
+    interface: str
+    replication: Literal["mirror", "forward"] = "mirror"
+    controllers: list[Address] = Field(min_length=1)
+    credentials: ConfigPath
+    login: Login
+    state: ConfigPath
+    """A folder of the listener's own, for its spool and what must outlive it."""
+    spool_limit: Bytes = Field(default=1 << 30, ge=1 << 20)
+    repair_window: Bytes = Field(default=32 << 20, ge=1 << 20)
+    events: ConfigPath | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.broker not in self.brokers:
+            hint = suggestion(self.broker, self.brokers)
+            raise Misplaced(("broker",), f"{self.broker!r} is not in `brokers`; {hint}")
+        owners = {str(self.virtual_ip): "virtual_ip"}
+        for name, peer in self.brokers.items():
+            for key, value in (("address", peer.address), ("listener", peer.listener)):
+                if (owner := owners.setdefault(str(value), name)) != name:
+                    raise Misplaced(("brokers", name, key), f"{value} is also given for {owner}")
+        return self
