@@ -1,13 +1,20 @@
 """YAML files checked against pydantic models, with errors that name file, line and cause."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from brokerlab.formats.errors import BadInput
@@ -72,6 +79,26 @@ def _word(value: object, annotation: object) -> object:
             if get_origin(option) is Literal and value.lower() in get_args(option):
                 return value.lower()
     return value
+
+
+def one_of(
+    kinds: Mapping[str, type[Model]], *, default: str | None = None, unbuilt: Collection[str] = ()
+) -> BeforeValidator:
+    """Annotates a field whose `kind` key says which model holds it."""
+
+    def choose(data: object, info: ValidationInfo) -> object:
+        if not isinstance(data, dict):
+            return data
+        kind = next((value for key, value in data.items() if key.lower() == "kind"), default)
+        if kind is None:
+            raise ValueError(f"`kind` is required; choose from {', '.join(kinds)}")
+        if model := kinds.get(str(kind).lower()):
+            return model.model_validate(data, context=info.context)
+        if str(kind).lower() in unbuilt:
+            raise Misplaced(("kind",), f"`kind: {kind}` is not built yet")
+        raise Misplaced(("kind",), f"unknown kind {kind!r}; {suggestion(kind, kinds)}")
+
+    return BeforeValidator(choose)
 
 
 M = TypeVar("M", bound=BaseModel)
@@ -232,3 +259,9 @@ def read(path: Path) -> Document:
 def load(path: Path, model: type[M]) -> M:
     """Read and check a file. Validators find its folder in their context, under `folder`."""
     return read(path).validate(model)
+
+
+def from_arguments(model: type[M], function: str, /, **arguments: object) -> M:
+    """Check a function's arguments as strictly as a file's keys."""
+    origins: dict[Place, str] = {(key.lower(),): f"{function}()" for key in arguments}
+    return Document(f"{function}()", arguments, origins).validate(model)

@@ -1,0 +1,74 @@
+"""The Linux calls that Python 3.11 does not wrap."""
+
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+NEW_MOUNTS = 0x00020000
+NEW_PIDS = 0x20000000
+NEW_NETWORK = 0x40000000
+
+BIND = 0x1000
+RECURSIVE = 0x4000
+PRIVATE = 0x40000
+
+_DETACH = 2
+_SET_PARENT_DEATH_SIGNAL = 1
+_GET_FLAGS, _SET_FLAGS, _UP = 0x8913, 0x8914, 1
+_INTERFACE_REQUEST = struct.Struct("16sH22x")
+
+
+def _call(function: str, *arguments: int | str | None) -> None:
+    encoded = [os.fsencode(value) if isinstance(value, str) else value for value in arguments]
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*encoded):
+        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
+
+
+def unshare(namespaces: int) -> None:
+    _call("unshare", namespaces)
+
+
+def mount(source: str, target: str, kind: str | None = None, flags: int = 0) -> None:
+    _call("mount", source, target, kind, flags, None)
+
+
+def unmount(target: str) -> None:
+    _call("umount2", target, _DETACH)
+
+
+def signal_when_parent_dies(signal: int) -> None:
+    _call("prctl", _SET_PARENT_DEATH_SIGNAL, int(signal))
+
+
+@contextmanager
+def network_namespace(pid: int | None) -> Iterator[None]:
+    """Move this thread into a process's network namespace, or into a new one, and back."""
+    with Path("/proc/thread-self/ns/net").open("rb") as home:
+        try:
+            if pid is None:
+                unshare(NEW_NETWORK)
+            else:
+                with Path(f"/proc/{pid}/ns/net").open("rb") as other:
+                    _call("setns", other.fileno(), NEW_NETWORK)
+            yield
+        finally:
+            _call("setns", home.fileno(), NEW_NETWORK)
+
+
+def set_interface(name: str, *, up: bool) -> None:
+    """Like `ip link set`, without the milliseconds that starting it would add to an outage."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        reply = fcntl.ioctl(handle, _GET_FLAGS, _INTERFACE_REQUEST.pack(name.encode(), 0))
+        flags = _INTERFACE_REQUEST.unpack(reply)[1] & ~_UP | up
+        fcntl.ioctl(handle, _SET_FLAGS, _INTERFACE_REQUEST.pack(name.encode(), flags))
+
+
+def disable_ipv6() -> None:
+    """In this thread's network namespace. Its chatter slows hundreds of hosts to a crawl."""
+    for setting in Path("/proc/sys/net/ipv6/conf").glob("*/disable_ipv6"):
+        setting.write_text("1")
