@@ -1,1 +1,24 @@
-"""An SDN testbed for message brokers and sensor networks."""
+"""An SDN testbed for message brokers and sensor networks.
+
+These names are the public API. They load on first use, since the controller, the listener and
+the sensor agents import this package too, and need none of them.
+"""
+
+import importlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from brokerlab.formats.errors import BrokerlabError
+    from brokerlab.testbed.lab import Lab
+    from brokerlab.topologies.kinds import fat_tree, ring, star, two_switch
+
+__all__ = ["BrokerlabError", "Lab", "fat_tree", "ring", "star", "two_switch"]
+
+_HOMES = {"BrokerlabError": "formats.errors", "Lab": "testbed.lab"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'brokerlab' has no attribute {name!r}")
+    home = _HOMES.get(name, "topologies.kinds")
+    return getattr(importlib.import_module(f"brokerlab.{home}"), name)

@@ -106,8 +106,11 @@ class Process:
 
     def tail(self) -> str:
         with self.log.open("rb") as log:
-            log.seek(max(0, self.log.stat().st_size - 8192))
+            log.seek(max(0, self.log.stat().st_size - 65_536))
             lines = log.read().decode(errors="replace").strip().splitlines()
+        # RabbitMQ says why it could not boot, and then buries that under a crash report.
+        if "BOOT FAILED" in lines:
+            lines = lines[: lines.index("BOOT FAILED") + 6]
         return "\n".join(f"    {line}" for line in lines[-TAIL_LINES:])
 
     def check(self) -> None:

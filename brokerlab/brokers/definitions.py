@@ -1,0 +1,136 @@
+"""RabbitMQ definitions files: checking a user's, and adding the lab's own login to it."""
+
+import base64
+import hashlib
+import json
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+MAX_FILE_BYTES = 16 << 20
+USER = "brokerlab"
+# An export names the cluster that it came from, and every broker here has a name of its own.
+_IDENTITY = ("cluster_name", "internal_cluster_id")
+
+
+@dataclass(frozen=True)
+class Login:
+    user: str = USER
+    password: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
+
+    def url(self, address: str, port: int) -> str:
+        return f"amqp://{self.user}:{self.password}@{address}:{port}/%2F"
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class _Named(_Entry):
+    name: str
+
+
+class _InVhost(_Entry):
+    vhost: str
+
+
+class _Permission(_InVhost):
+    user: str
+    configure: str
+    write: str
+    read: str
+
+
+class Definitions(_Entry):
+    """As much of the file as must be right for a broker to boot. The rest passes through."""
+
+    users: list[_Named] = []
+    vhosts: list[_Named] = []
+    permissions: list[_Permission] = []
+    global_parameters: list[_Named] = []
+    policies: list[_InVhost] = []
+    exchanges: list[_InVhost] = []
+    queues: list[_InVhost] = []
+    bindings: list[_InVhost] = []
+
+    @property
+    def vhost_names(self) -> list[str]:
+        return list(dict.fromkeys(["/", *(vhost.name for vhost in self.vhosts)]))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.model_fields_set & set(Definitions.model_fields) and self.model_extra:
+            raise ValueError("it has none of the keys `users`, `vhosts`, `queues` and the like")
+        users = {user.name for user in self.users}
+        if USER in users:
+            raise ValueError(f"users: the name {USER!r} is the lab's own; choose another")
+        vhosts = set(self.vhost_names)
+        for key in ("permissions", "policies", "exchanges", "queues", "bindings"):
+            for number, entry in enumerate(getattr(self, key)):
+                if entry.vhost not in vhosts:
+                    raise ValueError(f"{key}.{number}: {entry.vhost!r} is not in `vhosts`")
+        for number, permission in enumerate(self.permissions):
+            if permission.user not in users:
+                raise ValueError(f"permissions.{number}: {permission.user!r} is not in `users`")
+        return self
+
+
+def read(path: Path) -> Definitions:
+    """Raises ValueError with the file, the place and the cause."""
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_FILE_BYTES + 1)
+        if len(source) > MAX_FILE_BYTES:
+            raise ValueError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return Definitions.model_validate(json.loads(source))
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"{path}: not JSON in UTF-8 or UTF-16: {error}") from None
+    except ValidationError as failure:
+        first = failure.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        cause = first["msg"].removeprefix("Value error, ")
+        raise ValueError(": ".join(filter(None, [str(path), place, cause]))) from None
+
+
+def for_lab(
+    theirs: Definitions, login: Login, *, queue_type: str | None = None, mirrored: bool = False
+) -> dict[str, Any]:
+    """Their definitions, plus an administrator with full rights on every vhost."""
+    ours = theirs.model_dump()
+    salt = secrets.token_bytes(4)
+    digest = base64.b64encode(salt + hashlib.sha256(salt + login.password.encode()).digest())
+    ours["users"].append(
+        {
+            "name": login.user,
+            "password_hash": digest.decode(),
+            "hashing_algorithm": "rabbit_password_hashing_sha256",
+            "tags": ["administrator"],
+        }
+    )
+    ours["global_parameters"] = [p for p in ours["global_parameters"] if p["name"] not in _IDENTITY]
+    vhosts = {name: {"name": name} for name in theirs.vhost_names}
+    vhosts |= {vhost["name"]: vhost for vhost in ours["vhosts"]}
+    ours["vhosts"] = [_with_queue_type(vhost, queue_type) for vhost in vhosts.values()]
+    for name in vhosts:
+        rights = dict.fromkeys(("configure", "write", "read"), ".*")
+        ours["permissions"].append({"user": login.user, "vhost": name, **rights})
+        if mirrored:
+            policy = {"name": "mirror-all", "pattern": ".*", "apply-to": "queues", "priority": 0}
+            rule = {"ha-mode": "all", "ha-sync-mode": "automatic"}
+            ours["policies"].append({"vhost": name, **policy, "definition": rule})
+    return ours
+
+
+def _with_queue_type(vhost: dict[str, Any], queue_type: str | None) -> dict[str, Any]:
+    if not queue_type:
+        return vhost
+    # Releases differ in which of the two places they read.
+    setting = {"default_queue_type": queue_type}
+    return vhost | setting | {"metadata": (vhost.get("metadata") or {}) | setting}

@@ -1,0 +1,81 @@
+"""HAProxy before a RabbitMQ cluster: its config, and what its statistics socket says."""
+
+import csv
+import re
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+
+from brokerlab.brokers.rabbitmq import CONNECTION_START, GREETING, PORT
+
+BALANCE = {
+    "primary": "first",
+    "round-robin": "roundrobin",
+    "least-connections": "leastconn",
+    "hash": "source",
+}
+
+_SHARED = """\
+global
+    maxconn 8000
+    stats socket {socket} mode 600
+    log stdout format raw local0 notice
+
+listen amqp
+    bind :{port}
+    mode tcp
+    log global
+    balance {balance}
+    timeout client 24h
+    timeout server 24h
+"""
+_DEFAULT = """\
+    timeout connect 5s
+    default-server check
+"""
+_TUNED = f"""\
+    timeout connect 200ms
+    timeout check 700ms
+    retries 3
+    option redispatch 1
+    option tcp-check
+    tcp-check send-binary {GREETING.hex()}
+    tcp-check expect binary {CONNECTION_START.hex()}
+    default-server check inter 20ms fall 3 rise 2 on-marked-down shutdown-sessions
+    default-server observe layer4 error-limit 1 on-error fail-check
+"""
+
+
+def config(
+    brokers: Mapping[str, str], weights: Mapping[str, int], policy: str, tuned: bool, stats: Path
+) -> str:
+    """`brokers` maps names to addresses."""
+    text = _SHARED.format(socket=stats, port=PORT, balance=BALANCE[policy])
+    text += _TUNED if tuned else _DEFAULT
+    for name, address in brokers.items():
+        text += f"    server {name} {address}:{PORT} weight {weights.get(name, 1)}\n"
+    return text
+
+
+def ask(stats: Path, command: str) -> str:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(5)
+        connection.connect(str(stats))
+        connection.sendall(command.encode() + b"\n")
+        return connection.makefile().read()
+
+
+def servers_up(stat: str) -> list[str]:
+    """From the answer to `show stat`: the brokers that it would give a client."""
+    rows = csv.DictReader(stat.splitlines())
+    return [
+        row["svname"]
+        for row in rows
+        if row["svname"] not in ("FRONTEND", "BACKEND") and row["status"].startswith("UP")
+    ]
+
+
+def servers_of(sessions: str, client: str) -> list[str]:
+    """From the answer to `show sess`: the broker of each connection of a client, oldest first."""
+    pattern = rf"src={re.escape(client)}:\d+ .*?srv=(\w+) "
+    return re.findall(pattern, sessions)

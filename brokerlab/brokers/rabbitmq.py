@@ -1,0 +1,116 @@
+"""One RabbitMQ node's files, command and readiness probe."""
+
+import json
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from brokerlab.brokers.installs import Install
+
+PORT = 5672
+GREETING = b"AMQP\x00\x00\x09\x01"
+CONNECTION_START = b"\x00\x0a\x00\x0a"
+"""What the answer to the greeting holds after its 7-byte frame header."""
+
+OWNED_SETTINGS = (
+    *("listeners.tcp", "cluster_name", "cluster_formation", "load_definitions", "definitions"),
+    *("log.console", "log.file", "log.dir", "default_user", "default_pass", "default_vhost"),
+)
+"""The keys, and families of keys, of rabbitmq.conf that a lab depends on."""
+
+# Idle schedulers otherwise spin, and several brokers share a few cores.
+_ERLANG_FLAGS = "+sbwt none +sbwtdcpu none +sbwtdio none"
+# How soon a cluster notices a silent node: Raft's detector, then Erlang's own connection.
+_TUNED = "[{aten, [{poll_interval, 100}]}, {kernel, [{net_ticktime, 4}]}].\n"
+
+
+def node_name(host: str) -> str:
+    return f"rabbit@{host}"
+
+
+@dataclass(frozen=True)
+class Node:
+    """Everything that it reads and writes is under `folder`."""
+
+    install: Install
+    host: str
+    folder: Path
+    cookie: str = field(repr=False)
+    cluster: Sequence[str] = ()
+    """The hosts of its RabbitMQ cluster, itself included. None, for an independent broker."""
+    tuned: bool = False
+    settings: Mapping[str, str] = field(default_factory=dict)
+    plugins: Sequence[str] = ()
+
+    @property
+    def argv(self) -> list[str]:
+        return [str(self.install.program("rabbitmq-server"))]
+
+    def control(self, *arguments: str) -> list[str]:
+        return [str(self.install.program("rabbitmqctl")), "--silent", *arguments]
+
+    @property
+    def env(self) -> dict[str, str]:
+        paths = {
+            "HOME": "",
+            "RABBITMQ_CONF_ENV_FILE": "rabbitmq-env.conf",
+            "RABBITMQ_CONFIG_FILE": "rabbitmq.conf",
+            "RABBITMQ_ADVANCED_CONFIG_FILE": "advanced.config",
+            "RABBITMQ_ENABLED_PLUGINS_FILE": "enabled_plugins",
+            "RABBITMQ_MNESIA_BASE": "data",
+            "RABBITMQ_LOG_BASE": "log",
+        }
+        return {name: str(self.folder / path) for name, path in paths.items()} | {
+            "PATH": self.install.search_path,
+            "LANG": "C.UTF-8",
+            "RABBITMQ_NODENAME": node_name(self.host),
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG_FLAGS,
+            # The script then becomes the broker, and is not left as its parent.
+            "RUNNING_UNDER_SYSTEMD": "true",
+        }
+
+    def config(self) -> str:
+        settings = {
+            "listeners.tcp.default": f"0.0.0.0:{PORT}",
+            "tcp_listen_options.backlog": "4096",
+            "load_definitions": str(self.folder / "definitions.json"),
+            "log.file": "false",
+            "log.console": "true",
+            "log.console.use_colors": "off",
+        }
+        if self.cluster:
+            settings["cluster_formation.peer_discovery_backend"] = "classic_config"
+            for number, host in enumerate(self.cluster, 1):
+                settings[f"cluster_formation.classic_config.nodes.{number}"] = node_name(host)
+        else:
+            # Clients read it in connection.start, and so learn which broker they reached.
+            settings["cluster_name"] = self.host
+        return "".join(
+            f"{key} = {value}\n" for key, value in (settings | {**self.settings}).items()
+        )
+
+    def write(self, definitions: Mapping[str, Any]) -> None:
+        self.folder.mkdir(mode=0o700)
+        files = {
+            ".erlang.cookie": self.cookie,
+            "rabbitmq.conf": self.config(),
+            "advanced.config": _TUNED if self.tuned else "[].\n",
+            "enabled_plugins": f"[{','.join(self.plugins)}].\n",
+            "definitions.json": json.dumps(definitions),
+        }
+        for name, text in files.items():
+            (self.folder / name).write_bytes(os.fsencode(text))
+            (self.folder / name).chmod(0o600)
+
+
+def answers(address: str, timeout_s: float = 1) -> bool:
+    """Whether a broker there starts an AMQP handshake, which its kernel alone cannot do."""
+    try:
+        with socket.create_connection((address, PORT), timeout_s) as connection:
+            connection.sendall(GREETING)
+            return connection.makefile("rb").read(11)[7:] == CONNECTION_START
+    except OSError:
+        return False

@@ -1,0 +1,44 @@
+"""The commands that look at this machine, or put files on it."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from brokerlab.formats.errors import BadInput
+
+
+def doctor() -> None:
+    """Show what this machine has and lacks, and the command that mends each lack."""
+    from brokerlab.testbed.doctor import examine
+
+    findings = examine()
+    for finding in findings:
+        mark = "ok" if finding.present else "MISSING" if finding.required else "absent"
+        print(f"{mark:8}{finding.subject}")
+        if not finding.present:
+            print(f"{'':10}{finding.remedy}")
+    if any(finding.required and not finding.present for finding in findings):
+        raise typer.Exit(3)
+
+
+def init(folder: Annotated[Path, typer.Argument()] = Path("examples")) -> None:
+    """Write the example scenarios, scripts and deployment files into a folder."""
+    from brokerlab.testbed import caller
+    from brokerlab.testbed.examples import EXAMPLES
+
+    sources = [
+        path for path in EXAMPLES.rglob("*") if path.is_file() and "__pycache__" not in path.parts
+    ]
+    copies = {source: folder / source.relative_to(EXAMPLES) for source in sorted(sources)}
+    if taken := [copy for copy in copies.values() if copy.exists() or copy.is_symlink()]:
+        raise BadInput(f"{taken[0]} exists, so nothing was written; name another folder")
+    try:
+        for source, copy in copies.items():
+            caller.make_folder(copy.parent)
+            shutil.copyfile(source, copy)
+            caller.give(copy)
+            print(copy)
+    except OSError as error:
+        raise BadInput(f"{error.filename}: {error.strerror}") from None

@@ -1,0 +1,41 @@
+"""The `brokerlab` command: its verbs, and how failures reach the user.
+
+Commands import what they need when they are called, so that each starts quickly and the
+deployable ones run on a machine with no Mininet.
+"""
+
+import sys
+from collections.abc import Callable
+
+import typer
+
+from brokerlab.cli import machine, services
+from brokerlab.formats.errors import BrokerlabError
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Measure how long a broker, link, gateway or controller failure keeps clients out.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Experiments": [],
+    "This machine": [machine.init, machine.doctor],
+    "Deployment": [services.controller, services.listener],
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="brokerlab")
+    except BrokerlabError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,127 @@
+"""How a lab's brokers are put together: the `cluster:` section, and a Lab's keyword arguments."""
+
+import copy
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from brokerlab.brokers import definitions, haproxy, installs, rabbitmq
+from brokerlab.formats.channel import ConfigPath
+from brokerlab.formats.controller_config import POLICIES, PolicyName, Port, Probes, Weight
+from brokerlab.formats.documents import Misplaced, Model, suggestion
+from brokerlab.formats.listener_config import MAX_BROKERS
+from brokerlab.topologies.topology import Topology
+
+PROXY = "p1"
+QUORUM = 3
+
+# The modes in which a key has an effect. Elsewhere it earns a warning and no error, so that one
+# file can be run in every mode.
+_MODES = {
+    "policy": ("sdc", "haproxy"),
+    "weights": ("sdc", "haproxy"),
+    "replication": ("sdc",),
+    "controllers": ("sdc",),
+    "probes": ("sdc",),
+    "ports": ("sdc",),
+}
+
+
+def _definitions(path: ConfigPath) -> ConfigPath:
+    definitions.read(path)
+    return path.absolute()
+
+
+def _install(path: ConfigPath) -> ConfigPath:
+    if not installs.install_at(path):
+        raise ValueError(f"{path} holds no RabbitMQ; give the folder of an install")
+    return path.absolute()
+
+
+class Cluster(Model):
+    unbuilt: ClassVar[frozenset[str]] = frozenset({"broker: mosquitto"})
+
+    mode: Literal["sdc", "haproxy", "single"] = "sdc"
+    broker: Literal["rabbitmq"] = "rabbitmq"
+    policy: PolicyName = "primary"
+    options: dict[str, Any] = Field(default_factory=dict)
+    weights: dict[Annotated[str, AfterValidator(str.lower)], Weight] = Field(default_factory=dict)
+    replication: Literal["mirror", "forward", "quorum", "none"] = "mirror"
+    controllers: int = Field(default=1, ge=1, le=2)
+    probes: Probes = Field(default_factory=Probes)
+    ports: list[Port] = Field(default=[rabbitmq.PORT], min_length=1, max_length=16)
+    tuning: Literal["tuned", "default"] = "tuned"
+    queue_type: Literal["quorum", "classic"] = "quorum"
+    definitions: Annotated[ConfigPath, AfterValidator(_definitions)] | None = None
+    rabbitmq: Annotated[ConfigPath, AfterValidator(_install)] | None = None
+    config: dict[str, str] = Field(default_factory=dict)
+    plugins: list[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]] = Field(default_factory=list)
+
+    @property
+    def is_clustered(self) -> bool:
+        """Whether the brokers form a RabbitMQ cluster."""
+        return self.mode == "haproxy" or (self.mode, self.replication) == ("sdc", "quorum")
+
+    def has_listeners(self, topology: Topology) -> bool:
+        replicated = self.mode == "sdc" and self.replication in ("mirror", "forward")
+        return replicated and len(topology.brokers) > 1
+
+    def check(self, topology: Topology) -> None:
+        """Raise Misplaced, with a place under this section, if it cannot run on the topology."""
+        count = len(topology.brokers)
+        if self.is_clustered and count < QUORUM:
+            raise Misplaced(
+                ("mode" if self.mode == "haproxy" else "replication",),
+                f"a RabbitMQ cluster needs {QUORUM} brokers to survive the loss of one, and the "
+                f"topology has {count}; give it `brokers: {QUORUM}`",
+            )
+        if self.has_listeners(topology) and count > MAX_BROKERS:
+            raise Misplaced(
+                ("replication",),
+                f"{self.replication} takes up to {MAX_BROKERS} brokers; the topology has {count}",
+            )
+        for name in self.weights.keys() - set(topology.brokers):
+            hint = suggestion(name, topology.brokers)
+            raise Misplaced(("weights", name), f"no broker is named {name!r}; {hint}")
+
+    def fit(self, topology: Topology) -> Topology:
+        """The network as it runs in this mode: with a proxy, or with its first broker alone."""
+        if self.mode == "haproxy" and PROXY not in topology.graph:
+            topology = copy.deepcopy(topology)
+            topology.add_host(PROXY, "proxy", topology.uplink(topology.brokers[0]).far.node)
+        elif self.mode == "single" and len(topology.brokers) > 1:
+            topology = copy.deepcopy(topology)
+            topology.graph.remove_nodes_from(topology.brokers[1:])
+        return topology
+
+    def idle_keys(self) -> list[str]:
+        """The keys that were changed from their defaults, to no effect."""
+        idle = [key for key, modes in _MODES.items() if self.mode not in modes]
+        idle += [] if self.is_clustered else ["tuning", "queue_type"]
+        return [key for key in idle if getattr(self, key) != getattr(Cluster(), key)]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.mode == "haproxy" and self.policy not in haproxy.BALANCE:
+            known = ", ".join(haproxy.BALANCE)
+            raise Misplaced(("policy",), f"HAProxy has no such policy; choose from {known}")
+        if self.options and self.policy in POLICIES:
+            raise Misplaced(("options",), f"the policy {self.policy} takes no options")
+        if self.ports[0] != rabbitmq.PORT or len(set(self.ports)) < len(self.ports):
+            raise Misplaced(("ports",), f"list each port once, with {rabbitmq.PORT} first")
+        if len(self.ports) > 1 and self.replication in ("mirror", "forward"):
+            raise Misplaced(("ports",), "more ports need `replication: quorum` or `none`")
+        for key, value in self.config.items():
+            _check_setting(key, value)
+        return self
+
+
+def _check_setting(key: str, value: str) -> None:
+    if not re.fullmatch(r"[\w.-]+", key, re.ASCII):
+        raise Misplaced(("config", key), "this is not a key of rabbitmq.conf")
+    if any(f"{key}.".startswith(f"{owned}.") for owned in rabbitmq.OWNED_SETTINGS):
+        raise Misplaced(("config", key), f"the lab must set `{key}` itself")
+    if not (value.strip() and value.isprintable()) or "#" in value or "$(" in value:
+        cause = "rabbitmq.conf cannot hold an empty value, a line break, `#` or `$(` as text"
+        raise Misplaced(("config", key), cause)

@@ -1,0 +1,94 @@
+"""The lab's controllers, which run in its own namespace and reach the switches on loopback."""
+
+from brokerlab.formats.controller_config import ControllerConfig
+from brokerlab.testbed.network import MANAGEMENT_ADDRESS
+from brokerlab.testbed.parts import BROKERLAB, START_TIMEOUT_S, Front
+from brokerlab.topologies.topology import VIRTUAL_IP
+
+_OPENFLOW, _LISTENERS, _ADMIN, _METRICS = 6653, 6654, 6655, 9654
+_PORT_STEP = 10
+
+
+class Controllers(Front):
+    """Named c1 and c2. Outside `mode: sdc` there is one, for switching alone."""
+
+    @property
+    def names(self) -> list[str]:
+        count = self.lab.cluster.controllers if self.lab.cluster.mode == "sdc" else 1
+        return [f"c{number}" for number in range(1, count + 1)]
+
+    def config(self, name: str) -> ControllerConfig:
+        lab, shift = self.lab, self.names.index(name) * _PORT_STEP
+        listeners = MANAGEMENT_ADDRESS if lab.cluster.has_listeners(lab.topology) else "127.0.0.1"
+        return ControllerConfig.model_validate(
+            {
+                "name": name,
+                "openflow": f"127.0.0.1:{_OPENFLOW + shift}",
+                "listeners": f"{listeners}:{_LISTENERS + shift}",
+                "admin": f"127.0.0.1:{_ADMIN + shift}",
+                "metrics": f"127.0.0.1:{_METRICS + shift}",
+                "credentials": lab.credentials,
+                "events": lab.history,
+                "cluster": self._cluster() if lab.cluster.mode == "sdc" else None,
+            }
+        )
+
+    def _cluster(self) -> dict[str, object]:
+        cluster, topology = self.lab.cluster, self.lab.topology
+        replicated = cluster.has_listeners(topology) or cluster.is_clustered
+        return {
+            "virtual_ip": VIRTUAL_IP,
+            "ports": cluster.ports,
+            "brokers": {
+                name: {"address": topology.address(name), "weight": cluster.weights.get(name, 1)}
+                for name in topology.brokers
+            },
+            "policy": cluster.policy,
+            "options": cluster.options,
+            "replication": cluster.replication if replicated else "none",
+            "probes": cluster.probes,
+        }
+
+    def start(self) -> None:
+        lab = self.lab
+        for name in self.names:
+            argv = [*BROKERLAB, "controller", str(self.write_config(name, self.config(name)))]
+            lab.victims[name].append(lab.network.start(None, argv, name=name, urgent=True))
+
+    def attach(self) -> None:
+        """Connect the switches once the controllers listen, as OVS retries only each second."""
+        self.lab.progress("waiting for the controller")
+        for name in self.names:
+            self.lab.wait_for("controller-ready", by=name, timeout=START_TIMEOUT_S)
+        self.lab.network.ovs.connect([f"tcp:{self.config(name).openflow}" for name in self.names])
+
+    def wait(self) -> None:
+        lab = self.lab
+        lab.progress("waiting for the switches")
+        for switch in lab.topology.switches:
+            lab.wait_for("switch-ready", dpid=lab.topology.dpid(switch), timeout=START_TIMEOUT_S)
+        if lab.cluster.mode == "sdc":
+            lab.progress("waiting for the brokers to take clients")
+            lab.wait_until(
+                lambda: self.serving() == lab.topology.brokers, "all brokers to serve", 60
+            )
+
+    def serving(self) -> list[str]:
+        changes = self.lab.journal.seen("broker-serving", "broker-evicted")
+        last = {event["broker"]: event["event"] for event in changes}
+        return [name for name in self.lab.topology.brokers if last.get(name) == "broker-serving"]
+
+    def broker_of(self, client: str) -> str | None:
+        address = self.lab.topology.address(client)
+        newest = {
+            event["port"]: event
+            for event in self.lab.journal.seen("connection-opened")
+            if event["client"] == address
+        }
+        opened = [newest[port] for port in self.lab.open_ports(client) if port in newest]
+        return min(opened, key=lambda event: event["t"])["broker"] if opened else None
+
+    def active(self) -> str | None:
+        takeovers = self.lab.journal.seen("controller-active")
+        name = takeovers[-1]["by"] if takeovers else None
+        return name if name and not self.lab.is_struck(name) else None
