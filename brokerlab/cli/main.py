@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from brokerlab.cli import machine, services
+from brokerlab.cli import machine, report, scenario, services
 from brokerlab.formats.errors import BrokerlabError
 
 INTERRUPTED = 130
@@ -22,7 +22,8 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Experiments": [],
+    "Experiments": [scenario.run, scenario.validate, scenario.sweep, scenario.schema],
+    "Results": [report.report, report.compare],
     "This machine": [machine.init, machine.doctor],
     "Deployment": [services.controller, services.listener],
 }

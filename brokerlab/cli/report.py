@@ -1,0 +1,48 @@
+"""The commands that take run folders."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from brokerlab.formats.errors import BadInput
+
+
+class PlotFormat(StrEnum):
+    SVG = "svg"
+    PDF = "pdf"
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(help="A run folder.", show_default=False)],
+    plots: Annotated[
+        PlotFormat, typer.Option(help="The form of the files in plots/.", case_sensitive=False)
+    ] = PlotFormat.SVG,
+) -> None:
+    """Judge a run again from its history, and write its result, page, plots and tables."""
+    from brokerlab.cli.scenario_output import show_run
+    from brokerlab.reports import run_report
+    from brokerlab.scenarios.runner import Run
+
+    run = Run.read(folder)
+    run.save_result()
+    run_report.write(run, plots.value)
+    show_run(run)
+
+
+def compare(
+    folders: Annotated[list[Path], typer.Argument(help="Run folders.", show_default=False)],
+    out: Annotated[Path, typer.Option(help="The page; a CSV file goes beside it.")] = Path(
+        "compare.html"
+    ),
+) -> None:
+    """Set runs side by side."""
+    from brokerlab.cli.scenario_output import show_table
+    from brokerlab.reports import compare
+
+    if out.suffix.lower() != ".html":
+        raise BadInput(f"--out {out}: name a file that ends in .html")
+    for table in compare.compare(folders, out):
+        show_table(table)
+    print(f"\nThe page is {out}")

@@ -1,0 +1,103 @@
+"""The commands that take a scenario file."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from brokerlab.formats.errors import CannotRun
+
+File = Annotated[Path, typer.Argument(help="A scenario file.", show_default=False)]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change one value, like faults.0.at=2s."),
+]
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def run(
+    file: File,
+    out: Annotated[
+        Path | None, typer.Option(help="A new or empty folder.", show_default="runs/NAME-TIME")
+    ] = None,
+    overrides: Overrides = None,
+    report: Annotated[bool, typer.Option(help="Draw report.html.")] = True,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+) -> None:
+    """Run a scenario. Exit 0 pass, 1 fail, 2 bad input, 3 could not run."""
+    from brokerlab.cli.scenario_output import show_run
+    from brokerlab.scenarios import runner
+    from brokerlab.scenarios.model import ScenarioFile
+
+    scenario = ScenarioFile.load(file, overrides or ())
+    finished = runner.run(scenario, out, (lambda _: None) if quiet else _say)
+    exit_code = finished.result["exit_code"]
+    if exit_code in (0, 1):
+        show_run(finished)
+    else:
+        _say("\n".join([*finished.result["reasons"], f"What was recorded is in {finished.path}"]))
+    if report:
+        from brokerlab.reports import run_report
+
+        run_report.write(finished)
+    raise typer.Exit(exit_code)
+
+
+def validate(file: File, overrides: Overrides = None) -> None:
+    """Check a scenario without running it. Needs no root. Exit 0 or 2."""
+    from brokerlab.scenarios.model import ScenarioFile
+
+    scenario = ScenarioFile.load(file, overrides or ())
+    for line in scenario.missing_here():
+        _say(f"warning: {line}")
+    print(f"{file}: valid")
+
+
+def sweep(
+    file: File,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Values to try. Several of these make a matrix."),
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Runs of each variant, from the file's seed on.")] = 1,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A new folder, or one to resume.", show_default="runs/NAME-sweep-ID"),
+    ] = None,
+    overrides: Overrides = None,
+    commands: Annotated[
+        bool, typer.Option("--commands", help="Print the remaining runs' commands; run nothing.")
+    ] = False,
+) -> None:
+    """Run a scenario over values and seeds. The same command resumes it."""
+    from brokerlab.benchmarks import sweep_summary
+    from brokerlab.benchmarks.sweep import Sweep, matrix
+    from brokerlab.cli.scenario_output import show_table
+
+    experiment = Sweep(file, matrix(vary or ()), seeds, out, overrides or ())
+    if commands:
+        print(*experiment.commands(), sep="\n")
+        return
+    try:
+        experiment.run(_say)
+    except KeyboardInterrupt:
+        sweep_summary.write(experiment)
+        _say("Interrupted. The same command resumes the sweep.")
+        raise
+    for table in sweep_summary.write(experiment):
+        show_table(table)
+    print(f"\n{sweep_summary.METHOD}\nResults are in {experiment.out}")
+    if any(cell.error for cell in experiment.cells):
+        raise typer.Exit(CannotRun.exit_code)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a scenario file, for editors."""
+    from brokerlab.scenarios.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))

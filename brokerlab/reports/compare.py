@@ -1,0 +1,101 @@
+"""Runs side by side: their figures, their latencies, and the settings in which they differ."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from brokerlab.reports import drawing, tables
+from brokerlab.reports.dots import dot_plot
+from brokerlab.reports.page import Page, Section
+from brokerlab.reports.tables import Table
+from brokerlab.scenarios import folder
+from brokerlab.scenarios.history import NEVER
+from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.runner import Run
+
+_SLOWER = np.geomspace(1, 1e-4, 200)
+
+
+@dataclass(frozen=True)
+class _Digest:
+    """All that is kept of a run, so that only one history is in memory at a time."""
+
+    result: Result
+    settings: dict[str, str]
+    tail_ms: list[float]
+    """For each share in _SLOWER that the run has messages for, the latency that so many passed."""
+
+    @classmethod
+    def of(cls, path: Path) -> "_Digest":
+        run = Run.read(path)
+        waits = (run.ledger.confirmed - run.ledger.due)[run.ledger.confirmed < NEVER] / 1e6
+        shares = _SLOWER[_SLOWER * len(waits) >= 1]
+        tail = np.quantile(waits, 1 - shares).clip(0.001).tolist() if len(waits) else []
+        return cls(run.result, dict(_settings(run.history.scenario, "")), tail)
+
+
+def compare(paths: Sequence[Path], out: Path) -> list[Table]:
+    """Write the page to `out` and its figures beside it as CSV; return its tables."""
+    whole = list(dict.fromkeys(path.resolve() for path in paths))
+    shared = os.path.commonpath([path.parent for path in whole])
+    runs = {str(path.relative_to(shared)): _Digest.of(path) for path in whole}
+
+    figures = {name: tables.figures(run.result) for name, run in runs.items()}
+    keys = dict.fromkeys(k for found in figures.values() for k in found if found[k] is not None)
+    rows = [["verdict", *(run.result["verdict"] for run in runs.values())]]
+    rows += [[key, *(found.get(key) for found in figures.values())] for key in keys]
+    measured = Table("Results", ["figure", *runs], rows)
+    settings = [
+        [key, *(run.settings.get(key) for run in runs.values())]
+        for key in dict.fromkeys(key for run in runs.values() for key in run.settings)
+    ]
+    differing = [row for row in settings if len(set(row[1:])) > 1]
+    changed = [Table("Settings that differ", ["key", *runs], differing)] if differing else []
+
+    with drawing.house_style():
+        dots = dot_plot({name: [found] for name, found in figures.items()})
+        dots_svg, tails_svg = drawing.svg_of(dots), drawing.svg_of(_tails(runs))
+    page = Page(
+        f"{len(runs)} runs compared",
+        [
+            Section("Headline figures", svg=dots_svg, tables=changed),
+            Section("Confirm latency", "Further left is faster.", tails_svg),
+            Section("All figures", tables=[measured]),
+        ],
+        reasons=[f"{name}: {why}" for name, run in runs.items() for why in run.result["reasons"]],
+    )
+    folder.save(out, page.html())
+    folder.save(out.with_suffix(".csv"), measured.csv())
+    return [*changed, measured]
+
+
+def _settings(data: object, prefix: str) -> Iterator[tuple[str, str]]:
+    if isinstance(data, list) and data and isinstance(data[0], dict):
+        data = dict(enumerate(data))
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _settings(value, f"{prefix}{key}.")
+    else:
+        yield prefix[:-1], data if isinstance(data, str) else json.dumps(data)
+
+
+def _tails(runs: dict[str, _Digest]) -> Figure | None:
+    tails = {name: run.tail_ms for name, run in runs.items() if run.tail_ms}
+    if not tails:
+        return None
+    figure = Figure((drawing.WIDTH_INCHES, 3.4))
+    axes = figure.subplots()
+    lines = [
+        axes.loglog(tail, 100 * _SLOWER[: len(tail)], **style)[0]
+        for tail, style in zip(tails.values(), drawing.line_styles(), strict=False)
+    ]
+    axes.set(xlabel="confirm latency (ms)", ylabel="messages that took longer (%)")
+    drawing.plain_log_ticks(axes.xaxis)
+    drawing.plain_log_ticks(axes.yaxis)
+    figure.legend(lines, tails, loc="outside right upper")
+    return figure

@@ -1,0 +1,159 @@
+"""A run in space: its topology with the load on each link, and a sensor field's leaders."""
+
+from typing import Any
+
+import networkx as nx
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from matplotlib.transforms import ScaledTranslation
+
+from brokerlab.reports import drawing
+from brokerlab.reports.tables import spell
+from brokerlab.scenarios.runner import Run
+
+_MAX_HOSTS = 20
+_MAX_LABELLED_LINKS = 30
+_ROLES = {
+    "broker": ("s", drawing.ORANGE),
+    "proxy": ("h", drawing.PURPLE),
+    "switch": ("D", drawing.FAINT),
+    "plain-switch": ("D", "white"),
+    "client": ("o", drawing.SKY),
+    "gateway": ("^", drawing.SKY),
+}
+_STRUCK: dict[str, Any] = {
+    "marker": "X",
+    "color": drawing.RED,
+    "edgecolors": "white",
+    "s": 130,
+    "zorder": 5,
+}
+
+
+def topology(run: Run) -> Figure | None:
+    if not run.result["links"]:
+        return None
+    loads = {frozenset(link["name"].split("-")): link["mean_mbit"] for link in run.result["links"]}
+    whole = run.history.network
+    roles = {node: whole.nodes[node]["role"] for node in whole}
+    edge_hosts = [node for node in whole if roles[node] in ("client", "gateway")]
+    edge_hosts.sort(key=lambda n: -sum(loads.get(frozenset((n, m)), 0) for m in whole[n]))
+    graph = whole.copy()
+    graph.remove_nodes_from(
+        [*edge_hosts[_MAX_HOSTS:], *(n for n in whole if roles[n] not in _ROLES)]
+    )
+    places = nx.kamada_kawai_layout(graph)
+
+    figure = Figure((drawing.WIDTH_INCHES, 3.6 if len(graph) < 10 else 6))
+    axes = figure.subplots()
+    heaviest = max(loads.values()) or 1
+    for a, b in graph.edges:
+        load, middle = loads.get(frozenset((a, b)), 0), (places[a] + places[b]) / 2
+        ends = zip(places[a], places[b], strict=True)
+        axes.plot(*ends, color=drawing.GREY, linewidth=0.6 + 6 * load / heaviest, zorder=1)
+        if len(graph.edges) <= _MAX_LABELLED_LINKS or load > heaviest / 10:
+            box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": drawing.FAINT}
+            axes.annotate(
+                spell(round(load, 2)), tuple(middle), ha="center", va="center", bbox=box, size=8.5
+            )
+    for role, (marker, colour) in _ROLES.items():
+        if points := [places[node] for node in graph if roles[node] == role]:
+            xs, ys = zip(*points, strict=True)
+            axes.scatter(xs, ys, 430, colour, marker=marker, label=role, ec=drawing.INK, zorder=3)
+    for node in graph:
+        axes.annotate(node, tuple(places[node]), ha="center", va="center", size=8.5, zorder=4)
+    targets = [fault["target"].split("-") for fault in run.result["faults"]]
+    struck = [
+        places[ends[0]] * 0.75 + places[ends[-1]] * 0.25
+        for ends in targets
+        if all(end in places for end in ends)
+    ]
+    if struck:
+        shifted = axes.transData + _offset(figure, 11)
+        axes.scatter(*zip(*struck, strict=True), label="fault", transform=shifted, **_STRUCK)
+    if len(edge_hosts) > _MAX_HOSTS:
+        axes.set_title(f"The {_MAX_HOSTS} busiest of {len(edge_hosts)} clients and gateways")
+    axes.margins(0.12)
+    axes.set_axis_off()
+    figure.legend(loc="outside right center", markerscale=0.55, labelspacing=1)
+    return figure
+
+
+def _offset(figure: Figure, points: float) -> ScaledTranslation:
+    return ScaledTranslation(points / 72, points / 72, figure.dpi_scale_trans)
+
+
+def field(run: Run) -> Figure | None:
+    if not (election := run.result["election"]):
+        return None
+    states = {"At the end": election["nodes"]}
+    if (before := run.history.first("field-state")) and run.result["faults"]:
+        states = {"Before the first fault": before["nodes"], **states}
+    plan = run.history.scenario["topology"]
+    width, height = plan["area"]
+    panel_inches = drawing.WIDTH_INCHES / len(states) * min(max(height / width, 0.3), 1)
+    figure = Figure((drawing.WIDTH_INCHES, panel_inches + 1.1))
+    row = figure.subplots(1, len(states), sharey=True, squeeze=False)[0]
+    earlier = {node["id"]: node["leader"] for node in next(iter(states.values()))}
+    legend: dict[str, Any] = {}
+    for axes, (title, nodes) in zip(row, states.items(), strict=True):
+        _field_state(axes, nodes, plan["range"], earlier)
+        axes.set(title=title, xlabel="x (m)", aspect="equal")
+        axes.set(xlim=(-0.03 * width, 1.03 * width), ylim=(-0.03 * height, 1.05 * height))
+        handles, labels = axes.get_legend_handles_labels()
+        legend |= zip(labels, handles, strict=True)
+    row[0].set_ylabel("y (m)")
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=4)
+    return figure
+
+
+def _field_state(
+    axes: Axes, nodes: list[dict[str, Any]], range_m: float, earlier: dict[str, str | None]
+) -> None:
+    places = {node["id"]: (node["x"], node["y"]) for node in nodes}
+    gateways = [node for node in nodes if node["kind"] == "gateway"]
+    groups: dict[str, list[tuple[float, float]]] = {name: [] for name in _FIELD_LOOKS}
+    for node in nodes:
+        groups[_standing(node, earlier)].append(places[node["id"]])
+    for place in groups["leader, with its range"]:
+        axes.add_patch(Circle(place, range_m, fill=False, color=drawing.SKY, lw=0.5, ls="--"))
+    led = [node for node in nodes if node["kind"] == "sensor" and node["leader"]]
+    axes.add_collection(
+        LineCollection(
+            [(places[node["id"]], places[node["leader"]]) for node in led],
+            colors=[
+                drawing.ORANGE if node["leader"] != earlier[node["id"]] else "#c3c9d1"
+                for node in led
+            ],
+            linewidths=0.7,
+            zorder=1,
+        )
+    )
+    for name, points in groups.items():
+        if points:
+            axes.scatter(*zip(*points, strict=True), label=name, **_FIELD_LOOKS[name])
+    for node in gateways if len(gateways) <= 40 else ():
+        axes.annotate(node["id"], places[node["id"]], (4, 4), textcoords="offset points", size=7.5)
+    axes.grid(False)
+
+
+_FIELD_LOOKS: dict[str, dict[str, Any]] = {
+    "sensor": {"marker": "o", "color": drawing.GREY, "s": 7},
+    "sensor handed over": {"marker": "s", "color": drawing.ORANGE, "s": 14},
+    "sensor with no leader": {"marker": "x", "color": drawing.INK, "s": 14, "linewidths": 0.8},
+    "sleeping gateway": {"marker": "^", "color": "white", "edgecolors": drawing.BLUE, "s": 50},
+    "leader, with its range": {"marker": "^", "color": drawing.BLUE, "s": 60, "zorder": 3},
+    "failed": _STRUCK,
+}
+
+
+def _standing(node: dict[str, Any], earlier: dict[str, str | None]) -> str:
+    if not node["alive"]:
+        return "failed"
+    if node["kind"] == "gateway":
+        return "leader, with its range" if node["awake"] else "sleeping gateway"
+    if not node["leader"]:
+        return "sensor with no leader"
+    return "sensor" if node["leader"] == earlier[node["id"]] else "sensor handed over"

@@ -1,0 +1,91 @@
+"""report.html for one run, and its plots and tables as files of their own."""
+
+import shlex
+
+import yaml
+
+from brokerlab.reports import drawing, maps, tables, timeline
+from brokerlab.reports.page import Page, Section
+from brokerlab.reports.tables import Table, spell
+from brokerlab.scenarios import folder
+from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.runner import Run
+
+_PLOTS = {"timeline": timeline.draw, "topology": maps.topology, "field": maps.field}
+
+
+def write(run: Run, export: str | None = None) -> None:
+    """With `export` (svg or pdf), also plots/ in that form, and tables/ as CSV."""
+    listed = tables.of_result(run.result)
+    with drawing.house_style():
+        figures = {name: figure for name, draw in _PLOTS.items() if (figure := draw(run))}
+        svgs = {name: drawing.encode(figure, "svg") for name, figure in figures.items()}
+        if export:
+            plots = folder.create(run.path / "plots")
+            for name, figure in figures.items():
+                content = svgs[name] if export == "svg" else drawing.encode(figure, export)
+                folder.save(plots / f"{name}.{export}", content)
+            sheets = folder.create(run.path / "tables")
+            for name, table in listed.items():
+                folder.save(sheets / f"{name}.csv", table.csv())
+    folder.save(run.path / "report.html", _page(run, svgs, listed).html())
+
+
+def _page(run: Run, svgs: dict[str, bytes], listed: dict[str, Table]) -> Page:
+    def pick(*names: str) -> list[Table]:
+        return [listed[name] for name in names if name in listed]
+
+    result = run.result
+    environment = dict(result["environment"])
+    machine = Table(
+        "Versions and machine",
+        ["part", "value"],
+        list((environment.pop("versions") | environment).items()),
+    )
+    command = shlex.join(run.history.events("run")[0]["command"])
+    sections = [
+        Section(
+            "Timeline",
+            "Dotted lines are faults. A message's latency is drawn at the time it was due.",
+            svgs.get("timeline"),
+            pick("faults", "commands"),
+        ),
+        Section("Messages", tables=pick("messages", "latency", "load")),
+        Section("Sensor field", svg=svgs.get("field"), tables=pick("election")),
+        Section(
+            "Network",
+            "Each link shows its mean load in Mbit/s, both directions summed.",
+            svgs.get("topology"),
+            pick("links", "brokers"),
+        ),
+        Section(
+            "To repeat it",
+            tables=[machine, *pick("components")],
+            listings={
+                "Command": ("sudo " if environment["datapath"] else "") + command,
+                "Scenario, with its defaults filled in": yaml.safe_dump(
+                    run.history.scenario,
+                    sort_keys=False,
+                    allow_unicode=True,
+                    default_flow_style=None,
+                ),
+            },
+        ),
+    ]
+    return Page(
+        result["name"],
+        sections,
+        result["verdict"],
+        result["reasons"],
+        result["warnings"],
+        _headlines(result),
+    )
+
+
+def _headlines(result: Result) -> dict[str, str]:
+    found = tables.figures(result)
+    return {
+        tables.HEADLINES[key]: spell(found[key])
+        for key in tables.HEADLINES
+        if found.get(key) is not None
+    }

@@ -1,0 +1,1 @@
+"""Measurements, each a pure function of a history."""

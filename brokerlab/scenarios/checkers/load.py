@@ -1,0 +1,132 @@
+"""Where the load went: over which links, to which brokers, and whether the cluster kept up."""
+
+from collections import Counter
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.history import NEVER, History
+
+_MIN_COMPLETED = 0.99
+_MAX_LAG_MS = 1000
+_MAX_LAG_GROWTH_MS = 100
+
+
+def _mbit(size: float, seconds: float) -> float:
+    return round(float(size * 8 / seconds / 1e6), 4)
+
+
+def links(history: History) -> list[dict[str, Any]]:
+    """From time zero to the end of the load, both directions summed."""
+    samples = history.events("link-bytes")
+    if len(samples) < 2:
+        return []
+    steps_s = np.diff([sample["t"] for sample in samples]) / 1e9
+    found = []
+    for name in samples[0]["bytes"]:
+        growth = np.diff([sample["bytes"][name] for sample in samples]).clip(0)
+        found.append(
+            {
+                "name": name,
+                "bytes": int(growth.sum()),
+                "mean_mbit": _mbit(growth.sum(), steps_s.sum()),
+                "peak_mbit": _mbit((growth / steps_s).max(), 1),
+            }
+        )
+    return found
+
+
+def brokers(history: History) -> list[dict[str, Any]]:
+    """Each broker's clients and their traffic; the rest of its links' traffic is replication."""
+    opened = Counter(
+        event["broker"]
+        for event in history.events("connection-opened")
+        if history.zero <= event["t"] <= history.stop
+    )
+    reached, client_bytes = Counter[str](), Counter[str]()
+    for client in history.with_role("publisher", "consumer"):
+        reached.update(event["server"] for event in client.connected)
+        for start, end in zip(client.connected, client.ended, strict=False):
+            client_bytes[start["server"]] += end["wire_bytes"]
+    # Only built-in clients report their traffic, and only an unclustered broker gives its name.
+    kinds = {workload["kind"] for workload in history.scenario["workloads"]}
+    named = bool(reached) and set(reached) <= set(history.brokers)
+    accounted = named and history.complete and kinds <= {"publisher", "consumer"}
+    link_bytes = {link["name"]: link["bytes"] for link in links(history)}
+    found = []
+    for name in history.brokers:
+        entry: dict[str, Any] = dict.fromkeys(
+            ["name", "connections", "client_mbit", "replica_mbit"]
+        )
+        entry["name"] = name
+        if accounted or opened or named:
+            entry["connections"] = (opened if opened and not accounted else reached)[name]
+        if accounted and history.duration_s:
+            total = sum(
+                link_bytes.get(f"{name}-{peer}", 0) + link_bytes.get(f"{peer}-{name}", 0)
+                for peer in history.network[name]
+            )
+            entry["client_mbit"] = _mbit(client_bytes[name], history.duration_s)
+            entry["replica_mbit"] = _mbit(max(total - client_bytes[name], 0), history.duration_s)
+        found.append(entry)
+    return found
+
+
+def imbalance(per_broker: list[dict[str, Any]]) -> float | None:
+    """The busiest broker's client load over the mean: 1 is even."""
+    loads = [broker["client_mbit"] for broker in per_broker]
+    return round(max(loads) * len(loads) / sum(loads), 3) if any(loads) else None
+
+
+def keeping_up(history: History, ledger: Ledger) -> dict[str, Any]:
+    """Whether the offered rate was sustained, for as long as this run lasted."""
+    offered = sum(event["count"] for event in history.events("offered"))
+    paced = {event["client"] for event in history.events("offered")}
+    completed = None
+    if offered and history.with_role("consumer"):
+        done = (ledger.confirmed < NEVER) & (ledger.consumed < NEVER)
+        completed = sum(int(done[ledger.messages_of(number)].sum()) for number in paced) / offered
+
+    statuses = [
+        event
+        for event in history.events("listener-status")
+        if history.zero <= event["t"] <= history.stop
+    ]
+    lags = [event["lag_ms"] for event in statuses]
+    third = len(lags) // 3
+    growth = float(np.median(lags[-third:]) - np.median(lags[:third])) if third else None
+    spooled = max((event["spooled_bytes"] for event in statuses), default=None)
+    sustained = None
+    if completed is not None:
+        lagged = max(lags, default=0) >= _MAX_LAG_MS or (growth or 0) > _MAX_LAG_GROWTH_MS
+        sustained = completed >= _MIN_COMPLETED and not spooled and not lagged
+    return {
+        "offered": offered or None,
+        "completed_share": None if completed is None else round(completed, 5),
+        "max_lag_ms": max(lags, default=None),
+        "lag_growth_ms": None if growth is None else round(growth, 3),
+        "max_spooled_bytes": spooled,
+        "sustained": sustained,
+    }
+
+
+def components(history: History) -> list[dict[str, Any]]:
+    """The cores that each program kept busy on average, and the most memory that it held."""
+    samples = history.events("usage")
+    cpu_s, memory = Counter[str](), Counter[str]()
+    for before, after in pairwise(samples):
+        for name, (seconds, size) in after["processes"].items():
+            earlier = before["processes"].get(name, (0, 0))[0]
+            cpu_s[name] += seconds - earlier if seconds >= earlier else seconds  # restarted
+            memory[name] = max(memory[name], size)
+    span_s = (samples[-1]["t"] - samples[0]["t"]) / 1e9 if samples else 0
+    return [
+        {
+            "name": name,
+            "cores": round(cpu_s[name] / span_s, 3),
+            "memory_mib": round(size / 2**20, 1),
+        }
+        for name, size in memory.items()
+    ]

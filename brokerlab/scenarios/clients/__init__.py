@@ -1,0 +1,1 @@
+"""The programs behind the built-in workloads. They run on lab hosts, and import little."""

@@ -1,0 +1,82 @@
+"""Empties the workloads' queues on every broker that the cluster's address leads to."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pika import spec
+
+from brokerlab.formats.operations import Recorder
+from brokerlab.scenarios.clients.session import Session
+
+_CONNECTIONS_PER_BROKER = 16  # a hash misses one broker in this many tries once in 10 million
+_PREFETCH = 1000
+_PATIENCE_S = 5.0
+_QUIET_S = 0.05
+
+
+@dataclass
+class Drain:
+    url: str
+    host: str
+    queues: Collection[str]
+    brokers: int
+    """How many separate copies the address can lead to."""
+    numbers: range
+    """A client number for each of them."""
+    recorder: Recorder
+
+    async def run(self) -> None:
+        """Record `drained`, with the brokers that were emptied and the last failure, if any."""
+        sessions: list[Session] = []
+        emptied: list[str] = []
+        failure = None
+        deadline = time.monotonic() + _PATIENCE_S
+        # Every connection stays open, so that a policy that counts them moves on to the next.
+        while (
+            len(emptied) < self.brokers and len(sessions) < self.brokers * _CONNECTIONS_PER_BROKER
+        ):
+            session = Session(_PATIENCE_S)
+            try:
+                await session.open(self.url)
+                sessions.append(session)
+                if session.server not in emptied:
+                    await self._empty(session, self.numbers[len(emptied)])
+                    emptied.append(session.server)
+                    deadline, failure = time.monotonic() + _PATIENCE_S, None
+            except OSError as error:
+                failure = str(error) or "no answer"
+                session.abort(failure)
+                if time.monotonic() > deadline:
+                    break
+                await asyncio.sleep(_QUIET_S)
+        await asyncio.gather(*(session.close() for session in sessions))
+        self.recorder.flush()
+        self.recorder.events.emit("drained", emptied=emptied, wanted=self.brokers, failure=failure)
+
+    async def _empty(self, session: Session, number: int) -> None:
+        last_delivery = time.monotonic_ns()
+
+        def delivered(t: int, body: bytes) -> None:
+            nonlocal last_delivery
+            last_delivery = t
+            self.recorder.received(t, number, body)
+
+        self.recorder.introduce(number, "drain", self.host, "", server=session.server)
+        session.on_delivery = delivered
+        await session.call(spec.Basic.Qos(prefetch_count=_PREFETCH))
+        for queue in self.queues:
+            await session.declare(queue)
+            await session.call(spec.Basic.Consume(queue=queue))
+        while True:
+            asked = time.monotonic_ns()
+            ready = [await session.declare(queue) for queue in self.queues]
+            await asyncio.sleep(_QUIET_S)
+            # A second round trip: whatever the first count left out as in flight is here by now.
+            ready += [await session.declare(queue) for queue in self.queues]
+            self.recorder.flush()
+            if not any(ready) and last_delivery < asked:
+                return
+            if time.monotonic_ns() - last_delivery > _PATIENCE_S * 1e9:
+                raise TimeoutError("a queue holds messages that it does not deliver")

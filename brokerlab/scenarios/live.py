@@ -1,0 +1,176 @@
+"""Performs a scenario in a real lab: time zero, the load and its faults, the wind-down."""
+
+import asyncio
+import heapq
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from brokerlab.formats.errors import BrokerlabError
+from brokerlab.formats.events import EventLog
+from brokerlab.formats.operations import Recorder
+from brokerlab.scenarios.checkers.reach import isolated
+from brokerlab.scenarios.clients.drain import Drain
+from brokerlab.scenarios.commentary import Commentary
+from brokerlab.scenarios.model import Scenario, ScenarioFile
+from brokerlab.scenarios.redaction import Secrets
+from brokerlab.scenarios.schedule import Firing, timetable
+from brokerlab.scenarios.workloads.base import Activity, Stage
+from brokerlab.testbed.lab import Lab
+from brokerlab.testbed.processes import Died
+from brokerlab.testbed.targets import NoTarget
+
+_POLL_S = 0.02
+_LINK_SAMPLE_S = 0.25
+_USAGE_SAMPLE_S = 2.0
+
+
+def perform(
+    file: ScenarioFile,
+    run_folder: Path,
+    events: EventLog,
+    secrets: Secrets,
+    progress: Callable[[str], None],
+) -> None:
+    scenario = file.scenario
+    with Lab(
+        scenario.network, folder=run_folder, progress=progress, cluster=scenario.cluster
+    ) as lab:
+        secrets.hide(lab.url)
+        events.emit("environment", environment=lab.environment())
+        stage = Stage(
+            lab=lab,
+            topology=scenario.network,
+            events=events,
+            scenario_folder=file.folder,
+            run_folder=run_folder,
+            secrets=secrets,
+            seed=scenario.seed,
+            duration_s=scenario.duration_s,
+            shared_queues=scenario.cluster.is_clustered,
+        )
+        performance = _Performance(scenario, stage, progress)
+        try:
+            performance.load()
+            performance.wind_down()
+        except Died as death:
+            # Something that dies once the lab is up is a finding, not a fault of the machine.
+            raise _Failed(str(death)) from None
+
+
+class _Failed(BrokerlabError):
+    exit_code = 1
+
+
+def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
+    return [workload.prepare(stage) for workload in scenario.workloads]
+
+
+class _Performance:
+    def __init__(self, scenario: Scenario, stage: Stage, progress: Callable[[str], None]) -> None:
+        self._scenario, self._stage, self._progress = scenario, stage, progress
+        self._lab, self._events = stage.lab, stage.events
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
+        for firing in timetable(scenario.faults, scenario.seed):
+            self._plan(firing.at_s, partial(self._inject, firing))
+        self._activities = _activities(scenario, stage)
+        for activity in self._activities:
+            activity.wait_ready()
+
+    def load(self) -> None:
+        end_s = self._scenario.duration_s
+        commentary = Commentary(self._stage.run_folder / "history.jsonl", self._progress)
+        self._sample_usage()
+        self._sample_links()
+        self._zero = self._events.emit("zero")
+        for activity in self._activities:
+            activity.begin()
+        links_due, usage_due = _LINK_SAMPLE_S, _USAGE_SAMPLE_S
+        while True:
+            now = self._elapsed_s()
+            while self._agenda and self._agenda[0][0] <= min(now, end_s or math.inf):
+                heapq.heappop(self._agenda)[2]()
+            self._lab.check()
+            for activity in self._activities:
+                activity.poll(now)
+            if now >= end_s if end_s else not self._has_work():
+                break
+            if now >= links_due:
+                links_due = self._sample_links(now)
+            if now >= usage_due:
+                usage_due = self._sample_usage(now)
+            commentary.catch_up()
+            next_s = min(now + _POLL_S, end_s or math.inf, *(at for at, _, _ in self._agenda[:1]))
+            time.sleep(max(0, next_s - self._elapsed_s()))
+        self._events.emit("stop")
+        self._sample_links()
+        self._sample_usage()
+
+    def wind_down(self) -> None:
+        for activity in self._activities:
+            activity.stop_sending()
+        for activity in self._activities:
+            activity.finish_sending()
+        if self._stage.queues:
+            self._progress("waiting for the last deliveries, then draining the queues")
+            self._lab.settle()
+        for activity in self._activities:
+            activity.stop()
+        if self._stage.queues:
+            self._lab.settle()
+            self._drain()
+        self._lab.check()
+
+    def _elapsed_s(self) -> float:
+        return (time.monotonic_ns() - self._zero) / 1e9
+
+    def _has_work(self) -> bool:
+        return bool(self._agenda) or any(a.holds_run_open for a in self._activities)
+
+    def _plan(self, at_s: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._agenda, (at_s, next(self._order), action))
+
+    def _inject(self, firing: Firing) -> None:
+        try:
+            fault = self._lab.inject(firing.do, firing.target)
+        except NoTarget as error:
+            self._events.emit("problem", text=f"{firing.do} at {firing.at_s:.1f} s: {error}")
+            return
+        if firing.lasts_s:
+            self._plan(firing.at_s + firing.lasts_s, fault.heal)
+
+    def _sample_links(self, now_s: float = 0) -> float:
+        self._events.emit("link-bytes", bytes=self._lab.link_bytes())
+        return now_s + _LINK_SAMPLE_S
+
+    def _sample_usage(self, now_s: float = 0) -> float:
+        usage = {p.name: used for p in self._lab.network.processes if (used := p.usage())}
+        self._events.emit("usage", processes=usage)
+        return now_s + _USAGE_SAMPLE_S
+
+    def _drain(self) -> None:
+        stage, cluster = self._stage, self._scenario.cluster
+        topology = stage.topology
+        cuts = [(fault.do, fault.target) for fault in self._lab.faults if not fault.healed]
+        unfit = isolated(topology.graph, topology.brokers, cuts) | {target for _, target in cuts}
+        hosts = topology.named("client", "gateway")
+        host = next((host for host in hosts if host not in unfit), hosts[0])
+        # Under `primary` the address leads to one broker, and a client could get no more.
+        separate = (
+            cluster.mode == "sdc" and not cluster.is_clustered and cluster.policy != "primary"
+        )
+        brokers = max(len(self._lab.serving()), 1) if separate else 1
+        drain = Drain(
+            self._lab.url,
+            host,
+            sorted(stage.queues),
+            brokers,
+            stage.client_numbers(brokers),
+            Recorder(self._events),
+        )
+        with self._lab.inside(host):
+            asyncio.run(drain.run())

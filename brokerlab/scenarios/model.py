@@ -1,0 +1,183 @@
+"""The scenario file: what it may say, and the checks that need more than one of its parts."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from brokerlab.formats import documents
+from brokerlab.formats.documents import Document, Misplaced, Model, Place
+from brokerlab.formats.errors import BadInput
+from brokerlab.formats.units import Seconds
+from brokerlab.scenarios.schedule import MAX_FAULTS, Fault
+from brokerlab.scenarios.workloads.base import Period
+from brokerlab.scenarios.workloads.kinds import AnyWorkload
+from brokerlab.scenarios.workloads.messaging import MAX_CONNECTIONS, Clients, Publisher
+from brokerlab.testbed import faults
+from brokerlab.testbed.cluster import Cluster
+from brokerlab.topologies.kinds import AnyPlan
+from brokerlab.topologies.topology import Topology
+
+DEFAULT_DURATION_S = 10
+MAX_PROCESSES = 500
+MAX_MESSAGES = 100_000_000
+
+_NEEDS = {
+    "lost": "a publisher",
+    "unexpected": "a publisher or a consumer",
+    "duplicated": "a consumer",
+    "reordered": "a consumer",
+    "outage": "a fault, and a publisher or a consumer",
+    "orphans": "a sensor field",
+}
+_NONE_BY_DEFAULT = ("lost", "unexpected")
+
+
+class Expect(Model):
+    """Upper bounds. A run that passes one fails."""
+
+    lost: int | None = Field(default=None, ge=0)
+    unexpected: int | None = Field(default=None, ge=0)
+    duplicated: int | None = Field(default=None, ge=0)
+    reordered: int | None = Field(default=None, ge=0)
+    outage: Seconds | None = None
+    orphans: int | None = Field(default=None, ge=0)
+
+
+class Scenario(Model):
+    version: int = 1
+    name: str | None = Field(default=None, min_length=1, max_length=200)
+    seed: int = Field(default=1, ge=0, lt=2**63)
+    topology: AnyPlan
+    cluster: Cluster = Field(default_factory=dict)
+    workloads: tuple[AnyWorkload, ...] = Field(default=(), max_length=MAX_PROCESSES)
+    duration: Period | None = None
+    faults: tuple[Fault, ...] = Field(default=(), max_length=MAX_FAULTS)
+    expect: Expect = Field(default_factory=dict)
+
+    unbuilt = frozenset({"apps", "capture", "cluster: none", "election"})
+
+    @field_validator("version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version != 1:
+            raise ValueError("this release reads version 1 only")
+        return version
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        with _under("cluster"):
+            self.cluster.check(self.network)
+        for index, workload in enumerate(self.workloads):
+            with _under("workloads", index):
+                workload.check(self.network)
+                self._check_time("start", workload.start_s)
+        for index, fault in enumerate(self.faults):
+            with _under("faults", index):
+                self._check_time("at", fault.latest_s)
+                for do, target in product(fault.do, fault.target):
+                    faults.check(do, target, self.network, self.cluster)
+        for name, needs in _NEEDS.items():
+            if getattr(self.expect, name) is not None and name not in self.measures:
+                raise Misplaced(("expect", name), f"not measured here: it needs {needs}")
+        self._check_size()
+        return self
+
+    @cached_property
+    def network(self) -> Topology:
+        """As it runs: with a proxy in `haproxy` mode, and one broker in `single`."""
+        return self.cluster.fit(self.topology.build(self.seed))
+
+    @property
+    def duration_s(self) -> float | None:
+        """None for a run that ends when its commands have exited."""
+        if self.duration or any(workload.ends_by_itself for workload in self.workloads):
+            return self.duration
+        return DEFAULT_DURATION_S
+
+    @property
+    def measures(self) -> set[str]:
+        """The keys of `expect` that this scenario measures."""
+        measured = {name for workload in self.workloads for name in workload.measures}
+        return measured if self.faults else measured - {"outage"}
+
+    def resolved(self) -> dict[str, Any]:
+        """Plain data with every default filled in, which reads back as the same scenario."""
+        data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        defaults = {name: 0 for name in _NONE_BY_DEFAULT if name in self.measures}
+        return data | {"expect": defaults | data["expect"]}
+
+    def _check_time(self, key: str, at_s: float) -> None:
+        if self.duration_s is not None and at_s >= self.duration_s:
+            raise Misplaced(
+                (key,),
+                f"{at_s:g}s is not before the end of the run, at {self.duration_s:g}s; "
+                "make it earlier or set a longer `duration`",
+            )
+
+    def _check_size(self) -> None:
+        clients = [workload for workload in self.workloads if isinstance(workload, Clients)]
+        rate = sum(
+            float(workload.rate) * workload.count
+            for workload in clients
+            if isinstance(workload, Publisher) and workload.rate != "max"
+        )
+        processes = len(self.workloads) + sum(len(workload.places) - 1 for workload in clients)
+        for key, what, amount, limit in (
+            ("workloads", "connections", sum(w.count for w in clients), MAX_CONNECTIONS),
+            ("workloads", "processes", processes, MAX_PROCESSES),
+            ("workloads", "messages", rate * (self.duration_s or 0), MAX_MESSAGES),
+            ("faults", "faults", sum(fault.repeat for fault in self.faults), MAX_FAULTS),
+        ):
+            if amount > limit:
+                raise Misplaced((key,), f"comes to {amount:,.0f} {what}; the limit is {limit:,}")
+
+
+@contextlib.contextmanager
+def _under(*place: str | int) -> Iterator[None]:
+    """Blame a part of the file for whatever is found wrong meanwhile."""
+    try:
+        yield
+    except (ValueError, BadInput) as error:
+        deeper: Place = error.place if isinstance(error, Misplaced) else ()
+        raise Misplaced(place + deeper, str(error)) from None
+
+
+@dataclass(frozen=True)
+class ScenarioFile:
+    """A checked scenario, and where it came from."""
+
+    scenario: Scenario
+    path: Path
+    overrides: tuple[str, ...]
+    document: Document
+
+    @classmethod
+    def load(cls, path: Path, overrides: Sequence[str] = ()) -> Self:
+        document = documents.read(path)
+        for assignment in overrides:
+            document.assign(assignment)
+        return cls(document.validate(Scenario), path, tuple(overrides), document)
+
+    @property
+    def name(self) -> str:
+        return self.scenario.name or self.path.stem
+
+    @property
+    def folder(self) -> Path:
+        return self.path.absolute().parent
+
+    def missing_here(self) -> list[str]:
+        """What the scenario names and this machine lacks, each with its place in the file."""
+        found = []
+        for index, workload in enumerate(self.scenario.workloads):
+            try:
+                workload.check_machine(self.folder)
+            except Misplaced as error:
+                found.append(self.document.blame(("workloads", index, *error.place), str(error)))
+        return found

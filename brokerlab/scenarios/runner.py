@@ -1,0 +1,118 @@
+"""From a scenario file to a run folder: perform the scenario, then judge its history."""
+
+import contextlib
+import json
+import os
+import platform
+import signal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import yaml
+
+from brokerlab.formats.errors import BadInput, BrokerlabError
+from brokerlab.formats.events import EventLog
+from brokerlab.scenarios import folder
+from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.history import History
+from brokerlab.scenarios.model import ScenarioFile
+from brokerlab.scenarios.redaction import Secrets
+from brokerlab.scenarios.result import Result, judge
+from brokerlab.testbed import caller, requirements
+
+INTERRUPTED = 128 + signal.SIGINT
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A judged run folder."""
+
+    path: Path
+    history: History
+    ledger: Ledger
+    result: Result
+
+    @classmethod
+    def read(cls, path: Path) -> "Run":
+        history = History.read(path)
+        ledger = Ledger(history)
+        return cls(path, history, ledger, judge(history, ledger))
+
+    def save_result(self) -> None:
+        folder.save(self.path / "result.json", json.dumps(self.result, indent=2) + "\n")
+
+
+def demand_machine(file: ScenarioFile) -> None:
+    """Raise, with the remedy, if the run could not even start here."""
+    if missing := file.missing_here():
+        raise BadInput("\n".join(missing))
+    requirements.demand(requirements.NETWORK)
+
+
+def run(file: ScenarioFile, out: Path | None, progress: Progress) -> Run:
+    """Whatever ends a run once its folder exists, the folder gets a result that says so."""
+    if out:
+        folder.refuse_used(out)
+    demand_machine(file)
+    path = out or folder.default_path(file.name)
+    run_folder, secrets = folder.create(path), Secrets()
+    with _uninterrupted():
+        events = _open_history(file, run_folder, secrets)
+    try:
+        _perform(file, run_folder, events, secrets, progress)
+        events.emit("end")
+    except KeyboardInterrupt:
+        events.emit("aborted", text="the run was interrupted", exit_code=INTERRUPTED)
+    except BrokerlabError as error:
+        events.emit("aborted", text=secrets.hide(str(error)), exit_code=error.exit_code)
+    with _uninterrupted():
+        events.close()
+        finished = Run.read(path)
+        finished.save_result()
+    return finished
+
+
+def _perform(
+    file: ScenarioFile, run_folder: Path, events: EventLog, secrets: Secrets, progress: Progress
+) -> None:
+    from brokerlab.scenarios import live
+
+    live.perform(file, run_folder, events, secrets, progress)
+
+
+def _open_history(file: ScenarioFile, run_folder: Path, secrets: Secrets) -> EventLog:
+    scenario, network = file.scenario, file.scenario.network
+    resolved = secrets.hide_in({"version": 1, "name": file.name} | scenario.resolved())
+    text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
+    folder.save(run_folder / "scenario.yaml", text)
+    caller.make_folder(run_folder / "logs")
+    events = EventLog(run_folder / "history.jsonl", "runner")
+    caller.give(run_folder / "history.jsonl")
+    overrides = [word for item in file.overrides for word in ("--set", secrets.hide(item))]
+    events.emit(
+        "run",
+        scenario=resolved,
+        command=["brokerlab", "run", str(file.path), *overrides],
+        nodes={node: network.role(node) for node in network.graph},
+        links=[[link.near.node, link.far.node] for link in network.links],
+        environment={
+            "versions": {"brokerlab": version("brokerlab"), "python": platform.python_version()},
+            "datapath": None,
+            "cores": os.cpu_count(),
+        },
+    )
+    return events
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C, so that a second one cannot leave a folder without its result."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

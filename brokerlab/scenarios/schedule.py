@@ -1,0 +1,83 @@
+"""The `faults:` of a scenario, and the timetable that they and the seed come to."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
+
+from brokerlab.formats.documents import Misplaced, Model
+from brokerlab.scenarios.workloads.base import Offset, Period
+from brokerlab.testbed import faults
+
+MAX_FAULTS = 10_000
+_RESERVED = ("drain", "degrade", "partition")
+
+Choices = Annotated[
+    tuple[str, ...],
+    Field(min_length=1, max_length=100),
+    BeforeValidator(
+        lambda value: [
+            str(word).lower() for word in (value if isinstance(value, list) else [value])
+        ],
+        json_schema_input_type=str | list[str],
+    ),
+    PlainSerializer(lambda words: words[0] if len(words) == 1 else list(words)),
+]
+"""A word, or a list of words from which the seed picks one each time."""
+
+
+class Fault(Model):
+    at: Offset
+    do: Choices
+    target: Choices
+    lasts: Period | None = Field(default=None, alias="for")
+    repeat: int = Field(default=1, ge=1, le=MAX_FAULTS)
+    every: Period | None = None
+    within: Offset = 0
+    """Each firing comes up to this much later than its time, by the seed."""
+
+    @field_validator("do")
+    @classmethod
+    def _built(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        for word in words:
+            if word in _RESERVED and word not in faults.KINDS:
+                raise ValueError(f"`do: {word}` is not built yet")
+        return words
+
+    @model_validator(mode="after")
+    def _spaced(self) -> Self:
+        if self.repeat > 1 and not self.every:
+            raise Misplaced(("repeat",), "say how far apart they are, like `every: 10s`")
+        if self.every and self.repeat == 1:
+            raise Misplaced(("every",), "say how many there are, like `repeat: 5`")
+        if self.every and self.within + (self.lasts or 0) > self.every:
+            raise Misplaced(("every",), "one must be over before the next: see `for` and `within`")
+        return self
+
+    @property
+    def latest_s(self) -> float:
+        """When its last firing comes at the latest."""
+        return self.at + (self.repeat - 1) * (self.every or 0) + self.within
+
+
+@dataclass(frozen=True)
+class Firing:
+    at_s: float
+    do: str
+    target: str
+    lasts_s: float | None
+
+
+def timetable(entries: Sequence[Fault], seed: int) -> list[Firing]:
+    """Times have their own random stream, so scenarios that differ in all else share them."""
+    firings = []
+    for index, entry in enumerate(entries):
+        times, picks = (random.Random(f"{use} {seed} {index}") for use in ("times", "picks"))
+        for turn in range(entry.repeat):
+            at_s = entry.at + turn * (entry.every or 0) + times.random() * entry.within
+            firings.append(
+                Firing(at_s, picks.choice(entry.do), picks.choice(entry.target), entry.lasts)
+            )
+    return sorted(firings, key=lambda firing: firing.at_s)

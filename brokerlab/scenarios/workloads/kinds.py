@@ -1,0 +1,18 @@
+"""Every kind of workload, by its name in a scenario file."""
+
+from typing import Annotated
+
+from pydantic import SerializeAsAny
+
+from brokerlab.formats.documents import one_of
+from brokerlab.scenarios.workloads.base import Workload
+from brokerlab.scenarios.workloads.command import Command
+from brokerlab.scenarios.workloads.messaging import Consumer, Publisher
+
+KINDS: dict[str, type[Workload]] = {
+    "publisher": Publisher,
+    "consumer": Consumer,
+    "command": Command,
+}
+
+AnyWorkload = Annotated[SerializeAsAny[Workload], one_of(KINDS, unbuilt={"readings", "factory"})]

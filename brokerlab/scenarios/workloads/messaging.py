@@ -1,0 +1,233 @@
+"""The built-in `publisher` and `consumer`."""
+
+import contextlib
+import random
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from brokerlab.formats.documents import Misplaced
+from brokerlab.formats.operations import MIN_BODY_BYTES
+from brokerlab.formats.units import Bytes
+from brokerlab.scenarios.clients.plan import GRACE_S, Plan, Slot
+from brokerlab.scenarios.workloads.base import (
+    Activity,
+    NodeName,
+    Offset,
+    Period,
+    Stage,
+    Workload,
+    check_host,
+)
+from brokerlab.testbed.processes import Process
+from brokerlab.topologies.topology import Topology
+
+MAX_CONNECTIONS = 20_000
+MAX_RATE = 1_000_000
+MAX_BODY_BYTES = 16 << 20  # RabbitMQ 4's own limit
+
+_PATIENCE_PER_CLIENT_S = 0.01
+
+
+def _queue_name(name: str) -> str:
+    if not 0 < len(name.encode()) <= 255 or not name.isprintable():
+        raise ValueError("a queue's name is 1 to 255 bytes of printable text")
+    if name.startswith("amq."):
+        raise ValueError("brokers keep names that start with `amq.` to themselves")
+    return name
+
+
+def _rate(value: object) -> float | str:
+    text = str(value).lower().strip()
+    if text == "max":
+        return text
+    with contextlib.suppress(ValueError):
+        if 0.001 <= (rate := float(text.removesuffix("/s"))) <= MAX_RATE:
+            return rate
+    raise ValueError(f"write a number of messages a second, from 0.001 to {MAX_RATE:,}, or `max`")
+
+
+QueueName = Annotated[str, AfterValidator(_queue_name)]
+Rate = Annotated[float | str, PlainValidator(_rate, json_schema_input_type=float | str)]
+
+
+class Clients(Workload):
+    """Connections to the cluster's address: `connections` of them on each host."""
+
+    host: NodeName | None = None
+    hosts: tuple[NodeName, ...] | None = Field(default=None, min_length=1)
+    queue: QueueName = "readings"
+    connections: int = Field(default=1, ge=1, le=MAX_CONNECTIONS)
+    start: Offset = 0
+    arrivals: float | None = Field(default=None, ge=0.001)
+    """New connections a second, from `start` on. Without it they all open at once."""
+    lifetime: Period | None = None
+
+    @model_validator(mode="after")
+    def _placed(self) -> Self:
+        if self.host and self.hosts:
+            raise Misplaced(("hosts",), "give `host` or `hosts`, not both")
+        if not self.places:
+            raise ValueError("`host` is required (or `hosts`, a list)")
+        if len(set(self.places)) < len(self.places):
+            raise Misplaced(("hosts",), "a host is listed twice; use `connections` for more")
+        return self
+
+    @property
+    def places(self) -> tuple[str, ...]:
+        return (self.host,) if self.host else self.hosts or ()
+
+    @property
+    def count(self) -> int:
+        return len(self.places) * self.connections
+
+    @property
+    def start_s(self) -> float:
+        return self._arrival_s(self.count - 1)
+
+    def check(self, topology: Topology) -> None:
+        for index, host in enumerate(self.places):
+            check_host(
+                ("host",) if self.host else ("hosts", index), host, topology.clients, topology
+            )
+
+    def _arrival_s(self, index: int) -> float:
+        return self.start + (index / self.arrivals if self.arrivals else 0)
+
+    def _slots(self, stage: Stage) -> list[Slot]:
+        starts = map(self._arrival_s, range(self.count))
+        return [
+            Slot(number, start, start + self.lifetime if self.lifetime else None)
+            for number, start in zip(stage.client_numbers(self.count), starts, strict=True)
+        ]
+
+    def _launch(
+        self,
+        stage: Stage,
+        role: Literal["publisher", "consumer"],
+        slots: list[Slot],
+        window: int,
+        size: int = 0,
+    ) -> Activity:
+        stage.queues.add(self.queue)
+        processes = []
+        for index, host in enumerate(self.places):
+            name = stage.process_name(role, host)
+            plan = Plan(
+                role,
+                host,
+                self.queue,
+                slots[index :: len(self.places)],
+                window,
+                size,
+                # Where the queue is known to exist, a declare could only hang or fail for want
+                # of a leader, and add to the outage of a rival that is otherwise ready.
+                redeclare=not stage.shared_queues,
+                patience_s=1 + _PATIENCE_PER_CLIENT_S * self.count,
+            )
+            path = stage.lab.network.scratch / f"{name}.json"
+            path.write_text(plan.dumps())
+            worker = [sys.executable, "-Pm", "brokerlab.scenarios.clients.worker"]
+            argv = [*worker, str(stage.run_folder / "history.jsonl"), str(path), name]
+            processes.append(stage.lab.start(host, argv, name=name, essential=True))
+        return (_Sending if role == "publisher" else _Workers)(stage, processes)
+
+
+class Publisher(Clients):
+    kind: Literal["publisher"]
+    rate: Rate = 100
+    """Messages a second on each connection, on average; or `max`."""
+    spread: float = Field(default=1, ge=1, le=1e6)
+    """Each connection's rate is drawn, by the seed, from a range whose ends have this ratio."""
+    size: Bytes = 256
+    window: int = Field(default=100, ge=1, le=100_000)
+
+    measures: ClassVar = frozenset({"lost", "unexpected", "outage"})
+
+    @model_validator(mode="after")
+    def _sendable(self) -> Self:
+        if not MIN_BODY_BYTES <= self.size <= MAX_BODY_BYTES:
+            raise Misplaced(
+                ("size",),
+                f"a message is from {MIN_BODY_BYTES} bytes (its id and checksum) "
+                f"to {MAX_BODY_BYTES >> 20} MiB",
+            )
+        if self.rate == "max" and self.spread > 1:
+            raise Misplaced(("spread",), "`rate: max` has no rate to spread")
+        return self
+
+    def rates(self, chance: random.Random) -> list[float]:
+        """Log-uniform, and scaled so that their mean is `rate` whatever the seed."""
+        weights = [self.spread ** chance.random() for _ in range(self.count)]
+        scale = float(self.rate) * self.count / sum(weights)
+        return [weight * scale for weight in weights]
+
+    def prepare(self, stage: Stage) -> Activity:
+        slots = self._slots(stage)
+        chance = random.Random(f"rates {stage.seed} {slots[0].number}")
+        if self.rate != "max":
+            slots = [
+                replace(slot, rate=rate, phase=chance.random() if self.count > 1 else 0)
+                for slot, rate in zip(slots, self.rates(chance), strict=True)
+            ]
+        if end_s := stage.duration_s:
+            slots = [replace(slot, end_s=min(slot.end_s or end_s, end_s)) for slot in slots]
+        return self._launch(stage, "publisher", slots, self.window, self.size)
+
+
+class Consumer(Clients):
+    kind: Literal["consumer"]
+    prefetch: int = Field(default=100, ge=1, le=65_535)
+
+    measures: ClassVar = frozenset({"unexpected", "duplicated", "reordered", "outage"})
+
+    def prepare(self, stage: Stage) -> Activity:
+        return self._launch(stage, "consumer", self._slots(stage), self.prefetch)
+
+
+@dataclass
+class _Workers(Activity):
+    stage: Stage
+    processes: list[Process]
+
+    def wait_ready(self) -> None:
+        for process in self.processes:
+            self.stage.lab.wait_for("workload-ready", name=process.name)
+
+    def begin(self) -> None:
+        self._signal(signal.SIGUSR1)
+
+    def stop(self) -> None:
+        self._signal(signal.SIGTERM)
+        self._wait()
+
+    def _signal(self, number: int) -> None:
+        for process in self.processes:
+            process.check()
+            process.signal(number)
+
+    def _wait(self) -> None:
+        deadline = time.monotonic() + GRACE_S + 5 + _PATIENCE_PER_CLIENT_S * MAX_CONNECTIONS
+        for process in self.processes:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(deadline - time.monotonic())
+            if process.poll() != 0:
+                process.kill()
+                text = f"{process.name} did not end cleanly:\n{process.tail()}"
+                self.stage.events.emit("problem", text=text)
+
+
+class _Sending(_Workers):
+    def stop_sending(self) -> None:
+        self._signal(signal.SIGTERM)
+
+    def finish_sending(self) -> None:
+        self._wait()
+
+    def stop(self) -> None:
+        pass
