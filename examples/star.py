@@ -3,16 +3,18 @@
 Run it with sudo. Things to try at the prompt:
 
     h1 ping -c 1 h2
-    py lab.url
-    py lab.inject("link-down", "b1")
-    sh ovs-ofctl -O OpenFlow13 dump-flows s1
+    h1 echo $BROKERLAB_URL
+    inject link-down b1
+    brokers
+    heal
+    flows
 """
 
 import brokerlab
 
 topology = brokerlab.star(clients=2, brokers=2)
 
-with brokerlab.Lab(topology, policy="round-robin") as lab:
-    print("Clients reach the cluster at", lab.url)
-    print(lab.run("h1", ["ip", "-brief", "address"]).stdout)
+with brokerlab.Lab(topology, policy="round-robin", progress=print) as lab:
+    print(lab.run("h1", ["ping", "-c", "1", "b1"]).stdout)
+    print("Serving at", lab.address, "are", lab.serving())
     lab.prompt()

@@ -1,0 +1,103 @@
+import socket
+import threading
+import time
+
+import pytest
+
+import brokerlab
+from brokerlab.formats.errors import CannotRun
+from brokerlab.testbed.network import MANAGEMENT_ADDRESS, Network
+from brokerlab.testbed.processes import Died, wait_until
+from brokerlab.topologies.topology import Shaping
+
+pytestmark = pytest.mark.root
+
+
+@pytest.fixture(scope="module")
+def network():
+    with Network(brokerlab.two_switch()) as network:
+        network.ovs.learn()
+        yield network
+
+
+def reaches(network, host, address, wait_s):
+    return network.run(host, ["ping", "-c1", "-i0.1", f"-w{wait_s}", address]).returncode == 0
+
+
+def transfer_s(network, size):
+    with network.inside("h2"):
+        server = socket.create_server(("", 0))
+    with network.inside("h1"):
+        client = socket.create_connection(("h2", server.getsockname()[1]), timeout=30)
+    with server, client, server.accept()[0] as accepted:
+        start = time.monotonic()
+        threading.Thread(target=client.sendall, args=[bytes(size)]).start()
+        assert len(accepted.makefile("rb").read(size)) == size
+        return time.monotonic() - start
+
+
+def test_tcp_flows_and_is_counted_on_its_own_links(network):
+    before = network.link_bytes()
+    transfer_s(network, 1_000_000)
+    carried = {name: total - before[name] for name, total in network.link_bytes().items()}
+    assert 1_000_000 < carried["h2-s1"] < 1_500_000
+    assert carried["b1-s1"] < 1000
+
+
+@pytest.mark.parametrize(("fault", "carrier"), [("cut", "0"), ("silence", "1")])
+def test_a_node_stays_cut_off_until_its_last_fault_heals(network, fault, carrier):
+    apply, wires = getattr(network.wires, fault), network.wires
+    apply(wires.cables("b1"), 1)
+    assert network.run("b1", ["cat", "/sys/class/net/b1-eth0/carrier"]).stdout.strip() == carrier
+    assert not reaches(network, "b1", MANAGEMENT_ADDRESS, 1)
+    apply(wires.cables("s1-b1"), 1)
+    apply(wires.cables("b1"), -1)
+    assert reaches(network, "b1", network.topology.side_address("b2"), 10)
+    assert not reaches(network, "h1", "b1", 1)
+    apply(wires.cables("s1-b1"), -1)
+    assert reaches(network, "h1", "b1", 10)
+
+
+def test_a_bandwidth_limit_is_in_force(network):
+    cables = network.wires.cables("h1-s1")
+    network.wires.shape(cables, Shaping(bandwidth="8Mbit"))
+    elapsed_s = transfer_s(network, 500_000)
+    network.wires.shape(cables, Shaping())
+    assert elapsed_s > 0.48
+    assert "tbf" not in network.run("h1", ["tc", "qdisc"]).stdout
+
+
+def test_loss_is_in_force(network):
+    assert reaches(network, "h1", "h2", 10)
+    with network.inside("h2"):
+        receiver = socket.socket(type=socket.SOCK_DGRAM)
+    with network.inside("h1"):
+        sender = socket.socket(type=socket.SOCK_DGRAM)
+    cables, arrived = network.wires.cables("h1-s1"), 0
+    with receiver, sender:
+        receiver.bind(("", 9))
+        receiver.settimeout(30)
+        sender.connect(("h2", 9))
+        for _ in range(4):  # In batches that no buffer on the way overflows with.
+            network.wires.shape(cables, Shaping(loss="50%"))
+            for _ in range(100):
+                sender.send(b"counted")
+            network.wires.shape(cables, Shaping())
+            sender.send(b"end")
+            arrived += len(list(iter(lambda: receiver.recv(16), b"end")))
+    assert 140 < arrived < 260
+
+
+def test_a_program_that_dies_unbidden_is_reported_with_its_last_words(network):
+    ended = network.start("h1", ["sleep", "600"], name="ended")
+    ended.kill()
+    network.check()
+    crashed = network.start("h1", ["sh", "-c", "echo out of ink; exit 7"], name="printer")
+    with pytest.raises(Died, match=r"(?s)printer exited with code 7.*out of ink"):
+        wait_until(lambda: False, "the crash", 30, network.check)
+    crashed.kill()
+
+
+def test_a_second_lab_in_one_process_is_refused(network):
+    with pytest.raises(CannotRun, match="already runs a lab"), Network(brokerlab.star()):
+        pass

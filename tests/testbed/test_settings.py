@@ -1,0 +1,66 @@
+import pytest
+
+import brokerlab
+from brokerlab.formats.documents import Misplaced
+from brokerlab.formats.errors import BadInput
+from brokerlab.testbed import faults
+from brokerlab.testbed.cluster import Cluster
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"polcy": "primary"}, "did you mean 'policy'?"),
+        ({"mode": "haproxy"}, "give it `brokers: 3`"),
+        ({"replication": "quorum"}, "give it `brokers: 3`"),
+        ({"mode": "haproxy", "policy": "bandwidth"}, "HAProxy has no such policy"),
+        ({"weights": {"b3": 2}}, "no broker is named 'b3'"),
+        ({"config": {"listeners.tcp.default": "1"}}, "the lab must set"),
+        ({"config": {"heartbeat": "5\nloopback_users = none"}}, "cannot hold"),
+        ({"plugins": ["a]. os:cmd(x)"]}, "plugins"),
+        ({"definitions": "/nowhere.json"}, "No such file"),
+        ({"rabbitmq": "/nowhere"}, "holds no RabbitMQ"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_starts(settings, message):
+    with pytest.raises(BadInput) as refusal:
+        brokerlab.Lab(brokerlab.star(), **settings)
+    assert message in str(refusal.value)
+
+
+def test_a_key_with_no_effect_in_its_mode_is_noticed():
+    assert Cluster(mode="haproxy", replication="none", tuning="default").idle_keys() == [
+        "replication"
+    ]
+    assert Cluster(replication="none", tuning="default").idle_keys() == ["tuning"]
+
+
+@pytest.mark.parametrize(
+    ("do", "target"),
+    [
+        ("link-down", "s1-H1"),
+        ("blackhole", "broker-of: h2"),
+        ("freeze", "listener-of:b1"),
+        ("kill", "active-controller"),
+    ],
+)
+def test_targets_are_taken_as_people_type_them(do, target):
+    assert faults.check(do, target, brokerlab.star(), Cluster()) is None
+
+
+@pytest.mark.parametrize(
+    ("do", "target", "settings", "message"),
+    [
+        ("link-dwn", "b1", {}, "did you mean 'link-down'?"),
+        ("kill", "b7", {}, "no node or link is named 'b7'"),
+        ("kill", "h1-s1", {}, "h1-s1 is a link"),
+        ("kill", "broker-of:b1", {}, "takes a client"),
+        ("kill", "listener-of:b1", {"replication": "none"}, "needs listeners"),
+        ("kill", "active-controller", {"mode": "single"}, "needs `mode: sdc`"),
+        ("kill", "b2", {"mode": "single"}, "no node or link is named 'b2'"),
+    ],
+)
+def test_a_fault_that_cannot_be_applied_is_refused(do, target, settings, message):
+    with pytest.raises(Misplaced) as refusal:
+        faults.check(do, target, brokerlab.star(), Cluster(**settings))
+    assert message in str(refusal.value)
