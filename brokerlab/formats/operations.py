@@ -9,7 +9,7 @@ import struct
 import time
 import zlib
 from collections import defaultdict
-from typing import Literal
+from typing import Any, Literal
 
 from brokerlab.formats.events import EventLog
 
@@ -55,7 +55,7 @@ class Recorder:
         role: Literal["publisher", "consumer", "drain"],
         host: str,
         queue: str,
-        **details: object,
+        **details: Any,
     ) -> None:
         """Announce a client as it starts. Its number is unique in the run."""
         self.events.emit("client", client=client, role=role, host=host, queue=queue, **details)
@@ -81,7 +81,5 @@ class Recorder:
         for event, names in COLUMNS.items():
             if rows := self._rows.pop(event, None):
                 times, *columns = zip(*rows, strict=True)
-                ages = [(now - t) // 1000 for t in times]
-                self.events.emit(
-                    event, t=now, age_us=ages, **dict(zip(names, columns, strict=True))
-                )
+                batch = dict(zip(names, columns, strict=True))
+                self.events.emit(event, t=now, age_us=[(now - t) // 1000 for t in times], **batch)

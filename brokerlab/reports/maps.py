@@ -56,14 +56,21 @@ def topology(run: Run) -> Figure | None:
         if len(graph.edges) <= _MAX_LABELLED_LINKS or load > heaviest / 10:
             box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": drawing.FAINT}
             axes.annotate(
-                spell(round(load, 2)), tuple(middle), ha="center", va="center", bbox=box, size=8.5
+                spell(round(load, 2)),
+                (middle[0], middle[1]),
+                ha="center",
+                va="center",
+                bbox=box,
+                size=8.5,
             )
     for role, (marker, colour) in _ROLES.items():
         if points := [places[node] for node in graph if roles[node] == role]:
             xs, ys = zip(*points, strict=True)
             axes.scatter(xs, ys, 430, colour, marker=marker, label=role, ec=drawing.INK, zorder=3)
     for node in graph:
-        axes.annotate(node, tuple(places[node]), ha="center", va="center", size=8.5, zorder=4)
+        axes.annotate(
+            node, (places[node][0], places[node][1]), ha="center", va="center", size=8.5, zorder=4
+        )
     targets = [fault["target"].split("-") for fault in run.result["faults"]]
     struck = [
         places[ends[0]] * 0.75 + places[ends[-1]] * 0.25

@@ -87,5 +87,5 @@ def _headlines(result: Result) -> dict[str, str]:
     return {
         tables.HEADLINES[key]: spell(found[key])
         for key in tables.HEADLINES
-        if found.get(key) is not None
+        if found.get(key) is not None and key != "imbalance"
     }

@@ -54,11 +54,11 @@ class Scenario(Model):
     name: str | None = Field(default=None, min_length=1, max_length=200)
     seed: int = Field(default=1, ge=0, lt=2**63)
     topology: AnyPlan
-    cluster: Cluster = Field(default_factory=dict)
+    cluster: Cluster = Field(default_factory=Cluster)
     workloads: tuple[AnyWorkload, ...] = Field(default=(), max_length=MAX_PROCESSES)
     duration: Period | None = None
     faults: tuple[Fault, ...] = Field(default=(), max_length=MAX_FAULTS)
-    expect: Expect = Field(default_factory=dict)
+    expect: Expect = Field(default_factory=Expect)
 
     unbuilt = frozenset({"apps", "capture", "cluster: none", "election"})
 

@@ -38,7 +38,7 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def json_schema() -> dict[str, Any]:
-    models = [Scenario, *topologies.KINDS.values(), *workloads.KINDS.values()]
+    models: list[type[Model]] = [Scenario, *topologies.KINDS.values(), *workloads.KINDS.values()]
     _, schema = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_AsWritten
     )

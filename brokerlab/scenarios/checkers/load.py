@@ -77,7 +77,7 @@ def brokers(history: History) -> list[dict[str, Any]]:
 def imbalance(per_broker: list[dict[str, Any]]) -> float | None:
     """The busiest broker's client load over the mean: 1 is even."""
     loads = [broker["client_mbit"] for broker in per_broker]
-    return round(max(loads) * len(loads) / sum(loads), 3) if any(loads) else None
+    return round(max(loads) * len(loads) / sum(loads), 3) if any(loads) and len(loads) > 1 else None
 
 
 def keeping_up(history: History, ledger: Ledger) -> dict[str, Any]:

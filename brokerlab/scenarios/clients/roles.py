@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
+from typing import Any
 
 from pika import spec
 
@@ -76,7 +77,7 @@ class Client(ABC):
             self._session = None
             self._emit("disconnected", cause=cause, wire_bytes=session.wire_bytes)
 
-    def _emit(self, event: str, **fields: object) -> None:
+    def _emit(self, event: str, **fields: Any) -> None:
         self._recorder.events.emit(event, client=self._slot.number, **fields)
 
     @abstractmethod

@@ -13,6 +13,7 @@ from typing import Any, cast
 from urllib.parse import unquote, urlsplit
 
 from pika import frame, spec
+from pika.amqp_object import Method
 
 _FRAME = struct.Struct(">BHI")
 _METHOD_ID = struct.Struct(">I")
@@ -39,7 +40,7 @@ def publish_head(queue: str, size: int) -> bytes:
     # Mandatory, or a broker that lacks the queue would confirm a message that it dropped.
     method = frame.Method(_CHANNEL, spec.Basic.Publish(routing_key=queue, mandatory=True))
     header = frame.Header(_CHANNEL, size, spec.BasicProperties(delivery_mode=2))
-    return cast(bytes, method.marshal() + header.marshal())
+    return method.marshal() + header.marshal()
 
 
 class Session(asyncio.Protocol):
@@ -92,11 +93,11 @@ class Session(asyncio.Protocol):
         """Declare a durable queue, and return how many messages are ready in it."""
         return int((await self.call(spec.Queue.Declare(queue=queue, durable=True))).message_count)
 
-    async def call(self, method: object, channel: int = _CHANNEL) -> Any:
+    async def call(self, method: Method, channel: int = _CHANNEL) -> Any:
         self.send(method, channel)
         return await self._reply()
 
-    def send(self, method: object, channel: int = _CHANNEL) -> None:
+    def send(self, method: Method, channel: int = _CHANNEL) -> None:
         self.write(frame.Method(channel, method).marshal())
 
     def body_frames(self, body: bytes) -> bytes:
@@ -198,9 +199,9 @@ class Session(asyncio.Protocol):
             case spec.Basic.Cancel.INDEX:
                 self.abort("the broker cancelled the consumer")
             case _:
-                method = frame.decode_frame(data[payload - 7 : after])[1].method
+                method = spec.methods[index]().decode(data[: after - 1], payload + 4)
                 if isinstance(method, spec.Connection.Close | spec.Channel.Close):
-                    self.abort(f"{method.reply_code} {method.reply_text}")
+                    self.abort(f"{method.reply_code} {method.reply_text!s}")
                 else:
                     self._replies.put_nowait(method)
 

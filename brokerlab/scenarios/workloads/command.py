@@ -45,7 +45,7 @@ Word = Annotated[str, AfterValidator(_word)]
 class Command(Workload):
     kind: Literal["command"]
     host: NodeName
-    run: tuple[Word, ...] = Field(min_length=1)
+    run: list[Word] = Field(min_length=1)
     env: dict[Annotated[str, AfterValidator(_variable)], Word] = Field(default_factory=dict)
     background: bool = False
     start: Offset = 0

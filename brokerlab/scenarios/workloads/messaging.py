@@ -60,7 +60,7 @@ class Clients(Workload):
     """Connections to the cluster's address: `connections` of them on each host."""
 
     host: NodeName | None = None
-    hosts: tuple[NodeName, ...] | None = Field(default=None, min_length=1)
+    hosts: list[NodeName] | None = Field(default=None, min_length=1)
     queue: QueueName = "readings"
     connections: int = Field(default=1, ge=1, le=MAX_CONNECTIONS)
     start: Offset = 0
@@ -79,8 +79,8 @@ class Clients(Workload):
         return self
 
     @property
-    def places(self) -> tuple[str, ...]:
-        return (self.host,) if self.host else self.hosts or ()
+    def places(self) -> list[str]:
+        return [self.host] if self.host else self.hosts or []
 
     @property
     def count(self) -> int:

@@ -1,0 +1,190 @@
+import random
+import time
+
+import pytest
+import yaml
+
+from brokerlab.formats.errors import BadInput
+from brokerlab.scenarios.model import ScenarioFile
+from brokerlab.scenarios.redaction import Secrets
+from brokerlab.scenarios.schedule import timetable
+from brokerlab.testbed.examples import EXAMPLES
+
+STAR = "topology: {kind: star}\n"
+PUBLISHER = STAR + "workloads:\n  - {kind: publisher, host: h1}\n"
+COMMAND = STAR + "workloads:\n  - {kind: command, host: h1, run: [sh]}\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, *overrides):
+        path = tmp_path / "s.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return ScenarioFile.load(path, overrides)
+
+    return load
+
+
+def workload(text):
+    return f"{STAR}workloads:\n  - {{{text}}}\n"
+
+
+def fault(text):
+    return f"{PUBLISHER}faults:\n  - {{{text}}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("name: x\n", 1, "`topology` is required"),
+        (STAR + "durration: 5s\n", 2, "did you mean 'duration'?"),
+        (STAR + "duration: 5\n", 2, "has no unit"),
+        (STAR + "duration: 0s\n", 2, "greater than 0"),
+        (STAR + "duration: 25h\n", 2, "86400"),
+        (STAR + "version: 2\n", 2, "version 1 only"),
+        (STAR + "apps: [a.py]\n", 2, "`apps` is not built yet"),
+        (STAR + "cluster: none\n", 2, "`cluster: none` is not built yet"),
+        (STAR + "cluster:\n  mode: haproxy\n", 3, "needs 3 brokers"),
+        (STAR + "workloads: [publisher]\n", 2, "keys and values"),
+        (workload("kind: publsher, host: h1"), 3, "did you mean 'publisher'?"),
+        (workload("kind: publisher, host: h9"), 3, "no host is named 'h9'"),
+        (workload("kind: publisher, hosts: [h1, b1]"), 3, "hosts.1: b1 is a broker"),
+        (workload("kind: publisher, hosts: [h1, H1]"), 3, "listed twice"),
+        (workload("kind: consumer"), 3, "`host` is required"),
+        (workload("kind: consumer, host: h1, rate: 5"), 3, "rate: unknown key"),
+        (workload("kind: publisher, host: h1, rate: 0"), 3, "messages a second"),
+        (workload("kind: publisher, host: h1, rate: nan"), 3, "messages a second"),
+        (workload("kind: publisher, host: h1, rate: 1e9"), 3, "1,000,000"),
+        (workload("kind: publisher, host: h1, rate: max, spread: 2"), 3, "no rate to spread"),
+        (workload("kind: publisher, host: h1, size: 11"), 3, "from 12 bytes"),
+        (workload("kind: publisher, host: h1, size: 17MiB"), 3, "to 16 MiB"),
+        (workload("kind: publisher, host: h1, queue: amq.x"), 3, "amq."),
+        (workload("kind: publisher, host: h1, start: 10s"), 3, "not before the end"),
+        (workload("kind: consumer, host: h1, connections: 50, arrivals: 2"), 3, "24.5s"),
+        (workload("kind: consumer, hosts: [h1, h2], connections: 20000"), 2, "limit is 20,000"),
+        (workload("kind: publisher, host: h1, rate: 1e6") + "duration: 1h\n", 2, "the limit is"),
+        (workload("kind: command, host: h1, run: ls -l"), 3, "should be a list"),
+        (workload("kind: command, host: h1, run: []"), 3, "at least 1"),
+        (workload('kind: command, host: h1, run: ["a\\0"]'), 3, "NUL"),
+        (workload("kind: command, host: h1, run: [sh], env: {a=b: c}"), 3, "cannot name"),
+        (fault("at: 10s, do: kill, target: b1"), 5, "not before the end of the run, at 10s"),
+        (fault("at: 1s, do: kil, target: b1"), 5, "do: unknown fault 'kil'; did you mean 'kill'?"),
+        (fault("at: 1s, do: kill, target: b3"), 5, "target: no node or link is named 'b3'"),
+        (fault("at: 1s, do: kill, target: [b1, h1-s1]"), 5, "is a link"),
+        (fault("at: 1s, do: kill, target: b1, repeat: 2"), 5, "how far apart"),
+        (fault("at: 1s, do: kill, target: b1, repeat: 9, every: 2s"), 5, "17s is not before"),
+        (fault("at: 1s, do: kill, target: b1, repeat: 2, every: 2s, for: 3s"), 5, "be over"),
+        (PUBLISHER + "expect: {outage: 1s}\n", 4, "not measured here: it needs a fault"),
+        (PUBLISHER + "expect: {orphans: 0}\n", 4, "it needs a sensor field"),
+        (PUBLISHER + "expect: {duplicated: 0}\n", 4, "it needs a consumer"),
+        (PUBLISHER + "expect: {lost: -1}\n", 4, "greater than or equal to 0"),
+        (COMMAND + "expect: {lost: 0}\n", 4, "it needs a publisher"),
+    ],
+)
+def test_bad_input_is_refused_with_file_line_and_cause(load, text, line, cause):
+    with pytest.raises(BadInput) as refusal:
+        load(text)
+    assert f"s.yaml:{line}: " in str(refusal.value)
+    assert cause in str(refusal.value)
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_bad_override_is_blamed_rather_than_the_file(load):
+    with pytest.raises(BadInput, match=r"^--set faults.0.at=11s: faults.0.at: 11s is not before"):
+        load(fault("at: 1s, do: kill, target: b1"), "faults.0.at=11s")
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        ("no-such-program", "no program 'no-such-program' is on the PATH; install it"),
+        ("./absent.sh", "there is no file"),
+        ("./s.yaml", "is not executable"),
+        ("s.yaml", "write ./s.yaml"),
+        ("ls -l", "with commas between"),
+    ],
+)
+def test_a_missing_program_is_named_with_its_line(load, program, cause):
+    (problem,) = load(workload(f"kind: command, host: h1, run: [{program}]")).missing_here()
+    assert "s.yaml:3: workloads.0.run: " in problem
+    assert cause in problem
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
+def test_each_example_resolves_to_a_file_that_means_the_same(load, path):
+    resolved = ScenarioFile.load(path).scenario.resolved()
+    assert load(yaml.safe_dump(resolved)).scenario.resolved() == resolved
+
+
+def test_a_file_means_the_same_however_it_was_typed_and_saved(load):
+    text = fault("at: 1.5s, do: link-down, target: 'broker-of:h1', for: 2s")
+    expected = load(text).scenario.resolved()
+    for variant in text.upper().encode(), text.replace("\n", "\r\n").encode("utf-8-sig"):
+        assert load(variant).scenario.resolved() == expected
+
+
+def test_only_a_foreground_command_lifts_the_default_duration(load):
+    assert load(STAR).scenario.duration_s == 10
+    assert load(COMMAND).scenario.duration_s is None
+    assert load(COMMAND, "workloads.0.background=true").scenario.duration_s == 10
+    assert load(COMMAND, "duration=2min").scenario.duration_s == 120
+
+
+def test_only_our_three_variables_expand(load):
+    env = "{a: '$BROKERLAB_URL/x', B: '${BROKERLAB_RUN_DIR}y', C: '$HOME $$ $BROKERLAB_URLS'}"
+    (command,) = load(COMMAND, f"workloads.0.env={env}").scenario.workloads
+    assert command.environment({"BROKERLAB_URL": "u", "BROKERLAB_RUN_DIR": r"\1"}) == {
+        "a": "u/x",
+        "B": r"\1y",
+        "C": "$HOME $$ $BROKERLAB_URLS",
+    }
+
+
+def test_a_spread_of_rates_follows_the_seed_and_keeps_the_mean(load):
+    text = workload("kind: publisher, hosts: [h1, h2], connections: 50, rate: 20, spread: 10")
+    (publisher,) = load(text).scenario.workloads
+    rates = publisher.rates(random.Random(1))
+    assert sum(rates) == pytest.approx(2000)
+    assert 8 < max(rates) / min(rates) <= 10
+    assert rates == publisher.rates(random.Random(1)) != publisher.rates(random.Random(2))
+
+
+def test_random_faults_follow_the_seed_and_keep_their_times_across_variants(load):
+    text = fault("at: 1s, do: [kill, freeze], target: [b1, b2], repeat: 8, every: 1s, within: .5s")
+    entries = load(text).scenario.faults
+    firings = timetable(entries, seed=1)
+    assert all(n <= firing.at_s < n + 0.5 for n, firing in enumerate(firings, 1))
+    assert {firing.do for firing in firings} == {"kill", "freeze"}
+    assert firings == timetable(entries, seed=1) != timetable(entries, seed=2)
+    variant = timetable(load(text, "faults.0.do=blackhole").scenario.faults, seed=1)
+    assert [firing.at_s for firing in variant] == [firing.at_s for firing in firings]
+
+
+def test_passwords_are_hidden_wherever_they_recur():
+    secrets = Secrets()
+    hidden = secrets.hide_in(
+        {
+            "env": {"DB_PASSWORD": "hunter2", "DSN": "pg://me:p@ss:w@db/x?a=1", "MODE": "fast"},
+            "run": [
+                "app",
+                "--api-key",
+                "k123",
+                "--token=t456",
+                "--passive",
+                "yes",
+                "a --pass z789",
+            ],
+        }
+    )
+    assert hidden == {
+        "env": {"DB_PASSWORD": "***", "DSN": "pg://me:***@db/x?a=1", "MODE": "fast"},
+        "run": ["app", "--api-key", "***", "--token=***", "--passive", "yes", "a --pass ***"],
+    }
+    assert secrets.hide("login hunter2 refused") == "login *** refused"
+
+
+def test_hiding_is_quick_on_text_made_to_be_slow():
+    start = time.process_time()
+    for piece in "pass", "://a:", "-", "://a:b":
+        Secrets().hide(piece * (100_000 // len(piece)))
+    assert time.process_time() - start < 5
