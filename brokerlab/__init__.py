@@ -8,13 +8,18 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from brokerlab.controller_apps.policies import Policy
     from brokerlab.formats.errors import BrokerlabError
     from brokerlab.testbed.lab import Lab
     from brokerlab.topologies.kinds import fat_tree, ring, star, two_switch
 
-__all__ = ["BrokerlabError", "Lab", "fat_tree", "ring", "star", "two_switch"]
+__all__ = ["BrokerlabError", "Lab", "Policy", "fat_tree", "ring", "star", "two_switch"]
 
-_HOMES = {"BrokerlabError": "formats.errors", "Lab": "testbed.lab"}
+_HOMES = {
+    "BrokerlabError": "formats.errors",
+    "Lab": "testbed.lab",
+    "Policy": "controller_apps.policies",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from brokerlab.cli import machine, report, scenario, services
+from brokerlab.cli import admin, machine, report, scenario, services
 from brokerlab.formats.errors import BrokerlabError
 
 INTERRUPTED = 130
@@ -25,7 +25,8 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Experiments": [scenario.run, scenario.validate, scenario.sweep, scenario.schema],
     "Results": [report.report, report.compare],
     "This machine": [machine.init, machine.doctor],
-    "Deployment": [services.controller, services.listener],
+    "Deployment": [services.controller, services.listener, admin.credentials],
+    "A live cluster": [admin.status, admin.drain, admin.add, admin.remove, admin.promote],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

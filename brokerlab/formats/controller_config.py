@@ -138,6 +138,8 @@ class ControllerConfig(Model):
     tls: Tls | None = None
     switching: bool = True
     """Whether to switch ordinary traffic too. Turn it off on a bridge that already does."""
+    ignore_ports: list[str] = Field(default_factory=list)
+    """Names of switch ports, or patterns like `s1-n*`, that we neither send to nor serve."""
     first_table: int = Field(default=100, ge=1, le=254 - TABLES_USED)
     cluster: VirtualCluster | None = None
     credentials: ConfigPath | None = None

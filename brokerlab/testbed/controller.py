@@ -1,5 +1,8 @@
 """The lab's controllers, which run in its own namespace and reach the switches on loopback."""
 
+from typing import Literal
+
+from brokerlab.controller_apps import admin
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.testbed.network import MANAGEMENT_ADDRESS
 from brokerlab.testbed.parts import BROKERLAB, START_TIMEOUT_S, Front
@@ -88,7 +91,21 @@ class Controllers(Front):
         opened = [newest[port] for port in self.lab.open_ports(client) if port in newest]
         return min(opened, key=lambda event: event["t"])["broker"] if opened else None
 
+    def command(self, command: Literal["drain", "add", "promote"], broker: str) -> None:
+        """Do what the admin command of that name does, once a controller is there to do it."""
+        lab = self.lab
+        name = lab.wait_until(self.active, f"a controller that can {command} {broker}", 10)
+        request = admin.Request(command=command, broker=broker, force=True)
+        with lab.inside(None):
+            admin.ask(self.config(name).admin, lab.credentials, request)
+
     def active(self) -> str | None:
-        takeovers = self.lab.journal.seen("controller-active")
-        name = takeovers[-1]["by"] if takeovers else None
-        return name if name and not self.lab.is_struck(name) else None
+        """The master. One that was restarted is none until it has taken over again."""
+        seen = self.lab.journal.seen("controller-ready", "controller-active", "controller-standby")
+        last = {event["by"]: event for event in seen}
+        masters = [
+            (event["t"], name)
+            for name, event in last.items()
+            if event["event"] == "controller-active" and not self.lab.is_struck(name)
+        ]
+        return max(masters)[1] if masters else None

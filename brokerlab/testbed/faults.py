@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from brokerlab.formats.documents import Misplaced, suggestion
 from brokerlab.testbed import targets
 from brokerlab.testbed.cluster import Cluster
+from brokerlab.testbed.controller import Controllers
 from brokerlab.topologies.topology import Topology
 
 if TYPE_CHECKING:
@@ -63,11 +64,17 @@ def _freeze(lab: "Lab", target: str) -> Undo:
     return lambda: send(signal.SIGCONT)
 
 
+def _drain(lab: "Lab", target: str) -> Undo:
+    lab.part(Controllers).command("drain", target)
+    return lambda: lab.part(Controllers).command("add", target)
+
+
 KINDS = {
     "link-down": Kind(_WIRED, _link_down),
     "blackhole": Kind(_WIRED, _blackhole),
     "kill": Kind((*_PROGRAMS, "switch"), _kill),
     "freeze": Kind(_PROGRAMS, _freeze),
+    "drain": Kind(("broker",), _drain, modes=("sdc",)),
 }
 
 

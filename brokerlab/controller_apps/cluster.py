@@ -1,0 +1,341 @@
+"""The Software-Defined Cluster: probes, membership, policy and connections, acting together.
+
+A failover goes in this order. The broker's rules are removed and its clients reset. Once they
+have answered, nothing more of theirs can reach it, and the listeners are told. A new connection
+waits until its broker's listener has applied all that the old ones did.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from random import Random
+
+from brokerlab.controller_apps.connections import Connection, Connections
+from brokerlab.controller_apps.fabric import Fabric
+from brokerlab.controller_apps.membership import Membership
+from brokerlab.controller_apps.packets import ACK, BROADCAST, FIN, RST, SYN, Arp, Segment
+from brokerlab.controller_apps.pipeline import PROBE_PORTS, TO_BROKER, TO_CLIENT, Pipeline, Site
+from brokerlab.controller_apps.policies import Candidate, LeastConnections, Policy
+from brokerlab.controller_apps.probes import UNKNOWN, Probe
+from brokerlab.controller_apps.rules import (
+    Barrier,
+    Dump,
+    Found,
+    Outbox,
+    Output,
+    PacketIn,
+    Place,
+    Rule,
+    Send,
+)
+from brokerlab.controller_apps.tables import Tables
+from brokerlab.controller_apps.traffic import POLL_S, Traffic
+from brokerlab.formats.control import View
+from brokerlab.formats.controller_config import VirtualCluster
+
+FENCE_S = 0.1
+"""The longest wait for a broker's clients to answer. Some may have died with it."""
+SEARCH_S = 0.5
+
+_NOTE = 2
+
+
+class Cluster:
+    def __init__(
+        self,
+        config: VirtualCluster,
+        policy: Policy,
+        tables: Tables,
+        fabric: Fabric,
+        first_epoch: int,
+        rng: Random,
+        out: Outbox,
+        now: float,
+    ) -> None:
+        self._config = config
+        self._policy = policy
+        self._tables = tables
+        self._fabric = fabric
+        self._rng = rng
+        self._out = out
+        mirror = config.replication == "mirror"
+        self.pipeline = Pipeline(tables, str(config.virtual_ip), config.ports, mirror)
+        self.members = Membership(config, first_epoch, now, out)
+        self.connections = Connections(self.pipeline, fabric, rng, out)
+        self.probes: dict[str, Probe] = {}
+        self.traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
+        self.troubles: dict[str, str | None] = {}
+        self.view: View | None = None
+        """The newest view that a switch has taken from us, which shows that we are master."""
+        self._proposed: View | None = None
+        self._fences: dict[str, float] = {}
+        self._kept: frozenset[int] | None = None
+        self._kept_for: Hashable = None
+        self._searched = self._polled = float("-inf")
+        self._searched_for: Hashable = None
+        self._policy_failed = False
+
+    def _clock(self, site: Site) -> float:
+        switch = self._fabric.switches.get(site.place.dpid)
+        return switch.clock if switch else 0.0
+
+    def _sites(self) -> list[Site]:
+        present = (name for name, record in self.members.records.items() if not record.removed)
+        return [self.probes[name].site for name in present if name in self.probes]
+
+    def _probe_at(self, address: str) -> Probe | None:
+        return next((p for p in self.probes.values() if p.site.address == address), None)
+
+    def _locate(self, name: str, mac: str, place: Place) -> None:
+        records = self.members.records
+        site = Site(name, list(records).index(name), records[name].address, mac, place)
+        settings = self.pipeline, self._config.probes, self._rng, self._out
+        self.probes[name] = Probe(site, self._clock(site), *settings)
+
+    def switch_up(self, dpid: int, dump: list[Found], now: float) -> None:
+        note = self._tables.read_note(_NOTE, dump)
+        if note and note["address"] == self.pipeline.address and self.members.recall(note, now):
+            for name, (address, mac, *place) in note["sites"].items():
+                if self.members.records[name].address == address:
+                    self._locate(name, mac, Place(*place))
+        self.audit(dpid, dump, False, now)
+        self._proposed = None
+
+    def audit(self, dpid: int, dump: list[Found], prune: bool, now: float) -> None:
+        """Bring what we know of the connections and what a switch holds of them into line."""
+        sites = {probe.site.address: probe.site for probe in self.probes.values()}
+        self.connections.adopt(dump, sites, now)
+        serving = self.members.serving()
+        self.connections.strand_where(lambda c: bool(c.site and c.site.name not in serving), now)
+        self.connections.reconcile(dpid, dump, prune)
+
+    def counted(self, dpid: int, dump: list[Found], now: float) -> None:
+        for site in self._sites():
+            if site.place.dpid == dpid:
+                total = sum(
+                    found.byte_count
+                    for found in dump
+                    if found.match.get("reg0") in (TO_BROKER, TO_CLIENT)
+                    if {site.mac, site.address} & set(found.match.values())
+                )
+                self.traffic[site.name].counted(total, now)
+
+    def arp_seen(self, place: Place, arp: Arp) -> None:
+        for name, record in self.members.records.items():
+            if record.address == arp.sender_ip and not record.removed:
+                probe = self.probes.get(name)
+                if probe and (probe.site.mac, probe.site.place) == (arp.sender_mac, place):
+                    probe.heard(self._clock(probe.site))
+                elif self._fabric.is_edge(place) and (not probe or record.standing == "out"):
+                    self._locate(name, arp.sender_mac, place)
+
+    def segment_seen(self, packet: PacketIn, segment: Segment, now: float) -> None:
+        tables, connections = self._tables, self.connections
+        probe = None
+        if segment.target.port not in self.pipeline.ports:
+            probe = self._probe_at(segment.source.ip)
+            if probe is None or probe.site.place != packet.place:
+                if packet.table == tables.rewrite and not segment.flags & RST:
+                    self._out.send(packet.place, segment.reset().frame())
+                return
+            probe.heard(self._clock(probe.site))
+        if packet.table == tables.sort:
+            if probe:
+                probe.wrote(self._clock(probe.site))
+        elif probe and segment.target.port in PROBE_PORTS:
+            if packet.table == tables.rewrite:
+                probe.answered(segment, self._clock(probe.site))
+        elif packet.table == tables.flags:
+            connections.copied(segment, now)
+            if probe and segment.flags & (FIN | RST):
+                probe.hurry(now)
+        elif packet.table == tables.remap:
+            self._placed_by_switch(segment, packet.registers["reg1"], now)
+        elif not probe and segment.flags & (SYN | ACK | RST) == SYN:
+            connections.requested(packet, segment, self.members.taking_clients(), now)
+        else:
+            refusal = connections.missed(packet, segment, now)
+            if refusal and probe and segment.source.port == self.pipeline.ports[0]:
+                probe.refused()
+
+    def _placed_by_switch(self, syn: Segment, mapped: int, now: float) -> None:
+        for probe in self.probes.values():
+            if probe.site.mac == syn.target.mac:
+                self.members.used()
+                self.connections.placed_by_switch(syn, probe.site, mapped, now)
+                if probe.site.name not in self.members.serving():
+                    self.connections.fence(probe.site, now)
+
+    def round_done(self, dpid: int, now: float) -> None:
+        for site in self._sites():
+            if site.place.dpid == dpid and self._fabric.is_edge(site.place):
+                self.probes[site.name].ask(self._clock(site))
+                if site.name not in self._fences and self.troubles.get(site.name) != "silent":
+                    self.connections.clear_broker(site, now)
+
+    def tick(self, now: float) -> None:
+        self._search(now)
+        if now - self._polled >= POLL_S:
+            self._polled = now
+            for dpid in {site.place.dpid for site in self._sites()}:
+                self._out.tell(dpid, Dump(self._tables.rewrite))
+
+    def _search(self, now: float) -> None:
+        """Ask every edge port for the brokers that were never found, or may have moved."""
+        missing = [
+            record.address
+            for name, record in self.members.records.items()
+            if not record.removed
+            if name not in self.probes or self.troubles.get(name) in ("silent", "port-down")
+        ]
+        state = self._fabric.version if len(self.probes) < len(self.members.records) else None
+        if not missing or (now - self._searched < SEARCH_S and state == self._searched_for):
+            return
+        self._searched, self._searched_for = now, state
+        for dpid in self._fabric.switches:
+            everywhere = tuple(map(Output, self._fabric.edges(dpid)))
+            for address in missing if everywhere else ():
+                request = Arp(1, self.pipeline.mac, self.pipeline.address, BROADCAST, address)
+                self._out.tell(dpid, Send(request.frame(), everywhere))
+
+    def _trouble(self, name: str) -> str | None:
+        if (probe := self.probes.get(name)) is None:
+            return UNKNOWN
+        place = probe.site.place
+        if self._kept is not None and place.dpid not in self._kept:
+            return "split"
+        if not self._fabric.reaches(place.dpid):
+            return UNKNOWN
+        if self._fabric.port(place) is None:
+            probe.doubt()
+            return "port-down"
+        return probe.trouble(self._clock(probe.site))
+
+    def _choose_side(self, now: float) -> None:
+        """In a split, keep the side with the most serving brokers, or else the most clients."""
+        fabric, state = self._fabric, (self._fabric.paths, self.members.epoch)
+        if state == self._kept_for:
+            return
+        self._kept_for, self._kept = state, None
+        if len(fabric.paths.sides) < 2:
+            return
+        serving = self.members.serving()
+        homes = Counter(
+            site.place.dpid
+            for site in self._sites()
+            if site.name in serving
+            if fabric.port(site.place) or not fabric.reaches(site.place.dpid)
+        )
+        if not homes:
+            return
+        clients = Counter(known.entry for known in self.connections)
+
+        def worth(side: frozenset[int]) -> tuple[int, ...]:
+            brokers = sum(homes[dpid] for dpid in side)
+            return brokers, sum(clients[dpid] for dpid in side), len(side), -min(side)
+
+        kept = self._kept = max(fabric.paths.sides, key=worth)
+        self.connections.strand_where(lambda known: known.entry not in kept, now)
+
+    def step(self, now: float) -> None:
+        """Act on everything that has been seen since the last step."""
+        members, connections = self.members, self.connections
+        self._choose_side(now)
+        for name, record in members.records.items():
+            probe = self.probes.get(name)
+            gone = record.removed and record.standing == "out" and name not in self._fences
+            if probe and (gone or probe.site.address != record.address):
+                connections.clear_broker(self.probes.pop(name).site, now)
+        self.troubles = {name: self._trouble(name) for name in members.records}
+        for name in members.step(self.troubles, connections.counts, now):
+            if probe := self.probes.get(name):
+                connections.fence(probe.site, now)
+                if members.records[name].cause != "port-down":
+                    self._fences[name] = now + FENCE_S
+        connections.resets.nudge(now)
+        self._fences = {
+            name: deadline
+            for name, deadline in self._fences.items()
+            if now < deadline and connections.resets.awaits_clients_of(name)
+        }
+        self._place(now)
+        if not self._fences and (self._proposed is None or self._proposed.epoch < members.epoch):
+            self._proposed = members.view()
+            for dpid in self._fabric.switches:
+                self._out.tell(dpid, Barrier(members.epoch % 2**32))
+
+    def barrier_done(self, number: int) -> None:
+        if self._proposed and self._proposed.epoch % 2**32 == number:
+            self.view = self._proposed
+
+    def _usable(self) -> list[Site]:
+        names = self.members.taking_clients()
+        return [s for s in self._sites() if s.name in names and self._fabric.reaches(s.place.dpid)]
+
+    def _place(self, now: float) -> None:
+        connections = self.connections
+        if not connections.waiting:
+            return
+        usable = self._usable()
+        held = {site.name for site in usable if self.members.holding(site.name, now)}
+        for known in list(connections.waiting):
+            if known.site is None:
+                sites = {
+                    site.name: site
+                    for site in usable
+                    if site.name not in known.refused_by
+                    if self._fabric.paths.joined(known.entry, site.place.dpid)
+                }
+                if not sites:
+                    connections.refuse(known, now)
+                    continue
+                name = self._choose(known, list(sites), now)
+                self.members.used()
+                self.traffic[name].placed(now)
+                connections.assign(known, sites[name], now)
+            if known.site and known.site.name not in held:
+                connections.release(known)
+
+    def _choose(self, known: Connection, names: list[str], now: float) -> str:
+        candidates = []
+        for name in names:
+            count, traffic = self.connections.counts[name], self.traffic[name]
+            young = min(count, traffic.unmeasured(now))
+            weight = self.members.records[name].weight
+            candidates.append(Candidate(name, weight, count, traffic.bits_per_s, young))
+        client = known.client.ip, known.client.port
+        try:
+            return names[candidates.index(self._policy.choose(client, tuple(candidates)))]
+        except Exception as error:  # a user's policy must not take the cluster down
+            if not self._policy_failed:
+                self._policy_failed = True
+                self._out.warn(f"the policy failed, so least-connections stood in: {error!r}")
+            return LeastConnections().choose(client, candidates).name
+
+    def _suspects(self) -> list[str]:
+        return [
+            site.name
+            for site in self._usable()
+            if self.probes[site.name].suspect(self._clock(site))
+        ]
+
+    def _slots(self, now: float) -> list[Site]:
+        """While a failover is being applied the switches place nothing: the controller holds it."""
+        usable = self._usable() if self._policy.in_switch else []
+        if any(self.members.holding(site.name, now) for site in usable):
+            return []
+        return [site for site in usable for _ in range(self.members.records[site.name].weight)]
+
+    def state(self, now: float) -> object:
+        """Differs whenever `rules` would."""
+        return self.members.epoch, self._sites(), self._suspects(), self._slots(now)
+
+    def rules(self, dpid: int, now: float) -> Iterator[Rule]:
+        pipeline, sites, paths = self.pipeline, self._sites(), self._fabric.paths
+        yield from pipeline.rules(dpid, sites, paths, self._suspects())
+        yield from pipeline.flag_rules(self._policy.in_switch)
+        if self._policy.in_switch:
+            slots = [site for site in self._slots(now) if paths.joined(dpid, site.place.dpid)]
+            yield from pipeline.placement_rules(dpid, slots)
+        places = {site.name: [site.address, site.mac, *site.place] for site in sites}
+        note = self.members.note() | {"address": pipeline.address, "sites": places}
+        yield self._tables.note(_NOTE, note)

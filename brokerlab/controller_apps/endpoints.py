@@ -1,0 +1,131 @@
+"""The controller's other sockets: one for listeners, and one for the admin commands."""
+
+import asyncio
+import contextlib
+
+from brokerlab.controller_apps.admin import TIMEOUT_S, BrokerStatus, Reply, Request
+from brokerlab.controller_apps.cluster import Cluster
+from brokerlab.controller_apps.probes import UNKNOWN
+from brokerlab.controller_apps.sessions import Sessions
+from brokerlab.formats import channel
+from brokerlab.formats.control import Status, View
+from brokerlab.formats.errors import BadInput
+from brokerlab.formats.events import EventLog
+
+
+class Listeners:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._writers: dict[str, asyncio.StreamWriter] = {}
+        sessions.on_view = self._announce
+
+    def _announce(self, view: View) -> None:
+        for writer in self._writers.values():
+            writer.write(channel.encode(view))
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        sessions, name = self._sessions, None
+        with contextlib.suppress(OSError, ValueError, asyncio.CancelledError):
+            while line := await reader.readline():
+                status = Status.model_validate_json(line)
+                if name is None:
+                    name = status.broker
+                    if older := self._writers.get(name):
+                        older.transport.abort()
+                    self._writers[name] = writer
+                    if sessions.view:
+                        writer.write(channel.encode(sessions.view))
+                if sessions.master and sessions.master.cluster:
+                    sessions.master.cluster.members.reported(status, sessions.now())
+                    sessions.wake()
+        writer.transport.abort()
+        if name and self._writers.get(name) is writer:
+            del self._writers[name]
+            if sessions.master and sessions.master.cluster:
+                sessions.master.cluster.members.listener_left(name)
+                sessions.wake()
+
+
+def _broker_status(cluster: Cluster, name: str) -> BrokerStatus:
+    record, status = cluster.members.records[name], cluster.members.watches[name].status
+    probe, trouble = cluster.probes.get(name), cluster.troubles.get(name)
+    if record.standing == "joining":
+        why = f"copying {record.donor}" if record.donor else ""
+    elif record.drained:
+        why = "drain"
+    elif probe is None:
+        why = "not found on any switch"
+    elif trouble and trouble != UNKNOWN:
+        why = trouble
+    else:
+        why = record.cause
+    return BrokerStatus(
+        name=name,
+        address=record.address,
+        weight=record.weight,
+        standing="draining" if record.drained and record.standing != "out" else record.standing,
+        why=why,
+        switch=probe.site.place.dpid if probe else None,
+        port=probe.site.place.port if probe else None,
+        connections=cluster.connections.counts[name],
+        bits_per_s=round(cluster.traffic[name].bits_per_s),
+        bytes=cluster.traffic[name].total_bytes,
+        lag_ms=status.lag_ms if status else None,
+        spooled_bytes=status.spooled_bytes if status else None,
+    )
+
+
+class Admin:
+    def __init__(self, name: str, sessions: Sessions, events: EventLog) -> None:
+        self._name = name
+        self._sessions = sessions
+        self._events = events
+
+    def status(self, error: str = "") -> Reply:
+        if (master := self._sessions.master) is None:
+            return Reply(controller=self._name, active=False, error=error)
+        cluster = master.cluster
+        records = cluster.members.records if cluster else {}
+        return Reply(
+            controller=self._name,
+            active=True,
+            error=error,
+            switches=sum(switch.connected for switch in master.fabric.switches.values()),
+            links=len(master.fabric.links),
+            brokers=[
+                _broker_status(cluster, name)
+                for name, record in records.items()
+                if cluster and not record.removed
+            ],
+        )
+
+    def _carry_out(self, request: Request) -> None:
+        master, now = self._sessions.master, self._sessions.now()
+        if master is None or master.cluster is None:
+            raise BadInput(f"{self._name} is not the master of any switch; ask the one that is")
+        members, name = master.cluster.members, request.broker
+        match request.command:
+            case "drain":
+                members.drain(name, request.grace, request.force, now)
+            case "remove":
+                members.remove(name, request.force, now)
+            case "add":
+                address = str(request.address) if request.address else None
+                members.add(name, address, request.weight, now)
+            case "promote":
+                members.promote(name, now)
+        self._events.emit("admin", command=request.command, broker=name)
+        self._sessions.wake()
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(OSError, ValueError, asyncio.CancelledError):
+            line = await asyncio.wait_for(reader.readline(), TIMEOUT_S)
+            request, error = Request.model_validate_json(line), ""
+            try:
+                if request.command != "status":
+                    self._carry_out(request)
+            except BadInput as refusal:
+                error = str(refusal)
+            await asyncio.sleep(0)  # lets the step that was asked for come first
+            writer.write(channel.encode(self.status(error)))
+        writer.close()

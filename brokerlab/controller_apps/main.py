@@ -1,0 +1,97 @@
+"""`brokerlab controller CONFIG`."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from os_ken import cfg
+from prometheus_client import start_http_server
+
+from brokerlab.controller_apps import app, policies, user_apps
+from brokerlab.controller_apps.endpoints import Admin, Listeners
+from brokerlab.controller_apps.metrics import Metrics
+from brokerlab.controller_apps.sessions import Sessions
+from brokerlab.formats import channel, documents
+from brokerlab.formats.controller_config import ControllerConfig
+from brokerlab.formats.errors import BadInput, CannotRun
+from brokerlab.formats.events import EventLog
+
+
+def serve(path: Path) -> None:
+    """Run until SIGINT or SIGTERM. The switches keep their rules, and their open connections."""
+    config = documents.load(path, ControllerConfig)
+    try:
+        events = EventLog(config.events, config.name)
+    except OSError as error:
+        raise BadInput(f"{path}: events: {config.events}: {error.strerror}") from None
+    cfg.CONF(args=[], default_config_files=[], default_config_dirs=[])
+    # A message passes three threads, and each would otherwise wait up to 5 ms for its turn.
+    sys.setswitchinterval(0.0005)
+    asyncio.run(_run(config, events))
+
+
+@contextlib.contextmanager
+def _listening(key: str, address: channel.Endpoint) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise CannotRun(f"cannot listen on {address} ({cause}); change `{key}`") from None
+
+
+def _listen(key: str, address: channel.Endpoint) -> socket.socket:
+    with _listening(key, address):
+        return socket.create_server(address, backlog=1024)
+
+
+def _other_apps(config: ControllerConfig) -> Iterator[tuple[type, dict[str, object]]]:
+    if config.apps:
+        yield from user_apps.load(config.apps)
+
+
+async def _run(config: ControllerConfig, events: EventLog) -> None:
+    loop, cluster = asyncio.get_running_loop(), config.cluster
+    ended: asyncio.Future[None] = loop.create_future()
+
+    def end(failure: dict[str, Any] | None = None) -> None:
+        # Logic that has raised may hold half a decision. A new process starts from the switches.
+        if failure and not ended.done():
+            ended.set_exception(failure.get("exception") or RuntimeError(failure["message"]))
+        elif not ended.done():
+            ended.set_result(None)
+
+    def failed(_: object, failure: dict[str, Any]) -> None:
+        if not isinstance(failure.get("exception"), OSError):  # a peer that went away
+            end(failure)
+
+    loop.set_exception_handler(failed)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, end)
+    policy = policies.load(cluster.policy, cluster.options) if cluster else policies.Primary()
+    switch_context = app.switch_context(config.tls) if config.tls else None
+    others = list(_other_apps(config))
+    metrics = Metrics(events)
+    sessions = Sessions(config, policy, metrics.emit)
+    admin = Admin(config.name, sessions, events)
+    metrics.watch(admin.status)
+    async with contextlib.AsyncExitStack() as stack:
+        if config.credentials:
+            context = channel.tls_context(config.credentials, server=True)
+            services = [("admin", config.admin, admin.serve)]
+            if cluster and cluster.has_listeners:
+                services.append(("listeners", config.listeners, Listeners(sessions).serve))
+            for key, address, talk in services:
+                server = await asyncio.start_server(talk, sock=_listen(key, address), ssl=context)
+                stack.callback(server.close)
+        with _listening("metrics", config.metrics):
+            start_http_server(config.metrics.port, config.metrics.host, metrics.registry)
+        app.start(sessions, _listen("openflow", config.openflow), switch_context, others)
+        gc.freeze()  # or each full collection walks every module, in the middle of a failover
+        metrics.emit("controller-ready")
+        await ended

@@ -1,0 +1,148 @@
+"""All that a controller knows and decides while it is master. It does no I/O and reads no clock.
+
+One is made at each takeover, and learns the rest from the switches' rules.
+"""
+
+from collections.abc import Iterator, Mapping
+from random import Random
+
+from brokerlab.controller_apps import packets
+from brokerlab.controller_apps.cluster import Cluster
+from brokerlab.controller_apps.fabric import Fabric
+from brokerlab.controller_apps.policies import Policy
+from brokerlab.controller_apps.rules import (
+    CONNECTION,
+    Add,
+    Command,
+    Dump,
+    Found,
+    Outbox,
+    PacketIn,
+    Remove,
+    fingerprint,
+)
+from brokerlab.controller_apps.tables import ENTRY, Tables
+from brokerlab.formats.controller_config import ControllerConfig, Probes
+
+EVERY_TABLE = 255
+SETTLE_S = 3.0
+"""How long a new master waits for the other switches before it removes what it does not know."""
+AUDIT_S = 30.0
+
+
+class Master:
+    def __init__(
+        self, config: ControllerConfig, policy: Policy, generation: int, rng: Random, now: float
+    ) -> None:
+        self._switching = config.switching
+        self._tables = tables = Tables.starting_at(config.first_table)
+        self._out = out = Outbox()
+        probes = config.cluster.probes if config.cluster else Probes()
+        self.fabric = Fabric(tables, probes, rng.randbytes(32), out)
+        self.cluster: Cluster | None = None
+        if config.cluster:
+            self.cluster = Cluster(
+                config.cluster, policy, tables, self.fabric, generation << 20, rng, out, now
+            )
+        self._in_switch = policy.in_switch
+        self._installed: dict[int, set[int]] = {}
+        self._inherited: dict[int, set[int]] = {}
+        self._state: object = None
+        self._started = self._audited = now
+        self._unaudited: set[int] = set()
+        self._auditing: set[int] = set()
+
+    def switch_up(
+        self, dpid: int, carriers: Mapping[int, bool], dump: list[Found], now: float
+    ) -> None:
+        self.fabric.switch_up(dpid, carriers, dump)
+        self._installed[dpid] = {found.cookie for found in dump if not found.cookie & CONNECTION}
+        self._inherited[dpid] = {f.cookie for f in dump if f.table == self._tables.forward}
+        if self.cluster:
+            self.cluster.switch_up(dpid, dump, now)
+            if any(found.cookie & CONNECTION for found in dump):
+                self._unaudited.add(dpid)
+
+    def switch_down(self, dpid: int) -> None:
+        self.fabric.switch_down(dpid)
+        del self._installed[dpid]
+        self._auditing.discard(dpid)
+        self._out.emit("switch-lost", dpid=dpid)
+
+    def packet_in(self, packet: PacketIn, now: float) -> None:
+        if packet.table == self._tables.admit:
+            self.fabric.host_seen(packets.source_mac(packet.frame), packet.place)
+            return
+        match packets.parse(packet.frame):
+            case packets.Signal(payload) if packet.table == ENTRY:
+                self.fabric.discovered(packet.place, payload)
+            case packets.Arp() as arp if self.cluster:
+                self.cluster.arp_seen(packet.place, arp)
+            case packets.Segment() as segment if self.cluster:
+                self.cluster.segment_seen(packet, segment, now)
+
+    def round_done(self, dpid: int, period_s: float, now: float) -> None:
+        self.fabric.round_done(dpid, period_s)
+        if self.cluster:
+            self.cluster.round_done(dpid, now)
+
+    def dumped(self, dpid: int, table: int, dump: list[Found], now: float) -> None:
+        if self.cluster and table == EVERY_TABLE:
+            self._auditing.discard(dpid)
+            self.cluster.audit(dpid, dump, True, now)
+        elif self.cluster:
+            self.cluster.counted(dpid, dump, now)
+
+    def _settled(self, now: float) -> bool:
+        return len(self._installed) == len(self.fabric.switches) or now - self._started > SETTLE_S
+
+    def tick(self, now: float) -> None:
+        if self.cluster is None:
+            return
+        self.cluster.tick(now)
+        if not self._auditing:  # a rule removed now would still be in the dump, and come back
+            self.cluster.connections.tidy(now)
+        if self._in_switch and now - self._audited > AUDIT_S:
+            # A switch's report of a connection that it placed can be lost.
+            self._audited = now
+            self._unaudited.update(self._installed)
+        if self._settled(now):
+            for dpid in self._unaudited & self._installed.keys():
+                self._auditing.add(dpid)
+                self._out.tell(dpid, Dump(EVERY_TABLE))
+            self._unaudited.clear()
+
+    @property
+    def next_due(self) -> float | None:
+        """When `step` has work, if nothing happens before."""
+        return self.cluster.connections.resets.next_due if self.cluster else None
+
+    def step(self, now: float) -> Outbox:
+        """Decide, and hand over all that is to be done. Changes of standing rules come first."""
+        if self.cluster:
+            self.cluster.step(now)
+        commands = [*self._reconcile(now), *self._out.commands]
+        done = Outbox([pair for pair in commands if pair[0] in self._installed], self._out.events)
+        self._out.commands, self._out.events = [], []
+        return done
+
+    def _reconcile(self, now: float) -> Iterator[tuple[int, Command]]:
+        settled = self._settled(now)
+        state = self.fabric.version, settled, self.cluster and self.cluster.state(now)
+        if state == self._state:
+            return
+        self._state = state
+        for dpid, installed in self._installed.items():
+            rules = list(self.fabric.rules(dpid, self._switching))
+            if self.cluster:
+                rules += self.cluster.rules(dpid, now)
+            wanted = {fingerprint(rule): rule for rule in rules}
+            # Later tables first, so that no packet is sent to one that is still empty.
+            for cookie in sorted(wanted.keys() - installed, key=lambda c: -wanted[c].table):
+                yield dpid, Add(wanted[cookie], cookie)
+            # The last master's ways to hosts on switches that have yet to connect are still good.
+            spared = self._inherited.get(dpid, set()) - wanted.keys()
+            for cookie in (installed | spared if settled else installed - spared) - wanted.keys():
+                yield dpid, Remove(cookie)
+            self._inherited[dpid] = set() if settled else spared
+            self._installed[dpid] = set(wanted)

@@ -1,0 +1,113 @@
+"""Whether a broker is alive, asked over the path that its clients take.
+
+ARP asks its host. A TCP connection that we close at once asks its process: only a process that
+runs closes its own end in return. That holds for any protocol, with no login and no log line.
+All times are on the clock of the broker's switch.
+"""
+
+import itertools
+from random import Random
+
+from brokerlab.controller_apps.packets import ACK, FIN, RST, SYN, Arp, End, Segment
+from brokerlab.controller_apps.pipeline import PROBE_PORTS, Pipeline, Site
+from brokerlab.controller_apps.rules import Outbox
+from brokerlab.formats.controller_config import Probes
+
+OUR_TTL = 1
+"""Marks what the controller itself sends to a broker, so that listeners can pass it over."""
+HURRY_S = 0.005
+UNKNOWN = "unknown"
+
+
+class Probe:
+    def __init__(
+        self, site: Site, now: float, pipeline: Pipeline, settings: Probes, rng: Random, out: Outbox
+    ) -> None:
+        self.site = site
+        self._pipeline = pipeline
+        self._settings = settings
+        self._rng = rng
+        self._out = out
+        self._ports = itertools.cycle(port for port in PROBE_PORTS if port not in pipeline.ports)
+        self._first_seqs: dict[int, int] = {}
+        self._asked = self._connected = self._hurried = float("-inf")
+        self.host_heard = self._process_heard = now
+        self._answer: str | None = UNKNOWN
+
+    def trouble(self, now: float) -> str | None:
+        """Why the broker cannot serve, UNKNOWN before its first answer, or None."""
+        settings = self._settings
+        if now - self.host_heard > settings.silent_after:
+            return "silent"
+        if self._answer != "refused" and 0 < settings.frozen_after < now - self._process_heard:
+            return "frozen"
+        return self._answer
+
+    def suspect(self, now: float) -> bool:
+        """Halfway to frozen. A broker that is merely busy still writes to its clients."""
+        return 0 < self._settings.frozen_after / 2 < now - self._process_heard
+
+    def ask(self, now: float) -> None:
+        site, pipeline, interval = self.site, self._pipeline, self._settings.interval - 1e-6
+        if now - self._asked >= interval:
+            self._asked = now
+            request = Arp(1, pipeline.mac, pipeline.address, site.mac, site.address)
+            self._out.send(site.place, request.frame())
+        if now - self._connected >= 2 * interval:
+            self._connected = now
+            self._connect()
+
+    def hurry(self, real_now: float) -> None:
+        """The broker has ended a connection, which is how a killed one first shows."""
+        if real_now - self._hurried >= HURRY_S:
+            self._hurried = real_now
+            self._connect()
+
+    def _connect(self) -> None:
+        port, seq = next(self._ports), self._rng.getrandbits(32)
+        self._first_seqs[port] = seq
+        broker = End(self.site.mac, self.site.address, self._pipeline.ports[0])
+        self._send(Segment(self._pipeline.end(port), broker, SYN, seq))
+
+    def _send(self, segment: Segment) -> None:
+        self._out.send(self.site.place, segment.frame(OUR_TTL))
+
+    def doubt(self) -> None:
+        """What it said before it was cut off says nothing of now."""
+        self._answer = UNKNOWN
+
+    def refused(self) -> None:
+        self._answer = "refused"
+        self._first_seqs.clear()  # what it still answers to older probes is no sign of life
+
+    def heard(self, now: float) -> None:
+        if now - self.host_heard > self._settings.silent_after:
+            self._process_heard = now
+            self.doubt()
+        self.host_heard = now
+
+    def wrote(self, now: float) -> None:
+        self._process_heard = now
+
+    def answered(self, segment: Segment, now: float) -> None:
+        first = self._first_seqs.get(segment.target.port)
+        acked = None if first is None else (segment.ack - first) % 2**32
+        if segment.flags & RST:
+            if acked == 1:
+                self.refused()
+            return
+        if segment.flags & SYN and acked == 1:
+            if self._answer == "refused":
+                self._answer, self._process_heard = UNKNOWN, now
+            if self._settings.frozen_after:
+                ends = segment.target, segment.source
+                self._send(Segment(*ends, ACK | FIN, segment.ack, segment.next_seq))
+                return
+        elif acked not in (1, 2):
+            self._send(segment.reset())
+            return
+        elif not (segment.flags & FIN or segment.size):
+            return
+        self._answer, self._process_heard = None, now
+        del self._first_seqs[segment.target.port]
+        self._send(segment.reset())
