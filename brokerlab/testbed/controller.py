@@ -1,6 +1,8 @@
 """The lab's controllers, which run in its own namespace and reach the switches on loopback."""
 
-from typing import Literal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from brokerlab.controller_apps import admin
 from brokerlab.formats.controller_config import ControllerConfig
@@ -8,12 +10,21 @@ from brokerlab.testbed.network import MANAGEMENT_ADDRESS
 from brokerlab.testbed.parts import BROKERLAB, START_TIMEOUT_S, Front
 from brokerlab.topologies.topology import VIRTUAL_IP
 
+if TYPE_CHECKING:
+    from brokerlab.testbed.lab import Lab
+
 _OPENFLOW, _LISTENERS, _ADMIN, _METRICS = 6653, 6654, 6655, 9654
 _PORT_STEP = 10
 
 
 class Controllers(Front):
-    """Named c1 and c2. Outside `mode: sdc` there is one, for switching alone."""
+    """Named c1 and c2. Outside `mode: sdc` there is one, for switching or for apps alone."""
+
+    def __init__(self, lab: "Lab", apps: Sequence[Path] = (), switching: bool = True) -> None:
+        """Without `switching`, traffic other than the virtual IP's is left to the `apps`."""
+        super().__init__(lab)
+        self._apps = [app.absolute() for app in apps]
+        self._switching = switching
 
     @property
     def names(self) -> list[str]:
@@ -32,6 +43,8 @@ class Controllers(Front):
                 "metrics": f"127.0.0.1:{_METRICS + shift}",
                 "credentials": lab.credentials,
                 "events": lab.history,
+                "apps": self._apps,
+                "switching": self._switching,
                 "cluster": self._cluster() if lab.cluster.mode == "sdc" else None,
             }
         )
