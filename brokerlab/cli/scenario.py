@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from brokerlab.formats.errors import CannotRun
+from brokerlab.formats.errors import BadInput, CannotRun
 
 File = Annotated[Path, typer.Argument(help="A scenario file.", show_default=False)]
 Overrides = Annotated[
@@ -27,20 +27,26 @@ def run(
     ] = None,
     overrides: Overrides = None,
     report: Annotated[bool, typer.Option(help="Draw report.html.")] = True,
+    junit: Annotated[Path | None, typer.Option(help="Write the verdict as JUnit XML.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
 ) -> None:
     """Run a scenario. Exit 0 pass, 1 fail, 2 bad input, 3 could not run."""
     from brokerlab.cli.scenario_output import show_run
-    from brokerlab.scenarios import runner
+    from brokerlab.reports.junit import document
+    from brokerlab.scenarios import folder, runner
     from brokerlab.scenarios.model import ScenarioFile
 
     scenario = ScenarioFile.load(file, overrides or ())
+    if junit and (junit.is_dir() or not (junit.parent.is_dir() or junit.parent == out)):
+        raise BadInput(f"--junit {junit}: name a file in a folder that exists, or in --out")
     finished = runner.run(scenario, out, (lambda _: None) if quiet else _say)
     exit_code = finished.result["exit_code"]
     if exit_code in (0, 1):
         show_run(finished)
     else:
         _say("\n".join([*finished.result["reasons"], f"What was recorded is in {finished.path}"]))
+    if junit:
+        folder.save(junit, document(finished.result))
     if report:
         from brokerlab.reports import run_report
 

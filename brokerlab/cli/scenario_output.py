@@ -14,7 +14,7 @@ from brokerlab.reports import tables
 if TYPE_CHECKING:
     from brokerlab.scenarios.runner import Run
 
-_SHORT = ("faults", "messages", "latency", "election", "commands", "links")
+_SHORT = ("faults", "messages", "latency", "election", "factory", "commands", "links")
 _MAX_ROWS = 12
 _PIPED_WIDTH = 240
 

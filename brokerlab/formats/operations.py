@@ -9,7 +9,7 @@ import struct
 import time
 import zlib
 from collections import defaultdict
-from typing import Any, Literal
+from typing import Any
 
 from brokerlab.formats.events import EventLog
 
@@ -52,12 +52,15 @@ class Recorder:
     def introduce(
         self,
         client: int,
-        role: Literal["publisher", "consumer", "drain"],
+        role: str,
         host: str,
         queue: str,
         **details: Any,
     ) -> None:
-        """Announce a client as it starts. Its number is unique in the run."""
+        """Announce a client as it starts. Its number is unique in the run.
+
+        The checkers judge the roles `publisher`, `consumer` and `drain`.
+        """
         self.events.emit("client", client=client, role=role, host=host, queue=queue, **details)
 
     def sent(self, t: int, publisher: int, seq: int, late_ns: int = 0) -> None:

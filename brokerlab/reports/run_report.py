@@ -48,7 +48,7 @@ def _page(run: Run, svgs: dict[str, bytes], listed: dict[str, Table]) -> Page:
             "Timeline",
             "Dotted lines are faults. A message's latency is drawn at the time it was due.",
             svgs.get("timeline"),
-            pick("faults", "commands"),
+            pick("faults", "factory", "commands"),
         ),
         Section("Messages", tables=pick("messages", "latency", "load")),
         Section("Sensor field", svg=svgs.get("field"), tables=pick("election")),

@@ -18,6 +18,7 @@ HEADLINES = {
     "throughput_per_s": "confirmed (1/s)",
     "latency_ms.confirm.p50": "median confirm (ms)",
     "imbalance": "broker imbalance (1 is even)",
+    "factory.messaging_ms": "messaging in a kit (ms)",
     "election.duration_ms": "election (ms)",
     "election.gateways_awake": "gateways awake",
     "election.orphans": "orphans",
@@ -105,6 +106,16 @@ def of_result(result: Result) -> dict[str, Table]:
                 "slowest_ms": "slowest handover (ms)",
             },
         ),
+        "factory": _record(
+            "Factory, median kit",
+            result["factory"] or {},
+            {
+                "finished": "kits",
+                "total_ms": "total (ms)",
+                "motion_ms": "motion (ms)",
+                "messaging_ms": "messaging (ms)",
+            },
+        ),
         "commands": _listing(
             "Commands", result["commands"], {"name": "command", "exit_code": "exit code"}
         ),
@@ -162,6 +173,7 @@ def figures(result: Result) -> dict[str, float | None]:
         "never_recovered": sum(fault["never_recovered"] for fault in faults) if faults else None,
         **{key: result[key] for key in ("messages", "throughput_per_s", "latency_ms", "load")},
         "imbalance": result["imbalance"],
+        "factory": result["factory"],
         "busiest_link_mbit": max((link["mean_mbit"] for link in result["links"]), default=None),
         "election": election
         and election | {"handover_ms": max(election["handover_ms"] or [], default=None)},

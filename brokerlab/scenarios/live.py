@@ -9,7 +9,6 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events import EventLog
 from brokerlab.formats.operations import Recorder
 from brokerlab.scenarios.checkers.reach import isolated
@@ -18,7 +17,7 @@ from brokerlab.scenarios.commentary import Commentary
 from brokerlab.scenarios.model import Scenario, ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.schedule import Firing, timetable
-from brokerlab.scenarios.workloads.base import Activity, Stage
+from brokerlab.scenarios.workloads.base import Activity, Failed, Stage
 from brokerlab.testbed.lab import Lab
 from brokerlab.testbed.processes import Died
 from brokerlab.testbed.targets import NoTarget
@@ -58,11 +57,7 @@ def perform(
             performance.wind_down()
         except Died as death:
             # Something that dies once the lab is up is a finding, not a fault of the machine.
-            raise _Failed(str(death)) from None
-
-
-class _Failed(BrokerlabError):
-    exit_code = 1
+            raise Failed(str(death)) from None
 
 
 def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from brokerlab.formats.units import DURATION
-from brokerlab.scenarios.checkers import load, messages
+from brokerlab.scenarios.checkers import factory, load, messages
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.outage import Outage, outages
 from brokerlab.scenarios.checkers.reach import cut_off
@@ -64,6 +64,7 @@ def judge(history: History, ledger: Ledger | None = None) -> Result:
             {"name": event["name"], "host": event["host"], "exit_code": event["code"]}
             for event in history.events("command-ended")
         ],
+        "factory": factory.summary(history),
         "election": None,
     }
     reasons = [*_mishaps(history), *_commands(history)]

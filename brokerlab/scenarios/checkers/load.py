@@ -46,14 +46,14 @@ def brokers(history: History) -> list[dict[str, Any]]:
         if history.zero <= event["t"] <= history.stop
     )
     reached, client_bytes = Counter[str](), Counter[str]()
-    for client in history.with_role("publisher", "consumer"):
+    for client in history.clients.values():
         reached.update(event["server"] for event in client.connected)
         for start, end in zip(client.connected, client.ended, strict=False):
             client_bytes[start["server"]] += end["wire_bytes"]
     # Only built-in clients report their traffic, and only an unclustered broker gives its name.
     kinds = {workload["kind"] for workload in history.scenario["workloads"]}
     named = bool(reached) and set(reached) <= set(history.brokers)
-    accounted = named and history.complete and kinds <= {"publisher", "consumer"}
+    accounted = named and history.complete and kinds <= {"publisher", "consumer", "factory"}
     link_bytes = {link["name"]: link["bytes"] for link in links(history)}
     found = []
     for name in history.brokers:

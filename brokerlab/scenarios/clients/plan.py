@@ -1,8 +1,11 @@
 """What the runner tells a client process to do. Times are seconds from time zero."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from typing import Literal
+
+Role = Literal["publisher", "consumer", "supervisor", "device"]
 
 GRACE_S = 5.0
 """How long after its end a client may take to get back in, and to get its last answers."""
@@ -23,7 +26,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Plan:
-    role: Literal["publisher", "consumer"]
+    role: Role
     host: str
     queue: str
     slots: list[Slot]
@@ -34,11 +37,17 @@ class Plan:
     """Whether a reconnection may find a broker that lacks the queue."""
     patience_s: float = 1
     """How long one step of connecting may take before the attempt is given up."""
+    script: list[tuple[str, float]] = field(default_factory=list)
+    """In a factory: the queues to call or answer to, each with its seconds of motion."""
+    kits: int = 0
 
-    def dumps(self) -> str:
-        return json.dumps(asdict(self))
 
-    @classmethod
-    def loads(cls, text: str) -> "Plan":
-        fields = json.loads(text)
-        return cls(**fields | {"slots": [Slot(**slot) for slot in fields["slots"]]})
+def dumps(plans: Iterable[Plan]) -> str:
+    return json.dumps([asdict(plan) for plan in plans])
+
+
+def loads(text: str) -> list[Plan]:
+    return [
+        Plan(**fields | {"slots": [Slot(**slot) for slot in fields["slots"]]})
+        for fields in json.loads(text)
+    ]

@@ -29,7 +29,7 @@ class Client(ABC):
     async def live(self, zero: float, stopping: asyncio.Event) -> None:
         """Run from the slot's start until its end or `stopping`, whichever is first."""
         plan, slot = self._plan, self._slot
-        if await _until(stopping, zero + slot.start_s):
+        if await until(stopping, zero + slot.start_s):
             return
         self._recorder.introduce(
             slot.number, plan.role, plan.host, plan.queue, window=plan.window, rate=slot.rate
@@ -38,10 +38,10 @@ class Client(ABC):
             self._end = zero + slot.end_s
         async with asyncio.TaskGroup() as tasks:
             connecting = tasks.create_task(self._stay_connected())
-            await _until(stopping, None if slot.end_s is None else self._end)
+            await until(stopping, None if slot.end_s is None else self._end)
             self._end = min(self._end, time.monotonic())
             self._advance()
-            await _until(self._finished, time.monotonic() + GRACE_S)
+            await until(self._finished, time.monotonic() + GRACE_S)
             connecting.cancel()
         if session := self._session:
             self._session = None
@@ -56,7 +56,8 @@ class Client(ABC):
             try:
                 await session.open(self._url)
                 if self._plan.redeclare or not self._declared:
-                    await session.declare(self._plan.queue)
+                    for queue in self._queues():
+                        await session.declare(queue)
                     self._declared = True
                 await self._set_up(session)
             except OSError as error:
@@ -76,6 +77,9 @@ class Client(ABC):
             cause = await asyncio.shield(session.ended)
             self._session = None
             self._emit("disconnected", cause=cause, wire_bytes=session.wire_bytes)
+
+    def _queues(self) -> list[str]:
+        return [self._plan.queue]
 
     def _emit(self, event: str, **fields: Any) -> None:
         self._recorder.events.emit(event, client=self._slot.number, **fields)
@@ -188,7 +192,7 @@ class Publisher(Client):
         super()._leave()
 
 
-async def _until(event: asyncio.Event, deadline: float | None) -> bool:
+async def until(event: asyncio.Event, deadline: float | None) -> bool:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
             await event.wait()

@@ -13,16 +13,25 @@ from pathlib import Path
 
 from brokerlab.formats.events import EventLog, EventReader
 from brokerlab.formats.operations import Recorder
-from brokerlab.scenarios.clients.plan import Plan
-from brokerlab.scenarios.clients.roles import Consumer, Publisher
+from brokerlab.scenarios.clients.factory import Device, Supervisor
+from brokerlab.scenarios.clients.plan import Plan, loads
+from brokerlab.scenarios.clients.roles import Client, Consumer, Publisher
 
 _FLUSH_S = 0.1
+_ROLES: dict[str, type[Client]] = {
+    "publisher": Publisher,
+    "consumer": Consumer,
+    "supervisor": Supervisor,
+    "device": Device,
+}
 
 
-async def _work(history: Path, plan: Plan, name: str) -> None:
+async def _work(history: Path, plans: list[Plan], name: str) -> None:
     recorder = Recorder(EventLog(history, name))
-    role = Publisher if plan.role == "publisher" else Consumer
-    clients = [role(plan, slot, os.environ["BROKERLAB_URL"], recorder) for slot in plan.slots]
+    url = os.environ["BROKERLAB_URL"]
+    clients = [
+        _ROLES[plan.role](plan, slot, url, recorder) for plan in plans for slot in plan.slots
+    ]
     starting, stopping = asyncio.Event(), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, starting.set)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
@@ -42,4 +51,4 @@ async def _work(history: Path, plan: Plan, name: str) -> None:
 if __name__ == "__main__":
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
-    asyncio.run(_work(Path(sys.argv[1]), Plan.loads(Path(sys.argv[2]).read_text()), sys.argv[3]))
+    asyncio.run(_work(Path(sys.argv[1]), loads(Path(sys.argv[2]).read_text()), sys.argv[3]))

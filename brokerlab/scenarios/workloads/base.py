@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import AfterValidator, Field
 
 from brokerlab.formats.documents import Misplaced, Model, Place, suggestion
+from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events import EventLog
 from brokerlab.formats.units import Seconds
 from brokerlab.scenarios.redaction import Secrets
@@ -17,10 +18,25 @@ if TYPE_CHECKING:
     from brokerlab.testbed.lab import Lab
 
 MAX_DURATION_S = 24 * 3600
+_MAX_WORD_BYTES = 100_000  # under the kernel's limit for one argument
+
+
+def _word(text: str) -> str:
+    if "\0" in text or len(text.encode()) > _MAX_WORD_BYTES:
+        raise ValueError(f"a program takes no NUL character, and at most {_MAX_WORD_BYTES:,} bytes")
+    return text
+
 
 Offset = Annotated[Seconds, Field(le=MAX_DURATION_S)]
 Period = Annotated[Seconds, Field(gt=0, le=MAX_DURATION_S)]
 NodeName = Annotated[str, AfterValidator(str.lower)]
+Word = Annotated[str, AfterValidator(_word)]
+
+
+class Failed(BrokerlabError):
+    """Ends a run early with a failing verdict."""
+
+    exit_code = 1
 
 
 @dataclass

@@ -3,54 +3,59 @@
 import os
 import re
 import shutil
+import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from brokerlab.formats.documents import Misplaced
+from brokerlab.formats.documents import Misplaced, Place
 from brokerlab.scenarios.workloads.base import (
     Activity,
+    Failed,
     NodeName,
     Offset,
     Stage,
+    Word,
     Workload,
     check_host,
 )
+from brokerlab.scenarios.workloads.readiness import Ready, from_word
 from brokerlab.testbed import requirements
 from brokerlab.testbed.processes import Process
 from brokerlab.topologies.topology import Topology
 
 _OURS = "BROKERLAB_(?:URL|BROKER_URLS|RUN_DIR)"
 _REFERENCE = re.compile(rf"\$(?:({_OURS})\b|\{{({_OURS})\}})")
-_MAX_WORD_BYTES = 100_000  # under the kernel's limit for one argument
-
-
-def _word(text: str) -> str:
-    if "\0" in text or len(text.encode()) > _MAX_WORD_BYTES:
-        raise ValueError(f"a program takes no NUL character, and at most {_MAX_WORD_BYTES:,} bytes")
-    return text
+_READY_POLL_S = 0.05
 
 
 def _variable(name: str) -> str:
-    if not name or "=" in _word(name):
+    if not name or "=" in name:
         raise ValueError(f"{name!r} cannot name a variable")
     return name
-
-
-Word = Annotated[str, AfterValidator(_word)]
 
 
 class Command(Workload):
     kind: Literal["command"]
     host: NodeName
     run: list[Word] = Field(min_length=1)
-    env: dict[Annotated[str, AfterValidator(_variable)], Word] = Field(default_factory=dict)
+    env: dict[Annotated[Word, AfterValidator(_variable)], Word] = Field(default_factory=dict)
     background: bool = False
     start: Offset = 0
+    ready: (
+        Annotated[
+            Ready, BeforeValidator(from_word, json_schema_input_type=Ready | Literal["connected"])
+        ]
+        | None
+    ) = None
 
-    unbuilt = frozenset({"ready", "reach"})
+    @model_validator(mode="after")
+    def _one_start(self) -> Self:
+        if self.ready and self.start:
+            raise Misplaced(("start",), "a command with `ready` starts before time zero")
+        return self
 
     @property
     def start_s(self) -> float:
@@ -74,12 +79,16 @@ class Command(Workload):
         }
 
     def check_machine(self, scenario_folder: Path) -> None:
-        program, folder = self.run[0], scenario_folder
+        self._find(self.run[0], scenario_folder, ("run",))
+        if self.ready and self.ready.run:
+            self._find(self.ready.run[0], scenario_folder, ("ready", "run"))
+
+    def _find(self, program: str, folder: Path, place: Place) -> None:
         if "/" in program:
             if not (folder / program).is_file():
-                raise Misplaced(("run",), f"there is no file {folder / program}")
+                raise Misplaced(place, f"there is no file {folder / program}")
             if not os.access(folder / program, os.X_OK):
-                raise Misplaced(("run",), f"{program} is not executable; `chmod +x` it")
+                raise Misplaced(place, f"{program} is not executable; `chmod +x` it")
             return
         places = self.env.get("PATH", requirements.search_path()).split(os.pathsep)
         if not shutil.which(program, path=os.pathsep.join(str(folder / p) for p in places)):
@@ -88,7 +97,7 @@ class Command(Workload):
                 remedy = f"write ./{program} for the file beside the scenario"
             elif " " in program:
                 remedy = "write each word as an item of the list, with commas between"
-            raise Misplaced(("run",), f"no program {program!r} is on the PATH; {remedy}")
+            raise Misplaced(place, f"no program {program!r} is on the PATH; {remedy}")
 
 
 @dataclass
@@ -99,6 +108,28 @@ class _Running(Activity):
     process: Process | None = None
     over: bool = False
 
+    def wait_ready(self) -> None:
+        if not (ready := self.command.ready):
+            return
+        lab, process = self.stage.lab, self._launch()
+        lab.progress(f"waiting for {self.name} to be ready")
+        is_ready = ready.watcher(
+            process,
+            lambda argv: self._start(argv, f"{self.name}-probe"),
+            lambda: bool(lab.open_ports(self.command.host)),
+        )
+        deadline = time.monotonic() + ready.within
+        while True:
+            lab.check()
+            code = process.poll()
+            if is_ready():
+                return
+            if code is not None or time.monotonic() > deadline:
+                why = f"within {ready.within:g} s" if code is None else f"when it exited ({code})"
+                tail = f"The end of {process.log.name}:\n{process.tail()}"
+                raise Failed(f"{self.name} was not ready {why}. {tail}")
+            time.sleep(_READY_POLL_S)
+
     def begin(self) -> None:
         self.poll(0)
 
@@ -107,16 +138,22 @@ class _Running(Activity):
             if not self.over and (code := self.process.poll()) is not None:
                 self._record(self.process, code)
         elif elapsed_s >= self.command.start:
-            lab = self.stage.lab
-            self.process = lab.start(
-                self.command.host,
-                self.command.run,
-                name=self.name,
-                env=self.command.environment(lab.variables),
-                cwd=self.stage.scenario_folder,
-                as_caller=True,
-            )
-            self.stage.events.emit("command-started", name=self.name, host=self.command.host)
+            self._launch()
+
+    def _launch(self) -> Process:
+        self.process = self._start(self.command.run, self.name)
+        self.stage.events.emit("command-started", name=self.name, host=self.command.host)
+        return self.process
+
+    def _start(self, argv: list[str], name: str) -> Process:
+        return self.stage.lab.start(
+            self.command.host,
+            argv,
+            name=name,
+            env=self.command.environment(self.stage.lab.variables),
+            cwd=self.stage.scenario_folder,
+            as_caller=True,
+        )
 
     @property
     def holds_run_open(self) -> bool:

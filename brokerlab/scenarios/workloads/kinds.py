@@ -7,12 +7,14 @@ from pydantic import SerializeAsAny
 from brokerlab.formats.documents import one_of
 from brokerlab.scenarios.workloads.base import Workload
 from brokerlab.scenarios.workloads.command import Command
+from brokerlab.scenarios.workloads.factory import Factory
 from brokerlab.scenarios.workloads.messaging import Consumer, Publisher
 
 KINDS: dict[str, type[Workload]] = {
     "publisher": Publisher,
     "consumer": Consumer,
     "command": Command,
+    "factory": Factory,
 }
 
-AnyWorkload = Annotated[SerializeAsAny[Workload], one_of(KINDS, unbuilt={"readings", "factory"})]
+AnyWorkload = Annotated[SerializeAsAny[Workload], one_of(KINDS, unbuilt={"readings"})]

@@ -2,11 +2,7 @@
 
 import contextlib
 import random
-import signal
-import subprocess
-import sys
-import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
@@ -14,7 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, model_validator
 from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.operations import MIN_BODY_BYTES
 from brokerlab.formats.units import Bytes
-from brokerlab.scenarios.clients.plan import GRACE_S, Plan, Slot
+from brokerlab.scenarios.clients.plan import Plan, Slot
 from brokerlab.scenarios.workloads.base import (
     Activity,
     NodeName,
@@ -24,7 +20,7 @@ from brokerlab.scenarios.workloads.base import (
     Workload,
     check_host,
 )
-from brokerlab.testbed.processes import Process
+from brokerlab.scenarios.workloads.workers import Workers
 from brokerlab.topologies.topology import Topology
 
 MAX_CONNECTIONS = 20_000
@@ -115,9 +111,8 @@ class Clients(Workload):
         size: int = 0,
     ) -> Activity:
         stage.queues.add(self.queue)
-        processes = []
+        workers = Workers(stage)
         for index, host in enumerate(self.places):
-            name = stage.process_name(role, host)
             plan = Plan(
                 role,
                 host,
@@ -130,12 +125,8 @@ class Clients(Workload):
                 redeclare=not stage.shared_queues,
                 patience_s=1 + _PATIENCE_PER_CLIENT_S * self.count,
             )
-            path = stage.lab.network.scratch / f"{name}.json"
-            path.write_text(plan.dumps())
-            worker = [sys.executable, "-Pm", "brokerlab.scenarios.clients.worker"]
-            argv = [*worker, str(stage.run_folder / "history.jsonl"), str(path), name]
-            processes.append(stage.lab.start(host, argv, name=name, essential=True))
-        return (_Sending if role == "publisher" else _Workers)(stage, processes)
+            workers.launch(role, [plan])
+        return workers
 
 
 class Publisher(Clients):
@@ -188,46 +179,3 @@ class Consumer(Clients):
 
     def prepare(self, stage: Stage) -> Activity:
         return self._launch(stage, "consumer", self._slots(stage), self.prefetch)
-
-
-@dataclass
-class _Workers(Activity):
-    stage: Stage
-    processes: list[Process]
-
-    def wait_ready(self) -> None:
-        for process in self.processes:
-            self.stage.lab.wait_for("workload-ready", name=process.name)
-
-    def begin(self) -> None:
-        self._signal(signal.SIGUSR1)
-
-    def stop(self) -> None:
-        self._signal(signal.SIGTERM)
-        self._wait()
-
-    def _signal(self, number: int) -> None:
-        for process in self.processes:
-            process.check()
-            process.signal(number)
-
-    def _wait(self) -> None:
-        deadline = time.monotonic() + GRACE_S + 5 + _PATIENCE_PER_CLIENT_S * MAX_CONNECTIONS
-        for process in self.processes:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(deadline - time.monotonic())
-            if process.poll() != 0:
-                process.kill()
-                text = f"{process.name} did not end cleanly:\n{process.tail()}"
-                self.stage.events.emit("problem", text=text)
-
-
-class _Sending(_Workers):
-    def stop_sending(self) -> None:
-        self._signal(signal.SIGTERM)
-
-    def finish_sending(self) -> None:
-        self._wait()
-
-    def stop(self) -> None:
-        pass

@@ -1,0 +1,109 @@
+"""The factory's remote calls: a supervisor that works through a script, and devices that obey.
+
+A call is repeated until it is answered, and a device carries each out once, so the job survives
+both loss and duplication.
+"""
+
+import asyncio
+import struct
+import time
+from abc import abstractmethod
+
+from pika import spec
+
+from brokerlab.formats.operations import Recorder
+from brokerlab.scenarios.clients.plan import Plan, Slot
+from brokerlab.scenarios.clients.roles import Client, until
+from brokerlab.scenarios.clients.session import Session, publish_head
+
+_CALL = struct.Struct(">Qd")  # its number, and the seconds of motion asked for or taken
+_REPEAT_S = 1.0
+
+
+class _Party(Client):
+    """Reads its own queue, and writes to those of its plan's script."""
+
+    def __init__(self, plan: Plan, slot: Slot, url: str, recorder: Recorder) -> None:
+        super().__init__(plan, slot, url, recorder)
+        self._latest: tuple[str, bytes] | None = None
+        self._told: Session | None = None
+
+    def _queues(self) -> list[str]:
+        return list(dict.fromkeys([self._plan.queue, *(queue for queue, _ in self._plan.script)]))
+
+    async def _set_up(self, session: Session) -> None:
+        session.on_delivery = lambda _, body: self._hear(*_CALL.unpack(body))
+        await session.call(spec.Confirm.Select())
+        await session.call(spec.Basic.Qos(prefetch_count=self._plan.window))
+        await session.call(spec.Basic.Consume(queue=self._plan.queue))
+
+    @abstractmethod
+    def _hear(self, number: int, motion_s: float) -> None: ...
+
+    def _say(self, queue: str, number: int, motion_s: float) -> None:
+        self._latest, self._told = (queue, _CALL.pack(number, motion_s)), None
+        self._advance()
+
+    def _advance(self) -> None:
+        """The latest message goes out once on every new connection too."""
+        if (session := self._session) and self._latest and self._told is not session:
+            queue, body = self._latest
+            session.write(publish_head(queue, len(body)) + session.body_frames(body))
+            self._told = session
+        if time.monotonic() >= self._end:
+            self._finished.set()
+
+
+class Device(_Party):
+    _number = 0
+    _took_s: float | None = None
+
+    def _hear(self, number: int, motion_s: float) -> None:
+        if number > self._number:
+            self._number, self._took_s = number, None
+            if motion_s:
+                asyncio.get_running_loop().call_later(motion_s, self._arrive, time.monotonic())
+            else:
+                self._arrive(time.monotonic())
+        elif number == self._number and self._took_s is not None:
+            self._say(self._plan.script[0][0], number, self._took_s)
+
+    def _arrive(self, started: float) -> None:
+        self._took_s = time.monotonic() - started
+        self._hear(self._number, 0)
+
+
+class Supervisor(_Party):
+    def __init__(self, plan: Plan, slot: Slot, url: str, recorder: Recorder) -> None:
+        super().__init__(plan, slot, url, recorder)
+        self._number, self._took_s = 0, 0.0
+        self._answered = asyncio.Event()
+
+    async def live(self, zero: float, stopping: asyncio.Event) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            job = tasks.create_task(self._assemble())
+            await super().live(zero, stopping)
+            job.cancel()
+
+    async def _assemble(self) -> None:
+        for device in self._queues()[1:]:  # a roll call, so that start-up is no part of a kit
+            await self._call(device, 0)
+        for _ in range(self._plan.kits):
+            start = time.monotonic_ns()
+            motion_s = sum([await self._call(*step) for step in self._plan.script])
+            self._emit("kit", start=start, motion_ms=motion_s * 1000, calls=len(self._plan.script))
+
+    async def _call(self, device: str, motion_s: float) -> float:
+        self._number += 1
+        self._answered.clear()
+        self._say(device, self._number, motion_s)
+        deadline = time.monotonic() + motion_s + _REPEAT_S
+        while not await until(self._answered, deadline):
+            self._say(device, self._number, motion_s)
+            deadline += _REPEAT_S
+        return self._took_s
+
+    def _hear(self, number: int, motion_s: float) -> None:
+        if number == self._number:
+            self._took_s = motion_s
+            self._answered.set()

@@ -1,0 +1,61 @@
+"""A command's `ready:`: the sign that holds back time zero until the program is up."""
+
+import re
+from collections.abc import Callable
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from brokerlab.formats.documents import Model
+from brokerlab.scenarios.workloads.base import Period, Word
+from brokerlab.testbed.processes import Process
+
+
+class Ready(Model):
+    """With neither `log` nor `run`, the sign is a connection from its host to the cluster."""
+
+    log: str | None = Field(default=None, min_length=1)
+    """A regular expression that its output comes to match."""
+    run: list[Word] | None = Field(default=None, min_length=1)
+    """A probe, run as the command is, until it exits 0."""
+    within: Period = 60
+
+    @field_validator("log")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _one_sign(self) -> Self:
+        if self.log and self.run:
+            raise ValueError("give `log` or `run`, not both")
+        return self
+
+    def watcher(
+        self, program: Process, start: Callable[[list[str]], Process], connected: Callable[[], bool]
+    ) -> Callable[[], bool]:
+        """A test that never blocks, to be asked until it says yes."""
+        if pattern := self.log:
+            return lambda: bool(re.search(pattern, program.log.read_text(errors="replace"), re.M))
+        if not self.run:
+            return connected
+        probe = start(self.run)
+
+        def probed() -> bool:
+            if code := probe.poll():
+                probe.start()
+            return code == 0
+
+        return probed
+
+
+def from_word(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if value.lower() != "connected":
+        raise ValueError("write `connected`, `{log: PATTERN}` or `{run: [PROGRAM, ...]}`")
+    return {}

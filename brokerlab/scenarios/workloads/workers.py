@@ -1,0 +1,66 @@
+"""Starts, and later stops, the processes that carry a workload's built-in clients."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+from brokerlab.scenarios.clients import plan
+from brokerlab.scenarios.workloads.base import Activity, Stage
+from brokerlab.testbed.processes import Process
+
+_EXIT_S = 240  # for the grace period, and then 20,000 goodbyes
+
+
+class Workers(Activity):
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self._senders: list[Process] = []
+        self._receivers: list[Process] = []
+
+    def launch(self, kind: str, plans: Sequence[plan.Plan]) -> None:
+        """One process for these plans, which share a host."""
+        stage, host = self.stage, plans[0].host
+        name = stage.process_name(kind, host)
+        path = stage.lab.network.scratch / f"{name}.json"
+        path.write_text(plan.dumps(plans))
+        worker = [sys.executable, "-Pm", "brokerlab.scenarios.clients.worker"]
+        argv = [*worker, str(stage.lab.history), str(path), name]
+        group = self._receivers if kind == "consumer" else self._senders
+        group.append(stage.lab.start(host, argv, name=name, essential=True))
+
+    def wait_ready(self) -> None:
+        for process in self._senders + self._receivers:
+            self.stage.lab.wait_for("workload-ready", name=process.name)
+
+    def begin(self) -> None:
+        _signal(self._senders + self._receivers, signal.SIGUSR1)
+
+    def stop_sending(self) -> None:
+        _signal(self._senders, signal.SIGTERM)
+
+    def finish_sending(self) -> None:
+        await_exit(self._senders, self.stage)
+
+    def stop(self) -> None:
+        _signal(self._receivers, signal.SIGTERM)
+        await_exit(self._receivers, self.stage)
+
+
+def _signal(processes: list[Process], number: int) -> None:
+    for process in processes:
+        process.check()
+        process.signal(number)
+
+
+def await_exit(processes: list[Process], stage: Stage) -> None:
+    """One that does not end cleanly may not have recorded all that it did, so the run fails."""
+    deadline = time.monotonic() + _EXIT_S
+    for process in processes:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(deadline - time.monotonic())
+        if process.poll() != 0:
+            process.kill()
+            stage.events.emit("problem", text=f"{process.name} did not end well:\n{process.tail()}")
