@@ -8,6 +8,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, as_completed
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import product
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.scenarios import folder
-from brokerlab.scenarios.child import run_in_child
+from brokerlab.scenarios.child import Children
 from brokerlab.scenarios.model import ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.result import Result
@@ -118,7 +119,7 @@ class Sweep:
             if not cell.result
         ]
 
-    def run(self, progress: Callable[[str], None] = lambda line: None) -> list[Cell]:
+    def run(self, progress: Callable[[str], None] = lambda line: None, jobs: int = 1) -> list[Cell]:
         """Run the cells that have no verdict yet. After an interruption, `cells` has the rest."""
         self._claim()
         waiting = [index for index, cell in enumerate(self.cells) if not cell.result]
@@ -127,24 +128,24 @@ class Sweep:
         if done := len(self.cells) - len(waiting):
             progress(f"{done} of {len(self.cells)} runs are in {self.out} already")
         start = time.monotonic()
-        for turn, index in enumerate(waiting, 1):
-            cell = self.cells[index] = self._run(self.cells[index])
-            left = timedelta(seconds=round((time.monotonic() - start) * (len(waiting) / turn - 1)))
-            outcome = cell.result["verdict"] if cell.result else f"could not run: {cell.error}"
-            progress(
-                f"[{done + turn}/{len(self.cells)}, {left} left] "
-                f"{cell.variant.name}, seed {cell.seed}: {outcome}"
-            )
+        with Children(jobs) as children:
+            runs = {
+                children.submit(self.file, cell.path, self._settings(cell)): index
+                for index in waiting
+                for cell in [self.cells[index]]
+            }
+            for turn, run in enumerate(as_completed(runs), 1):
+                cell = self.cells[runs[run]] = _concluded(self.cells[runs[run]], run)
+                left_s = round((time.monotonic() - start) * (len(waiting) / turn - 1))
+                outcome = cell.result["verdict"] if cell.result else f"could not run: {cell.error}"
+                progress(
+                    f"[{done + turn}/{len(self.cells)}, {timedelta(seconds=left_s)} left] "
+                    f"{cell.variant.name}, seed {cell.seed}: {outcome}"
+                )
         return self.cells
 
     def _settings(self, cell: Cell) -> list[str]:
         return [*self._overrides, *cell.variant.overrides, f"seed={cell.seed}"]
-
-    def _run(self, cell: Cell) -> Cell:
-        try:
-            return replace(cell, result=run_in_child(self.file, cell.path, self._settings(cell)))
-        except (BadInput, CannotRun) as error:
-            return replace(cell, error=str(error))
 
     def _claim(self) -> None:
         """Take up the verdicts of an earlier attempt, and clear away its runs that have none."""
@@ -161,6 +162,13 @@ class Sweep:
                 self.cells[index] = replace(cell, result=result)
             elif cell.path.is_dir() and cell.path.resolve().is_relative_to(self.out.resolve()):
                 shutil.rmtree(cell.path)
+
+
+def _concluded(cell: Cell, run: "Future[Result]") -> Cell:
+    try:
+        return replace(cell, result=run.result())
+    except (BadInput, CannotRun) as error:
+        return replace(cell, error=str(error))
 
 
 def _read(path: Path) -> Result:

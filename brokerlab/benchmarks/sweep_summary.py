@@ -79,18 +79,7 @@ def write(sweep: Sweep) -> list[Table]:
 
     summary = Table(
         "Summary",
-        [
-            "figure",
-            "variant",
-            "runs",
-            "median",
-            "low",
-            "high",
-            "pairs",
-            "difference",
-            "difference_low",
-            "difference_high",
-        ],
+        _SUMMARY_COLUMNS,
         [
             [*names, *(value for estimate in pair for value in vars(estimate).values())]
             for names, pair in estimates.items()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from brokerlab.cli import admin, machine, report, scenario, services
+from brokerlab.cli import admin, bench, machine, report, scenario, services
 from brokerlab.formats.errors import BrokerlabError
 
 INTERRUPTED = 130
@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Experiments": [scenario.run, scenario.validate, scenario.sweep, scenario.schema],
+    "Experiments": [scenario.run, scenario.validate, scenario.sweep, bench.bench, scenario.schema],
     "Results": [report.report, report.compare],
     "This machine": [machine.init, machine.doctor],
     "Deployment": [services.controller, services.listener, admin.credentials],

@@ -76,6 +76,9 @@ def sweep(
         typer.Option(help="A new folder, or one to resume.", show_default="runs/NAME-sweep-ID"),
     ] = None,
     overrides: Overrides = None,
+    jobs: Annotated[
+        int, typer.Option(min=1, max=256, help="Runs at a time. More than 1 disturbs timings.")
+    ] = 1,
     commands: Annotated[
         bool, typer.Option("--commands", help="Print the remaining runs' commands; run nothing.")
     ] = False,
@@ -90,7 +93,7 @@ def sweep(
         print(*experiment.commands(), sep="\n")
         return
     try:
-        experiment.run(_say)
+        experiment.run(_say, jobs)
     except KeyboardInterrupt:
         sweep_summary.write(experiment)
         _say("Interrupted. The same command resumes the sweep.")

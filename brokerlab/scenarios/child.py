@@ -1,46 +1,84 @@
-"""Runs a scenario in a process of its own, since a lab takes over the process that enters it."""
+"""Runs scenarios in processes of their own, since a lab takes over the process that enters it."""
 
 import json
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from brokerlab.formats.errors import BadInput, CannotRun
 
 _WIND_DOWN_S = 30
 
 
+class Children:
+    """Up to `jobs` runs at a time, in the order given. Leaving it interrupts those under way."""
+
+    def __init__(self, jobs: int = 1) -> None:
+        self._pool = ThreadPoolExecutor(jobs)
+        self._runs: list[Future[dict[str, Any]]] = []
+        self._running: set[subprocess.Popen[str]] = set()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._signal(signal.SIGINT)
+        try:
+            wait([run for run in self._runs if run.running()], _WIND_DOWN_S)
+        finally:
+            self._signal(signal.SIGKILL)
+
+    def submit(
+        self, file: Path, out: Path, overrides: Sequence[str] = (), *, report: bool = False
+    ) -> Future[dict[str, Any]]:
+        """The result of `brokerlab run FILE --out OUT --set ...`, whether it passed or failed.
+
+        It raises BadInput or CannotRun with the command's own message.
+        """
+        argv = [sys.executable, "-Pm", "brokerlab", "run", "--quiet", f"--out={out}"]
+        argv += [*(f"--set={item}" for item in overrides), "--report" if report else "--no-report"]
+        self._runs.append(self._pool.submit(self._run, [*argv, "--", str(file)], out))
+        return self._runs[-1]
+
+    def _signal(self, number: int) -> None:
+        with self._lock:
+            self._closed = True
+            for child in self._running:
+                child.send_signal(number)
+
+    def _run(self, argv: list[str], out: Path) -> dict[str, Any]:
+        with self._lock:
+            if self._closed:
+                raise CannotRun("the run was interrupted")
+            child = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            self._running.add(child)
+        errors = child.communicate()[1].strip()
+        with self._lock:
+            self._running.remove(child)
+        if child.returncode == BadInput.exit_code:
+            raise BadInput(errors)
+        if child.returncode not in (0, 1) or not (out / "result.json").exists():
+            raise CannotRun(errors or f"the run ended with code {child.returncode}")
+        result: dict[str, Any] = json.loads((out / "result.json").read_text())
+        return result
+
+
 def run_in_child(
     file: Path, out: Path, overrides: Sequence[str] = (), *, report: bool = False
 ) -> dict[str, Any]:
-    """The result of `brokerlab run FILE --out OUT --set ...`, whether it passed or failed.
-
-    Raises BadInput or CannotRun with the command's own message.
-    """
-    argv = [sys.executable, "-Pm", "brokerlab", "run", "--quiet", f"--out={out}"]
-    argv += [*(f"--set={item}" for item in overrides), "--report" if report else "--no-report"]
-    with subprocess.Popen(
-        [*argv, "--", str(file)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as child:
-        try:
-            errors = child.communicate()[1].strip()
-        except KeyboardInterrupt:
-            child.send_signal(signal.SIGINT)
-            try:
-                child.communicate(timeout=_WIND_DOWN_S)
-            finally:
-                child.kill()
-            raise
-    if child.returncode == BadInput.exit_code:
-        raise BadInput(errors)
-    if child.returncode not in (0, 1) or not (out / "result.json").exists():
-        raise CannotRun(errors or f"the run ended with code {child.returncode}")
-    result: dict[str, Any] = json.loads((out / "result.json").read_text())
-    return result
+    with Children() as children:
+        return children.submit(file, out, overrides, report=report).result()

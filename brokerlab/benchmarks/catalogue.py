@@ -1,0 +1,40 @@
+"""The shipped benchmarks, by name. Each is the module of that name, with `run(out, quick)`."""
+
+import importlib
+from pathlib import Path
+
+from brokerlab.formats.documents import suggestion
+from brokerlab.formats.errors import BadInput
+from brokerlab.reports.page import Page, Section
+from brokerlab.scenarios import folder
+
+BENCHMARKS: dict[str, str] = {
+    "startup": "how long a lab takes to start, against its brokers alone",
+}
+
+
+def run(name: str, out: Path | None, quick: bool) -> tuple[Path, list[Section]]:
+    """Run or resume a benchmark. Its page, tables and plots go into the folder returned."""
+    name = name.lower()
+    if name not in BENCHMARKS:
+        raise BadInput(f"no benchmark is named {name!r}; {suggestion(name, BENCHMARKS)}")
+    form = f"{name}-quick" if quick else name
+    out = out or Path("runs", f"bench-{form}")
+    _claim(out, form)
+    module = importlib.import_module(f"brokerlab.benchmarks.{name.replace('-', '_')}")
+    sections: list[Section] = module.run(out, quick)
+    for section in sections:
+        if section.svg:
+            folder.save(out / f"{folder.slug(section.title).lower()}.svg", section.svg)
+        for table in section.tables:
+            folder.save(out / f"{folder.slug(table.title).lower()}.csv", table.csv())
+    folder.save(out / "report.html", Page(f"Benchmark: {form}", sections).html())
+    return out, sections
+
+
+def _claim(out: Path, form: str) -> None:
+    mark = out / "benchmark.txt"
+    if not (mark.is_file() and mark.read_text(errors="replace").strip() == form):
+        folder.refuse_used(out)
+    folder.create(out)
+    folder.save(mark, f"{form}\n")

@@ -1,0 +1,42 @@
+"""How a benchmark sweeps one of the scenario files in examples/benchmarks."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from brokerlab.benchmarks import sweep_summary
+from brokerlab.benchmarks.sweep import Sweep, Variant
+from brokerlab.formats.errors import CannotRun
+from brokerlab.scenarios.result import Result
+from brokerlab.testbed.examples import EXAMPLES
+
+SCENARIOS = EXAMPLES / "benchmarks"
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def sweep(
+    file: str | Path,
+    variants: Mapping[str, Sequence[str]],
+    out: Path,
+    *,
+    seeds: int = 1,
+    overrides: Sequence[str] = (),
+    jobs: int = 1,
+) -> dict[str, list[Result]]:
+    """Each variant's results, by seed, failed runs included. Its values are as `--set` takes them.
+
+    `out` becomes an ordinary sweep folder, and is resumed if it is one already.
+    """
+    named = [Variant(name, tuple(settings)) for name, settings in variants.items()]
+    experiment = Sweep(SCENARIOS / file, named, seeds, out, overrides)
+    cells = experiment.run(say, jobs)
+    sweep_summary.write(experiment)
+    if broken := next((cell for cell in cells if not cell.result), None):
+        raise CannotRun(f"{broken.path}: {broken.error}\nThe same command tries it again.")
+    return {
+        variant.name: [cell.result for cell in cells if cell.variant == variant and cell.result]
+        for variant in named
+    }

@@ -1,0 +1,34 @@
+"""The command that runs the shipped benchmarks."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def bench(
+    name: Annotated[str | None, typer.Argument(help="Without one, list them.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A short form, of a few minutes.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A new folder, or one to resume.", show_default="runs/bench-NAME"),
+    ] = None,
+) -> None:
+    """Run a shipped benchmark. The same command resumes it."""
+    from brokerlab.benchmarks import catalogue
+    from brokerlab.cli.scenario_output import show_table
+
+    if name is None:
+        for known, subject in catalogue.BENCHMARKS.items():
+            print(f"{known:12}{subject}")
+        return
+    try:
+        folder, sections = catalogue.run(name, out, quick)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command resumes the benchmark.", file=sys.stderr)
+        raise
+    for section in sections:
+        for table in section.tables:
+            show_table(table)
+    print(f"\nThe method and the plots are in {folder / 'report.html'}")
