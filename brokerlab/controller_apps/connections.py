@@ -32,6 +32,8 @@ from brokerlab.controller_apps.rules import (
 
 LINGER_S = 1.0
 OPENING_S = 10.0
+PLACING_S = 1.0
+MAX_EARLY_FRAMES = 4
 CHECK_EVERY_S = 30.0
 MAX_OPENING = 8192
 BATCH = 100
@@ -73,6 +75,9 @@ class Connections:
         # A new master must not start on the ports that the last one has just given back.
         deque(itertools.islice(self._ports, rng.randrange(len(CONTROLLER_PORTS))), 0)
         self._opening: dict[Connection, None] = {}
+        self._placing: dict[Key, tuple[float, list[bytes]]] = {}
+        """SYNs that a switch is placing, each with what its client has sent since. The client's
+        switch can report those frames before the broker's switch has reported its choice."""
         self._lingering: deque[tuple[float, Connection]] = deque()
         self._unchecked: deque[Connection] = deque()
         self._checked_at = 0.0
@@ -168,6 +173,7 @@ class Connections:
     ) -> None:
         """A client's SYN that the switch has not passed on."""
         self.resets.cancel(key_of(syn))
+        self._placing.pop(key_of(syn), None)
         known = self._by_client.get(key_of(syn))
         if known and known.first_seq == syn.seq and known.closed_at is None:
             known.since = now
@@ -209,11 +215,14 @@ class Connections:
 
     def placed_by_switch(self, syn: Segment, site: Site, mapped: int, now: float) -> None:
         self.resets.cancel(key_of(syn))
+        _, early = self._placing.pop(key_of(syn), (now, []))
         known = self._by_client.get(key_of(syn))
-        if known and (known.site, known.mapped) == (site, mapped):
-            return
-        self._take(syn.source, syn.target.port, site, mapped, now).first_seq = syn.seq
-        self._announce("connection-opened", self._by_client[key_of(syn)], broker=site.name)
+        if known is None or (known.site, known.mapped) != (site, mapped):
+            known = self._take(syn.source, syn.target.port, site, mapped, now)
+            known.first_seq = syn.seq
+            self._announce("connection-opened", known, broker=site.name)
+        for frame in early:
+            self._pass_on(known, frame, to_client=False)
 
     def _take(self, client: End, service: int, site: Site, mapped: int, now: float) -> Connection:
         """Record a connection whose rules the switch has already, in place of any older ones."""
@@ -233,6 +242,8 @@ class Connections:
     def copied(self, segment: Segment, now: float) -> None:
         """A SYN, FIN or reset that the switch has passed on, if it knows the connection."""
         known = self._find(segment)
+        if known is None and segment.flags & SYN and len(self._placing) < MAX_OPENING:
+            self._placing.setdefault(key_of(segment), (now, []))
         if known is None or known.site is None or not known.has_rules or known.syn:
             return
         if segment.flags & RST:
@@ -258,6 +269,9 @@ class Connections:
             # The switch's cache is behind its rules, or it has not been given them yet.
             self._install(known, only=packet.place.dpid)
             self._pass_on(known, packet.frame, to_client=from_broker)
+        elif placing := self._placing.get(key_of(segment)):
+            if len(placing[1]) < MAX_EARLY_FRAMES:
+                placing[1].append(packet.frame)
         else:
             self.resets.heard(segment, now)
             if not segment.flags & RST:
@@ -362,6 +376,7 @@ class Connections:
                 self._forget(known, now)
         for known in [known for known in self._opening if now - known.since > OPENING_S]:
             self._forget(known, now)
+        self._placing = {k: held for k, held in self._placing.items() if now - held[0] < PLACING_S}
         if not self._unchecked and now - self._checked_at >= CHECK_EVERY_S:
             self._checked_at = now
             self._unchecked.extend(self)

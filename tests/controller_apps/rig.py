@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 import sys
 import time
 from pathlib import Path
@@ -35,7 +36,7 @@ class Rig:
             "virtual_ip": str(VIRTUAL_IP),
             "brokers": brokers,
             "replication": "none",
-            "probes": {"rise": "100ms", "max_rise": "100ms"},
+            "probes": {"rise": "100ms", "max_rise": "100ms", "frozen_after": "2s"},
             **cluster,
         }
         greeter = [sys.executable, Path(__file__).with_name("greeter.py")]
@@ -60,6 +61,10 @@ class Rig:
 
     def config(self, name):
         return self.folder / f"{name}.yaml"
+
+    def port(self, key):
+        """Where the active controller listens."""
+        return int(yaml.safe_load(self.config(self.active()).read_text())[key].rpartition(":")[2])
 
     def until(self, condition, what):
         return wait_until(condition, what, PATIENCE_S, self.network.check)
@@ -144,6 +149,11 @@ class Client(contextlib.AbstractContextManager):
             return self.socket.recv(1) == b""
         except ConnectionResetError:
             return True
+
+    def abort(self):
+        """Close with a reset, which frees the port at once."""
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.socket.close()
 
     def __exit__(self, *failure):
         self.socket.close()
