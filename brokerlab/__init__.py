@@ -11,9 +11,18 @@ if TYPE_CHECKING:
     from brokerlab.controller_apps.policies import Policy
     from brokerlab.formats.errors import BrokerlabError
     from brokerlab.testbed.lab import Lab
-    from brokerlab.topologies.kinds import fat_tree, ring, star, two_switch
+    from brokerlab.topologies.kinds import fat_tree, from_mininet, ring, star, two_switch
 
-__all__ = ["BrokerlabError", "Lab", "Policy", "fat_tree", "ring", "star", "two_switch"]
+__all__ = [
+    "BrokerlabError",
+    "Lab",
+    "Policy",
+    "fat_tree",
+    "from_mininet",
+    "ring",
+    "star",
+    "two_switch",
+]
 
 _HOMES = {
     "BrokerlabError": "formats.errors",

@@ -1,7 +1,9 @@
 """YAML files checked against pydantic models, with errors that name file, line and cause."""
 
+import contextlib
 import difflib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
@@ -32,6 +34,30 @@ class Misplaced(ValueError):
     def __init__(self, place: Place, cause: str) -> None:
         super().__init__(cause)
         self.place = place
+
+
+@contextlib.contextmanager
+def blaming(*place: str | int) -> Iterator[None]:
+    """Blame a part of the file for whatever is found wrong meanwhile."""
+    try:
+        yield
+    except ValidationError as failure:
+        raise Misplaced(place, _explain(failure.errors()[0])[1]) from None
+    except (ValueError, BadInput) as error:
+        deeper: Place = error.place if isinstance(error, Misplaced) else ()
+        raise Misplaced(place + deeper, str(error)) from None
+
+
+def plain(value: Any) -> Any:
+    """Options for a user's own code, with the numbers and truth values that a file held as text."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(plain, value))
+    with contextlib.suppress(ValueError):
+        if isinstance(value, str) and isinstance(typed := json.loads(value.lower()), int | float):
+            return typed
+    return value
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:

@@ -36,7 +36,13 @@ def perform(
 ) -> None:
     scenario = file.scenario
     with Lab(
-        scenario.network, folder=run_folder, progress=progress, cluster=scenario.cluster
+        scenario.network,
+        folder=run_folder,
+        progress=progress,
+        cluster=scenario.cluster,
+        apps=scenario.apps,
+        reach=scenario.reach,
+        capture=scenario.capture,
     ) as lab:
         secrets.hide(lab.url)
         events.emit("environment", environment=lab.environment())
@@ -131,7 +137,7 @@ class _Performance:
 
     def _inject(self, firing: Firing) -> None:
         try:
-            fault = self._lab.inject(firing.do, firing.target)
+            fault = self._lab.inject(firing.do, firing.target, **firing.shaping.given)
         except NoTarget as error:
             self._events.emit("problem", text=f"{firing.do} at {firing.at_s:.1f} s: {error}")
             return
@@ -151,7 +157,9 @@ class _Performance:
         stage, cluster = self._stage, self._scenario.cluster
         topology = stage.topology
         cuts = [(fault.do, fault.target) for fault in self._lab.faults if not fault.healed]
-        unfit = isolated(topology.graph, topology.brokers, cuts) | {target for _, target in cuts}
+        unfit = isolated(topology.graph, topology.brokers, cuts) | {
+            name for fault in self._lab.faults for name in fault.stops
+        }
         hosts = topology.named("client", "gateway")
         host = next((host for host in hosts if host not in unfit), hosts[0])
         # Under `primary` the address leads to one broker, and a client could get no more.

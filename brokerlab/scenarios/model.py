@@ -1,25 +1,25 @@
 """The scenario file: what it may say, and the checks that need more than one of its parts."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from brokerlab.formats import documents
-from brokerlab.formats.documents import Document, Misplaced, Model, Place
-from brokerlab.formats.errors import BadInput
+from brokerlab.formats.documents import Document, Misplaced, Model, blaming
 from brokerlab.formats.units import Seconds
 from brokerlab.scenarios.schedule import MAX_FAULTS, Fault
 from brokerlab.scenarios.workloads.base import Period
+from brokerlab.scenarios.workloads.command import Command
 from brokerlab.scenarios.workloads.kinds import AnyWorkload
 from brokerlab.scenarios.workloads.messaging import MAX_CONNECTIONS, Clients, Publisher
 from brokerlab.testbed import faults
-from brokerlab.testbed.cluster import Cluster
+from brokerlab.testbed.cluster import Cluster, from_word
+from brokerlab.testbed.extras import Extras
 from brokerlab.topologies.kinds import AnyPlan
 from brokerlab.topologies.topology import Topology
 
@@ -49,18 +49,20 @@ class Expect(Model):
     orphans: int | None = Field(default=None, ge=0)
 
 
-class Scenario(Model):
+class Scenario(Extras):
     version: int = 1
     name: str | None = Field(default=None, min_length=1, max_length=200)
     seed: int = Field(default=1, ge=0, lt=2**63)
     topology: AnyPlan
-    cluster: Cluster = Field(default_factory=Cluster)
+    cluster: Annotated[
+        Cluster, BeforeValidator(from_word, json_schema_input_type=Cluster | Literal["none"])
+    ] = Field(default_factory=Cluster)
     workloads: tuple[AnyWorkload, ...] = Field(default=(), max_length=MAX_PROCESSES)
     duration: Period | None = None
     faults: tuple[Fault, ...] = Field(default=(), max_length=MAX_FAULTS)
     expect: Expect = Field(default_factory=Expect)
 
-    unbuilt = frozenset({"apps", "capture", "cluster: none", "election"})
+    unbuilt = frozenset({"election"})
 
     @field_validator("version")
     @classmethod
@@ -71,17 +73,20 @@ class Scenario(Model):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        with _under("cluster"):
+        self.captured(self.network)
+        with blaming("cluster"):
             self.cluster.check(self.network)
         for index, workload in enumerate(self.workloads):
-            with _under("workloads", index):
+            with blaming("workloads", index):
                 workload.check(self.network)
+                if self.cluster.mode == "none" and not isinstance(workload, Command):
+                    raise Misplaced(("kind",), "with `cluster: none` only a `command` can run")
                 self._check_time("start", workload.start_s)
         for index, fault in enumerate(self.faults):
-            with _under("faults", index):
+            with blaming("faults", index):
                 self._check_time("at", fault.latest_s)
                 for do, target in product(fault.do, fault.target):
-                    faults.check(do, target, self.network, self.cluster)
+                    faults.check(do, target, self.network, self.cluster, fault.shaping_for(do))
         for name, needs in _NEEDS.items():
             if getattr(self.expect, name) is not None and name not in self.measures:
                 raise Misplaced(("expect", name), f"not measured here: it needs {needs}")
@@ -91,7 +96,10 @@ class Scenario(Model):
     @cached_property
     def network(self) -> Topology:
         """As it runs: with a proxy in `haproxy` mode, and one broker in `single`."""
-        return self.cluster.fit(self.topology.build(self.seed))
+        with blaming("topology"):
+            topology = self.topology.build(self.seed)
+        with blaming("cluster"):
+            return self.cluster.fit(topology)
 
     @property
     def duration_s(self) -> float | None:
@@ -110,7 +118,8 @@ class Scenario(Model):
         """Plain data with every default filled in, which reads back as the same scenario."""
         data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
         defaults = {name: 0 for name in _NONE_BY_DEFAULT if name in self.measures}
-        return data | {"expect": defaults | data["expect"]}
+        extras = {key: value for key in Extras.model_fields if (value := data.pop(key))}
+        return data | extras | {"expect": defaults | data["expect"]}
 
     def _check_time(self, key: str, at_s: float) -> None:
         if self.duration_s is not None and at_s >= self.duration_s:
@@ -136,16 +145,6 @@ class Scenario(Model):
         ):
             if amount > limit:
                 raise Misplaced((key,), f"comes to {amount:,.0f} {what}; the limit is {limit:,}")
-
-
-@contextlib.contextmanager
-def _under(*place: str | int) -> Iterator[None]:
-    """Blame a part of the file for whatever is found wrong meanwhile."""
-    try:
-        yield
-    except (ValueError, BadInput) as error:
-        deeper: Place = error.place if isinstance(error, Misplaced) else ()
-        raise Misplaced(place + deeper, str(error)) from None
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from brokerlab.formats.documents import Misplaced, Model
+from brokerlab.formats.documents import Misplaced
 from brokerlab.scenarios.workloads.base import Offset, Period
 from brokerlab.testbed import faults
+from brokerlab.topologies.topology import Shaping
 
 MAX_FAULTS = 10_000
-_RESERVED = ("drain", "degrade", "partition")
 
 Choices = Annotated[
     tuple[str, ...],
@@ -28,7 +28,9 @@ Choices = Annotated[
 """A word, or a list of words from which the seed picks one each time."""
 
 
-class Fault(Model):
+class Fault(Shaping):
+    """The settings of a link are those that a `degrade` changes."""
+
     at: Offset
     do: Choices
     target: Choices
@@ -37,14 +39,6 @@ class Fault(Model):
     every: Period | None = None
     within: Offset = 0
     """Each firing comes up to this much later than its time, by the seed."""
-
-    @field_validator("do")
-    @classmethod
-    def _built(cls, words: tuple[str, ...]) -> tuple[str, ...]:
-        for word in words:
-            if word in _RESERVED and word not in faults.KINDS:
-                raise ValueError(f"`do: {word}` is not built yet")
-        return words
 
     @model_validator(mode="after")
     def _spaced(self) -> Self:
@@ -55,6 +49,11 @@ class Fault(Model):
         if self.every and self.within + (self.lasts or 0) > self.every:
             raise Misplaced(("every",), "one must be over before the next: see `for` and `within`")
         return self
+
+    def shaping_for(self, do: str) -> Shaping:
+        """Among several choices, the settings are for `degrade` alone."""
+        shaped = [word for word in self.do if word in faults.KINDS and faults.KINDS[word].shapes]
+        return Shaping() if shaped and do not in shaped else Shaping().overridden(self)
 
     @property
     def latest_s(self) -> float:
@@ -68,6 +67,7 @@ class Firing:
     do: str
     target: str
     lasts_s: float | None
+    shaping: Shaping
 
 
 def timetable(entries: Sequence[Fault], seed: int) -> list[Firing]:
@@ -77,7 +77,6 @@ def timetable(entries: Sequence[Fault], seed: int) -> list[Firing]:
         times, picks = (random.Random(f"{use} {seed} {index}") for use in ("times", "picks"))
         for turn in range(entry.repeat):
             at_s = entry.at + turn * (entry.every or 0) + times.random() * entry.within
-            firings.append(
-                Firing(at_s, picks.choice(entry.do), picks.choice(entry.target), entry.lasts)
-            )
+            do, target = picks.choice(entry.do), picks.choice(entry.target)
+            firings.append(Firing(at_s, do, target, entry.lasts, entry.shaping_for(do)))
     return sorted(firings, key=lambda firing: firing.at_s)

@@ -25,6 +25,7 @@ _MODES = {
     "controllers": ("sdc",),
     "probes": ("sdc",),
     "ports": ("sdc",),
+    **dict.fromkeys(("definitions", "rabbitmq", "config", "plugins"), ("sdc", "haproxy", "single")),
 }
 
 
@@ -42,7 +43,8 @@ def _install(path: ConfigPath) -> ConfigPath:
 class Cluster(Model):
     unbuilt: ClassVar[frozenset[str]] = frozenset({"broker: mosquitto"})
 
-    mode: Literal["sdc", "haproxy", "single"] = "sdc"
+    mode: Literal["sdc", "haproxy", "single", "none"] = "sdc"
+    """With `none` no broker starts, and the brokers' hosts are plain hosts."""
     broker: Literal["rabbitmq"] = "rabbitmq"
     policy: PolicyName = "primary"
     options: dict[str, Any] = Field(default_factory=dict)
@@ -67,9 +69,16 @@ class Cluster(Model):
         replicated = self.mode == "sdc" and self.replication in ("mirror", "forward")
         return replicated and len(topology.brokers) > 1
 
+    def controller_names(self, topology: Topology) -> list[str]:
+        """c1 and c2, unless the topology has nodes of those names."""
+        prefix = "controller" if {"c1", "c2"} & set(topology.graph) else "c"
+        return [f"{prefix}{n + 1}" for n in range(self.controllers if self.mode == "sdc" else 1)]
+
     def check(self, topology: Topology) -> None:
         """Raise Misplaced, with a place under this section, if it cannot run on the topology."""
         count = len(topology.brokers)
+        if not count and self.mode != "none":
+            raise Misplaced(("mode",), "the topology has no broker; add one, or `cluster: none`")
         if self.is_clustered and count < QUORUM:
             raise Misplaced(
                 ("mode" if self.mode == "haproxy" else "replication",),
@@ -87,7 +96,9 @@ class Cluster(Model):
 
     def fit(self, topology: Topology) -> Topology:
         """The network as it runs in this mode: with a proxy, or with its first broker alone."""
-        if self.mode == "haproxy" and PROXY not in topology.graph:
+        if self.mode == "haproxy" and topology.brokers and not topology.named("proxy"):
+            if PROXY in topology.graph:
+                raise Misplaced(("mode",), f"the proxy is named {PROXY}; rename your own node")
             topology = copy.deepcopy(topology)
             topology.add_host(PROXY, "proxy", topology.uplink(topology.brokers[0]).far.node)
         elif self.mode == "single" and len(topology.brokers) > 1:
@@ -115,6 +126,11 @@ class Cluster(Model):
         for key, value in self.config.items():
             _check_setting(key, value)
         return self
+
+
+def from_word(value: object) -> object:
+    """`cluster: none` is short for `cluster: {mode: none}`."""
+    return {"mode": "none"} if isinstance(value, str) and value.lower() == "none" else value
 
 
 def _check_setting(key: str, value: str) -> None:

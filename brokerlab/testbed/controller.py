@@ -28,8 +28,7 @@ class Controllers(Front):
 
     @property
     def names(self) -> list[str]:
-        count = self.lab.cluster.controllers if self.lab.cluster.mode == "sdc" else 1
-        return [f"c{number}" for number in range(1, count + 1)]
+        return self.lab.cluster.controller_names(self.lab.topology)
 
     def config(self, name: str) -> ControllerConfig:
         lab, shift = self.lab, self.names.index(name) * _PORT_STEP

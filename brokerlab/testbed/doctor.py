@@ -33,6 +33,8 @@ def examine() -> list[Finding]:
         ),
         *_rabbitmq(),
         *_programs(requirements.PROXY, ", for `mode: haproxy`", required=False),
+        *_programs(requirements.CAPTURE, ", for captures", required=False),
+        *_programs({"mosquitto": "mosquitto"}, ", for `broker: mosquitto`", required=False),
         *_programs({"keepalived": "keepalived"}, ", for the handover benchmark", required=False),
         *_kernel(),
     ]
@@ -69,13 +71,13 @@ def _kernel() -> Iterator[Finding]:
     yield Finding("namespaces and veth", veth, "sudo modprobe veth; a container needs --privileged")
     chain = "table netdev t { chain c { type filter hook egress device lo priority 0; }; }"
     yield Finding(
-        "egress filters, for `blackhole` and `loss`",
+        "egress filters, for `blackhole`, `partition` and `loss`",
         _works("nft", chain),
         "use Linux 5.16 or later, with nftables",
         required=False,
     )
     yield Finding(
-        "netem, for `delay` and `jitter`",
+        "netem; without it a slower program of ours gives `delay` and `jitter`",
         _works("tc", "qdisc", "add", "dev", "lo", "root", "netem", "delay", "1ms"),
         "sudo modprobe sch_netem",
         required=False,

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 NEW_MOUNTS = 0x00020000
 NEW_PIDS = 0x20000000
@@ -20,6 +21,8 @@ PRIVATE = 0x40000
 _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL = 1
 _GET_FLAGS, _SET_FLAGS, _UP = 0x8913, 0x8914, 1
+_SET_QUEUE_LENGTH, _TAP_QUEUE_FRAMES = 0x8943, 10_000
+_SET_TUN_INTERFACE, _BARE_TAP = 0x400454CA, 0x1002
 _INTERFACE_REQUEST = struct.Struct("16sH22x")
 
 
@@ -66,6 +69,17 @@ def set_interface(name: str, *, up: bool) -> None:
         reply = fcntl.ioctl(handle, _GET_FLAGS, _INTERFACE_REQUEST.pack(name.encode(), 0))
         flags = _INTERFACE_REQUEST.unpack(reply)[1] & ~_UP | up
         fcntl.ioctl(handle, _SET_FLAGS, _INTERFACE_REQUEST.pack(name.encode(), flags))
+
+
+def open_tap(name: str) -> BinaryIO:
+    """A new interface, up, whose outgoing frames are read from the file. It ends with the file."""
+    tap = Path("/dev/net/tun").open("r+b", buffering=0)  # noqa: SIM115
+    fcntl.ioctl(tap, _SET_TUN_INTERFACE, _INTERFACE_REQUEST.pack(name.encode(), _BARE_TAP))
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        request = struct.pack("16si20x", name.encode(), _TAP_QUEUE_FRAMES)
+        fcntl.ioctl(handle, _SET_QUEUE_LENGTH, request)
+    set_interface(name, up=True)
+    return tap
 
 
 def disable_ipv6() -> None:

@@ -18,17 +18,19 @@ from brokerlab.formats.channel import create_credentials
 from brokerlab.formats.documents import Misplaced, from_arguments
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.events import Event, EventLog
-from brokerlab.testbed import caller, faults, requirements
+from brokerlab.testbed import beacon, caller, doors, faults, requirements
 from brokerlab.testbed.brokers import Brokers
+from brokerlab.testbed.captures import capturing
 from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.controller import Controllers
+from brokerlab.testbed.extras import Extras
 from brokerlab.testbed.journal import Journal
 from brokerlab.testbed.listener import Listeners
 from brokerlab.testbed.network import Network
 from brokerlab.testbed.parts import Front, Part
 from brokerlab.testbed.processes import Process, run_tool, wait_until
 from brokerlab.testbed.proxy import Proxy
-from brokerlab.topologies.topology import VIRTUAL_IP, Topology
+from brokerlab.topologies.topology import VIRTUAL_IP, Shaping, Topology
 
 P = TypeVar("P", bound=Part)
 T = TypeVar("T")
@@ -40,9 +42,9 @@ _ESTABLISHED = "01"
 class Lab:
     """A context manager that is ready for clients once entered, and leaves nothing behind.
 
-    `settings` are the keys of a scenario's `cluster:` section. With a `folder`, the history and
-    the logs are kept there. Entering a process's first lab forks it into new namespaces, where
-    only the calling thread goes on.
+    `settings` are the keys of a scenario's `cluster:` section; `apps`, `reach` and `capture` are
+    its keys of those names. With a `folder`, the history and the logs are kept there. Entering a
+    process's first lab forks it into new namespaces, where only the calling thread goes on.
     """
 
     def __init__(
@@ -52,14 +54,19 @@ class Lab:
         folder: str | Path | None = None,
         progress: Callable[[str], None] = lambda step: None,
         cluster: Cluster | None = None,
+        apps: Sequence[str | Path] = (),
+        reach: Sequence[int] = (),
+        capture: Sequence[str] = (),
         **settings: object,
     ) -> None:
         self.cluster = cluster or from_arguments(Cluster, "Lab", **settings)
+        self._extras = from_arguments(Extras, "Lab", apps=apps, reach=reach, capture=capture)
         try:
             self.cluster.check(topology)
+            self.topology = self.cluster.fit(topology)
+            self._captured = self._extras.captured(self.topology)
         except Misplaced as error:
             raise BadInput(f"Lab(): {error.place[0]}: {error}") from None
-        self.topology = self.cluster.fit(topology)
         self.progress = progress
         self.login = Login()
         self.faults: list[faults.Fault] = []
@@ -69,9 +76,10 @@ class Lab:
         self.network = Network(self.topology, self._folder and self._folder / "logs")
 
     def _assemble(self) -> list[Part]:
-        parts: list[Part] = [Brokers(self)]
-        if self.cluster.mode == "sdc" or self.topology.has_loop:
-            parts.append(Controllers(self))
+        mode, apps = self.cluster.mode, self._extras.apps
+        parts: list[Part] = [] if mode == "none" else [Brokers(self)]
+        if mode == "sdc" or apps or self.topology.has_loop:
+            parts.append(Controllers(self, apps, switching=not (apps and mode == "none")))
         if self.cluster.has_listeners(self.topology):
             parts.append(Listeners(self))
         if self.cluster.mode == "haproxy":
@@ -81,6 +89,7 @@ class Lab:
 
     def __enter__(self) -> Self:
         requirements.demand(requirements.NETWORK)
+        requirements.demand(requirements.CAPTURE if self._captured else {})
         self._parts = self._assemble()
         self.progress("building the network")
         with contextlib.ExitStack() as stack:
@@ -89,6 +98,11 @@ class Lab:
             stack.callback(self.events.close)
             for key in self.cluster.idle_keys():
                 self.events.warn(f"`cluster.{key}` has no effect with these settings")
+            for warning in self.topology.warnings:
+                self.events.warn(warning)
+            stack.enter_context(capturing(self, self._captured))
+            if self._extras.reach:
+                doors.reach_out(self, self._extras.reach)
             for part in self._parts:
                 part.start()
             if not any(isinstance(part, Controllers) for part in self._parts):
@@ -97,6 +111,7 @@ class Lab:
                 part.attach()
             for part in self._parts:
                 part.wait()
+            stack.enter_context(beacon.announcing(self))
             self._stack = stack.pop_all()
         return self
 
@@ -135,9 +150,10 @@ class Lab:
     @property
     def variables(self) -> dict[str, str]:
         """What a command finds in its environment."""
+        brokers = self.cluster.mode != "none"
         return {
-            "BROKERLAB_URL": self.url,
-            "BROKERLAB_BROKER_URLS": ",".join(self.broker_urls.values()),
+            "BROKERLAB_URL": self.url if brokers else "",
+            "BROKERLAB_BROKER_URLS": ",".join(self.broker_urls.values()) if brokers else "",
             "BROKERLAB_RUN_DIR": str(self.folder),
         }
 
@@ -183,18 +199,19 @@ class Lab:
         """Sockets that this thread opens meanwhile belong to the host, and stay there."""
         return self.network.inside(host)
 
-    def inject(self, do: str, target: str) -> faults.Fault:
-        """Apply a fault now. It stays until its `heal` is called."""
+    def inject(self, do: str, target: str, **settings: object) -> faults.Fault:
+        """Apply a fault now. It stays until its `heal` is called. `degrade` takes settings."""
+        shaping = from_arguments(Shaping, "inject", **settings)
         try:
-            faults.check(do, target, self.topology, self.cluster)
+            faults.check(do, target, self.topology, self.cluster, shaping)
         except Misplaced as error:
             raise BadInput(str(error)) from None
-        self.faults.append(faults.Fault(self, len(self.faults), do, target))
+        self.faults.append(faults.Fault(self, len(self.faults), do, target, shaping))
         return self.faults[-1]
 
     def serving(self) -> list[str]:
         """The brokers that take clients now."""
-        return self.front.serving()
+        return [] if self.cluster.mode == "none" else self.front.serving()
 
     def prompt(self) -> None:
         """Open Mininet's prompt, and return when the user leaves it."""
@@ -233,7 +250,7 @@ class Lab:
         return self.part(_FRONTS[self.cluster.mode])
 
     def is_struck(self, target: str) -> bool:
-        return any(fault.target == target and not fault.healed for fault in self.faults)
+        return any(target in fault.stops for fault in self.faults)
 
     def open_ports(self, host: str) -> list[int]:
         """The local ports of a host's established connections to the cluster's address."""
@@ -254,7 +271,8 @@ class Lab:
         libraries = ("brokerlab", "mininet", "os-ken", "pika")
         versions = {name: importlib.metadata.version(name) for name in libraries}
         versions |= {"python": platform.python_version(), "kernel": platform.release()}
-        versions["rabbitmq"] = self.part(Brokers).install.version
+        if self.cluster.mode != "none":
+            versions["rabbitmq"] = self.part(Brokers).install.version
         tools = {"openvswitch": ("ovs-vsctl", "--version")}
         tools |= {"haproxy": ("haproxy", "-v")} if self.cluster.mode == "haproxy" else {}
         for name, argv in tools.items():

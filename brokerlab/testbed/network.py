@@ -3,7 +3,7 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +19,8 @@ from brokerlab.topologies.topology import Topology
 
 MANAGEMENT_ADDRESS = "172.17.0.1"
 """The lab's own namespace, where controllers run, as managed hosts see it."""
+OUTSIDE = "(outside)"
+"""In the place of a host: the machine's own network, where the lab's first process stayed."""
 
 
 class Network:
@@ -69,13 +71,24 @@ class Network:
         essential: bool = True,
         urgent: bool = False,
         inherit_env: bool = True,
+        descriptors: Sequence[int] = (),
+        output: int | None = None,
     ) -> Process:
         """Start a program, with its output in `name`.log. If essential, `check` minds it."""
         prefix, names = caller.as_caller() if as_caller else ([], {})
         environment = {**(os.environ if inherit_env else {}), **names, **(env or {})}
         command = [*self._entering(host), *prefix, *map(str, argv)]
         log = self.logs / f"{name}.log"
-        process = Process(name, command, log, environment, cwd, urgent=urgent)
+        process = Process(
+            name,
+            command,
+            log,
+            environment,
+            cwd,
+            urgent=urgent,
+            descriptors=descriptors,
+            output=output,
+        )
         self.processes.append(process)
         if essential:
             self._essential.append(process)
@@ -111,6 +124,16 @@ class Network:
         for process in self._essential:
             process.check()
 
+    def stop_switch(self, switch: str) -> Callable[[], None]:
+        """Take a switch away with its rules. Returns what brings it back, empty."""
+        self.ovs.remove_bridge(switch)
+
+        def restore() -> None:
+            self.ovs.add_bridges([switch])
+            self.wires.resume(switch)
+
+        return restore
+
     def management_address(self, host: str) -> str:
         return self._managed[host]
 
@@ -130,6 +153,8 @@ class Network:
     def _pid(self, node: str | None) -> int:
         if node is None:
             return self.ovs.daemons[0].pid
+        if node == OUTSIDE:
+            return 1
         if node not in self.topology.graph:
             raise BadInput(f"no node is named {node!r}; {suggestion(node, self.topology.graph)}")
         return int(self.mininet[node].pid)
@@ -162,7 +187,7 @@ class Network:
             self._add_management_link(host, address)
         self.ovs.add_bridges(switches)
         self.wires = Wires(self)
-        self.wires.shape_all()
+        self.wires.shape_as_planned()
 
     def _add_management_link(self, host: str, address: str) -> None:
         ours = self.management_interface(host)

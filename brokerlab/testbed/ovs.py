@@ -19,6 +19,7 @@ class OpenVSwitch:
         self._folder = folder
         self._logs = logs
         self._controllers: Sequence[str] = ()
+        self._learning = False
         self.daemons: list[Process] = []
 
     @contextlib.contextmanager
@@ -63,11 +64,14 @@ class OpenVSwitch:
                 words += ["--", "add-port", switch, end.interface]
                 words += ["--", "set", "interface", end.interface, f"ofport_request={end.port}"]
         self.vsctl(*words)
+        openflow = [switch for switch in switches if switch in self._topology.switches]
         if self._controllers:
-            self._attach([switch for switch in switches if switch in self._topology.switches])
+            self._attach(openflow)
+        elif self._learning:
+            self._learn(openflow)
 
     def remove_bridge(self, switch: str) -> None:
-        self.vsctl("del-br", switch)
+        self.vsctl("--if-exists", "del-br", switch)
 
     def connect(self, controllers: Sequence[str]) -> None:
         """Point every OpenFlow switch at these targets, such as `tcp:127.0.0.1:6653`."""
@@ -76,8 +80,11 @@ class OpenVSwitch:
 
     def learn(self) -> None:
         """Do without a controller: every OpenFlow switch acts as a plain one."""
-        self._controllers = ()
-        for switch in self._topology.switches:
+        self._controllers, self._learning = (), True
+        self._learn(self._topology.switches)
+
+    def _learn(self, switches: Sequence[str]) -> None:
+        for switch in switches:
             self.ofctl("add-flow", switch, "priority=0,actions=NORMAL")
 
     def _attach(self, switches: Sequence[str]) -> None:

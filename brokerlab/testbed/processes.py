@@ -36,11 +36,17 @@ class Process:
         cwd: Path | None = None,
         *,
         urgent: bool = False,
+        descriptors: Sequence[int] = (),
+        output: int | None = None,
     ) -> None:
-        """A switch, controller or proxy is `urgent`: it would have a machine to itself."""
+        """A switch, controller or proxy is `urgent`: it would have a machine to itself.
+
+        It inherits `descriptors`. With an `output` descriptor, the log gets only its errors.
+        """
         self.name = name
         self.log = log
         self._argv, self._env, self._cwd, self._urgent = argv, env, cwd, urgent
+        self._descriptors, self._output = descriptors, output
         self.start()
 
     def start(self) -> None:
@@ -51,11 +57,12 @@ class Process:
             self._popen = subprocess.Popen(
                 self._argv,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=log if self._output is None else self._output,
                 stderr=log,
                 env=self._env,
                 cwd=self._cwd,
                 start_new_session=True,
+                pass_fds=self._descriptors,
             )
         finally:
             os.close(log)

@@ -36,10 +36,12 @@ class Prompt(CLI):  # type: ignore[misc]
             return None
 
     def do_inject(self, line: str) -> None:
-        """Apply a fault: inject link-down b1"""
-        if len(words := line.split()) != 2:
-            raise BadInput("write it like: inject link-down b1")
-        print(self._lab.inject(*words))
+        """Apply a fault: inject link-down b1, or inject degrade h1-s1 delay=50ms loss=1%"""
+        words = line.split()
+        if len(words) < 2 or not all("=" in word for word in words[2:]):
+            raise BadInput("write it like: inject link-down b1, or inject degrade h1 delay=50ms")
+        settings = dict(word.split("=", 1) for word in words[2:])
+        print(self._lab.inject(words[0], words[1], **settings))
 
     def do_heal(self, line: str) -> None:
         """Undo every fault, or those of one target: heal b1"""

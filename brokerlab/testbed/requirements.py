@@ -20,9 +20,11 @@ NETWORK = {
     "ethtool": "ethtool",
     "nft": "nftables",
     "setpriv": "util-linux",
+    "nsenter": "util-linux",
     "openssl": "openssl",
 }
 PROXY = {"haproxy": "haproxy"}
+CAPTURE = {"tcpdump": "tcpdump"}
 
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/sbin")
 

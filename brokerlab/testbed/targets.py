@@ -34,7 +34,11 @@ class Selector:
 
 SELECTORS = {
     "broker-of": Selector(
-        ("client", "gateway"), "broker", lambda lab, host: lab.front.broker_of(host)
+        ("client", "gateway"),
+        "broker",
+        lambda lab, host: lab.front.broker_of(host),
+        "a cluster",
+        lambda topology, cluster: cluster.mode != "none",
     ),
     "listener-of": Selector(
         ("broker",),
@@ -58,10 +62,15 @@ def tidy(target: str) -> str:
 
 
 def nature(target: str, topology: Topology, cluster: Cluster) -> str:
-    """A node's role, or link, listener or controller. Raises ValueError if there is no such."""
+    """A node's role, or link, group, listener or controller; or else ValueError."""
     target = tidy(target)
     word, _, node = target.partition(":")
-    controllers = [f"c{n + 1}" for n in range(cluster.controllers if cluster.mode == "sdc" else 0)]
+    controllers = cluster.controller_names(topology) if cluster.mode == "sdc" else []
+    if "," in target:
+        for member in target.split(","):
+            if nature(member, topology, cluster) in ("link", "listener", "controller"):
+                raise ValueError(f"a group holds nodes, and {member} is not one")
+        return "group"
     if selector := SELECTORS.get(word):
         if not selector.possible(topology, cluster):
             raise ValueError(f"`{word}` needs {selector.needs}")
@@ -87,6 +96,8 @@ def resolve(target: str, lab: "Lab") -> str:
     """The name of the node, link, listener or controller that a checked target stands for now."""
     target = tidy(target)
     word, _, node = target.partition(":")
+    if "," in target:
+        return ",".join(resolve(member, lab) for member in target.split(","))
     if link := lab.topology.link(target):
         return link.name
     if found := SELECTORS[word].resolve(lab, node) if word in SELECTORS else target:

@@ -1,10 +1,13 @@
 """Every kind of topology: by name for scenario files, and as functions for scripts."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 from pydantic import SerializeAsAny
 
 from brokerlab.formats.documents import from_arguments, one_of
+from brokerlab.formats.errors import BadInput
+from brokerlab.topologies.own import Custom, GraphFile, MininetTopo, add_topo
 from brokerlab.topologies.plans import FatTree, Plan, Ring, Star, TwoSwitch
 from brokerlab.topologies.topology import Topology
 
@@ -13,11 +16,12 @@ KINDS: dict[str, type[Plan]] = {
     "two-switch": TwoSwitch,
     "ring": Ring,
     "fat-tree": FatTree,
+    "custom": Custom,
+    "file": GraphFile,
+    "python": MininetTopo,
 }
 
-AnyPlan = Annotated[
-    SerializeAsAny[Plan], one_of(KINDS, default="star", unbuilt={"sensor-field", "file", "python"})
-]
+AnyPlan = Annotated[SerializeAsAny[Plan], one_of(KINDS, default="star", unbuilt={"sensor-field"})]
 """The field type of a scenario's `topology:`."""
 
 
@@ -39,3 +43,13 @@ def ring(*, clients: int = 2, brokers: int = 2, switches: int = 4) -> Topology:
 def fat_tree(*, clients: int = 2, brokers: int = 2, k: int = 4) -> Topology:
     """A fat tree of `k` pods, with brokers and clients on different edge switches."""
     return from_arguments(FatTree, "fat_tree", clients=clients, brokers=brokers, k=k).build()
+
+
+def from_mininet(topo: Any, *, brokers: int | Sequence[str] = 2) -> Topology:
+    """A `mininet.topo.Topo`. `brokers` names its hosts that are brokers, or adds that many."""
+    topology = Topology()
+    try:
+        add_topo(topology, topo, brokers if isinstance(brokers, int) else tuple(brokers))
+    except ValueError as error:
+        raise BadInput(f"from_mininet(): {error}") from None
+    return topology

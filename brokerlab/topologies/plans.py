@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from brokerlab.formats.documents import Model
+from brokerlab.formats.documents import Model, blaming
 from brokerlab.topologies.topology import Shaping, Topology
 
 MAX_CLIENTS = 250
@@ -18,11 +18,16 @@ class Plan(Model):
 
     kind: str
     links: Shaping = Shaping()
+    shape: dict[str, Shaping] = Field(default_factory=dict)
+    """What differs on single links, by name."""
 
     def build(self, seed: int = 1) -> Topology:
         topology = Topology()
         topology.shaping = self.links
         self.lay_out(topology, seed)
+        for name, shaping in self.shape.items():
+            with blaming("shape", name):
+                topology.shape(name.lower(), shaping)
         return topology
 
     def lay_out(self, topology: Topology, seed: int) -> None:

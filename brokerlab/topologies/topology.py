@@ -1,15 +1,15 @@
 """What a network is: its nodes, links, ports and addresses. Nothing here starts anything."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
-from typing import Literal
+from typing import Any, Literal, Self
 
 import networkx as nx
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from brokerlab.formats.documents import Model
+from brokerlab.formats.documents import Model, suggestion
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.units import BitsPerSecond, Seconds, Share
 
@@ -21,7 +21,11 @@ DATA_PREFIX = 12
 _BLOCKS = {"broker": "10.0.0.0", "client": "10.1.0.0", "gateway": "10.2.0.0", "sensor": "10.3.0.0"}
 _SIDE_NETWORK = IPv4Address("172.16.0.0")
 # With `-eth` and a port number, a name must fit the kernel's 15 characters for an interface.
-_NAME = re.compile(r"[a-z][a-z0-9]{0,6}")
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,8}")
+_MAX_INTERFACE_NAME = 15
+_MAX_PORT = 65_279
+# A switch makes an interface of its own name, beside these.
+_TAKEN_INTERFACES = ("lo", "all", "default")
 
 
 class Shaping(Model):
@@ -31,6 +35,20 @@ class Shaping(Model):
     delay: Seconds = Field(default=0, le=10)
     jitter: Seconds = Field(default=0, le=10)
     loss: Share = Field(default=0, le=1)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that were stated. Only these override another shaping's."""
+        stated = self.model_fields_set
+        return {key: getattr(self, key) for key in Shaping.model_fields if key in stated}
+
+    def overridden(self, other: "Shaping") -> Self:
+        return self.model_copy(update=other.given)
+
+    @model_serializer(mode="wrap")
+    def _as_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unstated = Shaping.model_fields.keys() - self.given.keys()
+        return {key: value for key, value in dump(self).items() if key not in unstated}
 
 
 @dataclass(frozen=True)
@@ -71,25 +89,56 @@ class Topology:
     def __init__(self) -> None:
         self.graph: nx.Graph[str] = nx.Graph()
         self.shaping = Shaping()
+        """That of every link, unless `shape` overrides it."""
+        self.warnings: list[str] = []
         self._counts: dict[str, int] = {}
 
-    def add_switch(self, name: str, *, plain: bool = False) -> None:
-        """An OpenFlow switch, or a plain learning switch that no controller sees."""
-        self._add(name, "plain-switch" if plain else "switch")
+    def add_switch(self, name: str, *, plain: bool = False, dpid: int | None = None) -> None:
+        """An OpenFlow switch, or a plain learning switch that no controller sees.
 
-    def add_host(self, name: str, role: HostRole, switch: str, **attributes: object) -> None:
+        As in Mininet, the number in its name is its datapath id, while that is free.
+        """
+        if name in _TAKEN_INTERFACES:
+            raise BadInput(f"{name!r} cannot name a switch: Linux reserves that interface name")
+        taken = {self.dpid(switch) for switch in self.named("switch", "plain-switch")}
+        number = self._add(name, "plain-switch" if plain else "switch")
+        dpid = 0x10000 + number if plain else dpid or int([*re.findall(r"\d+", name), 0][0])
+        self.graph.nodes[name]["dpid"] = dpid if dpid and dpid not in taken else 2**32 + len(taken)
+
+    def add_host(
+        self,
+        name: str,
+        role: HostRole,
+        switch: str,
+        *,
+        switch_port: int | None = None,
+        **attributes: object,
+    ) -> None:
         """A host and its link. The n-th host of a role gets the n-th address of its block."""
         number = self._add(name, role, **attributes)
         address = VIRTUAL_IP if role == "proxy" else IPv4Address(_BLOCKS[role]) + number
-        self._join(name, switch, IPv4Interface((address, DATA_PREFIX)))
+        self._join(End(name, 0, IPv4Interface((address, DATA_PREFIX))), switch, switch_port)
 
-    def add_link(self, near: str, switch: str) -> None:
+    def add_link(
+        self, near: str, switch: str, ports: tuple[int | None, int | None] = (None, None)
+    ) -> None:
         """Join two switches, or a broker to a plain switch."""
         if self.role(near) == "broker":
-            number = self.graph.nodes[near]["number"]
-            self._join(near, switch, IPv4Interface((_SIDE_NETWORK + number, 24)))
+            address = IPv4Interface((_SIDE_NETWORK + self.graph.nodes[near]["number"], 24))
+            self._join(End(near, 1, address), switch, ports[1])
         else:
-            self._join(near, switch, None)
+            self._join(self._switch_end(near, ports[0]), switch, ports[1])
+
+    def shape(self, name: str, shaping: Shaping) -> None:
+        """Override settings of the link written `a-b`."""
+        if not (link := self.link(name)):
+            hint = suggestion(name, [link.name for link in self.links])
+            raise BadInput(f"no link is named {name!r}; {hint}")
+        edge = self.graph[link.near.node][link.far.node]
+        edge["shaping"] = edge["shaping"].overridden(shaping)
+
+    def shaping_of(self, link: Link) -> Shaping:
+        return self.shaping.overridden(self.graph[link.near.node][link.far.node]["shaping"])
 
     def role(self, node: str) -> Role:
         role: Role = self.graph.nodes[node]["role"]
@@ -123,6 +172,10 @@ class Topology:
     def links_of(self, node: str) -> Iterator[Link]:
         return (edge["link"] for edge in self.graph[node].values())
 
+    def links_in(self, target: str) -> list[Link]:
+        """The link of that name, or all the links of that node."""
+        return [link] if (link := self.link(target)) else list(self.links_of(target))
+
     def uplink(self, host: str) -> Link:
         """The link between a host and its OpenFlow switch."""
         return next(self.links_of(host))
@@ -133,34 +186,61 @@ class Topology:
         return self.graph[near][far]["link"] if self.graph.has_edge(near, far) else None
 
     def address(self, host: str) -> str:
-        return self._addresses(host)[0]
+        return self.addresses(host)[0]
 
     def side_address(self, broker: str) -> str:
         """Where listeners reach this one: over the plain switch, if there is one."""
-        return self._addresses(broker)[-1]
+        return self.addresses(broker)[-1]
 
     def dpid(self, switch: str) -> int:
-        number: int = self.graph.nodes[switch]["number"]
-        return number if self.role(switch) == "switch" else 0x10000 + number
+        return int(self.graph.nodes[switch]["dpid"])
 
     @property
     def has_loop(self) -> bool:
         return not nx.is_forest(self.graph.subgraph(self.switches))
 
-    def _addresses(self, host: str) -> list[str]:
+    def addresses(self, host: str) -> list[str]:
         return [str(link.near.address.ip) for link in self.links_of(host) if link.near.address]
 
     def _add(self, name: str, role: Role, **attributes: object) -> int:
         if not _NAME.fullmatch(name):
-            raise BadInput(f"{name!r} cannot name a node: use a to z and digits, 7 at most")
+            rule = "use a letter, then up to 8 letters, digits or underscores"
+            raise BadInput(f"{name!r} cannot name a node: {rule}")
         if name in self.graph:
             raise BadInput(f"two nodes are named {name}")
         number = self._counts[role] = self._counts.get(role, 0) + 1
         self.graph.add_node(name, role=role, number=number, **attributes)
         return number
 
-    def _join(self, near: str, far: str, address: IPv4Interface | None) -> None:
+    def _switch_end(self, switch: str, port: int | None) -> End:
         # As in Mininet, a host's ports count from 0 and a switch's from 1.
-        near_port = len(self.graph[near]) + (address is None)
-        link = Link(End(near, near_port, address), End(far, len(self.graph[far]) + 1))
-        self.graph.add_edge(near, far, link=link)
+        switches = self.named("switch", "plain-switch")
+        if switch not in switches:
+            raise BadInput(f"no switch is named {switch!r}; {suggestion(switch, switches)}")
+        ends = (end for link in self.links_of(switch) for end in (link.near, link.far))
+        taken = {end.port for end in ends if end.node == switch}
+        end = End(switch, max(taken, default=0) + 1 if port is None else port)
+        if end.port in taken or not 0 < end.port <= _MAX_PORT:
+            raise BadInput(f"port {end.port} of {switch} is taken, or not from 1 to {_MAX_PORT}")
+        if len(end.interface) > _MAX_INTERFACE_NAME:
+            raise BadInput(f"{end.interface} is too long for an interface; shorten {switch!r}")
+        return end
+
+    def _join(self, near: End, switch: str, port: int | None) -> None:
+        if near.node == switch or self.graph.has_edge(near.node, switch):
+            raise BadInput(f"{near.node}-{switch}: two different nodes share one link at most")
+        link = Link(near, self._switch_end(switch, port))
+        self.graph.add_edge(near.node, switch, link=link, shaping=Shaping())
+
+
+def side_of(graph: "nx.Graph[str]", nodes: Collection[str]) -> set[str]:
+    """These nodes, and the hosts of the OpenFlow switches among them."""
+    role = {node: graph.nodes[node]["role"] for node in graph}
+    attached = {host for node in nodes if role[node] == "switch" for host in graph[node]}
+    return {*nodes, *(host for host in attached if role[host] not in ("switch", "plain-switch"))}
+
+
+def crossing(graph: "nx.Graph[str]", nodes: Collection[str]) -> list[tuple[str, str]]:
+    """The edges between these nodes' side of a partition and the rest."""
+    side = side_of(graph, nodes)
+    return [(a, b) for a, b in graph.edges if (a in side) != (b in side)]

@@ -1,3 +1,5 @@
+import contextlib
+import re
 import socket
 import threading
 import time
@@ -58,34 +60,83 @@ def test_a_node_stays_cut_off_until_its_last_fault_heals(network, fault, carrier
     assert reaches(network, "h1", "b1", 10)
 
 
+@contextlib.contextmanager
+def shaped(network, **settings):
+    undo = network.wires.shape(network.topology.links_in("h1-s1"), Shaping(**settings))
+    yield
+    undo()
+
+
+def round_trips_ms(network, count):
+    assert reaches(network, "h1", "h2", 10)
+    output = network.run("h1", ["ping", "-A", f"-c{count}", "h2"]).stdout
+    times = sorted(map(float, re.findall(r"time=([\d.]+)", output)))
+    assert len(times) == count
+    return times
+
+
 def test_a_bandwidth_limit_is_in_force(network):
-    cables = network.wires.cables("h1-s1")
-    network.wires.shape(cables, Shaping(bandwidth="8Mbit"))
-    elapsed_s = transfer_s(network, 500_000)
-    network.wires.shape(cables, Shaping())
-    assert elapsed_s > 0.48
+    with shaped(network, bandwidth="8Mbit"):
+        assert transfer_s(network, 500_000) > 0.48
     assert "tbf" not in network.run("h1", ["tc", "qdisc"]).stdout
 
 
-def test_loss_is_in_force(network):
+def test_a_delay_holds_in_each_direction_and_overlapping_ones_are_undone_in_turn(network):
+    with shaped(network, delay="20ms"):
+        with shaped(network, delay="40ms"):
+            assert 80 <= round_trips_ms(network, 5)[0] < 100
+        with shaped(network, bandwidth="8Mbit"):
+            assert 40 <= round_trips_ms(network, 5)[0] < 60
+            assert transfer_s(network, 500_000) > 0.5
+    assert round_trips_ms(network, 5)[0] < 20
+
+
+def test_jitter_spreads_the_delay_both_ways(network):
+    with shaped(network, delay="20ms", jitter="15ms"):
+        times = round_trips_ms(network, 40)
+    assert 10 <= times[0] < 35 < 45 < times[-1]
+
+
+@pytest.mark.parametrize("delay", ["0", "1ms"])
+def test_loss_is_in_force(network, delay):
     assert reaches(network, "h1", "h2", 10)
     with network.inside("h2"):
         receiver = socket.socket(type=socket.SOCK_DGRAM)
     with network.inside("h1"):
         sender = socket.socket(type=socket.SOCK_DGRAM)
-    cables, arrived = network.wires.cables("h1-s1"), 0
-    with receiver, sender:
+    arrived = 0
+    with receiver, sender, shaped(network, delay=delay):
         receiver.bind(("", 9))
         receiver.settimeout(30)
         sender.connect(("h2", 9))
         for _ in range(4):  # In batches that no buffer on the way overflows with.
-            network.wires.shape(cables, Shaping(loss="50%"))
-            for _ in range(100):
-                sender.send(b"counted")
-            network.wires.shape(cables, Shaping())
+            with shaped(network, loss="50%"):
+                for _ in range(100):
+                    sender.send(b"counted")
+                round_trips = network.run("h1", ["ping", "-c1", "-i0.01", "-w10", "h2"])
+                assert round_trips.returncode == 0  # So what was held has met the filter.
             sender.send(b"end")
             arrived += len(list(iter(lambda: receiver.recv(16), b"end")))
     assert 140 < arrived < 260
+
+
+def test_a_fence_lets_only_its_own_addresses_through(network):
+    topology = network.topology
+    links = [*topology.links_of("h1"), *topology.links_of("b1")]
+    undo = network.wires.fence(links, [topology.address("h1"), topology.address("b1")])
+    assert reaches(network, "h1", "b1", 10)
+    assert not reaches(network, "h1", "h2", 1)
+    undo()
+    assert reaches(network, "h1", "h2", 10)
+
+
+def test_a_switch_comes_back_with_its_links_as_they_were(network):
+    with shaped(network, bandwidth="8Mbit"):
+        restore = network.stop_switch("s1")
+        assert not reaches(network, "h1", "h2", 1)
+        restore()
+        assert reaches(network, "h1", "h2", 10)
+        assert "tbf" in network.run(None, ["tc", "qdisc"]).stdout
 
 
 def test_a_program_that_dies_unbidden_is_reported_with_its_last_words(network):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import networkx as nx
 
 from brokerlab.scenarios.history import History
+from brokerlab.topologies.topology import crossing
 
 _CUTS = ("link-down", "blackhole")
 
@@ -23,7 +24,10 @@ def isolated(
     Cutting a broker off is what a cluster has to survive, so it excuses nobody.
     """
     left: nx.Graph[str] = nx.Graph(network.edges)
+    faults = list(faults)
     targets = {target for do, target in faults if do in _CUTS}
+    for group in (target.split(",") for do, target in faults if do == "partition"):
+        targets |= {f"{a}-{b}" for a, b in crossing(network, group)}
     for a, b in network.edges:
         if not {a, b} & set(brokers) and targets & {a, b, f"{a}-{b}", f"{b}-{a}"}:
             left.remove_edge(a, b)

@@ -1,0 +1,258 @@
+"""A user's own network: written out in the scenario, in a graph file, or as a Mininet Topo."""
+
+import io
+import re
+import runpy
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import networkx as nx
+from pydantic import AfterValidator, Field, PlainValidator, StringConstraints
+
+from brokerlab.formats.channel import ConfigPath
+from brokerlab.formats.documents import Misplaced, blaming, plain, suggestion
+from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
+from brokerlab.topologies.topology import HostRole, Shaping, Topology
+
+MAX_SWITCHES = 200
+MAX_GRAPH_BYTES = 4 << 20
+
+Name = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)]
+File = Annotated[ConfigPath, AfterValidator(Path.absolute)]
+
+
+def _placement(value: object) -> int | tuple[str, ...]:
+    if isinstance(value, list | tuple) and value:
+        return tuple(map(str, value))
+    if str(value).isdecimal() and 0 < int(str(value)) <= MAX_CLIENTS:
+        return int(str(value))
+    raise ValueError(f"give a number from 1 to {MAX_CLIENTS}, or a list of the file's nodes")
+
+
+Placement = Annotated[
+    int | tuple[str, ...], PlainValidator(_placement, json_schema_input_type=int | list[str])
+]
+
+
+def _check_whole(topology: Topology) -> None:
+    for key, count, limit in (
+        ("clients", len(topology.clients), MAX_CLIENTS),
+        ("brokers", len(topology.brokers), MAX_BROKERS),
+    ):
+        if count > limit:
+            raise Misplaced((key,), f"there are {count}; the limit is {limit}")
+    if not topology.clients:
+        raise ValueError("the network has no client")
+    reached = nx.node_connected_component(topology.graph, topology.hosts[0])
+    if apart := [host for host in topology.hosts if host not in reached]:
+        raise ValueError(f"no path leads from {topology.hosts[0]} to {apart[0]}")
+
+
+def _check_switches(count: int) -> None:
+    if not 0 < count <= MAX_SWITCHES:
+        raise ValueError(f"it has {count:,} switches; a lab takes from 1 to {MAX_SWITCHES}")
+
+
+def _wire(
+    topology: Topology,
+    roles: Mapping[str, HostRole],
+    links: Iterable[tuple[str, str, int | None, int | None]],
+) -> None:
+    """Add hosts and links to a topology that has its switches. A link may fix its two ports."""
+    uplinks, trunks = {}, []
+    for near, far, near_port, far_port in links:
+        if far in roles:
+            near, far, near_port, far_port = far, near, far_port, near_port
+        if far in roles or near in uplinks:
+            raise ValueError(f"{near}-{far}: a host has one link, and it leads to a switch")
+        if near in roles:
+            uplinks[near] = (far, far_port)
+        else:
+            trunks.append((near, far, near_port, far_port))
+    for host, role in roles.items():
+        if host not in uplinks:
+            raise ValueError(f"{host} has no link")
+        topology.add_host(host, role, uplinks[host][0], switch_port=uplinks[host][1])
+    for near, far, near_port, far_port in trunks:
+        topology.add_link(near, far, (near_port, far_port))
+
+
+class Custom(Plan):
+    kind: Literal["custom"] = "custom"
+    switches: tuple[Name, ...] = Field(min_length=1, max_length=MAX_SWITCHES)
+    clients: tuple[Name, ...] = Field(min_length=1, max_length=MAX_CLIENTS)
+    brokers: tuple[Name, ...] = Field(default=(), max_length=MAX_BROKERS)
+    connect: tuple[Name, ...] = Field(min_length=1, max_length=2000)
+
+    def lay_out(self, topology: Topology, seed: int) -> None:
+        nodes = [*self.switches, *self.clients, *self.brokers]
+        if twice := [node for node in nodes if nodes.count(node) > 1]:
+            raise ValueError(f"two nodes are named {twice[0]}")
+        with blaming("switches"):
+            for switch in self.switches:
+                topology.add_switch(switch)
+        roles: dict[str, HostRole] = dict.fromkeys(self.clients, "client")
+        roles |= dict.fromkeys(self.brokers, "broker")
+        with blaming("connect"):
+            _wire(topology, roles, ((*ends, None, None) for ends in self._ends(nodes)))
+        _check_whole(topology)
+
+    def _ends(self, nodes: list[str]) -> Iterator[tuple[str, str]]:
+        for index, link in enumerate(self.connect):
+            near, dash, far = (word.strip() for word in link.partition("-"))
+            if not dash:
+                raise Misplaced((index,), f"{link!r} is not a link; write it like h1-s1")
+            for end in {near, far} - set(nodes):
+                raise Misplaced((index,), f"no node is named {end!r}; {suggestion(end, nodes)}")
+            yield near, far
+
+
+class GraphFile(Plan):
+    """Every node becomes a switch, s1.. in the file's order, and hosts are placed on them."""
+
+    kind: Literal["file"] = "file"
+    path: File
+    clients: Placement = 2
+    brokers: Placement = 2
+
+    def lay_out(self, topology: Topology, seed: int) -> None:
+        with blaming("path"):
+            graph = _read_graph(self.path)
+            _check_switches(len(graph))
+        switches = {node: f"s{number}" for number, node in enumerate(graph, 1)}
+        for switch in switches.values():
+            topology.add_switch(switch)
+        # Brokers go to the best-connected nodes, and clients to the least.
+        core = max(nx.connected_components(graph), key=len)
+        ranked = sorted((node for node in graph if node in core), key=lambda n: -len(graph[n]))
+        places: list[tuple[HostRole, str, Placement, list[Any]]] = [
+            ("client", "h", self.clients, ranked[::-1]),
+            ("broker", "b", self.brokers, ranked),
+        ]
+        for role, letter, wanted, order in places:
+            with blaming(f"{role}s"):
+                nodes = (
+                    list(islice(cycle(order), wanted))
+                    if isinstance(wanted, int)
+                    else [_find(graph, label) for label in wanted]
+                )
+            for number, node in enumerate(nodes, 1):
+                topology.add_host(f"{letter}{number}", role, switches[node])
+        for near, far in graph.edges:
+            topology.add_link(switches[near], switches[far])
+        _check_whole(topology)
+
+
+def _read_graph(path: Path) -> "nx.Graph[Any]":
+    """Directions, parallel edges and self-loops are dropped: two switches share one link."""
+    suffix = path.suffix.lower()
+    if suffix not in (".graphml", ".xml", ".gml"):
+        raise ValueError(f"{path}: a graph file ends in .graphml or .gml")
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_GRAPH_BYTES + 1)
+        if len(source) > MAX_GRAPH_BYTES:
+            raise ValueError(f"larger than the limit of {MAX_GRAPH_BYTES >> 20} MiB")
+        if suffix == ".gml":
+            # Topology Zoo's files repeat labels, and repeat edges without declaring that.
+            text = re.sub(
+                r"\bgraph\s*\[", r"\g<0> multigraph 1 ", source.decode("utf-8-sig"), count=1
+            )
+            graph: nx.Graph[Any] = nx.Graph(nx.parse_gml(text, label="id"))
+        else:
+            graph = nx.Graph(nx.read_graphml(io.BytesIO(source)))
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    except Exception as error:  # networkx lets whatever its parsers raise come through.
+        raise ValueError(f"{path}: cannot be read as a graph: {error}") from None
+    graph.remove_edges_from(list(nx.selfloop_edges(graph)))
+    return graph
+
+
+def _find(graph: "nx.Graph[Any]", wanted: str) -> Any:
+    labels = {node: str(graph.nodes[node].get("label", node)).lower() for node in graph}
+    found = [node for node in graph if labels[node] == wanted.lower()]
+    found = found or [node for node in graph if str(node).lower() == wanted.lower()]
+    if len(found) > 1:
+        ids = ", ".join(map(str, found))
+        raise ValueError(f"several nodes are labelled {wanted!r}; name one by its id: {ids}")
+    if not found:
+        raise ValueError(f"the file has no node {wanted!r}; {suggestion(wanted, labels.values())}")
+    return found[0]
+
+
+class MininetTopo(Plan):
+    """`brokers` lists the Topo's hosts that are brokers, or says how many to add to it."""
+
+    kind: Literal["python"] = "python"
+    path: File
+    name: str
+    options: dict[str, Any] = Field(default_factory=dict)
+    brokers: Placement = 2
+
+    def lay_out(self, topology: Topology, seed: int) -> None:
+        add_topo(topology, self._instantiate(), self.brokers)
+
+    def _instantiate(self) -> Any:
+        from mininet.topo import Topo
+
+        try:
+            names = runpy.run_path(str(self.path), run_name=self.path.stem)
+        except (Exception, SystemExit) as error:
+            raise Misplaced(("path",), f"{self.path}: {type(error).__name__}: {error}") from None
+        makers = {
+            name: value
+            for name, value in names.items()
+            if isinstance(value, type) and issubclass(value, Topo) and value is not Topo
+        }
+        makers |= names.get("topos", {})  # What `mn --custom` reads.
+        if self.name not in makers:
+            hint = suggestion(self.name, makers) if makers else "it has none"
+            raise Misplaced(("name",), f"{self.path.name} has no Topo {self.name!r}; {hint}")
+        try:
+            return makers[self.name](**plain(self.options))
+        except Exception as error:
+            raise Misplaced(("name",), f"{self.name}: {type(error).__name__}: {error}") from None
+
+
+def add_topo(topology: Topology, topo: Any, brokers: int | tuple[str, ...]) -> None:
+    """Fill an empty topology from a `mininet.topo.Topo`, keeping its names and port numbers."""
+    hosts, switches = (
+        [name.lower() for name in nodes] for nodes in (topo.hosts(), topo.switches())
+    )
+    _check_switches(len(switches))
+    named = [host for host in hosts if re.fullmatch(r"b\d+", host)]
+    if not isinstance(brokers, int):
+        named = [host.lower() for host in brokers]
+    for host in set(named) - set(hosts):
+        raise Misplaced(("brokers",), f"the Topo has no host {host!r}; {suggestion(host, hosts)}")
+    for switch in topo.switches():
+        dpid = str(topo.nodeInfo(switch).get("dpid") or 0).replace(":", "")
+        topology.add_switch(switch.lower(), dpid=int(dpid, 16))
+    infos = [info for _, _, info in topo.links(withInfo=True)]
+    links = [(i["node1"].lower(), i["node2"].lower(), i["port1"], i["port2"]) for i in infos]
+    _wire(topology, {host: "broker" if host in named else "client" for host in hosts}, links)
+    if isinstance(brokers, int) and not named:
+        for number, switch in zip(range(1, brokers + 1), cycle(switches)):
+            topology.add_host(f"b{number}", "broker", switch)
+    for (near, far, *_), info in zip(links, infos, strict=True):
+        if shaping := _tc_options(info):
+            topology.shape(f"{near}-{far}", Shaping.model_validate(shaping))
+    if any("ip" in topo.nodeInfo(host) for host in topo.hosts()):
+        topology.warnings.append("the Topo's own addresses are not used: reach hosts by name")
+    if any("max_queue_size" in info for info in infos):
+        topology.warnings.append("the Topo's `max_queue_size` is not used: see docs/testbed.md")
+    _check_whole(topology)
+
+
+def _tc_options(info: Mapping[str, Any]) -> dict[str, str]:
+    """TCLink's arguments, in its units: Mbit/s, per cent, and microseconds for a bare number."""
+    forms = {"bw": ("bandwidth", "Mbit"), "loss": ("loss", "%")}
+    forms |= {"delay": ("delay", "us"), "jitter": ("jitter", "us")}
+    return {
+        key: str(info[option]) + ("" if str(info[option])[-1].isalpha() else unit)
+        for option, (key, unit) in forms.items()
+        if info.get(option)
+    }

@@ -1,0 +1,101 @@
+import networkx as nx
+import pytest
+
+from brokerlab.formats.errors import BadInput
+from brokerlab.scenarios.model import Scenario, ScenarioFile
+from brokerlab.topologies.topology import Shaping, crossing
+
+# Like Topology Zoo's: a label given twice, and an edge given twice in a graph not declared multi.
+GML = """graph [
+  node [ id 0 label "Oslo" ] node [ id 1 label "Bergen" ]
+  node [ id 2 label "None" ] node [ id 3 label "None" ]
+  edge [ source 0 target 1 ] edge [ source 0 target 1 ]
+  edge [ source 1 target 2 ] edge [ source 1 target 3 ]
+]
+"""
+TOPO = """
+from mininet.topo import Topo
+
+class Line(Topo):
+    def build(self, hosts=2):
+        left, right = self.addSwitch("s3"), self.addSwitch("s4")
+        self.addLink(left, right, bw=10, delay="5ms", loss=1)
+        for number in range(1, hosts + 1):
+            self.addLink(right if number % 2 else left, self.addHost(f"h{number}"))
+
+topos = {"line": Line}
+
+if __name__ == "__main__":
+    raise SystemExit("only when run as a script")
+"""
+CUSTOM = "kind: custom, switches: [Left, right], clients: [h1], brokers: [b1], connect: "
+
+
+def load(tmp_path, topology, **files):
+    for name, content in files.items():
+        data = content if isinstance(content, bytes) else content.encode()
+        (tmp_path / name.replace("_", ".")).write_bytes(data)
+    (tmp_path / "scenario.yaml").write_text(f"topology: {{{topology}}}\n")
+    return ScenarioFile.load(tmp_path / "scenario.yaml").scenario
+
+
+def names(network):
+    return {link.name for link in network.links}
+
+
+def test_written_out_links_keep_their_own_shaping_through_a_saved_scenario(tmp_path):
+    shapes = "links: {delay: 2ms, loss: 1%}, shape: {right-LEFT: {delay: 9ms}}"
+    written = load(tmp_path, f"{CUSTOM} [h1-left, left-right, right-b1], {shapes}")
+    for scenario in (written, Scenario.model_validate(written.resolved())):
+        network = scenario.network
+        assert names(network) == {"h1-left", "b1-right", "left-right"}
+        assert network.shaping_of(network.link("left-right")) == Shaping(delay=0.009, loss=0.01)
+        assert network.shaping_of(network.link("h1-left")).delay == 0.002
+    assert crossing(network.graph, ["left"]) == [("left", "right")]
+
+
+@pytest.mark.parametrize("gml", [GML, GML.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_hosts_are_placed_on_a_zoo_graph_by_label_or_id(tmp_path, gml):
+    placed = "kind: file, path: net.gml, clients: [oslo, 3], brokers: 1"
+    network = load(tmp_path, placed, net_gml=gml).network
+    assert names(network) == {"h1-s1", "h2-s4", "b1-s2", "s1-s2", "s2-s3", "s2-s4"}
+
+
+def test_graphml_gives_a_switch_for_each_node(tmp_path):
+    nx.write_graphml(nx.cycle_graph(5, nx.DiGraph), tmp_path / "net.graphml")
+    network = load(tmp_path, "kind: file, path: net.graphml").network
+    assert (len(network.switches), len(network.links), network.has_loop) == (5, 9, True)
+
+
+@pytest.mark.parametrize("name", ["Line", "line"])
+def test_a_mininet_topo_keeps_its_names_ports_and_link_options(tmp_path, name):
+    given = f"kind: python, path: topo.py, name: {name}, options: {{hosts: 3}}"
+    network = load(tmp_path, given, topo_py=TOPO).network
+    assert (network.clients, network.brokers) == (["h1", "h2", "h3"], ["b1", "b2"])
+    trunk = network.link("s3-s4")
+    assert (network.dpid("s4"), trunk.far.port, network.uplink("h3").far.port) == (4, 1, 3)
+    assert network.shaping_of(trunk) == Shaping(bandwidth=1e7, delay=0.005, loss=0.01)
+    assert load(tmp_path, f"{given}, brokers: [h2]").network.brokers == ["h2"]
+
+
+@pytest.mark.parametrize(
+    ("topology", "message"),
+    [
+        (f"{CUSTOM} [h1-left, b1-rigt]", "topology.connect.1: no node is named 'rigt'"),
+        (f"{CUSTOM} [h1-left, b1-right]", "no path leads from h1 to b1"),
+        (f"{CUSTOM} [h1-b1]", "a host has one link"),
+        (f"{CUSTOM} [h1-left]", "b1 has no link"),
+        ("shape: {h1-s2: {delay: 1ms}}", "topology.shape.h1-s2: no link is named"),
+        ("kind: file, path: net.gml, clients: [None]", "name one by its id: 2, 3"),
+        ("kind: file, path: net.gml, clients: [Olso]", "did you mean 'oslo'?"),
+        ("kind: file, path: bad.graphml", "bad.graphml: cannot be read as a graph"),
+        ("kind: file, path: gone.gml", "gone.gml: No such file"),
+        ("kind: python, path: topo.py, name: Lime", "has no Topo 'Lime'"),
+        ("kind: python, path: topo.py, name: Line, options: {k: 1}", "unexpected keyword"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, topology, message):
+    with pytest.raises(BadInput) as refusal:
+        load(tmp_path, topology, net_gml=GML, topo_py=TOPO, bad_graphml="<graphml>")
+    assert "scenario.yaml:1: topology" in str(refusal.value)
+    assert message in str(refusal.value)
