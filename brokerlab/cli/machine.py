@@ -1,12 +1,25 @@
 """The commands that look at this machine, or put files on it."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from brokerlab.formats.errors import BadInput
+from brokerlab.formats.errors import BadInput, CannotRun
+
+
+def setup() -> None:
+    """Install the system packages that labs need, on Debian or Ubuntu. It starts no service."""
+    from brokerlab.testbed import requirements
+
+    if sys.platform != "linux":
+        raise CannotRun(requirements.NOT_LINUX)
+    if subprocess.run(["bash", requirements.SETUP_SCRIPT]).returncode:
+        raise typer.Exit(CannotRun.exit_code)
+    doctor()
 
 
 def doctor() -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from brokerlab.cli import admin, bench, machine, report, scenario, services
+from brokerlab.cli import admin, bench, live_lab, machine, report, scenario, services
 from brokerlab.formats.errors import BrokerlabError
 
 INTERRUPTED = 130
@@ -23,8 +23,15 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Experiments": [scenario.run, scenario.validate, scenario.sweep, bench.bench, scenario.schema],
+    "An interactive lab": [
+        live_lab.shell,
+        live_lab.ps,
+        live_lab.exec,
+        live_lab.capture,
+        live_lab.graph,
+    ],
     "Results": [report.report, report.compare],
-    "This machine": [machine.init, machine.doctor],
+    "This machine": [machine.setup, machine.doctor, machine.init],
     "Deployment": [services.controller, services.listener, admin.credentials],
     "A live cluster": [admin.status, admin.drain, admin.add, admin.remove, admin.promote],
 }

@@ -10,21 +10,22 @@ import typer
 from brokerlab.formats.errors import BadInput, CannotRun
 
 File = Annotated[Path, typer.Argument(help="A scenario file.", show_default=False)]
+Out = Annotated[
+    Path | None, typer.Option(help="A new or empty folder.", show_default="runs/NAME-TIME")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change one value, like faults.0.at=2s."),
 ]
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
 def run(
     file: File,
-    out: Annotated[
-        Path | None, typer.Option(help="A new or empty folder.", show_default="runs/NAME-TIME")
-    ] = None,
+    out: Out = None,
     overrides: Overrides = None,
     report: Annotated[bool, typer.Option(help="Draw report.html.")] = True,
     junit: Annotated[Path | None, typer.Option(help="Write the verdict as JUnit XML.")] = None,
@@ -39,12 +40,12 @@ def run(
     scenario = ScenarioFile.load(file, overrides or ())
     if junit and (junit.is_dir() or not (junit.parent.is_dir() or junit.parent == out)):
         raise BadInput(f"--junit {junit}: name a file in a folder that exists, or in --out")
-    finished = runner.run(scenario, out, (lambda _: None) if quiet else _say)
+    finished = runner.run(scenario, out, (lambda _: None) if quiet else say)
     exit_code = finished.result["exit_code"]
     if exit_code in (0, 1):
         show_run(finished)
     else:
-        _say("\n".join([*finished.result["reasons"], f"What was recorded is in {finished.path}"]))
+        say("\n".join([*finished.result["reasons"], f"What was recorded is in {finished.path}"]))
     if junit:
         folder.save(junit, document(finished.result))
     if report:
@@ -60,7 +61,7 @@ def validate(file: File, overrides: Overrides = None) -> None:
 
     scenario = ScenarioFile.load(file, overrides or ())
     for line in scenario.missing_here():
-        _say(f"warning: {line}")
+        say(f"warning: {line}")
     print(f"{file}: valid")
 
 
@@ -93,10 +94,10 @@ def sweep(
         print(*experiment.commands(), sep="\n")
         return
     try:
-        experiment.run(_say, jobs)
+        experiment.run(say, jobs)
     except KeyboardInterrupt:
         sweep_summary.write(experiment)
-        _say("Interrupted. The same command resumes the sweep.")
+        say("Interrupted. The same command resumes the sweep.")
         raise
     for table in sweep_summary.write(experiment):
         show_table(table)

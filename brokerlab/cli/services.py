@@ -12,6 +12,6 @@ def controller(config: Path) -> None:
 
 def listener(config: Path) -> None:
     """Run the listener that replicates one broker."""
-    from brokerlab.listeners.main import serve
+    from brokerlab.listeners.main import serve  # type: ignore[import-untyped, unused-ignore]
 
     serve(config)

@@ -27,6 +27,8 @@ BLUE, ORANGE, GREEN, RED, SKY, PURPLE = (
 )
 INK, GREY, FAINT = "#1c2430", "#76808c", "#dfe3e8"
 WIDTH_INCHES = 9.6
+FORMS = {"svg": ("Date", "Creator", "Format", "Type"), "pdf": ("CreationDate",), "png": ()}
+"""The kinds of file, each with the metadata to leave out of it."""
 
 
 def line_styles() -> Iterator[dict[str, Any]]:
@@ -74,9 +76,8 @@ def plain_log_ticks(axis: Axis) -> None:
 
 def encode(figure: Figure, form: str) -> bytes:
     """The same bytes for the same figure: no date goes in."""
-    dated = {"svg": ("Date", "Creator", "Format", "Type"), "pdf": ("CreationDate",)}
     file = io.BytesIO()
-    figure.savefig(file, format=form, metadata=dict.fromkeys(dated[form]))
+    figure.savefig(file, format=form, metadata=dict.fromkeys(FORMS[form]))
     return file.getvalue()
 
 

@@ -1,5 +1,6 @@
 """A run in space: its topology with the load on each link, and a sensor field's leaders."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import networkx as nx
@@ -50,27 +51,12 @@ def topology(run: Run) -> Figure | None:
     axes = figure.subplots()
     heaviest = max(loads.values()) or 1
     for a, b in graph.edges:
-        load, middle = loads.get(frozenset((a, b)), 0), (places[a] + places[b]) / 2
+        load = loads.get(frozenset((a, b)), 0)
         ends = zip(places[a], places[b], strict=True)
         axes.plot(*ends, color=drawing.GREY, linewidth=0.6 + 6 * load / heaviest, zorder=1)
         if len(graph.edges) <= _MAX_LABELLED_LINKS or load > heaviest / 10:
-            box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": drawing.FAINT}
-            axes.annotate(
-                spell(round(load, 2)),
-                (middle[0], middle[1]),
-                ha="center",
-                va="center",
-                bbox=box,
-                size=8.5,
-            )
-    for role, (marker, colour) in _ROLES.items():
-        if points := [places[node] for node in graph if roles[node] == role]:
-            xs, ys = zip(*points, strict=True)
-            axes.scatter(xs, ys, 430, colour, marker=marker, label=role, ec=drawing.INK, zorder=3)
-    for node in graph:
-        axes.annotate(
-            node, (places[node][0], places[node][1]), ha="center", va="center", size=8.5, zorder=4
-        )
+            label_link(axes, places[a], places[b], spell(round(load, 2)))
+    draw_nodes(axes, graph, places)
     targets = [fault["target"].split("-") for fault in run.result["faults"]]
     struck = [
         places[ends[0]] * 0.75 + places[ends[-1]] * 0.25
@@ -82,10 +68,28 @@ def topology(run: Run) -> Figure | None:
         axes.scatter(*zip(*struck, strict=True), label="fault", transform=shifted, **_STRUCK)
     if len(edge_hosts) > _MAX_HOSTS:
         axes.set_title(f"The {_MAX_HOSTS} busiest of {len(edge_hosts)} clients and gateways")
+    frame(figure, axes)
+    return figure
+
+
+def label_link(axes: Axes, near: Any, far: Any, text: str) -> None:
+    box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": drawing.FAINT}
+    axes.annotate(text, tuple((near + far) / 2), ha="center", va="center", bbox=box, size=8.5)
+
+
+def draw_nodes(axes: Axes, graph: "nx.Graph[str]", places: Mapping[str, Any]) -> None:
+    for role, (marker, colour) in _ROLES.items():
+        if points := [places[node] for node in graph if graph.nodes[node]["role"] == role]:
+            xs, ys = zip(*points, strict=True)
+            axes.scatter(xs, ys, 430, colour, marker=marker, label=role, ec=drawing.INK, zorder=3)
+    for node in graph:
+        axes.annotate(node, tuple(places[node]), ha="center", va="center", size=8.5, zorder=4)
+
+
+def frame(figure: Figure, axes: Axes) -> None:
     axes.margins(0.12)
     axes.set_axis_off()
     figure.legend(loc="outside right center", markerscale=0.55, labelspacing=1)
-    return figure
 
 
 def _offset(figure: Figure, points: float) -> ScaledTranslation:

@@ -5,6 +5,7 @@ import heapq
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,7 +18,7 @@ from brokerlab.scenarios.commentary import Commentary
 from brokerlab.scenarios.model import Scenario, ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.schedule import Firing, timetable
-from brokerlab.scenarios.workloads.base import Activity, Failed, Stage
+from brokerlab.scenarios.workloads.base import MAX_DURATION_S, Activity, Failed, Stage
 from brokerlab.testbed.lab import Lab
 from brokerlab.testbed.processes import Died
 from brokerlab.testbed.targets import NoTarget
@@ -27,23 +28,33 @@ _LINK_SAMPLE_S = 0.25
 _USAGE_SAMPLE_S = 2.0
 
 
+def lab_for(
+    scenario: Scenario, folder: Path, progress: Callable[[str], None] = lambda step: None
+) -> Lab:
+    return Lab(
+        scenario.network,
+        folder=folder,
+        progress=progress,
+        cluster=scenario.cluster,
+        apps=scenario.apps,
+        reach=scenario.reach,
+        capture=scenario.capture,
+    )
+
+
 def perform(
     file: ScenarioFile,
     run_folder: Path,
     events: EventLog,
     secrets: Secrets,
     progress: Callable[[str], None],
+    interactive: bool = False,
 ) -> None:
+    """An `interactive` run lasts until its user leaves the prompt, and has only their faults."""
     scenario = file.scenario
-    with Lab(
-        scenario.network,
-        folder=run_folder,
-        progress=progress,
-        cluster=scenario.cluster,
-        apps=scenario.apps,
-        reach=scenario.reach,
-        capture=scenario.capture,
-    ) as lab:
+    if interactive:
+        scenario = scenario.model_copy(update={"faults": (), "duration": MAX_DURATION_S})
+    with lab_for(scenario, run_folder, progress) as lab:
         secrets.hide(lab.url)
         events.emit("environment", environment=lab.environment())
         stage = Stage(
@@ -59,7 +70,10 @@ def perform(
         )
         performance = _Performance(scenario, stage, progress)
         try:
-            performance.load()
+            if interactive:
+                performance.attend()
+            else:
+                performance.load()
             performance.wind_down()
         except Died as death:
             # Something that dies once the lab is up is a finding, not a fault of the machine.
@@ -76,6 +90,7 @@ class _Performance:
         self._lab, self._events = stage.lab, stage.events
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
+        self._left = False
         for firing in timetable(scenario.faults, scenario.seed):
             self._plan(firing.at_s, partial(self._inject, firing))
         self._activities = _activities(scenario, stage)
@@ -98,7 +113,7 @@ class _Performance:
             self._lab.check()
             for activity in self._activities:
                 activity.poll(now)
-            if now >= end_s if end_s else not self._has_work():
+            if self._left or (now >= end_s if end_s else not self._has_work()):
                 break
             if now >= links_due:
                 links_due = self._sample_links(now)
@@ -110,6 +125,19 @@ class _Performance:
         self._events.emit("stop")
         self._sample_links()
         self._sample_usage()
+
+    def attend(self) -> None:
+        """Run the load, with no commentary, for as long as the user stays at the prompt."""
+        say, self._progress = self._progress, lambda text: None
+        with ThreadPoolExecutor(1) as background:
+            load = background.submit(self.load)
+            load.add_done_callback(lambda _: self._left or say("\nThe run is over; type `exit`."))
+            try:
+                self._lab.prompt()
+            finally:
+                self._left = True
+        self._progress = say
+        load.result()
 
     def wind_down(self) -> None:
         for activity in self._activities:

@@ -53,7 +53,7 @@ def demand_machine(file: ScenarioFile) -> None:
     requirements.demand(requirements.NETWORK)
 
 
-def run(file: ScenarioFile, out: Path | None, progress: Progress) -> Run:
+def run(file: ScenarioFile, out: Path | None, progress: Progress, interactive: bool = False) -> Run:
     """Whatever ends a run once its folder exists, the folder gets a result that says so."""
     if out:
         folder.refuse_used(out)
@@ -63,7 +63,7 @@ def run(file: ScenarioFile, out: Path | None, progress: Progress) -> Run:
     with _uninterrupted():
         events = _open_history(file, run_folder, secrets)
     try:
-        _perform(file, run_folder, events, secrets, progress)
+        _perform(file, run_folder, events, secrets, progress, interactive)
         events.emit("end")
     except KeyboardInterrupt:
         events.emit("aborted", text="the run was interrupted", exit_code=INTERRUPTED)
@@ -77,11 +77,16 @@ def run(file: ScenarioFile, out: Path | None, progress: Progress) -> Run:
 
 
 def _perform(
-    file: ScenarioFile, run_folder: Path, events: EventLog, secrets: Secrets, progress: Progress
+    file: ScenarioFile,
+    run_folder: Path,
+    events: EventLog,
+    secrets: Secrets,
+    progress: Progress,
+    interactive: bool,
 ) -> None:
     from brokerlab.scenarios import live
 
-    live.perform(file, run_folder, events, secrets, progress)
+    live.perform(file, run_folder, events, secrets, progress, interactive)
 
 
 def _open_history(file: ScenarioFile, run_folder: Path, secrets: Secrets) -> EventLog:

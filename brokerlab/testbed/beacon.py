@@ -8,6 +8,8 @@ import contextlib
 import json
 import os
 import secrets
+import shutil
+import signal
 import socket
 import struct
 import threading
@@ -18,6 +20,7 @@ from typing import TYPE_CHECKING
 
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput, CannotRun
+from brokerlab.testbed import kernel, requirements
 from brokerlab.testbed.network import OUTSIDE
 
 if TYPE_CHECKING:
@@ -39,12 +42,23 @@ class RunningLab:
     """Each link's switch, and the interface there."""
     env: dict[str, str]
 
-    def command(self, node: str, argv: Sequence[str]) -> list[str]:
-        """A command that runs `argv` on a node, and that ends when the lab does."""
+    def run(self, node: str, argv: Sequence[str]) -> int:
+        """Run a command on a node, with our files and signals. It ends when the lab does."""
         if node not in self.nodes:
             raise BadInput(f"no node is named {node!r}; {suggestion(node, self.nodes)}")
-        enter = ["nsenter", f"--target={self.pid}", "--pid", "--mount", f"--wdns={Path.cwd()}"]
-        return [*enter, "mnexec", "-a", str(self.nodes[node]), "--", *argv]
+        env = {**os.environ, **self.env, "PATH": requirements.search_path()}
+        if not shutil.which(argv[0], path=env["PATH"]):
+            raise BadInput(f"no program {argv[0]!r} is on the PATH; sudo has a PATH of its own")
+        from brokerlab.testbed import keeper
+
+        kernel.join(self.pid)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, keeper.SIGNALS)
+        if not (child := os.fork()):
+            kernel.signal_when_parent_dies(signal.SIGKILL)
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            os.execvpe("mnexec", ["mnexec", "-a", str(self.nodes[node]), "--", *argv], env)
+        return keeper.keep(child)
 
     def link(self, name: str) -> tuple[str, str]:
         near, _, far = name.lower().partition("-")
@@ -96,8 +110,7 @@ def announcing(lab: "Lab") -> Iterator[None]:
 
 
 def running() -> list[RunningLab]:
-    if os.geteuid():
-        raise CannotRun("labs answer only to root; run this with sudo")
+    requirements.demand({})
     names = {word[1:] for word in Path("/proc/net/unix").read_bytes().split() if word[:1] == b"@"}
     labs = []
     for name in sorted(name for name in names if name.startswith(_PREFIX.encode())):

@@ -1,7 +1,6 @@
 """The user who called sudo, who owns a run's files and runs its commands."""
 
 import os
-import pwd
 from pathlib import Path
 
 
@@ -13,7 +12,8 @@ def _ids() -> tuple[int, int]:
 
 def give(path: Path) -> None:
     """Make the caller the owner of a file or folder, and never of what a link points to."""
-    os.chown(path, *_ids(), follow_symlinks=False)
+    if hasattr(os, "chown"):  # Windows has no owners to hand over.
+        os.chown(path, *_ids(), follow_symlinks=False)
 
 
 def make_folder(path: Path) -> None:
@@ -26,6 +26,8 @@ def make_folder(path: Path) -> None:
 
 def as_caller() -> tuple[list[str], dict[str, str]]:
     """The words to put before a command, and the variables to give it, to run it as the caller."""
+    import pwd
+
     uid, gid = _ids()
     prefix = ["setpriv", f"--reuid={uid}", f"--regid={gid}"]
     try:

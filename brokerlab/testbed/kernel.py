@@ -1,7 +1,6 @@
-"""The Linux calls that Python 3.11 does not wrap."""
+"""The Linux calls that Python 3.11 does not wrap. Any system can import this."""
 
 import ctypes
-import fcntl
 import os
 import socket
 import struct
@@ -18,6 +17,7 @@ BIND = 0x1000
 RECURSIVE = 0x4000
 PRIVATE = 0x40000
 
+_OWN_FOLDERS = 0x200
 _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL = 1
 _GET_FLAGS, _SET_FLAGS, _UP = 0x8913, 0x8914, 1
@@ -63,21 +63,37 @@ def network_namespace(pid: int | None) -> Iterator[None]:
             _call("setns", home.fileno(), NEW_NETWORK)
 
 
+def join(pid: int) -> None:
+    """Take on a process's mounts, and its PID namespace for the children to come."""
+    folder = Path.cwd()
+    unshare(_OWN_FOLDERS)
+    for name, kind in (("pid", NEW_PIDS), ("mnt", NEW_MOUNTS)):
+        with Path(f"/proc/{pid}/ns/{name}").open("rb") as namespace:
+            _call("setns", namespace.fileno(), kind)
+    os.chdir(folder)
+
+
+def _ioctl(file: socket.socket | BinaryIO, request: int, argument: bytes) -> bytes:
+    import fcntl
+
+    return fcntl.ioctl(file, request, argument)
+
+
 def set_interface(name: str, *, up: bool) -> None:
     """Like `ip link set`, without the milliseconds that starting it would add to an outage."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-        reply = fcntl.ioctl(handle, _GET_FLAGS, _INTERFACE_REQUEST.pack(name.encode(), 0))
+        reply = _ioctl(handle, _GET_FLAGS, _INTERFACE_REQUEST.pack(name.encode(), 0))
         flags = _INTERFACE_REQUEST.unpack(reply)[1] & ~_UP | up
-        fcntl.ioctl(handle, _SET_FLAGS, _INTERFACE_REQUEST.pack(name.encode(), flags))
+        _ioctl(handle, _SET_FLAGS, _INTERFACE_REQUEST.pack(name.encode(), flags))
 
 
 def open_tap(name: str) -> BinaryIO:
     """A new interface, up, whose outgoing frames are read from the file. It ends with the file."""
     tap = Path("/dev/net/tun").open("r+b", buffering=0)  # noqa: SIM115
-    fcntl.ioctl(tap, _SET_TUN_INTERFACE, _INTERFACE_REQUEST.pack(name.encode(), _BARE_TAP))
+    _ioctl(tap, _SET_TUN_INTERFACE, _INTERFACE_REQUEST.pack(name.encode(), _BARE_TAP))
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
         request = struct.pack("16si20x", name.encode(), _TAP_QUEUE_FRAMES)
-        fcntl.ioctl(handle, _SET_QUEUE_LENGTH, request)
+        _ioctl(handle, _SET_QUEUE_LENGTH, request)
     set_interface(name, up=True)
     return tap
 

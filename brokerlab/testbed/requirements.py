@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 from brokerlab.formats.errors import CannotRun
 
@@ -20,11 +21,13 @@ NETWORK = {
     "ethtool": "ethtool",
     "nft": "nftables",
     "setpriv": "util-linux",
-    "nsenter": "util-linux",
     "openssl": "openssl",
 }
 PROXY = {"haproxy": "haproxy"}
 CAPTURE = {"tcpdump": "tcpdump"}
+
+SETUP_SCRIPT = Path(__file__).with_name("setup.sh")
+NOT_LINUX = "a lab needs Linux; use a virtual machine, WSL 2 or a privileged container"
 
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/sbin")
 
@@ -46,12 +49,12 @@ def install_command(*packages: str) -> str:
 def demand(programs: Mapping[str, str]) -> None:
     """Raise CannotRun, with the remedy, unless a lab that uses these programs can start."""
     if sys.platform != "linux":
-        raise CannotRun("a lab needs Linux; use a virtual machine, WSL 2 or a privileged container")
+        raise CannotRun(NOT_LINUX)
     if os.geteuid():
         raise CannotRun("a lab needs root, to make network namespaces; run this with sudo")
     if absent := missing(programs):
         remedy = install_command(*(programs[name] for name in absent))
-        raise CannotRun(f"not installed: {', '.join(absent)}; run `{remedy}`")
+        raise CannotRun(f"not installed: {', '.join(absent)}; run `{remedy}` or `brokerlab setup`")
     if not importlib.util.find_spec("mininet"):
         raise CannotRun(f"Mininet is not installed; run `{sys.executable} -m pip install mininet`")
     os.environ["PATH"] = search_path()

@@ -8,7 +8,6 @@ interfaces and its files. Each lab adds a network namespace and a private folder
 import contextlib
 import functools
 import os
-import resource
 import select
 import signal
 import sys
@@ -20,7 +19,7 @@ from types import FrameType
 import psutil
 
 from brokerlab.formats.errors import CannotRun
-from brokerlab.testbed import keeper, kernel, requirements
+from brokerlab.testbed import kernel, requirements
 
 # Covered by a private tmpfs while a lab runs: a folder that every machine has, so that we
 # create nothing on it, and that nobody keeps files in.
@@ -33,6 +32,11 @@ MAX_OPEN_FILES = 65_536
 def seal() -> None:
     """Continue this program in new PID and mount namespaces. Only the calling thread does."""
     requirements.demand(requirements.NETWORK)
+    # Not at the top: Windows has neither of these, and can still check a file or draw a report.
+    import resource
+
+    from brokerlab.testbed import keeper
+
     try:
         kernel.unshare(kernel.NEW_PIDS)
     except OSError as error:
@@ -42,7 +46,7 @@ def seal() -> None:
         ) from None
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, keeper.SIGNALS)
     original = os.pidfd_open(os.getpid())
-    _fork_under_keeper()
+    _fork_under(keeper.__file__)
     kernel.signal_when_parent_dies(signal.SIGKILL)
     if select.select([original], [], [], 0)[0]:
         os._exit(1)  # It died before we had asked to be told.
@@ -50,7 +54,7 @@ def seal() -> None:
     kernel.unshare(kernel.NEW_MOUNTS)
     kernel.mount("none", "/", flags=kernel.RECURSIVE | kernel.PRIVATE)
     kernel.mount("proc", "/proc", "proc")
-    _fork_under_keeper()
+    _fork_under(keeper.__file__)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, MAX_OPEN_FILES),) * 2)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -59,9 +63,9 @@ def seal() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _fork_under_keeper() -> None:
+def _fork_under(keeper: str) -> None:
     if child := os.fork():
-        os.execv(sys.executable, [sys.executable, "-IS", keeper.__file__, str(child)])
+        os.execv(sys.executable, [sys.executable, "-IS", keeper, str(child)])
 
 
 class _Interrupt:

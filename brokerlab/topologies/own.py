@@ -196,7 +196,10 @@ class MininetTopo(Plan):
         add_topo(topology, self._instantiate(), self.brokers)
 
     def _instantiate(self) -> Any:
-        from mininet.topo import Topo
+        try:
+            from mininet.topo import Topo
+        except ImportError:
+            raise Misplaced(("kind",), "reading a Topo needs Mininet, and so Linux") from None
 
         try:
             names = runpy.run_path(str(self.path), run_name=self.path.stem)

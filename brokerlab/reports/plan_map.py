@@ -1,0 +1,46 @@
+"""A topology as it is planned: its nodes, and what each link does to packets."""
+
+import math
+
+import networkx as nx
+from matplotlib.figure import Figure
+
+from brokerlab.reports import drawing, maps
+from brokerlab.topologies.topology import Shaping, Topology
+
+_MAX_HOSTS = 40
+
+
+def draw(topology: Topology) -> Figure:
+    graph = nx.Graph(topology.graph)
+    edge_hosts = topology.named("client", "gateway")
+    graph.remove_nodes_from([*edge_hosts[_MAX_HOSTS:], *topology.named("sensor")])
+    places = nx.kamada_kawai_layout(graph)
+    inches = max(drawing.WIDTH_INCHES, 1.8 * math.sqrt(len(graph)))
+    figure = Figure((inches, 4 if len(graph) < 10 else 0.7 * inches))
+    axes = figure.subplots()
+    for a, b in graph.edges:
+        axes.plot(*zip(places[a], places[b], strict=True), color=drawing.GREY, zorder=1)
+        if (shaping := topology.shaping_of(graph[a][b]["link"])) != topology.shaping:
+            maps.label_link(axes, places[a], places[b], "\n".join(_words(shaping)) or "unshaped")
+    maps.draw_nodes(axes, graph, places)
+    notes = (
+        [f"Links, unless labelled: {', '.join(words)}"]
+        if (words := _words(topology.shaping))
+        else []
+    )
+    if len(edge_hosts) > _MAX_HOSTS:
+        notes.append(f"The first {_MAX_HOSTS} of {len(edge_hosts)} clients and gateways")
+    axes.set_title(". ".join(notes))
+    maps.frame(figure, axes)
+    return figure
+
+
+def _words(shaping: Shaping) -> list[str]:
+    settings = [
+        (shaping.bandwidth, 1e-6, "Mbit/s"),
+        (shaping.delay, 1e3, "ms"),
+        (shaping.jitter, 1e3, "ms jitter"),
+        (shaping.loss, 100, "% loss"),
+    ]
+    return [f"{value * scale:g} {unit}" for value, scale, unit in settings if value]
