@@ -135,6 +135,7 @@ def of_result(result: Result) -> dict[str, Table]:
             {
                 "name": "broker",
                 "connections": "connections",
+                "published": "publishes, by its own count",
                 "client_mbit": "clients (Mbit/s)",
                 "replica_mbit": "replication (Mbit/s)",
             },

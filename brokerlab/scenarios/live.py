@@ -1,24 +1,26 @@
 """Performs a scenario in a real lab: time zero, the load and its faults, the wind-down."""
 
 import asyncio
-import heapq
 import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import count
 from pathlib import Path
 
+from brokerlab.brokers import erlang
 from brokerlab.formats.events import EventLog
 from brokerlab.formats.operations import Recorder
+from brokerlab.scenarios.agenda import Agenda
 from brokerlab.scenarios.checkers.reach import isolated
 from brokerlab.scenarios.clients.drain import Drain
 from brokerlab.scenarios.commentary import Commentary
 from brokerlab.scenarios.model import Scenario, ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
-from brokerlab.scenarios.schedule import Firing, timetable
+from brokerlab.scenarios.schedule import CALM_S, Firing, timetable
 from brokerlab.scenarios.workloads.base import MAX_DURATION_S, Activity, Failed, Stage
+from brokerlab.testbed import wholeness
+from brokerlab.testbed.brokers import Brokers
 from brokerlab.testbed.lab import Lab
 from brokerlab.testbed.processes import Died
 from brokerlab.testbed.targets import NoTarget
@@ -26,6 +28,7 @@ from brokerlab.testbed.targets import NoTarget
 _POLL_S = 0.02
 _LINK_SAMPLE_S = 0.25
 _USAGE_SAMPLE_S = 2.0
+_WHOLE_WITHIN_S = 120
 
 
 def lab_for(
@@ -65,7 +68,7 @@ def perform(
             run_folder=run_folder,
             secrets=secrets,
             seed=scenario.seed,
-            duration_s=scenario.duration_s,
+            duration_s=None if any(f.when for f in scenario.faults) else scenario.duration_s,
             shared_queues=scenario.cluster.is_clustered,
         )
         performance = _Performance(scenario, stage, progress)
@@ -88,39 +91,40 @@ class _Performance:
     def __init__(self, scenario: Scenario, stage: Stage, progress: Callable[[str], None]) -> None:
         self._scenario, self._stage, self._progress = scenario, stage, progress
         self._lab, self._events = stage.lab, stage.events
-        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
-        self._order = count()
+        self._agenda = Agenda()
         self._left = False
         for firing in timetable(scenario.faults, scenario.seed):
-            self._plan(firing.at_s, partial(self._inject, firing))
+            self._agenda.plan(firing.at_s, partial(self._inject, firing))
+            if firing.when:
+                self._agenda.hold(max(firing.at_s - CALM_S, 0), partial(self._may_fire, firing))
         self._activities = _activities(scenario, stage)
         for activity in self._activities:
             activity.wait_ready()
 
     def load(self) -> None:
-        end_s = self._scenario.duration_s
+        end_s = self._scenario.duration_s or math.inf
         commentary = Commentary(self._stage.run_folder / "history.jsonl", self._progress)
         self._sample_usage()
         self._sample_links()
-        self._zero = self._events.emit("zero")
+        self._zero = self._events.emit("zero", unix_ns=time.time_ns())
         for activity in self._activities:
             activity.begin()
         links_due, usage_due = _LINK_SAMPLE_S, _USAGE_SAMPLE_S
         while True:
             now = self._elapsed_s()
-            while self._agenda and self._agenda[0][0] <= min(now, end_s or math.inf):
-                heapq.heappop(self._agenda)[2]()
+            self._agenda.advance(now, end_s)
             self._lab.check()
             for activity in self._activities:
                 activity.poll(now)
-            if self._left or (now >= end_s if end_s else not self._has_work()):
+            over = self._agenda.now_s >= end_s if end_s < math.inf else not self._has_work()
+            if over or self._left:
                 break
             if now >= links_due:
                 links_due = self._sample_links(now)
             if now >= usage_due:
                 usage_due = self._sample_usage(now)
             commentary.catch_up()
-            next_s = min(now + _POLL_S, end_s or math.inf, *(at for at, _, _ in self._agenda[:1]))
+            next_s = min(now + _POLL_S, self._agenda.next_s(end_s))
             time.sleep(max(0, next_s - self._elapsed_s()))
         self._events.emit("stop")
         self._sample_links()
@@ -152,6 +156,7 @@ class _Performance:
         if self._stage.queues:
             self._lab.settle()
             self._drain()
+            self._ask_brokers_for_counts()
         self._lab.check()
 
     def _elapsed_s(self) -> float:
@@ -160,8 +165,14 @@ class _Performance:
     def _has_work(self) -> bool:
         return bool(self._agenda) or any(a.holds_run_open for a in self._activities)
 
-    def _plan(self, at_s: float, action: Callable[[], None]) -> None:
-        heapq.heappush(self._agenda, (at_s, next(self._order), action))
+    def _may_fire(self, firing: Firing, waited_s: float) -> bool:
+        assert firing.when
+        if waited_s > _WHOLE_WITHIN_S:
+            raise Failed(
+                f"{firing.do} of {firing.target} waited {_WHOLE_WITHIN_S} s in vain for `when: "
+                f"{firing.when}`; serving then: {', '.join(self._lab.serving()) or 'no broker'}"
+            )
+        return wholeness.reach(self._lab, firing.when, firing.target)
 
     def _inject(self, firing: Firing) -> None:
         try:
@@ -170,7 +181,7 @@ class _Performance:
             self._events.emit("problem", text=f"{firing.do} at {firing.at_s:.1f} s: {error}")
             return
         if firing.lasts_s:
-            self._plan(firing.at_s + firing.lasts_s, fault.heal)
+            self._agenda.plan(firing.at_s + firing.lasts_s, fault.heal)
 
     def _sample_links(self, now_s: float = 0) -> float:
         self._events.emit("link-bytes", bytes=self._lab.link_bytes())
@@ -180,6 +191,14 @@ class _Performance:
         usage = {p.name: used for p in self._lab.network.processes if (used := p.usage())}
         self._events.emit("usage", processes=usage)
         return now_s + _USAGE_SAMPLE_S
+
+    def _ask_brokers_for_counts(self) -> None:
+        struck = {fault.target for fault in self._lab.faults}
+        for broker in self._stage.topology.brokers:
+            if broker not in struck and (
+                count := self._lab.part(Brokers).evaluate(broker, erlang.MESSAGES_RECEIVED)
+            ):
+                self._events.emit("broker-count", broker=broker, published=int(count))
 
     def _drain(self) -> None:
         stage, cluster = self._stage, self._scenario.cluster

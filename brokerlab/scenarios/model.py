@@ -17,7 +17,7 @@ from brokerlab.scenarios.workloads.base import Period
 from brokerlab.scenarios.workloads.command import Command
 from brokerlab.scenarios.workloads.kinds import AnyWorkload
 from brokerlab.scenarios.workloads.messaging import MAX_CONNECTIONS, Clients, Publisher
-from brokerlab.testbed import faults
+from brokerlab.testbed import faults, targets
 from brokerlab.testbed.cluster import Cluster, from_word
 from brokerlab.testbed.extras import Extras
 from brokerlab.topologies.kinds import AnyPlan
@@ -87,6 +87,7 @@ class Scenario(Extras):
                 self._check_time("at", fault.latest_s)
                 for do, target in product(fault.do, fault.target):
                     faults.check(do, target, self.network, self.cluster, fault.shaping_for(do))
+                    self._check_leadership(fault, target)
         for name, needs in _NEEDS.items():
             if getattr(self.expect, name) is not None and name not in self.measures:
                 raise Misplaced(("expect", name), f"not measured here: it needs {needs}")
@@ -128,6 +129,12 @@ class Scenario(Extras):
                 f"{at_s:g}s is not before the end of the run, at {self.duration_s:g}s; "
                 "make it earlier or set a longer `duration`",
             )
+
+    def _check_leadership(self, fault: Fault, target: str) -> None:
+        if fault.when not in ("leader", "follower"):
+            return
+        if "," in target or targets.nature(target, self.network, self.cluster) != "broker":
+            raise Misplaced(("when",), f"only a broker can be a {fault.when}; try `whole`")
 
     def _check_size(self) -> None:
         clients = [workload for workload in self.workloads if isinstance(workload, Clients)]

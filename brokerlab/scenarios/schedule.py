@@ -10,9 +10,12 @@ from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 from brokerlab.formats.documents import Misplaced
 from brokerlab.scenarios.workloads.base import Offset, Period
 from brokerlab.testbed import faults
+from brokerlab.testbed.wholeness import State
 from brokerlab.topologies.topology import Shaping
 
 MAX_FAULTS = 10_000
+CALM_S = 1.0
+"""From the cluster being as `when` asks to the fault."""
 
 Choices = Annotated[
     tuple[str, ...],
@@ -39,6 +42,8 @@ class Fault(Shaping):
     every: Period | None = None
     within: Offset = 0
     """Each firing comes up to this much later than its time, by the seed."""
+    when: State | None = None
+    """Each firing waits for this, and all later faults and the end move back by as much."""
 
     @model_validator(mode="after")
     def _spaced(self) -> Self:
@@ -48,6 +53,9 @@ class Fault(Shaping):
             raise Misplaced(("every",), "say how many there are, like `repeat: 5`")
         if self.every and self.within + (self.lasts or 0) > self.every:
             raise Misplaced(("every",), "one must be over before the next: see `for` and `within`")
+        if self.when and self.every and self.within + (self.lasts or 0) + CALM_S >= self.every:
+            cause = f"with `when`, leave more than {CALM_S:g}s after `for` and `within`"
+            raise Misplaced(("every",), cause)
         return self
 
     def shaping_for(self, do: str) -> Shaping:
@@ -68,6 +76,7 @@ class Firing:
     target: str
     lasts_s: float | None
     shaping: Shaping
+    when: State | None
 
 
 def timetable(entries: Sequence[Fault], seed: int) -> list[Firing]:
@@ -78,5 +87,5 @@ def timetable(entries: Sequence[Fault], seed: int) -> list[Firing]:
         for turn in range(entry.repeat):
             at_s = entry.at + turn * (entry.every or 0) + times.random() * entry.within
             do, target = picks.choice(entry.do), picks.choice(entry.target)
-            firings.append(Firing(at_s, do, target, entry.lasts, entry.shaping_for(do)))
+            firings.append(Firing(at_s, do, target, entry.lasts, entry.shaping_for(do), entry.when))
     return sorted(firings, key=lambda firing: firing.at_s)

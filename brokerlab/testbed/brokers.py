@@ -1,13 +1,15 @@
 """The lab's RabbitMQ nodes, one on each broker host."""
 
+import contextlib
 import json
 import secrets
 import subprocess
 from typing import TYPE_CHECKING, Any
 
-from brokerlab.brokers import definitions, installs, rabbitmq
+from brokerlab.brokers import definitions, erlang, installs, rabbitmq
 from brokerlab.formats.errors import CannotRun
 from brokerlab.testbed.parts import START_TIMEOUT_S, Front
+from brokerlab.testbed.processes import run_tool
 
 if TYPE_CHECKING:
     from brokerlab.testbed.lab import Lab
@@ -77,6 +79,13 @@ class Brokers(Front):
             raise CannotRun(f"`rabbitmqctl {arguments[0]}` on {host} did not answer") from None
         except json.JSONDecodeError:
             raise CannotRun(f"`rabbitmqctl {arguments[0]}` on {host}: {done.stderr}") from None
+
+    def evaluate(self, host: str, expression: str) -> str | None:
+        """What an Erlang expression comes to on a broker; None if the broker does not say."""
+        node = self._nodes[host]
+        with self.lab.inside(host), contextlib.suppress(CannotRun, FileNotFoundError):
+            return erlang.value(run_tool(*erlang.argv(node, 3), stdin=expression, env=node.env))
+        return None
 
     def settle(self, timeout_s: float) -> None:
         if self.lab.cluster.is_clustered and (serving := self.lab.serving()):

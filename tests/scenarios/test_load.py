@@ -10,11 +10,12 @@ def test_links_and_brokers_split_the_traffic(tmp_path):
         run.at(ms, "link-bytes", bytes={"b1-s1": size, "b2-s1": size // 2})
     for client in PUBLISHER, CONSUMER:
         run.at(2000, "closed", client=client, wire_bytes=375_000)
+    run.at(2000, "broker-count", broker="b1", published=200)
     result = run.end()
     assert result["links"][0] == {"name": "b1-s1", "bytes": 10**6, "mean_mbit": 4, "peak_mbit": 6}
     assert result["brokers"] == [
-        {"name": "b1", "connections": 2, "client_mbit": 3, "replica_mbit": 1},
-        {"name": "b2", "connections": 0, "client_mbit": 0, "replica_mbit": 2},
+        {"name": "b1", "connections": 2, "published": 200, "client_mbit": 3, "replica_mbit": 1},
+        {"name": "b2", "connections": 0, "published": None, "client_mbit": 0, "replica_mbit": 2},
     ]
     assert result["imbalance"] == 2
 

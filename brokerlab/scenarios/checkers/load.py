@@ -55,12 +55,13 @@ def brokers(history: History) -> list[dict[str, Any]]:
     named = bool(reached) and set(reached) <= set(history.brokers)
     accounted = named and history.complete and kinds <= {"publisher", "consumer", "factory"}
     link_bytes = {link["name"]: link["bytes"] for link in links(history)}
+    own_counts = {event["broker"]: event["published"] for event in history.events("broker-count")}
     found = []
     for name in history.brokers:
         entry: dict[str, Any] = dict.fromkeys(
             ["name", "connections", "client_mbit", "replica_mbit"]
         )
-        entry["name"] = name
+        entry |= {"name": name, "published": own_counts.get(name)}
         if accounted or opened or named:
             entry["connections"] = (opened if opened and not accounted else reached)[name]
         if accounted and history.duration_s:
