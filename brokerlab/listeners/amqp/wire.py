@@ -1,0 +1,199 @@
+"""The bytes of AMQP 0-9-1: frames, the methods that matter to us, and field tables.
+
+Names and tables stay bytes, so that whatever a client wrote is passed on exactly.
+"""
+
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+GREETING = b"AMQP\x00\x00\x09\x01"
+METHOD, HEADER, BODY, HEARTBEAT, END = 1, 2, 3, 8, 0xCE
+FRAME = struct.Struct("!BHI")
+MAX_FRAME_BYTES = 128 << 20
+MAX_NESTING = 64
+
+
+class Malformed(Exception):
+    """Bytes that are not AMQP 0-9-1."""
+
+
+def _method(class_id: int, method_id: int) -> int:
+    return class_id << 16 | method_id
+
+
+class M(IntEnum):
+    START, START_OK = _method(10, 10), _method(10, 11)
+    TUNE, TUNE_OK = _method(10, 30), _method(10, 31)
+    OPEN, OPEN_OK = _method(10, 40), _method(10, 41)
+    CLOSE, CLOSE_OK = _method(10, 50), _method(10, 51)
+    BLOCKED = _method(10, 60)
+    UPDATE_SECRET = _method(10, 70)
+    CHANNEL_OPEN, CHANNEL_OPEN_OK = _method(20, 10), _method(20, 11)
+    CHANNEL_CLOSE, CHANNEL_CLOSE_OK = _method(20, 40), _method(20, 41)
+    EXCHANGE_DECLARE, EXCHANGE_DECLARE_OK = _method(40, 10), _method(40, 11)
+    EXCHANGE_DELETE, EXCHANGE_DELETE_OK = _method(40, 20), _method(40, 21)
+    EXCHANGE_BIND, EXCHANGE_BIND_OK = _method(40, 30), _method(40, 31)
+    EXCHANGE_UNBIND, EXCHANGE_UNBIND_OK = _method(40, 40), _method(40, 51)
+    QUEUE_DECLARE, QUEUE_DECLARE_OK = _method(50, 10), _method(50, 11)
+    QUEUE_BIND, QUEUE_BIND_OK = _method(50, 20), _method(50, 21)
+    QUEUE_PURGE, QUEUE_PURGE_OK = _method(50, 30), _method(50, 31)
+    QUEUE_DELETE, QUEUE_DELETE_OK = _method(50, 40), _method(50, 41)
+    QUEUE_UNBIND, QUEUE_UNBIND_OK = _method(50, 50), _method(50, 51)
+    QOS, QOS_OK = _method(60, 10), _method(60, 11)
+    CONSUME, CONSUME_OK = _method(60, 20), _method(60, 21)
+    CANCEL, CANCEL_OK = _method(60, 30), _method(60, 31)
+    PUBLISH, RETURN, DELIVER = _method(60, 40), _method(60, 50), _method(60, 60)
+    GET, GET_OK, GET_EMPTY = _method(60, 70), _method(60, 71), _method(60, 72)
+    ACK, REJECT, NACK = _method(60, 80), _method(60, 90), _method(60, 120)
+    RECOVER_ASYNC, RECOVER, RECOVER_OK = _method(60, 100), _method(60, 110), _method(60, 111)
+    CONFIRM, CONFIRM_OK = _method(85, 10), _method(85, 11)
+    TX, TX_OK = _method(90, 10), _method(90, 11)
+    COMMIT, COMMIT_OK = _method(90, 20), _method(90, 21)
+    ROLLBACK, ROLLBACK_OK = _method(90, 30), _method(90, 31)
+
+
+# A method's fields: integers as `struct` writes them (B also holds a run of bits), `s` a short
+# string, `S` a long string or a table.
+LAYOUTS: dict[int, str] = {
+    M.START_OK: "SsSs",
+    M.TUNE: "HIH",
+    M.TUNE_OK: "HIH",
+    M.OPEN: "ssB",
+    M.CLOSE: "HsHH",
+    M.BLOCKED: "s",
+    M.UPDATE_SECRET: "Ss",
+    M.CHANNEL_OPEN: "s",
+    M.CHANNEL_CLOSE: "HsHH",
+    M.EXCHANGE_DECLARE: "HssBS",
+    M.EXCHANGE_DELETE: "HsB",
+    M.EXCHANGE_BIND: "HsssBS",
+    M.EXCHANGE_UNBIND: "HsssBS",
+    M.QUEUE_DECLARE: "HsBS",
+    M.QUEUE_DECLARE_OK: "sII",
+    M.QUEUE_BIND: "HsssBS",
+    M.QUEUE_PURGE: "HsB",
+    M.QUEUE_DELETE: "HsB",
+    M.QUEUE_UNBIND: "HsssS",
+    M.CONSUME: "HssBS",
+    M.CONSUME_OK: "s",
+    M.CANCEL: "sB",
+    M.CANCEL_OK: "s",
+    M.PUBLISH: "HssB",
+    M.RETURN: "Hsss",
+    M.DELIVER: "sQBss",
+    M.GET: "HsB",
+    M.GET_OK: "QBssI",
+    M.GET_EMPTY: "s",
+    M.ACK: "QB",
+    M.REJECT: "QB",
+    M.NACK: "QB",
+    M.CONFIRM: "B",
+}
+_SIZES = {"B": 1, "H": 2, "I": 4, "Q": 8, "s": 1, "S": 4}
+_VALUE_SIZES = {
+    ord(kind): size
+    for kinds, size in {"V": 0, "tbB": 1, "su": 2, "Iif": 4, "D": 5, "ldT": 8}.items()
+    for kind in kinds
+}
+
+
+def unpack(layout: str, data: bytes, at: int) -> tuple[list[Any], int]:
+    values: list[Any] = []
+    for kind in layout:
+        end = at + _SIZES[kind]
+        value = int.from_bytes(data[at:end])
+        if kind in "sS":
+            at = end + value
+            values.append(data[end:at])
+        else:
+            at = end
+            values.append(value)
+    if at > len(data):
+        raise Malformed("a field is longer than its frame")
+    return values, at
+
+
+def pack(layout: str, *values: Any) -> bytes:
+    return b"".join(
+        len(value).to_bytes(_SIZES[kind]) + value if kind in "sS" else value.to_bytes(_SIZES[kind])
+        for kind, value in zip(layout, values, strict=True)
+    )
+
+
+def decode(payload: bytes) -> tuple[int, list[Any]]:
+    """A method's id and fields. One that has no layout above has no fields."""
+    method = int.from_bytes(payload[:4])
+    return method, unpack(LAYOUTS.get(method, ""), payload, 4)[0]
+
+
+def encode(method: int, *values: Any) -> bytes:
+    return method.to_bytes(4) + pack(LAYOUTS.get(method, ""), *values)
+
+
+def frame(kind: int, channel: int, payload: bytes) -> bytes:
+    return b"%b%b\xce" % (FRAME.pack(kind, channel, len(payload)), payload)
+
+
+def split(buffer: bytearray, data: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """The frames that `data` completes, as (kind, channel, payload). The rest stays in `buffer`."""
+    if buffer:
+        buffer += data
+        if len(buffer) >= 7 and len(buffer) - 8 < FRAME.unpack_from(buffer)[2] <= MAX_FRAME_BYTES:
+            return
+        data = bytes(buffer)
+        buffer.clear()
+    at, length, head = 0, len(data), FRAME.unpack_from
+    while at + 7 <= length:
+        kind, channel, size = head(data, at)
+        end = at + 7 + size
+        if size > MAX_FRAME_BYTES:
+            raise Malformed(f"a frame claims {size} bytes")
+        if end >= length:
+            break
+        if data[end] != END:
+            raise Malformed("a frame does not end where it says")
+        yield kind, channel, data[at + 7 : end]
+        at = end + 1
+    buffer += data[at:]
+
+
+def _value_end(data: bytes, at: int, depth: int) -> int:
+    kind = data[at : at + 1]
+    if kind and kind[0] in _VALUE_SIZES:
+        return at + 1 + _VALUE_SIZES[kind[0]]
+    if kind not in (b"S", b"x", b"F", b"A") or depth > MAX_NESTING:
+        raise Malformed(f"a table holds a value of type {kind!r}, at depth {depth}")
+    (inner,), end = unpack("S", data, at + 1)
+    if kind == b"F":
+        table(inner, depth + 1)
+    elif kind == b"A":
+        at = 0
+        while at < len(inner):
+            at = _value_end(inner, at, depth + 1)
+        if at > len(inner):
+            raise Malformed("a value is longer than its array")
+    return end
+
+
+def table(data: bytes, depth: int = 0) -> dict[bytes, bytes]:
+    """A field table's values by name, each still encoded, with its type first."""
+    entries, at = {}, 0
+    while at < len(data):
+        start = at + 1 + data[at]
+        end = _value_end(data, start, depth)
+        entries[data[at + 1 : start]] = data[start:end]
+        at = end
+    if at > len(data):
+        raise Malformed("a value is longer than its table")
+    return entries
+
+
+def pack_table(entries: dict[bytes, bytes]) -> bytes:
+    return b"".join(pack("s", name) + value for name, value in entries.items())
+
+
+def text(name: bytes) -> str:
+    """A name as a message shows it."""
+    return repr(name.decode(errors="replace"))
