@@ -1,0 +1,1 @@
+"""The programs that run the machines on real sockets. Hundreds start at once: import little."""
