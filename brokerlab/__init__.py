@@ -9,22 +9,39 @@ import importlib
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from brokerlab.controller_apps.policies import Policy
+    from brokerlab.election.machine import Algorithm, Duration, Gateway, Sensor
     from brokerlab.formats.errors import BrokerlabError
+    from brokerlab.testbed.field import Field
     from brokerlab.testbed.lab import Lab
-    from brokerlab.topologies.kinds import fat_tree, from_mininet, ring, star, two_switch
+    from brokerlab.topologies.kinds import (
+        fat_tree,
+        from_mininet,
+        ring,
+        sensor_field,
+        star,
+        two_switch,
+    )
 
 __all__ = [
+    "Algorithm",
     "BrokerlabError",
+    "Duration",
+    "Field",
+    "Gateway",
     "Lab",
     "Policy",
+    "Sensor",
     "fat_tree",
     "from_mininet",
     "ring",
+    "sensor_field",
     "star",
     "two_switch",
 ]
 
 _HOMES = {
+    **dict.fromkeys(("Algorithm", "Duration", "Gateway", "Sensor"), "election.machine"),
+    "Field": "testbed.field",
     "BrokerlabError": "formats.errors",
     "Lab": "testbed.lab",
     "Policy": "controller_apps.policies",

@@ -15,6 +15,7 @@ from prometheus_client import start_http_server
 
 from brokerlab.controller_apps import app, policies, user_apps
 from brokerlab.controller_apps.endpoints import Admin, Listeners
+from brokerlab.controller_apps.handover.app import HandoverApp
 from brokerlab.controller_apps.metrics import Metrics
 from brokerlab.controller_apps.sessions import Sessions
 from brokerlab.formats import channel, documents
@@ -77,6 +78,8 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
     switch_context = app.switch_context(config.tls) if config.tls else None
     others = list(_other_apps(config))
     metrics = Metrics(events)
+    if config.handover:
+        others.append((HandoverApp, {"config": config.handover, "emit": events.emit}))
     sessions = Sessions(config, policy, metrics.emit)
     admin = Admin(config.name, sessions, events)
     metrics.watch(admin.status)

@@ -21,9 +21,7 @@ class Census:
     """Awake gateways that are not the only awake one in range of any live sensor."""
 
 
-def take_census(
-    radio: Radio, states: Mapping[str, Mapping[str, Any]], dead: Set[str]
-) -> Census:
+def take_census(radio: Radio, states: Mapping[str, Mapping[str, Any]], dead: Set[str]) -> Census:
     census = Census()
     live = [site for site in radio.sites.values() if site.name not in dead]
     census.awake = [

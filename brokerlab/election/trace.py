@@ -159,14 +159,20 @@ class Trace:
                 continue
             end = at
             for t, sensor, state in self.changes:
-                if at <= t < healed and sensor in waiting and state["leader"] not in (None, gateway):
+                if (
+                    at <= t < healed
+                    and sensor in waiting
+                    and state["leader"] not in (None, gateway)
+                ):
                     waiting.remove(sensor)
                     end = t
             # Those still waiting when the leader returns have ridden the fault out.
             stranded = len(_reachable(waiting, radio, gone)) if healed == math.inf else 0
             messages = sum(sent.messages for sent in self.sent if at <= sent.t <= end)
             moved = count - len(waiting)
-            found.append(Handover(at, gateway, end - at if moved else None, moved, stranded, messages))
+            found.append(
+                Handover(at, gateway, end - at if moved else None, moved, stranded, messages)
+            )
         return found
 
 

@@ -42,7 +42,9 @@ def address_of(name: str) -> str | None:
 @cache
 def name_at(address: str) -> str | None:
     number = number_of(address)
-    names = (f"{kind}{number - block}" for kind, block in _BLOCKS.items() if number >> 16 == block >> 16)
+    names = (
+        f"{kind}{number - block}" for kind, block in _BLOCKS.items() if number >> 16 == block >> 16
+    )
     return APP if address == GATEWAY_ADDRESS else next(names, None)
 
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from brokerlab.formats.channel import Address, ConfigPath
 from brokerlab.formats.documents import Misplaced, Model, suggestion
+from brokerlab.formats.handover_config import HandoverConfig
 from brokerlab.formats.units import Seconds
 
 POLICIES = ("primary", "round-robin", "least-connections", "bandwidth", "hash")
@@ -142,6 +143,7 @@ class ControllerConfig(Model):
     """Names of switch ports, or patterns like `s1-n*`, that we neither send to nor serve."""
     first_table: int = Field(default=100, ge=1, le=254 - TABLES_USED)
     cluster: VirtualCluster | None = None
+    handover: HandoverConfig | None = None
     credentials: ConfigPath | None = None
     """The cluster's PEM file, which listeners and the admin commands must hold too."""
     listeners: Address = Field(default="127.0.0.1:6654")  # type: ignore[assignment]
@@ -157,6 +159,10 @@ class ControllerConfig(Model):
             raise Misplaced(
                 ("cluster",),
                 "a cluster needs `credentials`; make the file with `brokerlab credentials FILE`",
+            )
+        if self.handover and 0 <= self.handover.table - self.first_table < TABLES_USED:
+            raise Misplaced(
+                ("handover", "table"), "this is one of the tables from `first_table` on"
             )
         owners: dict[object, str] = {}
         for key in ("openflow", "listeners", "admin", "metrics"):

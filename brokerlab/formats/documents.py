@@ -42,7 +42,7 @@ def blaming(*place: str | int) -> Iterator[None]:
     try:
         yield
     except ValidationError as failure:
-        raise Misplaced(place, _explain(failure.errors()[0])[1]) from None
+        raise Misplaced(place, explain(failure.errors()[0])[1]) from None
     except (ValueError, BadInput) as error:
         deeper: Place = error.place if isinstance(error, Misplaced) else ()
         raise Misplaced(place + deeper, str(error)) from None
@@ -177,11 +177,11 @@ class Document:
         try:
             return model.model_validate(self.data, context={"folder": Path(self.name).parent})
         except ValidationError as failure:
-            lines = dict.fromkeys(self.blame(*_explain(error)) for error in failure.errors())
+            lines = dict.fromkeys(self.blame(*explain(error)) for error in failure.errors())
             raise BadInput("\n".join(list(lines)[:20])) from None
 
 
-def _explain(error: ErrorDetails) -> tuple[Place, str]:
+def explain(error: ErrorDetails) -> tuple[Place, str]:
     place, context = error["loc"], error.get("ctx", {})
     match error["type"], context.get("error"):
         case _, Misplaced() as cause:

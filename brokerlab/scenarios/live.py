@@ -15,6 +15,7 @@ from brokerlab.scenarios.agenda import Agenda
 from brokerlab.scenarios.checkers.reach import isolated
 from brokerlab.scenarios.clients.drain import Drain
 from brokerlab.scenarios.commentary import Commentary
+from brokerlab.scenarios.emulated import LiveField
 from brokerlab.scenarios.model import Scenario, ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.schedule import CALM_S, Firing, timetable
@@ -84,7 +85,8 @@ def perform(
 
 
 def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
-    return [workload.prepare(stage) for workload in scenario.workloads]
+    field = [LiveField(scenario, stage)] if scenario.election else []
+    return [*field, *(workload.prepare(stage) for workload in scenario.workloads)]
 
 
 class _Performance:

@@ -7,11 +7,12 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from brokerlab.formats import documents
 from brokerlab.formats.documents import Document, Misplaced, Model, blaming
 from brokerlab.formats.units import Seconds
+from brokerlab.scenarios.election import Election, check_simulated_fault
 from brokerlab.scenarios.schedule import MAX_FAULTS, Fault
 from brokerlab.scenarios.workloads.base import Period
 from brokerlab.scenarios.workloads.command import Command
@@ -21,6 +22,7 @@ from brokerlab.testbed import faults, targets
 from brokerlab.testbed.cluster import Cluster, from_word
 from brokerlab.testbed.extras import Extras
 from brokerlab.topologies.kinds import AnyPlan
+from brokerlab.topologies.sensor_field import SensorField
 from brokerlab.topologies.topology import Topology
 
 DEFAULT_DURATION_S = 10
@@ -57,12 +59,17 @@ class Scenario(Extras):
     cluster: Annotated[
         Cluster, BeforeValidator(from_word, json_schema_input_type=Cluster | Literal["none"])
     ] = Field(default_factory=Cluster)
+    election: Election | None = None
     workloads: tuple[AnyWorkload, ...] = Field(default=(), max_length=MAX_PROCESSES)
     duration: Period | None = None
     faults: tuple[Fault, ...] = Field(default=(), max_length=MAX_FAULTS)
     expect: Expect = Field(default_factory=Expect)
 
-    unbuilt = frozenset({"election"})
+    @field_validator("election")
+    @classmethod
+    def _implied(cls, election: Election | None, info: ValidationInfo) -> Election | None:
+        is_field = isinstance(info.data.get("topology"), SensorField)
+        return election or (Election() if is_field else None)
 
     @field_validator("version")
     @classmethod
@@ -76,6 +83,8 @@ class Scenario(Extras):
         self.captured(self.network)
         with blaming("cluster"):
             self.cluster.check(self.network)
+        if self.election:
+            self.election.check(self)
         for index, workload in enumerate(self.workloads):
             with blaming("workloads", index):
                 workload.check(self.network)
@@ -86,6 +95,8 @@ class Scenario(Extras):
             with blaming("faults", index):
                 self._check_time("at", fault.latest_s)
                 for do, target in product(fault.do, fault.target):
+                    if self.is_simulated:
+                        check_simulated_fault(do, target, self)
                     faults.check(do, target, self.network, self.cluster, fault.shaping_for(do))
                     self._check_leadership(fault, target)
         for name, needs in _NEEDS.items():
@@ -103,6 +114,10 @@ class Scenario(Extras):
             return self.cluster.fit(topology)
 
     @property
+    def is_simulated(self) -> bool:
+        return bool(self.election and self.election.is_simulated)
+
+    @property
     def duration_s(self) -> float | None:
         """None for a run that ends when its commands have exited."""
         if self.duration or any(workload.ends_by_itself for workload in self.workloads):
@@ -113,6 +128,8 @@ class Scenario(Extras):
     def measures(self) -> set[str]:
         """The keys of `expect` that this scenario measures."""
         measured = {name for workload in self.workloads for name in workload.measures}
+        if self.election:
+            measured = {"orphans"} if self.is_simulated else {"orphans", *measured}
         return measured if self.faults else measured - {"outage"}
 
     def resolved(self) -> dict[str, Any]:

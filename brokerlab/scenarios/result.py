@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from brokerlab.formats.units import DURATION
-from brokerlab.scenarios.checkers import factory, load, messages
+from brokerlab.scenarios.checkers import factory, field, load, messages
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.outage import Outage, outages
 from brokerlab.scenarios.checkers.reach import cut_off
@@ -65,7 +65,7 @@ def judge(history: History, ledger: Ledger | None = None) -> Result:
             for event in history.events("command-ended")
         ],
         "factory": factory.summary(history),
-        "election": None,
+        "election": field.summary(history),
     }
     reasons = [*_mishaps(history), *_commands(history)]
     if history.complete:
@@ -140,13 +140,15 @@ def _bounds(history: History, measured: Result) -> Iterator[str]:
 def _warnings(history: History) -> Iterator[str]:
     for event in history.events("warning"):
         yield event["text"]
+    yield from field.warnings(history)
     first_fault = min((event["t"] for event in history.events("fault")), default=history.stop)
     for client in history.with_role("publisher", "consumer"):
         for event in client.disconnected:
             if event["t"] < first_fault:
                 yield f"{client} lost its connection with no fault to blame: {event['cause']}"
     if history.events("fault"):
-        for host in sorted({client.host for client in history.clients.values()} & cut_off(history)):
+        hosts = {client.host for client in history.clients.values()}
+        for host in sorted(hosts & cut_off(history)):
             yield f"{host} was cut off for good, so its clients are left out of the outage"
     for event in history.events("drained"):
         if event["failure"]:

@@ -50,13 +50,16 @@ def demand_machine(file: ScenarioFile) -> None:
     """Raise, with the remedy, if the run could not even start here."""
     if missing := file.missing_here():
         raise BadInput("\n".join(missing))
-    requirements.demand(requirements.NETWORK)
+    if not file.scenario.is_simulated:
+        requirements.demand(requirements.NETWORK)
 
 
 def run(file: ScenarioFile, out: Path | None, progress: Progress, interactive: bool = False) -> Run:
     """Whatever ends a run once its folder exists, the folder gets a result that says so."""
     if out:
         folder.refuse_used(out)
+    if interactive and file.scenario.is_simulated:
+        raise BadInput(f"{file.path}: the simulator has no hosts; use `engine: emulated`")
     demand_machine(file)
     path = out or folder.default_path(file.name)
     run_folder, secrets = folder.create(path), Secrets()
@@ -84,9 +87,14 @@ def _perform(
     progress: Progress,
     interactive: bool,
 ) -> None:
-    from brokerlab.scenarios import live
+    if file.scenario.is_simulated:
+        from brokerlab.scenarios import simulated
 
-    live.perform(file, run_folder, events, secrets, progress, interactive)
+        simulated.perform(file.scenario, events, progress)
+    else:
+        from brokerlab.scenarios import live
+
+        live.perform(file, run_folder, events, secrets, progress, interactive)
 
 
 def _open_history(file: ScenarioFile, run_folder: Path, secrets: Secrets) -> EventLog:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from brokerlab.controller_apps import admin
 from brokerlab.formats.controller_config import ControllerConfig
+from brokerlab.testbed import field_radio
 from brokerlab.testbed.network import MANAGEMENT_ADDRESS
 from brokerlab.testbed.parts import BROKERLAB, START_TIMEOUT_S, Front
 from brokerlab.topologies.topology import VIRTUAL_IP
@@ -45,6 +46,8 @@ class Controllers(Front):
                 "apps": self._apps,
                 "switching": self._switching,
                 "cluster": self._cluster() if lab.cluster.mode == "sdc" else None,
+                "handover": field_radio.handover_config(lab.topology),
+                "ignore_ports": field_radio.sensor_ports(lab.topology),
             }
         )
 

@@ -24,12 +24,14 @@ from brokerlab.testbed.captures import capturing
 from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.controller import Controllers
 from brokerlab.testbed.extras import Extras
+from brokerlab.testbed.field_radio import FieldRadio
 from brokerlab.testbed.journal import Journal
 from brokerlab.testbed.listener import Listeners
 from brokerlab.testbed.network import Network
 from brokerlab.testbed.parts import Front, Part
 from brokerlab.testbed.processes import Process, run_tool, wait_until
 from brokerlab.testbed.proxy import Proxy
+from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import VIRTUAL_IP, Shaping, Topology
 
 P = TypeVar("P", bound=Part)
@@ -78,8 +80,11 @@ class Lab:
     def _assemble(self) -> list[Part]:
         mode, apps = self.cluster.mode, self._extras.apps
         parts: list[Part] = [] if mode == "none" else [Brokers(self)]
-        if mode == "sdc" or apps or self.topology.has_loop:
+        field = layout_of(self.topology)
+        if mode == "sdc" or apps or field or self.topology.has_loop:
             parts.append(Controllers(self, apps, switching=not (apps and mode == "none")))
+        if field:
+            parts.append(FieldRadio(self))
         if self.cluster.has_listeners(self.topology):
             parts.append(Listeners(self))
         if self.cluster.mode == "haproxy":
@@ -123,7 +128,7 @@ class Lab:
         self.history = self.folder / "history.jsonl"
         self.events = EventLog(self.history, "lab")
         caller.give(self.history)
-        self.journal = Journal(self.history)
+        self.journal: Journal = Journal(self.history)
         self.private = self.network.scratch / "private"
         self.private.mkdir(mode=0o700)
         self.credentials = self.private / "cluster.pem"

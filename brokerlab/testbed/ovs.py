@@ -20,6 +20,7 @@ class OpenVSwitch:
         self._logs = logs
         self._controllers: Sequence[str] = ()
         self._learning = False
+        self._pinned: dict[tuple[str, int], Sequence[str]] = {}
         self.daemons: list[Process] = []
 
     @contextlib.contextmanager
@@ -69,6 +70,15 @@ class OpenVSwitch:
             self._attach(openflow)
         elif self._learning:
             self._learn(openflow)
+        for (switch, cookie), rules in list(self._pinned.items()):
+            if switch in switches:
+                self.pin(switch, cookie, rules)
+
+    def pin(self, switch: str, cookie: int, rules: Sequence[str]) -> None:
+        """Replace the rules with this cookie, in one step. They return with a restarted switch."""
+        self._pinned[switch, cookie] = rules
+        lines = [f"delete cookie={cookie}/-1", *(f"add cookie={cookie},{rule}" for rule in rules)]
+        self.ofctl("--bundle", "add-flows", switch, "-", stdin="\n".join(lines))
 
     def remove_bridge(self, switch: str) -> None:
         self.vsctl("--if-exists", "del-br", switch)

@@ -8,6 +8,8 @@ from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BrokerlabError
 from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.controller import Controllers
+from brokerlab.testbed.field_log import FieldLog
+from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import Role, Topology
 
 if TYPE_CHECKING:
@@ -53,6 +55,20 @@ SELECTORS = {
         lambda lab, _: lab.part(Controllers).active(),
         "`mode: sdc`",
         lambda topology, cluster: cluster.mode == "sdc",
+    ),
+    "leader-of": Selector(
+        ("sensor", "shared-sensor"),
+        "gateway",
+        lambda lab, sensor: FieldLog(lab.journal.seen).trace().leaders().get(sensor),
+        "a sensor field",
+        lambda topology, cluster: bool(layout_of(topology)),
+    ),
+    "busiest-leader": Selector(
+        (),
+        "gateway",
+        lambda lab, _: FieldLog(lab.journal.seen).trace().busiest_leader(),
+        "a sensor field",
+        lambda topology, cluster: bool(layout_of(topology)),
     ),
 }
 

@@ -9,6 +9,7 @@ from brokerlab.formats.documents import from_arguments, one_of
 from brokerlab.formats.errors import BadInput
 from brokerlab.topologies.own import Custom, GraphFile, MininetTopo, add_topo
 from brokerlab.topologies.plans import FatTree, Plan, Ring, Star, TwoSwitch
+from brokerlab.topologies.sensor_field import SensorField
 from brokerlab.topologies.topology import Topology
 
 KINDS: dict[str, type[Plan]] = {
@@ -16,12 +17,13 @@ KINDS: dict[str, type[Plan]] = {
     "two-switch": TwoSwitch,
     "ring": Ring,
     "fat-tree": FatTree,
+    "sensor-field": SensorField,
     "custom": Custom,
     "file": GraphFile,
     "python": MininetTopo,
 }
 
-AnyPlan = Annotated[SerializeAsAny[Plan], one_of(KINDS, default="star", unbuilt={"sensor-field"})]
+AnyPlan = Annotated[SerializeAsAny[Plan], one_of(KINDS, default="star")]
 """The field type of a scenario's `topology:`."""
 
 
@@ -43,6 +45,11 @@ def ring(*, clients: int = 2, brokers: int = 2, switches: int = 4) -> Topology:
 def fat_tree(*, clients: int = 2, brokers: int = 2, k: int = 4) -> Topology:
     """A fat tree of `k` pods, with brokers and clients on different edge switches."""
     return from_arguments(FatTree, "fat_tree", clients=clients, brokers=brokers, k=k).build()
+
+
+def sensor_field(*, seed: int = 1, **settings: object) -> Topology:
+    """Sensors n1.. and gateways g1.., placed by the seed. `settings` are as in a scenario file."""
+    return from_arguments(SensorField, "sensor_field", **settings).build(seed)
 
 
 def from_mininet(topo: Any, *, brokers: int | Sequence[str] = 2) -> Topology:

@@ -14,7 +14,8 @@ from brokerlab.formats.errors import BadInput
 from brokerlab.formats.units import BitsPerSecond, Seconds, Share
 
 HostRole = Literal["client", "broker", "proxy", "gateway", "sensor"]
-Role = HostRole | Literal["switch", "plain-switch"]
+Role = HostRole | Literal["switch", "plain-switch", "shared-sensor"]
+"""A `shared-sensor` has no host or link of its own: it runs on another sensor's."""
 
 VIRTUAL_IP = IPv4Address("10.0.0.100")
 DATA_PREFIX = 12
@@ -92,6 +93,7 @@ class Topology:
         """That of every link, unless `shape` overrides it."""
         self.warnings: list[str] = []
         self._counts: dict[str, int] = {}
+        self._highest_port: dict[str, int] = {}
 
     def add_switch(self, name: str, *, plain: bool = False, dpid: int | None = None) -> None:
         """An OpenFlow switch, or a plain learning switch that no controller sees.
@@ -214,16 +216,17 @@ class Topology:
 
     def _switch_end(self, switch: str, port: int | None) -> End:
         # As in Mininet, a host's ports count from 0 and a switch's from 1.
-        switches = self.named("switch", "plain-switch")
-        if switch not in switches:
+        if switch not in self.graph or self.role(switch) not in ("switch", "plain-switch"):
+            switches = self.named("switch", "plain-switch")
             raise BadInput(f"no switch is named {switch!r}; {suggestion(switch, switches)}")
         ends = (end for link in self.links_of(switch) for end in (link.near, link.far))
-        taken = {end.port for end in ends if end.node == switch}
-        end = End(switch, max(taken, default=0) + 1 if port is None else port)
-        if end.port in taken or not 0 < end.port <= _MAX_PORT:
+        highest = self._highest_port.get(switch, 0)
+        end = End(switch, highest + 1 if port is None else port)
+        if (end.port <= highest and end in ends) or not 0 < end.port <= _MAX_PORT:
             raise BadInput(f"port {end.port} of {switch} is taken, or not from 1 to {_MAX_PORT}")
         if len(end.interface) > _MAX_INTERFACE_NAME:
             raise BadInput(f"{end.interface} is too long for an interface; shorten {switch!r}")
+        self._highest_port[switch] = max(highest, end.port)
         return end
 
     def _join(self, near: End, switch: str, port: int | None) -> None:

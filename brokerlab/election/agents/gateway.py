@@ -62,6 +62,7 @@ class GatewayAgent(Agent):
         url = os.environ["BROKERLAB_URL"]
         relay.uplink = AmqpUplink(loop, url, self.orders.queue, relay.answered, connected)
         self.announce()
+        timer: Any = None
 
         def wake(descriptor: int | None = None, *_: object) -> None:
             nonlocal timer
@@ -81,7 +82,7 @@ class GatewayAgent(Agent):
 
         for descriptor in (*self.readers, handle.fileno()):
             loop.add_handler(descriptor, wake, loop.READ)
-        timer: Any = loop.call_later(0, wake)
+        timer = loop.call_later(0, wake)
         loop.start()
         self.flush()
 

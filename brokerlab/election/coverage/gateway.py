@@ -150,7 +150,9 @@ class CoverageGateway(CoveringGateway):
         claims, self._claims = self._claims, {}
         for deposed, (terms, tries) in claims.items():
             if self.awake and tries and (terms := self._unclaimed(terms)):
-                self.send(SENSORS, "claim", version=self.new_version(), deposed=deposed, terms=terms)
+                self.send(
+                    SENSORS, "claim", version=self.new_version(), deposed=deposed, terms=terms
+                )
                 self._claims[deposed] = terms, tries - 1
                 self.after(self.options.heartbeat / 2, "claim")
         self.review_soon()

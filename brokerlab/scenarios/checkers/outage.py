@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from brokerlab.scenarios.checkers.field import Excuses
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.reach import cut_off
 from brokerlab.scenarios.history import NEVER, Client, History, Ints, milliseconds
@@ -46,11 +47,12 @@ def outages(history: History, ledger: Ledger) -> list[Outage]:
         for client in history.with_role("publisher", "consumer")
         if not client.excused and client.host not in isolated
     ]
-    queues = _queues(history, ledger)
+    queues, excuses = _queues(history, ledger), Excuses(history)
     found = []
     for fault, (_, end) in zip(faults, pairwise([*(f["t"] for f in faults), NEVER]), strict=True):
         window = _Window(fault["t"], fault["applied"], end)
         present = [client for client in clients if client.started < window.start < client.left]
+        present = [client for client in present if not excuses.cover(client.host, window.start)]
         waits = [
             _publisher(client, window, ledger)
             if client.role == "publisher"

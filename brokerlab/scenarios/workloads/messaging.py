@@ -5,9 +5,10 @@ import random
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from brokerlab.formats.documents import Misplaced
+from brokerlab.formats.names import QueueName
 from brokerlab.formats.operations import MIN_BODY_BYTES
 from brokerlab.formats.units import Bytes
 from brokerlab.scenarios.clients.plan import Plan, Slot
@@ -30,14 +31,6 @@ MAX_BODY_BYTES = 16 << 20  # RabbitMQ 4's own limit
 _PATIENCE_PER_CLIENT_S = 0.01
 
 
-def _queue_name(name: str) -> str:
-    if not 0 < len(name.encode()) <= 255 or not name.isprintable():
-        raise ValueError("a queue's name is 1 to 255 bytes of printable text")
-    if name.startswith("amq."):
-        raise ValueError("brokers keep names that start with `amq.` to themselves")
-    return name
-
-
 def _rate(value: object) -> float | str:
     text = str(value).lower().strip()
     if text == "max":
@@ -48,7 +41,6 @@ def _rate(value: object) -> float | str:
     raise ValueError(f"write a number of messages a second, from 0.001 to {MAX_RATE:,}, or `max`")
 
 
-QueueName = Annotated[str, AfterValidator(_queue_name)]
 Rate = Annotated[float | str, PlainValidator(_rate, json_schema_input_type=float | str)]
 
 

@@ -1,0 +1,113 @@
+"""A sensor field's election, handovers and final state, from either engine's history."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from brokerlab.election.radio import Radio
+from brokerlab.election.trace import Trace
+from brokerlab.scenarios.history import NEVER, History
+from brokerlab.testbed.field_log import NS, FieldLog
+
+_ROUNDING_NS = 1000
+
+
+def _ms(seconds: float) -> float:
+    return round(seconds * 1000, 3)
+
+
+def summary(history: History) -> dict[str, Any] | None:
+    if not history.events("election"):
+        return None
+    log = FieldLog(history.events)
+    radio, trace = log.radio(), log.trace(with_messages=True)
+    census, cost, handovers = trace.census(radio), trace.election(), trace.handovers(radio)
+    nodes = states(radio, trace)
+    for node in nodes:
+        node["messages"] = cost and cost.messages[node["id"]]
+        node["bytes"] = cost and cost.bytes[node["id"]]
+    zero_s = history.zero / NS
+    return {
+        "duration_ms": cost and _ms(cost.duration),
+        "phases_ms": cost and {phase: _ms(seconds) for phase, seconds in cost.phases.items()},
+        "messages": cost and cost.messages.total(),
+        "bytes": cost and cost.bytes.total(),
+        "messages_per_node": cost and round(cost.messages.total() / len(nodes), 2),
+        "bytes_per_node": cost and round(cost.bytes.total() / len(nodes), 1),
+        "gateways_awake": len(census.awake),
+        "orphans": len(census.orphans),
+        "unreachable": len(census.unreachable),
+        "leader_changes": sum(
+            t > zero_s and state.get("term", 0) > 0 for t, _, state in trace.changes
+        ),
+        "handover_ms": [_ms(each.duration) for each in handovers if each.duration is not None],
+        "handovers": [
+            {
+                "at_ms": _ms(each.at - zero_s),
+                "gateway": each.gateway,
+                "ms": each.duration and _ms(each.duration),
+                "handed_over": each.handed_over,
+                "stranded": each.stranded,
+                "messages": each.messages,
+            }
+            for each in handovers
+        ],
+        "nodes": nodes,
+    }
+
+
+def states(radio: Radio, trace: Trace, before_s: float = math.inf) -> list[dict[str, Any]]:
+    last, dead = trace.states(before_s), trace.dead(before_s)
+    return [
+        {
+            "id": name,
+            "kind": kind,
+            "x": x,
+            "y": y,
+            "alive": alive,
+            "awake": alive and bool(state.get("awake", kind == "sensor")),
+            "leader": state.get("leader") if alive else None,
+        }
+        for name, kind, x, y in radio.sites.values()
+        for alive, state in [(name not in dead, last.get(name, {}))]
+    ]
+
+
+def warnings(history: History) -> Iterator[str]:
+    settlings = history.events("field-settled")
+    if settlings and not settlings[0]["quiet"] and settlings[0]["t"] <= history.zero:
+        yield "the election had not settled when time zero came"
+    if settlings and not settlings[-1]["quiet"] and settlings[-1]["t"] > history.zero:
+        yield "the field was still changing when the run ended, so its final state is a snapshot"
+
+
+class Excuses:
+    """When sensors could not be expected to have a reading confirmed: failed, or unreachable."""
+
+    def __init__(self, history: History) -> None:
+        self._spans: defaultdict[str, list[list[float]]] = defaultdict(list)
+        if not (history.events("election") and history.events("fault") and history.clients):
+            return
+        log = FieldLog(history.events)
+        radio, trace = log.radio(), log.trace()
+        out: set[str] = set()
+        for t in [0, *(upset.t for upset in trace.upsets)]:
+            before, dead = out, trace.dead(math.nextafter(t, math.inf))
+            out = {
+                name
+                for name, site in radio.sites.items()
+                if site.kind == "sensor"
+                and (name in dead or dead.issuperset(radio.around(name, "gateway")))
+            }
+            for name in out - before:
+                self._spans[name].append([t * NS, NEVER])
+            for name in before - out:
+                self._spans[name][-1][1] = t * NS
+
+    def cover(self, host: str, fault_t: int) -> bool:
+        """Whether a sensor was out just before a fault, or was put out by it."""
+        spans = self._spans.get(host, ())
+        return any(
+            since - _ROUNDING_NS <= fault_t <= until + _ROUNDING_NS for since, until in spans
+        )

@@ -1,0 +1,72 @@
+"""Runs keepalived on a field's gateways, for `profile: keepalived`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from brokerlab.election import wire
+from brokerlab.testbed import requirements
+from brokerlab.testbed.field_radio import RADIO_TABLE, SWITCH
+
+if TYPE_CHECKING:
+    from brokerlab.testbed.lab import Lab
+
+_COOKIE = 0xB1AE << 48
+
+# Priorities are as high as they go, since a backup waits the longer the lower its own is. With
+# `nopreempt`, a gateway that returns causes no second interruption.
+_CONFIG = """\
+global_defs {{
+    vrrp_version 3
+    vrrp_priority -10
+    notify_fifo {notices}
+}}
+vrrp_instance field {{
+    state BACKUP
+    nopreempt
+    interface {interface}
+    virtual_router_id 1
+    priority {priority}
+    advert_int {heartbeat_s:.2f}
+    virtual_ipaddress {{
+        {address}/32
+    }}
+}}
+"""
+
+
+class Vrrp:
+    """Making one readies the switch, and the pipes on which keepalived tells the agents."""
+
+    def __init__(self, lab: "Lab", orders_file: Path) -> None:
+        requirements.demand({"keepalived": "keepalived"})
+        self._lab = lab
+        self._notices = {name: f"{orders_file}.{name}" for name in lab.topology.named("gateway")}
+        for path in self._notices.values():
+            os.mkfifo(path)
+        # An ordinary learning switch carries all that concerns the address; no controller does.
+        address = wire.VRRP_ADDRESS
+        plain = f"arp,arp_spa={address}", f"arp,arp_tpa={address}", f"ip,nw_dst={address}"
+        rules = [f"priority=60002,{match},actions=NORMAL" for match in (*plain, "ip,nw_proto=112")]
+        rules += [
+            f"priority=60002,udp,tp_src={wire.READINGS_PORT},actions=goto_table:{RADIO_TABLE}"
+        ]
+        lab.network.ovs.pin(SWITCH, _COOKIE, rules)
+
+    def start(self, heartbeat_s: float) -> None:
+        lab = self._lab
+        for rank, (gateway, notices) in enumerate(self._notices.items()):
+            config = lab.private / f"keepalived-{gateway}.conf"
+            config.write_text(
+                _CONFIG.format(
+                    notices=notices,
+                    interface=lab.topology.uplink(gateway).near.interface,
+                    priority=254 - rank,
+                    heartbeat_s=heartbeat_s,
+                    address=wire.VRRP_ADDRESS,
+                )
+            )
+            argv = ["keepalived", "--vrrp", "--dont-fork", "--log-console", "--no-syslog"]
+            argv += [f"--use-file={config}", f"--pid={config}.pid", f"--vrrp_pid={config}.vrrp"]
+            process = lab.start(gateway, argv, name=f"keepalived-{gateway}", essential=True)
+            lab.victims[gateway].append(process)
