@@ -33,16 +33,39 @@ _DEFAULT = """\
     timeout connect 5s
     default-server check
 """
-_TUNED = f"""\
+# A frozen broker's kernel still accepts connections, so only an AMQP greeting finds it out. But
+# greeting every 20 ms costs each broker a tenth of a core. So the fast check asks HAProxy itself
+# what a slower check, which greets, has found, and then only connects. As the last step, that
+# connection is reset before the broker has to accept it.
+_TUNED = """\
     timeout connect 200ms
     timeout check 700ms
     retries 3
     option redispatch 1
     option tcp-check
-    tcp-check send-binary {GREETING.hex()}
-    tcp-check expect binary {CONNECTION_START.hex()}
+    tcp-check connect addr 127.0.0.1 port 8404
+    tcp-check send-lf "GET /%[srv_name] HTTP/1.0\\r\\n\\r\\n"
+    tcp-check expect string 200\\ OK
+    tcp-check connect
     default-server check inter 20ms fall 3 rise 2 on-marked-down shutdown-sessions
     default-server observe layer4 error-limit 1 on-error fail-check
+"""
+_GREETING = f"""
+backend greeting
+    mode tcp
+    timeout connect 200ms
+    timeout check 700ms
+    timeout server 5s
+    option tcp-check
+    tcp-check send-binary {GREETING.hex()}
+    tcp-check expect binary {CONNECTION_START.hex()}
+    default-server check inter 500ms fastinter 20ms downinter 100ms fall 2 rise 1
+"""
+_GREETED = """
+frontend greeted
+    bind 127.0.0.1:8404
+    mode http
+    timeout client 5s
 """
 
 
@@ -54,6 +77,15 @@ def config(
     text += _TUNED if tuned else _DEFAULT
     for name, address in brokers.items():
         text += f"    server {name} {address}:{PORT} weight {weights.get(name, 1)}\n"
+    if tuned:
+        text += _GREETING
+        for name, address in brokers.items():
+            text += f"    server {name} {address}:{PORT}\n"
+        text += _GREETED
+        for name in brokers:
+            text += (
+                f"    http-request return if {{ path /{name} }} {{ srv_is_up(greeting/{name}) }}\n"
+            )
     return text
 
 
@@ -71,7 +103,9 @@ def servers_up(stat: str) -> list[str]:
     return [
         row["svname"]
         for row in rows
-        if row["svname"] not in ("FRONTEND", "BACKEND") and row["status"].startswith("UP")
+        if row["# pxname"] == "amqp"
+        and row["svname"] not in ("FRONTEND", "BACKEND")
+        and row["status"].startswith("UP")
     ]
 
 
