@@ -28,9 +28,11 @@ def encode(kind: str, /, **fields: object) -> bytes:
 class Node:
     """One station. A message of kind `x` calls `on_x(sender, **fields)`, if there is one."""
 
-    def __init__(self, name: str, random: Random) -> None:
+    def __init__(self, name: str, random: Random, options: Any = None) -> None:
         self.name = name
         self.random = random
+        self.options = options
+        """The algorithm that made it, if that passed itself."""
         self.now = 0.0
         self.outbox: list[tuple[str, bytes]] = []
         self.timers: dict[str, float] = {}

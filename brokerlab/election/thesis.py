@@ -47,9 +47,10 @@ def after_conceding(name: str, concerned: dict[str, list[str]]) -> set[str]:
 
 
 class ThesisSensor(Sensor):
+    options: Thesis
+
     def __init__(self, name: str, random: Random, options: Thesis) -> None:
-        super().__init__(name, random)
-        self._options = options
+        super().__init__(name, random, options)
         self._missed = 0
 
     def on_explore(self, gateway: str, known: list[str]) -> None:
@@ -60,24 +61,24 @@ class ThesisSensor(Sensor):
         if self.leader in (None, replaces, gateway):
             self.follow(gateway)
             self._missed = 0
-            self.after(1.5 * self._options.beacon, "miss_beacon")
+            self.after(1.5 * self.options.beacon, "miss_beacon")
 
     def miss_beacon(self) -> None:
         self._missed += 1
-        if self._missed > self._options.checks:
+        if self._missed > self.options.checks:
             self.follow(None)
         else:
-            self.after(self._options.beacon, "miss_beacon")
+            self.after(self.options.beacon, "miss_beacon")
 
 
 class ThesisGateway(Gateway):
     """Each phase lasts `wait`, and says its message `checks` times, since any may be lost."""
 
+    options: Thesis
     phase = "exploration"
 
     def __init__(self, name: str, random: Random, options: Thesis) -> None:
-        super().__init__(name, random)
-        self._options = options
+        super().__init__(name, random, options)
         self._sensors: set[str] = set()
         self._neighbours: set[str] = set()
         self._surveys: dict[str, tuple[list[str], int]] = {}
@@ -93,7 +94,7 @@ class ThesisGateway(Gateway):
         self._watch = Watch(options)
 
     def _say(self, kind: str, **fields: Any) -> None:
-        self._saying, self._repeats = (kind, fields), self._options.checks
+        self._saying, self._repeats = (kind, fields), self.options.checks
         self.repeat()
 
     def repeat(self) -> None:
@@ -104,13 +105,13 @@ class ThesisGateway(Gateway):
             self.send(GATEWAYS, kind, **fields)
         self._repeats -= 1
         if self._repeats:
-            self.after(self._options.wait / (self._options.checks + 1), "repeat")
+            self.after(self.options.wait / (self.options.checks + 1), "repeat")
 
     # Exploration
 
     def start(self) -> None:
         self._say("explore")
-        self.after(self._options.wait, "initialize")
+        self.after(self.options.wait, "initialize")
 
     def on_explore(self, gateway: str, known: list[str]) -> None:
         self._neighbours.add(gateway)
@@ -132,7 +133,7 @@ class ThesisGateway(Gateway):
         self.phase = "initialization"
         self._surveys[self.name] = sorted(self._sensors), len(self._neighbours)
         self._say("survey", sensors=sorted(self._sensors), gateways=sorted(self._neighbours))
-        self.after(self._options.wait, "find_central")
+        self.after(self.options.wait, "find_central")
 
     def on_survey(self, gateway: str, sensors: list[str], gateways: list[str]) -> None:
         self._neighbours.add(gateway)
@@ -142,7 +143,7 @@ class ThesisGateway(Gateway):
         if self.phase != "initialization":
             return
         self.phase = "election"
-        self.after(self._options.wait, "stay_on")
+        self.after(self.options.wait, "stay_on")
         area = sorted(self._surveys, key=by_number)
         if len(area) < 2 or max(area, key=lambda name: self._surveys[name][1]) != self.name:
             return
@@ -151,7 +152,7 @@ class ThesisGateway(Gateway):
             name: self._surveys[name][0]
             for name in sorted(area, key=lambda name: -counts[name])
             if deviation(counts[name], [counts[other] for other in area if other != name])
-            <= self._options.deviation
+            <= self.options.deviation
         }
         if len(concerned) < 2:
             concerned = {}
@@ -161,7 +162,7 @@ class ThesisGateway(Gateway):
         if concerned:
             # With no candidate at all, the largest stays on: somebody has to.
             self._candidates.setdefault(next(iter(concerned)), 0)
-            self.after(self._options.wait, "rank")
+            self.after(self.options.wait, "rank")
 
     # Election
 
@@ -174,9 +175,9 @@ class ThesisGateway(Gateway):
             self.stay_on()
         elif self.name in concerned:
             self.phase, self._central = "election", central
-            self.after(2 * self._options.wait, "stay_on")
+            self.after(2 * self.options.wait, "stay_on")
             kept = len(after_conceding(self.name, concerned))
-            if kept > self._options.candidacy:
+            if kept > self.options.candidacy:
                 self.send(GATEWAYS, "candidacy", central=central, kept=kept)
                 self.on_candidacy(self.name, central, kept)
 
@@ -219,7 +220,7 @@ class ThesisGateway(Gateway):
             central=self._central,
             term=self._group_term,
         )
-        self.after(self._options.beacon, "announce")
+        self.after(self.options.beacon, "announce")
 
     def on_elected(
         self, gateway: str, replaces: str | None, central: str | None, term: int
@@ -235,7 +236,7 @@ class ThesisGateway(Gateway):
         if vice := next((name for name in self._ranked if name in self._neighbours), None):
             rest = [name for name in self._ranked if name != vice]
             self.send(GATEWAYS, "status", vice=vice, rest=rest, term=self._group_term)
-            self.after(self._options.heartbeat, "report_status")
+            self.after(self.options.heartbeat, "report_status")
 
     def on_check(self, vice: str, leader: str) -> None:
         if leader == self.name and self.awake:

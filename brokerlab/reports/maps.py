@@ -5,9 +5,7 @@ from typing import Any
 
 import networkx as nx
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle
 from matplotlib.transforms import ScaledTranslation
 
 from brokerlab.reports import drawing
@@ -94,77 +92,3 @@ def frame(figure: Figure, axes: Axes) -> None:
 
 def _offset(figure: Figure, points: float) -> ScaledTranslation:
     return ScaledTranslation(points / 72, points / 72, figure.dpi_scale_trans)
-
-
-def field(run: Run) -> Figure | None:
-    if not (election := run.result["election"]):
-        return None
-    states = {"At the end": election["nodes"]}
-    if (before := run.history.first("field-state")) and run.result["faults"]:
-        states = {"Before the first fault": before["nodes"], **states}
-    plan = run.history.scenario["topology"]
-    width, height = plan["area"]
-    panel_inches = drawing.WIDTH_INCHES / len(states) * min(max(height / width, 0.3), 1)
-    figure = Figure((drawing.WIDTH_INCHES, panel_inches + 1.1))
-    row = figure.subplots(1, len(states), sharey=True, squeeze=False)[0]
-    earlier = {node["id"]: node["leader"] for node in next(iter(states.values()))}
-    legend: dict[str, Any] = {}
-    for axes, (title, nodes) in zip(row, states.items(), strict=True):
-        _field_state(axes, nodes, plan["range"], earlier)
-        axes.set(title=title, xlabel="x (m)", aspect="equal")
-        axes.set(xlim=(-0.03 * width, 1.03 * width), ylim=(-0.03 * height, 1.05 * height))
-        handles, labels = axes.get_legend_handles_labels()
-        legend |= zip(labels, handles, strict=True)
-    row[0].set_ylabel("y (m)")
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=4)
-    return figure
-
-
-def _field_state(
-    axes: Axes, nodes: list[dict[str, Any]], range_m: float, earlier: dict[str, str | None]
-) -> None:
-    places = {node["id"]: (node["x"], node["y"]) for node in nodes}
-    gateways = [node for node in nodes if node["kind"] == "gateway"]
-    groups: dict[str, list[tuple[float, float]]] = {name: [] for name in _FIELD_LOOKS}
-    for node in nodes:
-        groups[_standing(node, earlier)].append(places[node["id"]])
-    for place in groups["leader, with its range"]:
-        axes.add_patch(Circle(place, range_m, fill=False, color=drawing.SKY, lw=0.5, ls="--"))
-    led = [node for node in nodes if node["kind"] == "sensor" and node["leader"]]
-    axes.add_collection(
-        LineCollection(
-            [(places[node["id"]], places[node["leader"]]) for node in led],
-            colors=[
-                drawing.ORANGE if node["leader"] != earlier[node["id"]] else "#c3c9d1"
-                for node in led
-            ],
-            linewidths=0.7,
-            zorder=1,
-        )
-    )
-    for name, points in groups.items():
-        if points:
-            axes.scatter(*zip(*points, strict=True), label=name, **_FIELD_LOOKS[name])
-    for node in gateways if len(gateways) <= 40 else ():
-        axes.annotate(node["id"], places[node["id"]], (4, 4), textcoords="offset points", size=7.5)
-    axes.grid(False)
-
-
-_FIELD_LOOKS: dict[str, dict[str, Any]] = {
-    "sensor": {"marker": "o", "color": drawing.GREY, "s": 7},
-    "sensor handed over": {"marker": "s", "color": drawing.ORANGE, "s": 14},
-    "sensor with no leader": {"marker": "x", "color": drawing.INK, "s": 14, "linewidths": 0.8},
-    "sleeping gateway": {"marker": "^", "color": "white", "edgecolors": drawing.BLUE, "s": 50},
-    "leader, with its range": {"marker": "^", "color": drawing.BLUE, "s": 60, "zorder": 3},
-    "failed": _STRUCK,
-}
-
-
-def _standing(node: dict[str, Any], earlier: dict[str, str | None]) -> str:
-    if not node["alive"]:
-        return "failed"
-    if node["kind"] == "gateway":
-        return "leader, with its range" if node["awake"] else "sleeping gateway"
-    if not node["leader"]:
-        return "sensor with no leader"
-    return "sensor" if node["leader"] == earlier[node["id"]] else "sensor handed over"

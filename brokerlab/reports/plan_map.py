@@ -14,7 +14,7 @@ _MAX_HOSTS = 40
 def draw(topology: Topology) -> Figure:
     graph = nx.Graph(topology.graph)
     edge_hosts = topology.named("client", "gateway")
-    graph.remove_nodes_from([*edge_hosts[_MAX_HOSTS:], *topology.named("sensor")])
+    graph.remove_nodes_from([*edge_hosts[_MAX_HOSTS:], *topology.named("sensor", "shared-sensor")])
     places = nx.kamada_kawai_layout(graph)
     inches = max(drawing.WIDTH_INCHES, 1.8 * math.sqrt(len(graph)))
     figure = Figure((inches, 4 if len(graph) < 10 else 0.7 * inches))

@@ -4,14 +4,14 @@ import shlex
 
 import yaml
 
-from brokerlab.reports import drawing, maps, tables, timeline
+from brokerlab.reports import drawing, field_map, maps, tables, timeline
 from brokerlab.reports.page import Page, Section
 from brokerlab.reports.tables import Table, spell
 from brokerlab.scenarios import folder
 from brokerlab.scenarios.result import Result
 from brokerlab.scenarios.runner import Run
 
-_PLOTS = {"timeline": timeline.draw, "topology": maps.topology, "field": maps.field}
+_PLOTS = {"timeline": timeline.draw, "topology": maps.topology, "field": field_map.draw}
 
 
 def write(run: Run, export: str | None = None) -> None:
@@ -51,7 +51,9 @@ def _page(run: Run, svgs: dict[str, bytes], listed: dict[str, Table]) -> Page:
             pick("faults", "factory", "commands"),
         ),
         Section("Messages", tables=pick("messages", "latency", "load")),
-        Section("Sensor field", svg=svgs.get("field"), tables=pick("election")),
+        Section(
+            "Sensor field", svg=svgs.get("field"), tables=pick("election", "phases", "handovers")
+        ),
         Section(
             "Network",
             "Each link shows its mean load in Mbit/s, both directions summed.",

@@ -83,6 +83,7 @@ def of_result(result: Result) -> dict[str, Table]:
         {"name": name.replace("_", " "), **ranks} for name, ranks in result["latency_ms"].items()
     ]
     election = result["election"] or {}
+    phases = election.get("phases_ms") or {}
     tables = {
         "faults": _listing(
             "Faults",
@@ -100,10 +101,24 @@ def of_result(result: Result) -> dict[str, Table]:
             {
                 "duration_ms": "took (ms)",
                 "messages": "messages",
+                "messages_per_node": "per node",
                 "gateways_awake": "gateways awake",
                 "orphans": "orphans",
                 "unreachable": "unreachable",
                 "slowest_ms": "slowest handover (ms)",
+            },
+        ),
+        "phases": Table("Election, by phase", ["phase", "took (ms)"], [*phases.items()]),
+        "handovers": _listing(
+            "Handovers",
+            election.get("handovers", ()),
+            {
+                "gateway": "from",
+                "at_ms": "at (ms)",
+                "ms": "took (ms)",
+                "handed_over": "sensors handed over",
+                "stranded": "stranded",
+                "messages": "messages meanwhile",
             },
         ),
         "factory": _record(

@@ -42,9 +42,10 @@ class Question:
 
 
 class PeeringGateway(Gateway):
+    options: Options
+
     def __init__(self, name: str, random: Random, options: Options) -> None:
-        super().__init__(name, random)
-        self.options = options
+        super().__init__(name, random, options)
         self.peers: dict[str, Peer] = {}
         self.questions: dict[str, Question] = {}
         self.stands_in_for: str | None = None

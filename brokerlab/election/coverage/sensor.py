@@ -21,22 +21,23 @@ class Heard:
 
 
 class CoverageSensor(Sensor):
+    options: Options
+
     def __init__(self, name: str, random: Random, options: Options) -> None:
-        super().__init__(name, random)
-        self._options = options
+        super().__init__(name, random, options)
         self._heard: dict[str, Heard] = {}
         self._version = 0
         self._backoff = options.wait
 
     def start(self) -> None:
         self._has_news()
-        self.after(self._options.beacon * self.random.uniform(1, 2), "forget")
+        self.after(self.options.beacon * self.random.uniform(1, 2), "forget")
 
     def on_hello(self, gateway: str, version: int, awake: bool) -> None:
         known = self._heard.get(gateway)
         if known and version < known.version:
             return
-        beacons = (self._options.checks + 1) * (1 if awake else SLEEPING_BEACONS)
+        beacons = (self.options.checks + 1) * (1 if awake else SLEEPING_BEACONS)
         self._heard[gateway] = Heard(version, awake, beacons)
         if not known:
             self._has_news()
@@ -57,7 +58,7 @@ class CoverageSensor(Sensor):
             self.after(self._refresh(), "report")
 
     def forget(self) -> None:
-        self.after(self._options.beacon, "forget")
+        self.after(self.options.beacon, "forget")
         for gateway, heard in list(self._heard.items()):
             heard.beacons_left -= 1
             if heard.beacons_left < 0:
@@ -76,7 +77,7 @@ class CoverageSensor(Sensor):
     def _has_news(self) -> None:
         """Report soon: late enough to gather more news, and not all sensors at once."""
         self._backoff = 0
-        self.within(self._options.wait * self.random.uniform(0.2, 0.6), "report")
+        self.within(self.options.wait * self.random.uniform(0.2, 0.6), "report")
 
     def report(self) -> None:
         """Repeated, ever more slowly, until a leader says that it has noted it."""
@@ -89,8 +90,8 @@ class CoverageSensor(Sensor):
             leader=self.leader,
             term=self.term,
         )
-        self._backoff = min(2 * self._backoff or 1.5 * self._options.wait, self._refresh())
+        self._backoff = min(2 * self._backoff or 1.5 * self.options.wait, self._refresh())
         self.after(self._backoff, "report")
 
     def _refresh(self) -> float:
-        return REFRESH_BEACONS * self._options.beacon * self.random.uniform(0.75, 1)
+        return REFRESH_BEACONS * self.options.beacon * self.random.uniform(0.75, 1)

@@ -23,7 +23,7 @@ def summary(history: History) -> dict[str, Any] | None:
     log = FieldLog(history.events)
     radio, trace = log.radio(), log.trace(with_messages=True)
     census, cost, handovers = trace.census(radio), trace.election(), trace.handovers(radio)
-    nodes = states(radio, trace)
+    nodes = _nodes(radio, trace)
     for node in nodes:
         node["messages"] = cost and cost.messages[node["id"]]
         node["bytes"] = cost and cost.bytes[node["id"]]
@@ -57,7 +57,13 @@ def summary(history: History) -> dict[str, Any] | None:
     }
 
 
-def states(radio: Radio, trace: Trace, before_s: float = math.inf) -> list[dict[str, Any]]:
+def nodes_before(history: History, t: int) -> list[dict[str, Any]]:
+    """As the result's `nodes`, but as they stood just before a moment."""
+    log = FieldLog(history.events)
+    return _nodes(log.radio(), log.trace(), t / NS)
+
+
+def _nodes(radio: Radio, trace: Trace, before_s: float = math.inf) -> list[dict[str, Any]]:
     last, dead = trace.states(before_s), trace.dead(before_s)
     return [
         {
