@@ -38,7 +38,7 @@ _DEFAULT = """\
 # what a slower check, which greets, has found, and then only connects. As the last step, that
 # connection is reset before the broker has to accept it.
 _TUNED = """\
-    timeout connect 200ms
+    timeout connect {connect}ms
     timeout check 700ms
     retries 3
     option redispatch 1
@@ -47,19 +47,19 @@ _TUNED = """\
     tcp-check send-lf "GET /%[srv_name] HTTP/1.0\\r\\n\\r\\n"
     tcp-check expect string 200\\ OK
     tcp-check connect
-    default-server check inter 20ms fall 3 rise 2 on-marked-down shutdown-sessions
+    default-server check inter {inter}ms fall 3 rise 2 on-marked-down shutdown-sessions
     default-server observe layer4 error-limit 1 on-error fail-check
 """
 _GREETING = f"""
 backend greeting
     mode tcp
-    timeout connect 200ms
-    timeout check 700ms
+    timeout connect {{connect}}ms
+    timeout check {{answer}}ms
     timeout server 5s
     option tcp-check
     tcp-check send-binary {GREETING.hex()}
     tcp-check expect binary {CONNECTION_START.hex()}
-    default-server check inter 500ms fastinter 20ms downinter 100ms fall 2 rise 1
+    default-server check inter {{greet}}ms fastinter 20ms downinter 100ms fall 2 rise 1
 """
 _GREETED = """
 frontend greeted
@@ -70,15 +70,23 @@ frontend greeted
 
 
 def config(
-    brokers: Mapping[str, str], weights: Mapping[str, int], policy: str, tuned: bool, stats: Path
+    brokers: Mapping[str, str],
+    weights: Mapping[str, int],
+    policy: str,
+    tuned: bool,
+    stats: Path,
+    round_trip_s: float = 0,
 ) -> str:
-    """`brokers` maps names to addresses."""
+    """`brokers` maps names to addresses. Tuned checks allow for the longest round trip to one."""
+    slack_ms = round(2000 * round_trip_s)
+    times = {"inter": 20, "connect": 200, "greet": 500, "answer": 700}
+    times = {name: ms + slack_ms for name, ms in times.items()}
     text = _SHARED.format(socket=stats, port=PORT, balance=BALANCE[policy])
-    text += _TUNED if tuned else _DEFAULT
+    text += _TUNED.format_map(times) if tuned else _DEFAULT
     for name, address in brokers.items():
         text += f"    server {name} {address}:{PORT} weight {weights.get(name, 1)}\n"
     if tuned:
-        text += _GREETING
+        text += _GREETING.format_map(times)
         for name, address in brokers.items():
             text += f"    server {name} {address}:{PORT}\n"
         text += _GREETED

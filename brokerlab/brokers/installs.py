@@ -32,6 +32,10 @@ class Install:
         return self.home / "sbin" / name
 
     @property
+    def plugins(self) -> list[str]:
+        return sorted(path.name.partition("-")[0] for path in self.home.glob("plugins/*-*"))
+
+    @property
     def search_path(self) -> str:
         """A conda prefix brings its own Erlang."""
         own = self.home.parent.parent / "bin"

@@ -9,13 +9,15 @@ from brokerlab.reports import drawing, maps
 from brokerlab.topologies.topology import Shaping, Topology
 
 _MAX_HOSTS = 40
+_MAX_LABEL = 24
 
 
 def draw(topology: Topology) -> Figure:
     graph = nx.Graph(topology.graph)
     edge_hosts = topology.named("client", "gateway")
     graph.remove_nodes_from([*edge_hosts[_MAX_HOSTS:], *topology.named("sensor", "shared-sensor")])
-    places = nx.kamada_kawai_layout(graph)
+    # Springs part the nodes that the first layout puts on one spot, such as a fat tree's core.
+    places = nx.spring_layout(graph, pos=nx.kamada_kawai_layout(graph), iterations=200, seed=1)
     inches = max(drawing.WIDTH_INCHES, 1.8 * math.sqrt(len(graph)))
     figure = Figure((inches, 4 if len(graph) < 10 else 0.7 * inches))
     axes = figure.subplots()
@@ -24,6 +26,11 @@ def draw(topology: Topology) -> Figure:
         if (shaping := topology.shaping_of(graph[a][b]["link"])) != topology.shaping:
             maps.label_link(axes, places[a], places[b], "\n".join(_words(shaping)) or "unshaped")
     maps.draw_nodes(axes, graph, places)
+    for node, label in nx.get_node_attributes(graph, "label").items():
+        x, y = places[node]
+        axes.annotate(
+            label[:_MAX_LABEL], (x, y), (0, -24), textcoords="offset points", ha="center", size=8
+        )
     notes = (
         [f"Links, unless labelled: {', '.join(words)}"]
         if (words := _words(topology.shaping))
@@ -38,9 +45,9 @@ def draw(topology: Topology) -> Figure:
 
 def _words(shaping: Shaping) -> list[str]:
     settings = [
-        (shaping.bandwidth, 1e-6, "Mbit/s"),
-        (shaping.delay, 1e3, "ms"),
-        (shaping.jitter, 1e3, "ms jitter"),
+        (shaping.bandwidth, 1e-6, " Mbit/s"),
+        (shaping.delay, 1e3, " ms"),
+        (shaping.jitter, 1e3, " ms jitter"),
         (shaping.loss, 100, "% loss"),
     ]
-    return [f"{value * scale:g} {unit}" for value, scale, unit in settings if value]
+    return [f"{value * scale:g}{unit}" for value, scale, unit in settings if value]

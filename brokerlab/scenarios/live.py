@@ -57,6 +57,8 @@ def perform(
     """An `interactive` run lasts until its user leaves the prompt, and has only their faults."""
     scenario = file.scenario
     if interactive:
+        if scenario.faults:
+            progress("the file's faults are left out: inject your own at the prompt")
         scenario = scenario.model_copy(update={"faults": (), "duration": MAX_DURATION_S})
     with lab_for(scenario, run_folder, progress) as lab:
         secrets.hide(lab.url)

@@ -7,7 +7,8 @@ import subprocess
 from typing import TYPE_CHECKING, Any
 
 from brokerlab.brokers import definitions, erlang, installs, rabbitmq
-from brokerlab.formats.errors import CannotRun
+from brokerlab.formats.documents import suggestion
+from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.testbed.parts import START_TIMEOUT_S, Front
 from brokerlab.testbed.processes import run_tool
 
@@ -21,6 +22,12 @@ class Brokers(Front):
     def __init__(self, lab: "Lab") -> None:
         super().__init__(lab)
         self.install = installs.choose(lab.cluster.rabbitmq)
+        for plugin in set(lab.cluster.plugins) - set(self.install.plugins):
+            # RabbitMQ would boot without it.
+            hint = suggestion(plugin, self.install.plugins)
+            raise BadInput(
+                f"cluster.plugins: RabbitMQ {self.install.version} has no {plugin!r}; {hint}"
+            )
         path = lab.cluster.definitions
         self._definitions = definitions.read(path) if path else definitions.Definitions()
         self._nodes: dict[str, rabbitmq.Node] = {}

@@ -21,11 +21,13 @@ class Proxy(Front):
         lab.progress("starting HAProxy")
         addresses = {host: lab.topology.address(host) for host in lab.topology.brokers}
         tuned = cluster.tuning == "tuned"
+        round_trip_s = max(lab.topology.round_trip_s(PROXY, host) for host in addresses)
+        text = haproxy.config(
+            addresses, cluster.weights, cluster.policy, tuned, self._stats, round_trip_s
+        )
         path = lab.network.logs / "haproxy.cfg"
         with path.open("x") as file:
-            file.write(
-                haproxy.config(addresses, cluster.weights, cluster.policy, tuned, self._stats)
-            )
+            file.write(text)
         caller.give(path)
         argv = ["haproxy", "-db", "-f", str(path.absolute())]
         lab.victims[PROXY].append(lab.network.start(PROXY, argv, name="haproxy", urgent=True))

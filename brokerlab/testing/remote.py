@@ -55,7 +55,7 @@ class RemoteLab:
         try:
             self.url, self.broker_urls = self._ask("open", **self._opening)
         except BaseException:
-            self._child.terminate()
+            self._terminate()
             self._close()
             raise
         return self
@@ -96,6 +96,11 @@ class RemoteLab:
         try:
             self._child.communicate('["close", {}]\n', _WIND_DOWN_S)
         finally:
+            self._terminate()
+
+    def _terminate(self) -> None:
+        # Under sudo we may not signal it, and the end of its input ends it.
+        with contextlib.suppress(PermissionError):
             self._child.terminate()
 
 

@@ -4,6 +4,7 @@ import io
 import re
 import runpy
 from collections.abc import Iterable, Iterator, Mapping
+from ipaddress import IPv4Address, IPv4Interface
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,6 +19,11 @@ from brokerlab.topologies.topology import HostRole, Shaping, Topology
 
 MAX_SWITCHES = 200
 MAX_GRAPH_BYTES = 4 << 20
+# Of a Topo's nodes and links. `cls` and the like choose Mininet's classes, which a lab sets itself.
+_USED = {
+    *("isSwitch", "dpid", "protocols", "node1", "node2", "port1", "port2"),
+    *("bw", "delay", "jitter", "loss", "use_htb"),
+}
 
 Name = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)]
 File = Annotated[ConfigPath, AfterValidator(Path.absolute)]
@@ -26,9 +32,9 @@ File = Annotated[ConfigPath, AfterValidator(Path.absolute)]
 def _placement(value: object) -> int | tuple[str, ...]:
     if isinstance(value, list | tuple) and value:
         return tuple(map(str, value))
-    if str(value).isdecimal() and 0 < int(str(value)) <= MAX_CLIENTS:
+    if str(value).isdecimal() and int(str(value)) <= MAX_CLIENTS:
         return int(str(value))
-    raise ValueError(f"give a number from 1 to {MAX_CLIENTS}, or a list of the file's nodes")
+    raise ValueError(f"give a number up to {MAX_CLIENTS}, or a list of the file's nodes")
 
 
 Placement = Annotated[
@@ -122,8 +128,9 @@ class GraphFile(Plan):
             graph = _read_graph(self.path)
             _check_switches(len(graph))
         switches = {node: f"s{number}" for number, node in enumerate(graph, 1)}
-        for switch in switches.values():
+        for node, switch in switches.items():
             topology.add_switch(switch)
+            topology.graph.nodes[switch]["label"] = str(graph.nodes[node].get("label", node))
         # Brokers go to the best-connected nodes, and clients to the least.
         core = max(nx.connected_components(graph), key=len)
         ranked = sorted((node for node in graph if node in core), key=lambda n: -len(graph[n]))
@@ -243,11 +250,24 @@ def add_topo(topology: Topology, topo: Any, brokers: int | tuple[str, ...]) -> N
     for (near, far, *_), info in zip(links, infos, strict=True):
         if shaping := _tc_options(info):
             topology.shape(f"{near}-{far}", Shaping.model_validate(shaping))
-    if any("ip" in topo.nodeInfo(host) for host in topo.hosts()):
-        topology.warnings.append("the Topo's own addresses are not used: reach hosts by name")
-    if any("max_queue_size" in info for info in infos):
-        topology.warnings.append("the Topo's `max_queue_size` is not used: see docs/testbed.md")
+    unused = {key for info in [*infos, *map(topo.nodeInfo, topo.nodes())] for key in info} - _USED
+    if not topology.brokers:
+        _keep_addresses(topology, topo)
+        unused -= {"ip", "mac"}
+    if unused:
+        options = ", ".join(f"`{key}`" for key in sorted(unused))
+        topology.warnings.append(f"these options of the Topo are not used: {options}")
     _check_whole(topology)
+
+
+def _keep_addresses(topology: Topology, topo: Any) -> None:
+    """With no cluster to make room for, hosts get the addresses that Mininet would give them."""
+    for number, host in enumerate(topo.hosts(), 1):
+        info = topo.nodeInfo(host)
+        written, mac = str(info.get("ip") or IPv4Address("10.0.0.0") + number), info.get("mac")
+        if mac and not re.fullmatch(r"([0-9a-f]{1,2}:){5}[0-9a-f]{1,2}", str(mac), re.IGNORECASE):
+            raise ValueError(f"{host}: {mac!r} is not a MAC address")
+        topology.readdress(host.lower(), IPv4Interface(written + "/8" * ("/" not in written)), mac)
 
 
 def _tc_options(info: Mapping[str, Any]) -> dict[str, str]:

@@ -37,7 +37,7 @@ class Plan(Model):
 
 class Wired(Plan):
     clients: int = Field(default=2, ge=1, le=MAX_CLIENTS)
-    brokers: int = Field(default=2, ge=1, le=MAX_BROKERS)
+    brokers: int = Field(default=2, ge=0, le=MAX_BROKERS)
 
     def place_hosts(self, topology: Topology, switches: Sequence[str]) -> None:
         """Brokers take the first switches, one each while they last, and clients share the rest."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Interface
 from typing import Any, Literal, Self
 
@@ -59,6 +59,7 @@ class End:
     node: str
     port: int
     address: IPv4Interface | None = None
+    own_mac: str | None = None
 
     @property
     def interface(self) -> str:
@@ -66,7 +67,7 @@ class End:
 
     @property
     def mac(self) -> str | None:
-        return "02:00:" + self.address.packed.hex(":") if self.address else None
+        return self.own_mac or ("02:00:" + self.address.packed.hex(":") if self.address else None)
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,11 @@ class Topology:
         else:
             self._join(self._switch_end(near, ports[0]), switch, ports[1])
 
+    def readdress(self, host: str, address: IPv4Interface, mac: str | None) -> None:
+        link = self.uplink(host)
+        near = replace(link.near, address=address, own_mac=mac)
+        self.graph[host][link.far.node]["link"] = replace(link, near=near)
+
     def shape(self, name: str, shaping: Shaping) -> None:
         """Override settings of the link written `a-b`."""
         if not (link := self.link(name)):
@@ -141,6 +147,18 @@ class Topology:
 
     def shaping_of(self, link: Link) -> Shaping:
         return self.shaping.overridden(self.graph[link.near.node][link.far.node]["shaping"])
+
+    def round_trip_s(self, near: str, far: str) -> float:
+        """The most that the links' delay and jitter add on any shortest path between two nodes."""
+        longest: dict[str, float] = {}
+        hops = nx.single_source_shortest_path_length(self.graph, near)
+        for node in sorted(hops, key=hops.__getitem__):
+            before = [n for n in self.graph[node] if hops[n] < hops[node]]
+            ways = {n: self.shaping_of(self.graph[n][node]["link"]) for n in before}
+            longest[node] = max(
+                (longest[n] + w.delay + w.jitter for n, w in ways.items()), default=0
+            )
+        return 2 * longest[far]
 
     def role(self, node: str) -> Role:
         role: Role = self.graph.nodes[node]["role"]

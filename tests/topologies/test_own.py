@@ -99,3 +99,23 @@ def test_a_mistake_is_named(tmp_path, topology, message):
         load(tmp_path, topology, net_gml=GML, topo_py=TOPO, bad_graphml="<graphml>")
     assert "scenario.yaml:1: topology" in str(refusal.value)
     assert message in str(refusal.value)
+
+
+def test_a_topo_with_no_brokers_keeps_its_addresses_and_says_what_is_not_used(tmp_path):
+    (tmp_path / "topo.py").write_text(
+        TOPO.replace(
+            "loss=1)", "max_queue_size=9)\n        self.addLink(left, self.addHost(**OWN))"
+        )
+        + 'OWN = {"name": "web", "ip": "192.168.7.2/24", "mac": "00:00:00:00:00:07"}'
+    )
+    plan = {"kind": "python", "path": tmp_path / "topo.py", "name": "Line"}
+    alone = Scenario.model_validate({"topology": plan | {"brokers": 0}, "cluster": "none"}).network
+    assert [alone.address(host) for host in alone.hosts] == ["10.0.0.1", "10.0.0.2", "192.168.7.2"]
+    assert alone.uplink("web").near.mac == "00:00:00:00:00:07"
+    assert alone.warnings == ["these options of the Topo are not used: `max_queue_size`"]
+    assert "`ip`, `mac`" in Scenario.model_validate({"topology": plan}).network.warnings[0]
+
+
+def test_the_round_trip_is_that_of_the_slowest_shortest_path(tmp_path):
+    ring = "kind: ring, links: {delay: 1ms}, shape: {s1-s4: {delay: 10ms, jitter: 2ms}}"
+    assert load(tmp_path, ring).network.round_trip_s("h1", "b1") == pytest.approx(0.030)

@@ -54,8 +54,8 @@ def test_a_link_is_named_in_either_order():
 
 
 def test_a_bad_argument_is_named():
-    with pytest.raises(BadInput, match=r"star\(\): brokers: should be greater than or equal to 1"):
-        brokerlab.star(brokers=0)
+    with pytest.raises(BadInput, match=r"star\(\): brokers: should be greater than or equal to 0"):
+        brokerlab.star(brokers=-1)
 
 
 @pytest.mark.parametrize("name", ["s 1", "s1;reboot", "s-1", "switch1000", ""])
