@@ -1,62 +1,84 @@
 """The os-ken app. It takes the switches' messages, and passes on those that are other apps'."""
 
 import asyncio
-import contextlib
-import socket
+import queue
 import ssl
-import threading
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from os_ken.base.app_manager import AppManager, OSKenApp
-from os_ken.controller import controller, ofp_event
+from os_ken.base.app_manager import AppManager
+from os_ken.controller import ofp_event
 from os_ken.controller.handler import CONFIG_DISPATCHER, DEAD_DISPATCHER, MAIN_DISPATCHER
 from os_ken.controller.ofp_handler import OFPHandler
+from os_ken.lib import hub
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
-from brokerlab.controller_apps import openflow, rules
+from brokerlab.controller_apps import openflow, rules, threads
 from brokerlab.controller_apps.mastership import EventMastered
 from brokerlab.controller_apps.sessions import Sessions
 from brokerlab.formats.controller_config import Tls
 from brokerlab.formats.errors import BadInput
 
-HANDSHAKE_S = 10
+MAX_BACKLOG = 10_000
+"""Events that other apps have yet to take. Past it their packet-ins are dropped."""
 
-_SHARED = {ofp.OFPT_PORT_STATUS, ofp.OFPT_BARRIER_REPLY, ofp.OFPT_ERROR}
+_SHARED = {ofp.OFPT_PORT_STATUS, ofp.OFPT_BARRIER_REPLY, ofp.OFPT_ECHO_REPLY, ofp.OFPT_ERROR}
+
+
+def _tagged(item: Any) -> bool:
+    return bool(item.cookie & rules.TAG_MASK == rules.TAG)
+
+
+def _lists_flows(message: Any) -> bool:
+    return bool(message.msg_type == ofp.OFPT_MULTIPART_REPLY and message.type == ofp.OFPMP_FLOW)
 
 
 def _ours_alone(message: Any) -> bool:
     if message.msg_type == ofp.OFPT_PACKET_IN:
-        tagged = message.cookie & rules.TAG_MASK == rules.TAG
-        return bool(tagged or message.reason == openflow.BEAT_REASON)
-    if message.msg_type == ofp.OFPT_MULTIPART_REPLY:
-        return bool(message.type == ofp.OFPMP_FLOW and message.xid & ~0xFF == openflow.DUMP_XID)
-    return message.msg_type in (ofp.OFPT_ROLE_REPLY, ofp.OFPT_ECHO_REPLY)
+        return _tagged(message) or message.reason == openflow.BEAT_REASON
+    if _lists_flows(message):
+        return bool(message.xid & ~0xFF == openflow.DUMP_XID)
+    return bool(message.msg_type == ofp.OFPT_ROLE_REPLY)
 
 
 class ClusterApp(OFPHandler):  # type: ignore[misc]
     """Stands where os-ken's own handler of handshakes does, through which every event goes.
 
-    Another app thus never sees our probes, which a learning switch would flood, and hears of a
-    switch only once this process is its master and the switch will take its rules.
+    Another app thus sees neither our probes, which a learning switch would flood, nor our rules.
+    It hears of a switch only once this process is its master and the switch will take its rules.
     """
 
     OFP_VERSIONS: ClassVar = [ofp.OFP_VERSION]
     _EVENTS: ClassVar = [EventMastered]
 
-    def __init__(self, sessions: Sessions, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, sessions: Sessions) -> None:
         super().__init__()
         self._sessions = sessions
-        self._loop = loop
+        self._loop = asyncio.get_running_loop()
         self._features: dict[Any, Any] = {}
-        self._introduced: set[Any] = set()
+        self._introduced: dict[Any, int] = {}
+        """Each switch that the other apps know, and in which generation they were told."""
+        self._backlog: queue.SimpleQueue[tuple[Any, str | None]] = queue.SimpleQueue()
         sessions.on_mastered = self._introduce
 
     def start(self) -> None:
-        OSKenApp.start(self)  # OFPHandler's would listen on every address
+        hub.spawn(self._feed_other_apps)  # OFPHandler's own would listen on every address
+
+    def _feed_other_apps(self) -> None:
+        """In a thread, since an app that is behind blocks whoever hands it an event."""
+        while True:
+            super().send_event_to_observers(*self._backlog.get())
+
+    def _pass_on(self, event: Any, state: str | None) -> None:
+        droppable = isinstance(event, ofp_event.EventOFPPacketIn)
+        if type(event) in self.observers and not (
+            droppable and self._backlog.qsize() > MAX_BACKLOG
+        ):
+            self._backlog.put((event, state))
 
     def send_event_to_observers(self, event: Any, state: str | None = None) -> None:
-        call, sessions = self._loop.call_soon_threadsafe, self._sessions
+        # Called later, a fault in our logic ends the process and is not blamed on the switch.
+        call, sessions = self._loop.call_soon, self._sessions
         message = getattr(event, "msg", None)
         datapath = message.datapath if message else event.datapath
         if message is None:
@@ -69,22 +91,26 @@ class ClusterApp(OFPHandler):  # type: ignore[misc]
             return
         elif message.msg_type in _SHARED:
             call(sessions.received, message)
+        elif _lists_flows(message):
+            message.body = [flow for flow in message.body if not _tagged(flow)]
         if datapath in self._introduced and (sessions.master or state == DEAD_DISPATCHER):
-            super().send_event_to_observers(event, state)
+            self._pass_on(event, state)
         if state == DEAD_DISPATCHER:
             self._features.pop(datapath, None)
-            self._introduced.discard(datapath)
+            self._introduced.pop(datapath, None)
             call(sessions.disconnected, datapath)
 
-    def _introduce(self, datapath: Any) -> None:
+    def _introduce(self, datapath: Any, generation: int) -> None:
         if (features := self._features.get(datapath)) is None:
             return
-        connected = ofp_event.EventOFPStateChange(datapath)
-        connected.state = MAIN_DISPATCHER
-        super().send_event_to_observers(features, CONFIG_DISPATCHER)
-        super().send_event_to_observers(connected, MAIN_DISPATCHER)
-        super().send_event_to_observers(EventMastered(datapath), MAIN_DISPATCHER)
-        self._introduced.add(datapath)
+        # Once only: an app that greets a switch by emptying it makes us read that switch again.
+        if self._introduced.get(datapath) != generation:
+            self._introduced[datapath] = generation
+            connected = ofp_event.EventOFPStateChange(datapath)
+            connected.state = MAIN_DISPATCHER
+            self._pass_on(features, CONFIG_DISPATCHER)
+            self._pass_on(connected, MAIN_DISPATCHER)
+        self._pass_on(EventMastered(datapath), MAIN_DISPATCHER)
 
 
 def switch_context(tls: Tls) -> ssl.SSLContext:
@@ -101,32 +127,16 @@ def switch_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-def _talk(connection: socket.socket, address: object, context: ssl.SSLContext | None) -> None:
-    # A switch that fails its handshake, or is dropped, connects again by itself.
-    with contextlib.suppress(OSError), connection:
-        connection.settimeout(HANDSHAKE_S)
-        secured = context.wrap_socket(connection, server_side=True) if context else connection
-        controller.datapath_connection_factory(secured, address)
-
-
-def _accept(listening: socket.socket, context: ssl.SSLContext | None) -> None:
-    for app in AppManager.get_instance().applications.values():
-        app.start()
-    while True:
-        with contextlib.suppress(ConnectionError):
-            threading.Thread(target=_talk, args=(*listening.accept(), context)).start()
-
-
-def start(
-    sessions: Sessions,
-    listening: socket.socket,
-    context: ssl.SSLContext | None,
-    others: Iterable[tuple[type, dict[str, object]]],
-) -> None:
-    """Serve switches until the process ends. `others` are apps, each with its arguments."""
+def start(sessions: Sessions, others: Iterable[tuple[type, dict[str, object]]]) -> None:
+    """Start our app and `others`, each of which comes with its arguments."""
     manager = AppManager.get_instance()
-    manager.instantiate(ClusterApp, sessions, asyncio.get_running_loop())
-    for app, arguments in others:
-        manager.instantiate(app, **arguments)
-    # os-ken cannot stop its threads. Those started from a daemon thread are daemons too.
-    threading.Thread(target=_accept, args=(listening, context), daemon=True).start()
+    manager.instantiate(ClusterApp, sessions)
+    try:
+        for app, arguments in others:
+            name = app.__name__
+            manager.instantiate(app, **arguments)
+        for name, instance in manager.applications.items():  # noqa: B007
+            instance.start()
+    except Exception as error:
+        raise BadInput(f"the app {name} did not start: {type(error).__name__}: {error}") from None
+    threads.release()

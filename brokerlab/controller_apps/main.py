@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import gc
+import logging
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from os_ken import cfg
 from prometheus_client import start_http_server
 
-from brokerlab.controller_apps import app, policies, user_apps
+from brokerlab.controller_apps import app, policies, threads, user_apps
+from brokerlab.controller_apps.datapaths import HANDSHAKE_S, SwitchConnection
 from brokerlab.controller_apps.endpoints import Admin, Listeners
 from brokerlab.controller_apps.handover.app import HandoverApp
 from brokerlab.controller_apps.metrics import Metrics
@@ -23,6 +25,13 @@ from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.formats.events import EventLog
 
+_BACKLOG = 1024
+
+
+def check(path: Path) -> None:
+    """Raise what `serve` would of the file and of those that it names, and start nothing."""
+    _prepare(documents.load(path, ControllerConfig))
+
 
 def serve(path: Path) -> None:
     """Run until SIGINT or SIGTERM. The switches keep their rules, and their open connections."""
@@ -31,8 +40,9 @@ def serve(path: Path) -> None:
         events = EventLog(config.events, config.name)
     except OSError as error:
         raise BadInput(f"{path}: events: {config.events}: {error.strerror}") from None
-    cfg.CONF(args=[], default_config_files=[], default_config_dirs=[])
-    # A message passes three threads, and each would otherwise wait up to 5 ms for its turn.
+    # What apps log goes where ryu-manager's users look for it, and apart from our events.
+    logging.basicConfig(stream=sys.stdout, level=logging.INFO, format="%(message)s")
+    # While another app's thread computes, ours would otherwise wait 5 ms for each turn.
     sys.setswitchinterval(0.0005)
     asyncio.run(_run(config, events))
 
@@ -48,12 +58,25 @@ def _listening(key: str, address: channel.Endpoint) -> Iterator[None]:
 
 def _listen(key: str, address: channel.Endpoint) -> socket.socket:
     with _listening(key, address):
-        return socket.create_server(address, backlog=1024)
+        return socket.create_server(address, backlog=_BACKLOG)
 
 
-def _other_apps(config: ControllerConfig) -> Iterator[tuple[type, dict[str, object]]]:
-    if config.apps:
-        yield from user_apps.load(config.apps)
+class _Prepared(NamedTuple):
+    policy: policies.Policy
+    apps: list[tuple[type, dict[str, object]]]
+    switch_context: ssl.SSLContext | None
+    cluster_context: ssl.SSLContext | None
+
+
+def _prepare(config: ControllerConfig) -> _Prepared:
+    threads.install()
+    cluster, credentials = config.cluster, config.credentials
+    return _Prepared(
+        policies.load(cluster.policy, cluster.options) if cluster else policies.Primary(),
+        user_apps.load(config.apps),
+        app.switch_context(config.tls) if config.tls else None,
+        channel.tls_context(credentials, server=True) if credentials else None,
+    )
 
 
 async def _run(config: ControllerConfig, events: EventLog) -> None:
@@ -74,9 +97,7 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
     loop.set_exception_handler(failed)
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, end)
-    policy = policies.load(cluster.policy, cluster.options) if cluster else policies.Primary()
-    switch_context = app.switch_context(config.tls) if config.tls else None
-    others = list(_other_apps(config))
+    policy, others, switch_context, context = _prepare(config)
     metrics = Metrics(events)
     if config.handover:
         others.append((HandoverApp, {"config": config.handover, "emit": events.emit}))
@@ -84,8 +105,7 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
     admin = Admin(config.name, sessions, events)
     metrics.watch(admin.status)
     async with contextlib.AsyncExitStack() as stack:
-        if config.credentials:
-            context = channel.tls_context(config.credentials, server=True)
+        if context:
             services = [("admin", config.admin, admin.serve)]
             if cluster and cluster.has_listeners:
                 services.append(("listeners", config.listeners, Listeners(sessions).serve))
@@ -94,7 +114,15 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
                 stack.callback(server.close)
         with _listening("metrics", config.metrics):
             start_http_server(config.metrics.port, config.metrics.host, metrics.registry)
-        app.start(sessions, _listen("openflow", config.openflow), switch_context, others)
+        app.start(sessions, others)
+        server = await loop.create_server(
+            SwitchConnection,
+            sock=_listen("openflow", config.openflow),
+            backlog=_BACKLOG,
+            ssl=switch_context,
+            ssl_handshake_timeout=HANDSHAKE_S if switch_context else None,
+        )
+        stack.callback(server.close)
         gc.freeze()  # or each full collection walks every module, in the middle of a failover
         metrics.emit("controller-ready")
         await ended

@@ -1,12 +1,14 @@
 """Which broker gets a new connection. A user's policy is a class like the ones here."""
 
-import runpy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 from zlib import crc32
 
+from brokerlab.controller_apps import user_code
+from brokerlab.formats.documents import plain
 from brokerlab.formats.errors import BadInput
 
 
@@ -100,10 +102,10 @@ def load(name: str, options: Mapping[str, Any]) -> Policy:
     if name in BUILT_IN:
         return BUILT_IN[name]()
     file, _, class_name = name.rpartition(":")
-    try:
-        found = runpy.run_path(file).get(class_name)
-        if isinstance(found, type) and issubclass(found, Policy):
-            return found(**options)
-    except Exception as error:
-        raise BadInput(f"{name}: {type(error).__name__}: {error}") from None
-    raise BadInput(f"{file} has no subclass of brokerlab.Policy named {class_name}")
+    found = getattr(user_code.run(Path(file)), class_name, None)
+    if not (isinstance(found, type) and issubclass(found, Policy)):
+        raise BadInput(f"{file} has no subclass of brokerlab.Policy named {class_name}")
+    if found.choose is Policy.choose:
+        raise BadInput(f"{file}: {class_name} needs a method `choose(self, client, brokers)`")
+    with user_code.blamed(Path(file)):
+        return found(**plain(dict(options)))

@@ -1,11 +1,9 @@
 """The shell around the logic: it talks OpenFlow to each switch and carries out what is decided.
 
-All of it runs on one asyncio loop, to which os-ken's threads hand their events.
+All of it runs on one asyncio loop.
 """
 
 import asyncio
-import contextlib
-import socket
 import struct
 import time
 from collections import defaultdict
@@ -69,7 +67,7 @@ class Sessions:
         self.master: Master | None = None
         self.view: View | None = None
         self.on_view: Callable[[View], None] = lambda view: None
-        self.on_mastered: Callable[[Any], None] = lambda datapath: None
+        self.on_mastered: Callable[[Any, int], None] = lambda datapath, generation: None
         self._loop.call_soon(self._tick)
 
     def now(self) -> float:
@@ -94,9 +92,7 @@ class Sessions:
         del self._sessions[session.datapath.id]
         if self.master and session.stage == "running":
             self.master.switch_down(session.datapath.id)
-        with contextlib.suppress(OSError):
-            session.datapath.socket.shutdown(socket.SHUT_RDWR)
-        session.datapath.send(b"\0")  # fails, which ends os-ken's sending thread
+        session.datapath.close()
 
     def _request_role(
         self, session: Session, stage: Literal["asking", "standby", "claiming"], role: int
@@ -221,13 +217,13 @@ class Sessions:
             for packet in early:
                 self.master.packet_in(packet, now)
             self._step()
-            self.on_mastered(datapath)
+            self.on_mastered(datapath, self._mastership.generation)
 
     def _tick(self) -> None:
         self._loop.call_later(self._period_s, self._tick)
         now = self.now()
         for dpid, session in list(self._sessions.items()):
-            if now - session.heard > SWITCH_SILENT_S or session.datapath.socket.fileno() < 0:
+            if now - session.heard > SWITCH_SILENT_S:
                 self._drop(session)
             elif session.answered:
                 session.answered, session.round = False, session.round + 1

@@ -1,5 +1,7 @@
 """The file that `brokerlab controller` reads."""
 
+import ast
+import difflib
 import re
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -31,7 +33,36 @@ def _policy(text: str, info: ValidationInfo) -> str:
         hint = suggestion(text, POLICIES)
         raise ValueError(f"{text!r} is neither a built-in policy nor `file.py:Class`; {hint}")
     folder = Path((info.context or {}).get("folder", ""))
-    return f"{_existing(folder / file).absolute()}:{name}"
+    path = _existing(folder / file).absolute()
+    if not {name, "*"} & (names := _names_in(path)):
+        nearest = difflib.get_close_matches(name, names, n=1)
+        raise ValueError(
+            f"{file} defines no {name}" + "".join(f"; did you mean {n!r}?" for n in nearest)
+        )
+    return f"{path}:{name}"
+
+
+def _names_in(path: Path) -> set[str]:
+    """The classes and imports of a user's file. Checking a config must not run it."""
+    try:
+        tree = ast.parse(path.read_bytes(), str(path))
+    except SyntaxError as error:
+        raise ValueError(f"{path}:{error.lineno}: not valid Python: {error.msg}") from None
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{path}: {error}") from None
+    nodes = list(ast.walk(tree))
+    return (
+        {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+        | {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+        | {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    )
+
+
+def _app(path: Path) -> Path:
+    if path.suffix != ".py":
+        raise ValueError(f"an app is a Python file, and {path.name} does not end in .py")
+    _names_in(path)
+    return path.absolute()
 
 
 def _existing(path: Path) -> Path:
@@ -53,6 +84,7 @@ Weight = Annotated[int, Field(ge=1, le=100)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 HostAddress = Annotated[IPv4Address, AfterValidator(_unicast)]
 ExistingFile = Annotated[ConfigPath, AfterValidator(_existing)]
+AppFile = Annotated[ExistingFile, AfterValidator(_app)]
 
 
 class Broker(Model):
@@ -149,7 +181,7 @@ class ControllerConfig(Model):
     listeners: Address = Field(default="127.0.0.1:6654")  # type: ignore[assignment]
     admin: Address = Field(default="127.0.0.1:6655")  # type: ignore[assignment]
     metrics: Address = Field(default="127.0.0.1:9654")  # type: ignore[assignment]
-    apps: list[ExistingFile] = Field(default_factory=list)
+    apps: list[AppFile] = Field(default_factory=list)
     """Python files of other os-ken or Ryu apps to run in this process."""
     events: ConfigPath | None = None
 

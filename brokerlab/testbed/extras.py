@@ -1,11 +1,8 @@
 """What a lab takes beside its topology and cluster: top-level keys of a scenario."""
 
-from pathlib import Path
-from typing import Annotated
+from pydantic import Field
 
-from pydantic import AfterValidator, Field
-
-from brokerlab.formats.controller_config import ExistingFile, Port
+from brokerlab.formats.controller_config import AppFile, Port
 from brokerlab.formats.documents import Misplaced, Model, suggestion
 from brokerlab.topologies.topology import Link, Topology
 
@@ -13,7 +10,7 @@ MAX_CAPTURES = 32
 
 
 class Extras(Model):
-    apps: tuple[Annotated[ExistingFile, AfterValidator(Path.absolute)], ...] = ()
+    apps: tuple[AppFile, ...] = ()
     """Python files of Ryu or os-ken apps."""
     reach: tuple[Port, ...] = Field(default=(), max_length=16)
     """TCP ports of the machine's loopback that clients find on their own."""
