@@ -9,6 +9,9 @@ from brokerlab.reports.page import Page, Section
 from brokerlab.scenarios import folder
 
 BENCHMARKS: dict[str, str] = {
+    "election": "the thesis's experiment for both profiles, and the handover against keepalived",
+    "election-proof": "random schedules of faults against the election's contract (needs no root)",
+    "field-scale": "1,000 sensors publishing on real packets, and 100,000 in the simulator",
     "startup": "how long a lab takes to start, against its brokers alone",
 }
 

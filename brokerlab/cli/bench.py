@@ -21,7 +21,7 @@ def bench(
 
     if name is None:
         for known, subject in catalogue.BENCHMARKS.items():
-            print(f"{known:12}{subject}")
+            print(f"{known:16}{subject}")
         return
     try:
         folder, sections = catalogue.run(name, out, quick)

@@ -10,9 +10,11 @@ from functools import partial
 from random import Random
 
 from brokerlab.election.coverage.gateway import CoverageGateway
+from brokerlab.election.coverage.profile import Coverage
 from brokerlab.election.machine import Algorithm
 from brokerlab.election.radio import Radio, Site, scatter
 from brokerlab.election.simulator import Medium, Simulation
+from brokerlab.election.thesis import Thesis
 
 FAULTS = ("kill", "freeze", "blackhole", "link-down")
 STORM_S = 6
@@ -20,6 +22,13 @@ CALM_S = 25
 """Long enough for the record of a dead sensor to expire, at the default timers."""
 STILL_S = 3
 """No leader may change, and no gateway wake or sleep, this close to the end."""
+PROFILES = {"coverage": Coverage(tidy=10), "thesis": Thesis()}
+"""At their default timers, but that leaders made spare by a takeover retire within the calm."""
+
+
+def judge(profile: str, seed: int) -> list[str]:
+    """The breaches of the contract in one schedule."""
+    return breaches(run_schedule(PROFILES[profile], seed), covering=profile == "coverage")
 
 
 def run_schedule(algorithm: Algorithm, seed: int) -> Simulation:

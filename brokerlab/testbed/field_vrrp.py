@@ -39,7 +39,7 @@ class Vrrp:
     """Making one readies the switch, and the pipes on which keepalived tells the agents."""
 
     def __init__(self, lab: "Lab", orders_file: Path) -> None:
-        requirements.demand({"keepalived": "keepalived"})
+        requirements.demand(requirements.VRRP)
         self._lab = lab
         self._notices = {name: f"{orders_file}.{name}" for name in lab.topology.named("gateway")}
         for path in self._notices.values():

@@ -24,6 +24,7 @@ NETWORK = {
     "openssl": "openssl",
 }
 PROXY = {"haproxy": "haproxy"}
+VRRP = {"keepalived": "keepalived"}
 CAPTURE = {"tcpdump": "tcpdump"}
 
 SETUP_SCRIPT = Path(__file__).with_name("setup.sh")

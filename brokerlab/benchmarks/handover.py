@@ -1,0 +1,81 @@
+"""How soon readings are acknowledged again after a leader fails: `coverage` and keepalived."""
+
+import math
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from brokerlab.benchmarks.shipped import sweep
+from brokerlab.benchmarks.sweep_summary import Estimate
+from brokerlab.reports import drawing
+from brokerlab.reports.page import Section
+from brokerlab.reports.tables import Table
+from brokerlab.scenarios.result import Result
+
+PROFILES = ("coverage", "keepalived")
+FAULTS = ("freeze", "blackhole", "link-down")
+METHOD = (
+    "Ten sensors send 100 readings a second each to three gateways, all in range. Heartbeats and "
+    "VRRPv3 adverts are 200 ms apart, and both take over after three are missed. The same agents "
+    "relay the readings to the same broker. A handover lasts from the fault until the last sensor "
+    "has a new reading acknowledged. Brackets hold 95% intervals of the median."
+)
+
+
+def sections(out: Path, quick: bool) -> list[Section]:
+    return [failing(out, quick), steady(out, quick)]
+
+
+def failing(out: Path, quick: bool) -> Section:
+    variants = {
+        f"{profile}, {fault}": [f"election.profile={profile}", f"faults.0.do={fault}"]
+        for fault in FAULTS
+        for profile in PROFILES
+    }
+    shorter = ["faults.0.repeat=2", "duration=7s"] if quick else []
+    runs = sweep("handover.yaml", variants, out / "handover", overrides=shorter)
+    outages = {name: _outages_ms(result) for name, [result] in runs.items()}
+    rows = [
+        [
+            name,
+            result["verdict"],
+            len(outages[name]),
+            str(Estimate.of(outages[name])),
+            max(outages[name], default=None),
+            result["messages"]["lost"],
+        ]
+        for name, [result] in runs.items()
+    ]
+    header = ["", "verdict", "faults", "handover (ms)", "slowest (ms)", "readings lost"]
+    with drawing.house_style():
+        svg = drawing.svg_of(_plot(outages))
+    return Section("Handover", METHOD, svg, [Table("Handover times", header, rows, labels=2)])
+
+
+def steady(out: Path, quick: bool) -> Section:
+    variants = {profile: [f"election.profile={profile}"] for profile in PROFILES}
+    settings = ["faults=[]", f"duration={10 if quick else 300}s"]
+    runs = sweep("handover.yaml", variants, out / "steady", overrides=settings, jobs=len(variants))
+    rows = [
+        [name, run["duration_s"], run["messages"]["confirmed"], run["election"]["leader_changes"]]
+        for name, [run] in runs.items()
+    ]
+    table = Table("With no fault", ["", "for (s)", "readings", "changes of leader"], rows)
+    note = "The same load and timers with no fault. The two labs run at the same time."
+    return Section("False takeovers", note, tables=[table])
+
+
+def _outages_ms(result: Result) -> list[float]:
+    return [math.inf if f["outage_ms"] is None else f["outage_ms"] for f in result["faults"]]
+
+
+def _plot(outages: dict[str, list[float]]) -> Figure:
+    figure = Figure((drawing.WIDTH_INCHES, 2.8))
+    axes = figure.subplots()
+    for row, values in enumerate(outages.values()):
+        colour, marker = ((drawing.BLUE, "o"), (drawing.ORANGE, "s"))[row % len(PROFILES)]
+        axes.scatter(values, [row] * len(values), color=colour, marker=marker, alpha=0.6)
+    axes.set_yticks(range(len(outages)), list(outages))
+    axes.set(xlabel="from the fault to an acknowledged reading (ms)", xlim=(0, None))
+    axes.set_ylim(len(outages) - 0.5, -0.5)
+    return figure
