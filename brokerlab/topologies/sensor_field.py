@@ -1,31 +1,33 @@
 """A field of sensors and gateways, with brokers and clients on the gateways' wire."""
 
-import csv
-import io
 import math
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from brokerlab.election.radio import Kind, Radio, Site, scatter
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.documents import Misplaced
 from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
+from brokerlab.topologies.site_file import MAX_GATEWAYS, MAX_METRES, MAX_SENSORS, read_sites
 from brokerlab.topologies.topology import Topology
 
-MAX_SENSORS = 200_000
-MAX_GATEWAYS = 20_000
 MAX_GATEWAYS_IN_RANGE = 100
 MAX_PAIRS = 5_000_000
-MAX_METRES = 1e7
-MAX_FILE_BYTES = 16 << 20
 OWN_HOSTS = 250
 """Up to this many sensors, each has a host. More share `SHARED_HOSTS` of them."""
 SHARED_HOSTS = 100
+
+_SCATTERED = ("sensors", "gateways", "area")
 
 Metres = Annotated[float, Field(ge=0.01, le=MAX_METRES)]
 
@@ -67,6 +69,8 @@ class SensorField(Plan):
     @model_validator(mode="after")
     def _affordable(self) -> Self:
         if self.positions:
+            for key in self.model_fields_set.intersection(_SCATTERED):
+                raise Misplaced((key,), "`positions` already says this; give one or the other")
             try:
                 sites = self._sites
             except ValueError as error:
@@ -83,6 +87,11 @@ class SensorField(Plan):
                 "Spread the nodes over a larger area",
             )
         return self
+
+    @model_serializer(mode="wrap")
+    def _as_laid_out(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unused = _SCATTERED if self.positions else ()
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
     @cached_property
     def _sites(self) -> list[Site]:
@@ -109,52 +118,3 @@ class SensorField(Plan):
                 topology.add_host(name, kind, "s1", x=x, y=y)
             else:
                 topology.graph.add_node(name, role="shared-sensor", x=x, y=y)
-
-
-def read_sites(path: Path) -> list[Site]:
-    """Columns `kind`, `x` and `y`, in any order among others. Each kind is numbered from 1."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    # Only ASCII cells are used, so a note in some other encoding does no harm.
-    text = data.decode(
-        "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
-    )
-    heading = next(iter(text.lstrip().splitlines()), "")
-    delimiter = max(",;\t", key=heading.count)
-    rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    found: dict[Kind, list[Site]] = {"gateway": [], "sensor": []}
-    try:
-        filled = ([cell.strip().lower() for cell in row] for row in rows if "".join(row).strip())
-        names = next(filled, [])
-        if any(names.count(name) != 1 for name in ("kind", "x", "y")):
-            raise ValueError(
-                "the first line should name the columns `kind`, `x` and `y`, once each"
-            )
-        for row in filled:
-            if any(row[len(names) :]):
-                raise ValueError(f"{len(row)} cells under {len(names)} headings")
-            cells = dict(zip(names, row, strict=False))
-            kind = next((kind for kind in found if kind == cells.get("kind")), None)
-            if kind is None:
-                raise ValueError(f"`kind` is {cells.get('kind', '')!r}; write sensor or gateway")
-            name = f"{'g' if kind == 'gateway' else 'n'}{len(found[kind]) + 1}"
-            x, y = (_metres(axis, cells.get(axis, ""), delimiter) for axis in "xy")
-            found[kind].append(Site(name, kind, x, y))
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}:{max(rows.line_num, 1)}: {error}") from None
-    for (kind, sites), limit in zip(found.items(), (MAX_GATEWAYS, MAX_SENSORS), strict=True):
-        if not 1 <= len(sites) <= limit:
-            raise ValueError(f"{path}: has {len(sites):,} {kind}s; a field has 1 to {limit:,}")
-    return found["gateway"] + found["sensor"]
-
-
-def _metres(axis: str, cell: str, delimiter: str) -> float:
-    text = cell.replace(",", ".") if delimiter == ";" else cell
-    if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", text) and abs(float(text)) <= MAX_METRES:
-        return float(text)
-    raise ValueError(f"`{axis}` is {cell!r}; write metres, up to {MAX_METRES:,.0f} either way")

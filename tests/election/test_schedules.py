@@ -1,0 +1,43 @@
+"""A quick share of `brokerlab bench election-proof`, and faults planted for its judge to find."""
+
+import pytest
+
+from brokerlab.election import schedules
+from brokerlab.election.coverage.cover import CoveringGateway
+from brokerlab.election.coverage.gateway import CoverageGateway
+from brokerlab.election.coverage.sensor import CoverageSensor
+from brokerlab.election.machine import Sensor
+
+
+@pytest.mark.parametrize("profile", schedules.PROFILES)
+def test_random_schedules_keep_the_contract(profile):
+    assert {seed: found for seed in range(60) if (found := schedules.judge(profile, seed))} == {}
+
+
+def nothing(*_):
+    pass
+
+
+def follow_in_one_term(self, leader):
+    self.leader, self.term = leader, 1
+
+
+def flap(self):
+    self.after(1, "forget")
+    self.follow(None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "planted", "breach"),
+    [
+        (CoveringGateway, "_contend", nothing, "is an orphan"),
+        (CoveringGateway, "_retire_if_spare", nothing, "awake and spare"),
+        (CoverageGateway, "plan", nothing, "has no successor"),
+        (CoverageSensor, "forget", nothing, "cannot lead it"),
+        (CoverageSensor, "forget", flap, "still changing"),
+        (Sensor, "follow", follow_in_one_term, "two leaders in term"),
+    ],
+)
+def test_the_judge_finds_a_planted_fault(monkeypatch, kind, method, planted, breach):
+    monkeypatch.setattr(kind, method, planted)
+    assert any(breach in line for seed in range(60) for line in schedules.judge("coverage", seed))
