@@ -66,7 +66,9 @@ def steady(out: Path, quick: bool) -> Section:
 
 
 def _outages_ms(result: Result) -> list[float]:
-    return [math.inf if f["outage_ms"] is None else f["outage_ms"] for f in result["faults"]]
+    """A fault that led to no handover counts as an endless one."""
+    times = [each["acknowledged_ms"] or math.inf for each in result["election"]["handovers"]]
+    return times + [math.inf] * (len(result["faults"]) - len(times))
 
 
 def _plot(outages: dict[str, list[float]]) -> Figure:

@@ -47,7 +47,7 @@ class Handover(NamedTuple):
     gateway: str
     duration: float | None
     """Until the last sensor that was handed over had its new leader. None if none was."""
-    handed_over: int
+    handed_over: list[str]
     stranded: int
     """Sensors that had a live gateway in range to the end, and never a new leader."""
     messages: int
@@ -155,9 +155,9 @@ class Trace:
             healed = next((t for t, *u in self.upsets if t > at and u == [gateway, -1]), math.inf)
             led = {sensor for sensor, leader in self.leaders(at).items() if leader == gateway}
             waiting = _reachable(led, radio, self.dead(at) | {gateway})
-            if not (count := len(waiting)):
+            if not waiting:
                 continue
-            end = at
+            end, moved = at, []
             for t, sensor, state in self.changes:
                 if (
                     at <= t < healed
@@ -165,11 +165,11 @@ class Trace:
                     and state["leader"] not in (None, gateway)
                 ):
                     waiting.remove(sensor)
+                    moved.append(sensor)
                     end = t
             # Those still waiting when the leader returns have ridden the fault out.
             stranded = len(_reachable(waiting, radio, gone)) if healed == math.inf else 0
             messages = sum(sent.messages for sent in self.sent if at <= sent.t <= end)
-            moved = count - len(waiting)
             found.append(
                 Handover(at, gateway, end - at if moved else None, moved, stranded, messages)
             )

@@ -116,6 +116,7 @@ def of_result(result: Result) -> dict[str, Table]:
                 "gateway": "from",
                 "at_ms": "at (ms)",
                 "ms": "took (ms)",
+                "acknowledged_ms": "to an acknowledged reading (ms)",
                 "handed_over": "sensors handed over",
                 "stranded": "stranded",
                 "messages": "messages meanwhile",

@@ -65,7 +65,7 @@ def judge(history: History, ledger: Ledger | None = None) -> Result:
             for event in history.events("command-ended")
         ],
         "factory": factory.summary(history),
-        "election": field.summary(history),
+        "election": field.summary(history, ledger),
     }
     reasons = [*_mishaps(history), *_commands(history)]
     if history.complete:

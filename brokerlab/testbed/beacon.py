@@ -81,7 +81,7 @@ def announcing(lab: "Lab") -> Iterator[None]:
         "id": name,
         "mode": lab.cluster.mode,
         "folder": str(lab.folder),
-        "nodes": {node: lab.mininet[node].pid for node in lab.topology.graph},
+        "nodes": {name: node.pid for name, node in lab.mininet.items()},
         "links": {link.name: (link.far.node, link.far.interface) for link in links},
         "env": lab.variables | {"OVS_RUNDIR": os.environ["OVS_RUNDIR"]},
     }

@@ -59,7 +59,7 @@ def test_a_leaders_sensors_pass_to_the_successors_it_named(fault, soonest_s, lat
     assert field.census().orphans == []
     [handover] = field.trace.handovers(field.radio)
     assert soonest_s < handover.duration < latest_s
-    assert (handover.handed_over, handover.stranded) == (len(heirs), 0)
+    assert (set(handover.handed_over), handover.stranded) == (set(heirs), 0)
 
 
 def test_a_deposed_leader_that_wakes_no_longer_leads_its_old_term():

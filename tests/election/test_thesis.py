@@ -15,8 +15,8 @@ def test_deviation_is_the_mean_relative_difference_in_sensors():
 
 
 def test_shared_sensors_are_conceded_to_the_larger_gateway():
-    concerned = {"g1": ["a", "b", "c"], "g2": ["c", "d"], "g3": ["d", "e"]}
-    assert [after_conceding(g, concerned) for g in concerned] == [{"a", "b", "c"}, {"d"}, {"e"}]
+    concerned = {"g1": ["a", "b", "c"], "g2": ["c", "d"], "g3": ["a"]}
+    assert [after_conceding(g, concerned) for g in concerned] == [{"a", "b", "c"}, {"d"}, set()]
 
 
 def test_a_gateway_alone_leads_at_the_end_of_exploration():

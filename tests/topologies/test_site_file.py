@@ -10,7 +10,7 @@ SITES = [("g1", "gateway", 1.5, -2), ("n1", "sensor", 3, 4), ("n2", "sensor", 0,
     [
         b"kind,x,y\nsensor,3,4\ngateway,1.5,-2\nsensor,0,1000",
         b"\xef\xbb\xbfKind;X;Y\r\nGateway;1,5;-2\r\n;;\r\nSENSOR;3;4\r\nsensor;0;1E+03\r\n\r\n",
-        b"Orchard\n\nid\ty (m)\tx (m)\tkind\ng1\t-2\t1.5\tgateway\na\t4\t3\tsensor\n\t1000\t0\tsensor",
+        b"Map\n\nid\ty (m)\tx (m)\tkind\ng1\t-2\t1.5\tgateway\na\t4\t3\tsensor\n\t1000\t0\tsensor",
         b'"kind", "x", "y", note\rgateway, 1.5 m, -2,"caf\xe9,\rb"\rsensor,3,4,,\rsensor,0,1000\r',
     ],
 )

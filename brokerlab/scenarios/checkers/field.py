@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from brokerlab.election.radio import Radio
-from brokerlab.election.trace import Trace
-from brokerlab.scenarios.history import NEVER, History
+from brokerlab.election.trace import Handover, Trace
+from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.history import NEVER, History, milliseconds
 from brokerlab.testbed.field_log import NS, FieldLog
 
 _ROUNDING_NS = 1000
@@ -17,7 +18,7 @@ def _ms(seconds: float) -> float:
     return round(seconds * 1000, 3)
 
 
-def summary(history: History) -> dict[str, Any] | None:
+def summary(history: History, ledger: Ledger) -> dict[str, Any] | None:
     if not history.events("election"):
         return None
     log = FieldLog(history.events)
@@ -47,7 +48,8 @@ def summary(history: History) -> dict[str, Any] | None:
                 "at_ms": _ms(each.at - zero_s),
                 "gateway": each.gateway,
                 "ms": each.duration and _ms(each.duration),
-                "handed_over": each.handed_over,
+                "acknowledged_ms": _acknowledged_ms(each, history, ledger),
+                "handed_over": len(each.handed_over),
                 "stranded": each.stranded,
                 "messages": each.messages,
             }
@@ -55,6 +57,19 @@ def summary(history: History) -> dict[str, Any] | None:
         ],
         "nodes": nodes,
     }
+
+
+def _acknowledged_ms(handover: Handover, history: History, ledger: Ledger) -> float | None:
+    """Until each sensor that was handed over had a reading acknowledged, sent after the fault."""
+    fault = min(history.events("fault"), key=lambda event: abs(event["t"] - handover.at * NS))
+    moved, firsts = set(handover.handed_over), []
+    for client in history.with_role("publisher"):
+        if client.host in moved:
+            rows = ledger.messages_of(client.number)
+            later = ledger.sent[rows] >= fault["applied"]
+            firsts.append(int(ledger.confirmed[rows][later].min(initial=NEVER)))
+    last = max(firsts, default=NEVER)
+    return milliseconds(last - fault["t"]) if last < NEVER else None
 
 
 def nodes_before(history: History, t: int) -> list[dict[str, Any]]:
