@@ -107,6 +107,10 @@ class Gateway(Node):
         """Whether to publish a reading that a sensor addressed to this gateway in that term."""
         return self.awake
 
+    def resign(self) -> None:
+        """It is being drained: this is its last word before it is switched off."""
+        self.send(GATEWAYS, "down", gateway=self.name)
+
     def state(self) -> dict[str, Any]:
         return {"awake": self.awake, "phase": self.phase}
 

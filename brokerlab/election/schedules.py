@@ -16,7 +16,7 @@ from brokerlab.election.radio import Radio, Site, scatter
 from brokerlab.election.simulator import Medium, Simulation
 from brokerlab.election.thesis import Thesis
 
-FAULTS = ("kill", "freeze", "blackhole", "link-down")
+FAULTS = ("kill", "freeze", "blackhole", "link-down", "drain")
 STORM_S = 6
 CALM_S = 25
 """Long enough for the record of a dead sensor to expire, at the default timers."""

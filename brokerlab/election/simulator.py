@@ -10,12 +10,15 @@ from typing import Any
 import simpy
 
 from brokerlab.election.contract import Census
-from brokerlab.election.machine import APP, Algorithm, Node
+from brokerlab.election.machine import APP, Algorithm, Gateway, Node
 from brokerlab.election.radio import Radio, Site
 from brokerlab.election.trace import Change, Sent, Trace, Upset
 
 PAUSED_BACKLOG = 256
 """The messages that wait for a paused node, about as in a socket's buffer. Later ones are lost."""
+
+_ENDING = ("kill", "drain")
+_CUTTING = ("link-down", "blackhole", "partition")
 
 Delivery = tuple[str, str, dict[str, Any]]
 
@@ -78,12 +81,15 @@ class Simulation:
             self._boot(site.name)
 
     def inject(self, fault: str, name: str) -> None:
-        """`kill`, `freeze`, `blackhole` or `link-down`. Faults on one node may overlap."""
+        """One of `OUTAGES`. Faults on one node may overlap."""
         station = self.stations[name]
+        if fault == "drain" and isinstance(station.node, Gateway) and not station.suffers("freeze"):
+            station.node.resign()
+            self._flush(name, station, station.node)
         station.faults = station.faults or Counter()
         station.faults[fault] += 1
         self.trace.upsets.append(Upset(self.now, name, 1))
-        if fault == "kill":
+        if fault in _ENDING:
             station.node, station.backlog = None, None
         if fault == "link-down" and self.radio.sites[name].kind == "gateway":
             for site in self.radio.sites.values():
@@ -109,7 +115,7 @@ class Simulation:
 
     def _boot(self, name: str) -> None:
         station = self.stations[name]
-        if station.node or station.suffers("kill", "freeze") or self.now < self._start:
+        if station.node or station.suffers(*_ENDING, "freeze") or self.now < self._start:
             return
         station.node = node = getattr(self._algorithm, self.radio.sites[name].kind)(
             name, self._random
@@ -124,7 +130,7 @@ class Simulation:
             size = sum(len(payload) for _, payload in outbox)
             self.trace.sent.append(Sent(self.now, name, len(outbox), size))
             for to, payload in outbox:
-                if not station.suffers("blackhole", "link-down"):
+                if not station.suffers(*_CUTTING):
                     kind, fields = json.loads(payload)
                     for receiver in self.radio.receivers(name, to):
                         self._carry(receiver, (name, kind, fields))
@@ -149,7 +155,7 @@ class Simulation:
         if station.node is None:
             return
         if station.faults:
-            if station.suffers("blackhole", "link-down"):
+            if station.suffers(*_CUTTING):
                 return
             if station.suffers("freeze"):
                 station.backlog = station.backlog or []

@@ -258,7 +258,7 @@ class ThesisGateway(Gateway):
         else:
             self._take_over()
 
-    def on_down(self, app: str, gateway: str) -> None:
+    def on_down(self, witness: str, gateway: str) -> None:
         if gateway == self._leader and not self.awake:
             self._take_over()
 

@@ -9,6 +9,9 @@ from brokerlab.election.contract import Census, take_census
 from brokerlab.election.machine import by_number
 from brokerlab.election.radio import Radio
 
+OUTAGES = ("link-down", "blackhole", "partition", "kill", "freeze", "drain")
+"""The faults that take a node out of the field."""
+
 
 class Change(NamedTuple):
     t: float

@@ -2,14 +2,15 @@
 
 from typing import TYPE_CHECKING, Literal
 
+from brokerlab.election.trace import OUTAGES
 from brokerlab.formats.documents import Misplaced
 from brokerlab.scenarios.workloads.base import Offset
 from brokerlab.scenarios.workloads.messaging import Clients
 from brokerlab.scenarios.workloads.readings import Readings
 from brokerlab.testbed import targets
 from brokerlab.testbed.field_choice import Choice
-from brokerlab.testbed.field_log import OUTAGES
 from brokerlab.topologies.sensor_field import layout_of
+from brokerlab.topologies.topology import Shaping
 
 if TYPE_CHECKING:
     from brokerlab.scenarios.model import Scenario
@@ -64,10 +65,12 @@ class Election(Choice):
             raise Misplaced(("duration",), cause)
 
 
-def check_simulated_fault(do: str, target: str, scenario: "Scenario") -> None:
+def check_simulated_fault(do: str, target: str, shaping: Shaping, scenario: "Scenario") -> None:
     """The simulator has sensors and gateways, each with one link, and nothing else to hit."""
     if do not in OUTAGES:
         raise Misplaced(("do",), f"the simulator's faults are {', '.join(OUTAGES)}")
+    for key in shaping.given:
+        raise Misplaced((key,), f"`{do}` takes no settings")
     try:
         nature = targets.nature(target, scenario.network, scenario.cluster)
     except ValueError as error:
@@ -77,3 +80,5 @@ def check_simulated_fault(do: str, target: str, scenario: "Scenario") -> None:
     if nature not in ("gateway", "sensor", "shared-sensor"):
         cause = f"{target} is a {nature}, and the simulator has only sensors and gateways"
         raise Misplaced(("target",), cause)
+    if do == "drain" and nature != "gateway":
+        raise Misplaced(("target",), f"{target} is a sensor, and `drain` hits a gateway")

@@ -95,9 +95,11 @@ class Scenario(Extras):
             with blaming("faults", index):
                 self._check_time("at", fault.latest_s)
                 for do, target in product(fault.do, fault.target):
+                    shaping = fault.shaping_for(do)
                     if self.is_simulated:
-                        check_simulated_fault(do, target, self)
-                    faults.check(do, target, self.network, self.cluster, fault.shaping_for(do))
+                        check_simulated_fault(do, target, shaping, self)
+                    else:
+                        faults.check(do, target, self.network, self.cluster, shaping)
                     self._check_leadership(fault, target)
         for name, needs in _NEEDS.items():
             if getattr(self.expect, name) is not None and name not in self.measures:

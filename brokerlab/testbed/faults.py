@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from brokerlab.election.agents.orders import RESIGN
 from brokerlab.formats.documents import Misplaced, suggestion
 from brokerlab.testbed import targets
 from brokerlab.testbed.cluster import Cluster
@@ -59,8 +60,12 @@ def _partition(lab: "Lab", target: str) -> Undo:
 def _kill(lab: "Lab", target: str) -> Undo:
     if target in lab.topology.switches:
         return lab.network.stop_switch(target)
+    return _end(lab, target, signal.SIGKILL)
+
+
+def _end(lab: "Lab", target: str, number: int) -> Undo:
     for process in lab.victims[target]:
-        process.signal(signal.SIGKILL)
+        process.signal(number)
 
     def restart() -> None:
         for process in lab.victims[target]:
@@ -80,6 +85,8 @@ def _freeze(lab: "Lab", target: str) -> Undo:
 
 
 def _drain(lab: "Lab", target: str) -> Undo:
+    if lab.topology.role(target) == "gateway":
+        return _end(lab, target, RESIGN)
     lab.part(Controllers).command("drain", target)
     return lambda: lab.part(Controllers).command("add", target)
 
@@ -91,7 +98,7 @@ KINDS = {
     "partition": Kind((*_NODES, "group"), _partition, stacks=True),
     "kill": Kind((*_PROGRAMS, "switch"), _kill),
     "freeze": Kind(_PROGRAMS, _freeze),
-    "drain": Kind(("broker",), _drain, modes=("sdc",)),
+    "drain": Kind(("broker", "gateway"), _drain, modes=("sdc",)),
 }
 
 
@@ -101,8 +108,6 @@ def check(
     """Raise Misplaced, at `do` or `target`, unless this fault can be applied in such a lab."""
     if not (kind := KINDS.get(do.lower())):
         raise Misplaced(("do",), f"unknown fault {do!r}; {suggestion(do, KINDS)}")
-    if cluster.mode not in kind.modes:
-        raise Misplaced(("do",), f"`{do}` needs `mode: {kind.modes[0]}`")
     given = shaping.given if shaping else {}
     if kind.shapes and not given:
         raise Misplaced(("do",), f"say what changes, with any of {', '.join(Shaping.model_fields)}")
@@ -112,6 +117,11 @@ def check(
         nature = targets.nature(target, cluster.fit(topology), cluster)
     except ValueError as error:
         raise Misplaced(("target",), str(error)) from None
+    if cluster.mode not in kind.modes and nature != "gateway":
+        raise Misplaced(("do",), f"`{do}` needs `mode: {kind.modes[0]}`")
+    if nature == "shared-sensor":
+        cause = f"{target} shares another sensor's host; a fault hits a host with all its sensors"
+        raise Misplaced(("target",), cause)
     if nature not in kind.hits:
         able = ", ".join(kind.hits)
         raise Misplaced(("target",), f"{target} is a {nature}, and `{do}` hits one of: {able}")

@@ -1,15 +1,14 @@
 """A field's events in a history, and the trace that they come to. Both engines write the same."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 
 from brokerlab.election.radio import Radio, Site
-from brokerlab.election.trace import Change, Sent, Trace, Upset
+from brokerlab.election.trace import OUTAGES, Change, Sent, Trace, Upset
 from brokerlab.formats.events import Event, EventLog
 
 NS = 1e9
-OUTAGES = ("link-down", "blackhole", "kill", "freeze")
-"""The faults that take a node out of the field."""
 
 
 def announce(
@@ -65,8 +64,9 @@ class FieldLog:
             Upset(e["t"] / NS, s[0], 0) for e in self._since_election("moved") for s in e["sites"]
         ]
         for fault in (event for event in self._events("fault") if event["do"] in OUTAGES):
-            # A node has one link, so a fault on that is a fault on the node.
-            for host in names.intersection(fault["target"].split("-")):
+            # A node has one link, so a fault on that is a fault on the node. A partition's group
+            # is out too: it reaches neither the rest of the field nor the brokers.
+            for host in sorted(names.intersection(re.split("[-,]", fault["target"]))):
                 for node in field["shared"].get(host, [host]):
                     upsets.append(Upset(fault["t"] / NS, node, 1))
                     if fault["number"] in healed:

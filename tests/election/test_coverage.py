@@ -45,7 +45,8 @@ def test_a_seed_repeats_its_run_exactly():
 
 @pytest.mark.parametrize(
     ("fault", "soonest_s", "latest_s"),
-    [("kill", 0.5, 0.72), ("freeze", 0.5, 0.72), ("blackhole", 0.5, 0.72), ("link-down", 0, 0.01)],
+    [(fault, 0.5, 0.72) for fault in ("kill", "freeze", "blackhole", "partition")]
+    + [(fault, 0, 0.01) for fault in ("link-down", "drain")],
 )
 def test_a_leaders_sensors_pass_to_the_successors_it_named(fault, soonest_s, latest_s):
     field = elected(Coverage(), thesis_field())

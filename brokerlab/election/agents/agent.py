@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 from brokerlab.election import profiles
-from brokerlab.election.agents.orders import NEW_ORDERS, Orders
+from brokerlab.election.agents.orders import NEW_ORDERS, RESIGN, Orders
 from brokerlab.election.agents.station import Station
 from brokerlab.election.machine import Algorithm, Node
 from brokerlab.formats.events import EventLog
@@ -35,7 +35,7 @@ class Agent:
         self._wakeup.setblocking(False)
         self.readers: dict[int, Callable[[], None]] = {self._signals.fileno(): self._signalled}
         signal.set_wakeup_fd(self._wakeup.fileno())
-        for number in (NEW_ORDERS, signal.SIGTERM):
+        for number in (NEW_ORDERS, RESIGN, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
 
     def make_node(self, algorithm: Algorithm, name: str, random: Random) -> Node:
@@ -51,7 +51,10 @@ class Agent:
         return Orders(**json.loads(self._orders_file.read_bytes()))
 
     def _signalled(self) -> None:
-        if signal.SIGTERM in self._signals.recv(4096):
+        numbers = self._signals.recv(4096)
+        for station in self.stations if RESIGN in numbers else ():
+            station.resign()
+        if RESIGN in numbers or signal.SIGTERM in numbers:
             self.running = False
         self._take_orders()
 

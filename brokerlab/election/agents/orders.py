@@ -7,8 +7,10 @@ It states the whole present, so an agent that was killed or frozen needs only th
 import signal
 from typing import Any, NamedTuple
 
-NEW_ORDERS = signal.SIGURG
+NEW_ORDERS = getattr(signal, "SIGURG", 0)  # Windows has none, and still checks and simulates.
 """Ignored by default, so it cannot end an agent that is still starting."""
+RESIGN = signal.SIGINT
+"""A gateway hands its sensors over, and ends. keepalived does the same on this signal."""
 
 
 class Orders(NamedTuple):

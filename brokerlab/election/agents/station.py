@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from brokerlab.election import wire
-from brokerlab.election.machine import Node
+from brokerlab.election.machine import Gateway, Node
 from brokerlab.formats.events import EventLog
 
 BUFFER_BYTES = 1 << 21
@@ -60,6 +60,12 @@ class Station:
 
     def switch_off(self) -> None:
         self.node = None
+
+    def resign(self) -> None:
+        if isinstance(self.node, Gateway):
+            self.node.resign()
+            self.flush()
+        self.switch_off()
 
     def read(self) -> None:
         for datagram, (address, port) in waiting(self.socket):

@@ -86,6 +86,10 @@ class CoverageGateway(CoveringGateway):
         terms = self.bequests.get(successor, {})
         self.send(successor, "status", version=self.new_version(), terms=terms)
 
+    def resign(self) -> None:
+        for successor in self.bequests:
+            self.send(successor, "down", gateway=self.name)
+
     def on_check(self, successor: str) -> None:
         self._send_status(successor)
 
@@ -116,7 +120,7 @@ class CoverageGateway(CoveringGateway):
                     self._take_over(leader)
         self._set_watch()
 
-    def on_down(self, app: str, gateway: str) -> None:
+    def on_down(self, witness: str, gateway: str) -> None:
         if gateway != self.name:
             self._take_over(gateway)
 
