@@ -1,8 +1,11 @@
 """A topology as it is planned: its nodes, and what each link does to packets."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import networkx as nx
+import numpy as np
 from matplotlib.figure import Figure
 
 from brokerlab.reports import drawing, maps
@@ -16,8 +19,7 @@ def draw(topology: Topology) -> Figure:
     graph = nx.Graph(topology.graph)
     edge_hosts = topology.named("client", "gateway")
     graph.remove_nodes_from([*edge_hosts[_MAX_HOSTS:], *topology.named("sensor", "shared-sensor")])
-    # Springs part the nodes that the first layout puts on one spot, such as a fat tree's core.
-    places = nx.spring_layout(graph, pos=nx.kamada_kawai_layout(graph), iterations=200, seed=1)
+    places = _spread(nx.kamada_kawai_layout(graph))
     inches = max(drawing.WIDTH_INCHES, 1.8 * math.sqrt(len(graph)))
     figure = Figure((inches, 4 if len(graph) < 10 else 0.7 * inches))
     axes = figure.subplots()
@@ -41,6 +43,17 @@ def draw(topology: Topology) -> Figure:
     axes.set_title(". ".join(notes))
     maps.frame(figure, axes)
     return figure
+
+
+def _spread(places: Mapping[str, Any]) -> dict[str, Any]:
+    """Push apart the nodes that the layout puts on one spot, such as a fat tree's core."""
+    points = np.array(list(places.values()))
+    room = 1.1 / math.sqrt(len(points))
+    for _ in range(50):
+        apart = points[:, None] - points[None]
+        distance = np.linalg.norm(apart, axis=2, keepdims=True) + 1e-9
+        points += (apart / distance * np.maximum(room - distance, 0)).sum(axis=1) / 4
+    return dict(zip(places, points, strict=True))
 
 
 def _words(shaping: Shaping) -> list[str]:
