@@ -12,6 +12,10 @@ BENCHMARKS: dict[str, str] = {
     "election": "the thesis's experiment for both profiles, and the handover against keepalived",
     "election-proof": "random schedules of faults against the election's contract (needs no root)",
     "field-scale": "1,000 sensors publishing on real packets, and 100,000 in the simulator",
+    "failover": "outage, loss and duplicates for each fault, against HAProxy and a quorum queue",
+    "throughput": "the sustainable rate, and latency against load",
+    "bandwidth": "the load on each link, by policy, against a proxy's link",
+    "factory": "the time that a scripted factory takes over a kit",
     "startup": "how long a lab takes to start, against its brokers alone",
 }
 

@@ -1,0 +1,57 @@
+"""The dissertation's section 5.4: how long a factory takes over a kit, in either cluster."""
+
+import statistics
+from pathlib import Path
+
+from brokerlab.benchmarks.shipped import sweep
+from brokerlab.benchmarks.sweep_summary import Estimate
+from brokerlab.reports import drawing
+from brokerlab.reports.dots import dot_plot
+from brokerlab.reports.page import Section
+from brokerlab.reports.tables import Table
+
+METHOD = (
+    "A supervisor takes six cameras, an arm and two vehicles through the 24 remote calls of a "
+    "kit, while they stream telemetry. Motion is scripted, at 25 s a kit; messaging is the rest "
+    "of its time. With faults, the supervisor's broker is killed once in each kit, at a seeded "
+    "moment. A dot is a kit and a bar the median. Brackets hold 95% confidence intervals."
+)
+_CLUSTERS = {"virtual IP, mirror": [], "HAProxy, tuned": ["cluster.mode=haproxy"]}
+_FAULTS = {"no fault": ["faults=[]"], "broker killed": []}
+_ONE_KIT = ["workloads.0.kits=1", "faults.0.repeat=1", "faults.0.every=null"]
+_MESSAGING = "factory.messaging_ms"
+
+
+def run(out: Path, quick: bool) -> list[Section]:
+    variants = {
+        f"{fault}: {cluster}": [*settings, *faults]
+        for fault, faults in _FAULTS.items()
+        for cluster, settings in _CLUSTERS.items()
+    }
+    seeds, overrides = (1, _ONE_KIT) if quick else (5, [])
+    results = sweep("factory.yaml", variants, out / "runs", seeds=seeds, overrides=overrides)
+    kits = {
+        name: [kit for run in runs if run["factory"] for kit in run["factory"]["kits"]]
+        for name, runs in results.items()
+    }
+    rows = [
+        [
+            name,
+            len(own),
+            f"{statistics.mean(kit['total_ms'] for kit in own) / 1000:.2f}" if own else None,
+            str(Estimate.of([kit["messaging_ms"] for kit in own])),
+            max((kit["messaging_ms"] for kit in own), default=None),
+            sum(len(run["faults"]) for run in results[name]),
+            sum(run["messages"]["lost"] or 0 for run in results[name]),
+            sum(run["verdict"] == "fail" for run in results[name]),
+        ]
+        for name, own in kits.items()
+    ]
+    header = [
+        *("variant", "kits finished", "mean total (s)", "median messaging (ms)", "worst (ms)"),
+        *("faults", "telemetry lost", "failed runs"),
+    ]
+    dots = {name: [{_MESSAGING: kit["messaging_ms"]} for kit in own] for name, own in kits.items()}
+    with drawing.house_style():
+        svg = drawing.svg_of(dot_plot(dots))
+    return [Section("Factory", METHOD, svg, [Table("Kits", header, rows)])]
