@@ -5,6 +5,7 @@ batches, a list for each column, so that one costs its workload little more than
 Agents import this, so it needs the standard library only.
 """
 
+import hashlib
 import struct
 import time
 import zlib
@@ -21,9 +22,14 @@ COLUMNS = {
     "confirmed": ("publisher", "seq"),
     "refused": ("publisher", "seq"),
     "received": ("publisher", "seq", "consumer"),
+    "digested": ("publisher", "seq", "checksum"),
     "foreign": ("checksum", "consumer"),
 }
-"""Each batch also has `age_us`: how long before the event's `t` each operation happened."""
+"""Each batch also has `age_us`: how long before the event's `t` each operation happened.
+
+A message of a user's program has no id in it: `digested` gives the checksum of what was sent, and
+its delivery is `foreign`.
+"""
 
 
 def body(publisher: int, seq: int, filler: bytes = b"") -> bytes:
@@ -37,6 +43,10 @@ def identify(message: bytes) -> tuple[int, int] | None:
     if len(message) < MIN_BODY_BYTES or zlib.crc32(message[:-4]) != int.from_bytes(message[-4:]):
         return None
     return _ID.unpack_from(message)
+
+
+def digest(message: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(message).digest()[:8]) >> 1
 
 
 class Recorder:
@@ -67,6 +77,9 @@ class Recorder:
         """Record a message's first sending, which was `late_ns` after it was due."""
         self._rows["sent"].append((t, publisher, seq, late_ns // 1000))
 
+    def digested(self, t: int, publisher: int, seq: int, checksum: int) -> None:
+        self._rows["digested"].append((t, publisher, seq, checksum))
+
     def confirmed(self, t: int, publisher: int, seq: int) -> None:
         self._rows["confirmed"].append((t, publisher, seq))
 
@@ -77,7 +90,7 @@ class Recorder:
         if found := identify(message):
             self._rows["received"].append((t, *found, consumer))
         else:
-            self._rows["foreign"].append((t, zlib.adler32(message), consumer))
+            self._rows["foreign"].append((t, digest(message), consumer))
 
     def flush(self) -> None:
         now = time.monotonic_ns()

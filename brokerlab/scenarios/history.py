@@ -32,6 +32,9 @@ class Client:
     queue: str
     window: int
     started: int
+    wire: bool = False
+    """Whether it is a user's program, seen on the wire."""
+    confirming: bool = True
     left: int = NEVER
     excused: bool = False
     connected: list[Event] = field(default_factory=list)
@@ -44,7 +47,7 @@ class Client:
         return [event for event in self.ended if event["event"] == "disconnected"]
 
     def __str__(self) -> str:
-        return f"the {self.role} on {self.host}"
+        return ("a program's" if self.wire else "the") + f" {self.role} on {self.host}"
 
 
 class History:
@@ -133,7 +136,9 @@ class History:
     def clients(self) -> dict[int, Client]:
         clients = {
             e["client"]: Client(
-                e["client"], e["role"], e["host"], e["queue"], e.get("window", 0), e["t"]
+                *(e["client"], e["role"], e["host"], e["queue"], e.get("window", NEVER), e["t"]),
+                wire=e.get("wire", False),
+                confirming=e.get("confirming", True),
             )
             for e in self.events("client")
         }

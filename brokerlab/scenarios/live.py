@@ -1,6 +1,5 @@
 """Performs a scenario in a real lab: time zero, the load and its faults, the wind-down."""
 
-import asyncio
 import math
 import time
 from collections.abc import Callable
@@ -8,20 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from brokerlab.brokers import erlang
 from brokerlab.formats.events import EventLog
-from brokerlab.formats.operations import Recorder
+from brokerlab.scenarios import aftermath
 from brokerlab.scenarios.agenda import Agenda
-from brokerlab.scenarios.checkers.reach import isolated
-from brokerlab.scenarios.clients.drain import Drain
 from brokerlab.scenarios.commentary import Commentary
 from brokerlab.scenarios.emulated import LiveField
 from brokerlab.scenarios.model import Scenario, ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.schedule import CALM_S, Firing, timetable
 from brokerlab.scenarios.workloads.base import MAX_DURATION_S, Activity, Failed, Stage
+from brokerlab.scenarios.workloads.command import Command
+from brokerlab.scenarios.workloads.taps import Taps
 from brokerlab.testbed import wholeness
-from brokerlab.testbed.brokers import Brokers
 from brokerlab.testbed.lab import Lab
 from brokerlab.testbed.processes import Died
 from brokerlab.testbed.targets import NoTarget
@@ -88,7 +85,10 @@ def perform(
 
 def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
     field = [LiveField(scenario, stage)] if scenario.election else []
-    return [*field, *(workload.prepare(stage) for workload in scenario.workloads)]
+    workloads = [workload.prepare(stage) for workload in scenario.workloads]
+    hosts = {each.host for each in scenario.workloads if isinstance(each, Command)}
+    watched = [host for host in stage.topology.clients if host in hosts and scenario.is_watched]
+    return [*field, *workloads, Taps(stage, watched)]
 
 
 class _Performance:
@@ -157,10 +157,10 @@ class _Performance:
             self._lab.settle()
         for activity in self._activities:
             activity.stop()
-        if self._stage.queues:
+        if self._stage.queues or aftermath.programs_queues(self._stage):
             self._lab.settle()
-            self._drain()
-            self._ask_brokers_for_counts()
+            aftermath.drain(self._stage)
+            aftermath.ask_for_counts(self._stage)
         self._lab.check()
 
     def _elapsed_s(self) -> float:
@@ -195,36 +195,3 @@ class _Performance:
         usage = {p.name: used for p in self._lab.network.processes if (used := p.usage())}
         self._events.emit("usage", processes=usage)
         return now_s + _USAGE_SAMPLE_S
-
-    def _ask_brokers_for_counts(self) -> None:
-        struck = {fault.target for fault in self._lab.faults}
-        for broker in self._stage.topology.brokers:
-            if broker not in struck and (
-                count := self._lab.part(Brokers).evaluate(broker, erlang.MESSAGES_RECEIVED)
-            ):
-                self._events.emit("broker-count", broker=broker, published=int(count))
-
-    def _drain(self) -> None:
-        stage, cluster = self._stage, self._scenario.cluster
-        topology = stage.topology
-        cuts = [(fault.do, fault.target) for fault in self._lab.faults if not fault.healed]
-        unfit = isolated(topology.graph, topology.brokers, cuts) | {
-            name for fault in self._lab.faults for name in fault.stops
-        }
-        hosts = topology.named("client", "gateway")
-        host = next((host for host in hosts if host not in unfit), hosts[0])
-        # Under `primary` the address leads to one broker, and a client could get no more.
-        separate = (
-            cluster.mode == "sdc" and not cluster.is_clustered and cluster.policy != "primary"
-        )
-        brokers = max(len(self._lab.serving()), 1) if separate else 1
-        drain = Drain(
-            self._lab.url,
-            host,
-            sorted(stage.queues),
-            brokers,
-            stage.client_numbers(brokers),
-            Recorder(self._events),
-        )
-        with self._lab.inside(host):
-            asyncio.run(drain.run())

@@ -30,11 +30,11 @@ MAX_PROCESSES = 500
 MAX_MESSAGES = 100_000_000
 
 _NEEDS = {
-    "lost": "a publisher",
-    "unexpected": "a publisher or a consumer",
-    "duplicated": "a consumer",
-    "reordered": "a consumer",
-    "outage": "a fault, and a publisher or a consumer",
+    "lost": "a publisher or an AMQP command",
+    "unexpected": "a publisher, a consumer or an AMQP command",
+    "duplicated": "a consumer or an AMQP command",
+    "reordered": "a consumer or an AMQP command",
+    "outage": "a fault, and a publisher, a consumer or an AMQP command",
     "orphans": "a sensor field",
 }
 _NONE_BY_DEFAULT = ("lost", "unexpected")
@@ -120,6 +120,11 @@ class Scenario(Extras):
         return bool(self.election and self.election.is_simulated)
 
     @property
+    def is_watched(self) -> bool:
+        """Whether its commands' messages are read off the wire."""
+        return self.cluster.mode != "none" and self.cluster.broker == "rabbitmq"
+
+    @property
     def duration_s(self) -> float | None:
         """None for a run that ends when its commands have exited."""
         if self.duration or any(workload.ends_by_itself for workload in self.workloads):
@@ -130,6 +135,8 @@ class Scenario(Extras):
     def measures(self) -> set[str]:
         """The keys of `expect` that this scenario measures."""
         measured = {name for workload in self.workloads for name in workload.measures}
+        if self.is_watched and any(isinstance(each, Command) for each in self.workloads):
+            measured |= Command.watched
         if self.election:
             measured = {"orphans"} if self.is_simulated else {"orphans", *measured}
         return measured if self.faults else measured - {"outage"}
@@ -137,7 +144,9 @@ class Scenario(Extras):
     def resolved(self) -> dict[str, Any]:
         """Plain data with every default filled in, which reads back as the same scenario."""
         data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
-        defaults = {name: 0 for name in _NONE_BY_DEFAULT if name in self.measures}
+        # Commands alone are judged by their exit codes, unless the file asks for more.
+        bounded = not all(isinstance(workload, Command) for workload in self.workloads)
+        defaults = {name: 0 for name in _NONE_BY_DEFAULT if bounded and name in self.measures}
         extras = {key: value for key in Extras.model_fields if (value := data.pop(key))}
         return data | extras | {"expect": defaults | data["expect"]}
 

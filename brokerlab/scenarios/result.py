@@ -22,6 +22,7 @@ _EXCESS = {
     "duplicated": "delivered again",
     "reordered": "delivered out of order",
 }
+_BASIS = {"lost": "publisher with confirms", "unexpected": "publisher or consumer"}
 
 
 def judge(history: History, ledger: Ledger | None = None) -> Result:
@@ -76,7 +77,7 @@ def judge(history: History, ledger: Ledger | None = None) -> Result:
         "verdict": "fail" if reasons else "pass",
         "exit_code": aborted["exit_code"] if aborted else int(bool(reasons)),
         "reasons": reasons,
-        "warnings": _tally(list(_warnings(history))),
+        "warnings": _tally([*_warnings(history), *_unjudged(history, measured, found)]),
         **measured,
     }
 
@@ -103,7 +104,8 @@ def _commands(history: History) -> Iterator[str]:
 
 
 def _clients(history: History, measured: Result, found: list[Outage]) -> Iterator[str]:
-    if measured["messages"]["confirmed"] == 0:
+    built_in = any(not client.wire for client in history.with_role("publisher"))
+    if built_in and measured["messages"]["confirmed"] == 0:
         yield "the publishers had no message confirmed"
     isolated = cut_off(history)
     shut_out = [
@@ -113,15 +115,33 @@ def _clients(history: History, measured: Result, found: list[Outage]) -> Iterato
     ]
     if shut_out:
         yield f"{_some(shut_out)} never connected: {shut_out[0].last_failure}"
+    yield from _stranded(history, measured, found, judged=True)
+
+
+def _stranded(
+    history: History, measured: Result, found: list[Outage], *, judged: bool
+) -> Iterator[str]:
+    """A user's program may have had no wish to come back, so it is judged only on request."""
+    bounded = "outage" in history.scenario["expect"]
     for fault, outage in zip(measured["faults"], found, strict=True):
-        if outage.stranded:
-            yield f"{_some(list(outage.stranded))} never recovered from {_named(fault)}"
+        if clients := [each for each in outage.stranded if (bounded or not each.wire) == judged]:
+            yield f"{_some(clients)} never recovered from {_named(fault)}"
+
+
+def _unjudged(history: History, measured: Result, found: list[Outage]) -> Iterator[str]:
+    yield from _stranded(history, measured, found, judged=False)
+    for name in "lost", "unexpected":
+        if name not in history.scenario["expect"] and (count := measured["messages"][name]):
+            yield f"{name}: {count:,} {_EXCESS[name]}; `expect: {{{name}: 0}}` would fail the run"
 
 
 def _bounds(history: History, measured: Result) -> Iterator[str]:
     bounds = history.scenario["expect"]
+    only_commands = all(each["kind"] == "command" for each in history.scenario["workloads"])
     for name, meaning in _EXCESS.items():
-        if name in bounds and (count := measured["messages"][name] or 0) > bounds[name]:
+        if name in bounds and only_commands and measured["messages"][name] is None:
+            yield f"{name}: not measured, since the wire showed no {_BASIS.get(name, 'consumer')}"
+        elif name in bounds and (count := measured["messages"][name] or 0) > bounds[name]:
             yield f"{name}: {count:,} {meaning}; expected at most {bounds[name]:,}"
     if "outage" in bounds:
         limit_ms = DURATION.parse(bounds["outage"]) * 1000
@@ -144,7 +164,7 @@ def _warnings(history: History) -> Iterator[str]:
     first_fault = min((event["t"] for event in history.events("fault")), default=history.stop)
     for client in history.with_role("publisher", "consumer"):
         for event in client.disconnected:
-            if event["t"] < first_fault:
+            if event["t"] < first_fault and not client.wire:
                 yield f"{client} lost its connection with no fault to blame: {event['cause']}"
     if history.events("fault"):
         hosts = {client.host for client in history.clients.values()}

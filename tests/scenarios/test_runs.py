@@ -67,9 +67,13 @@ def run(home, scenario, *flags, **options):
         return finish(home, process)
 
 
-def wait_for_traffic(home):
+def wait_for_traffic(home, process):
+    def flowing():
+        assert process.poll() is None, process.stdout.read()
+        return history.exists() and '"received"' in history.read_text()
+
     history = home / "out/history.jsonl"
-    wait_until(lambda: history.exists() and '"received"' in history.read_text(), "traffic", 120)
+    wait_until(flowing, "traffic", 120)
 
 
 def assert_whole_and_the_callers(folder):
@@ -162,6 +166,7 @@ faults:
 
 @pytest.mark.root
 def test_each_planted_failure_has_its_reason(home):
+    # It runs on the broker's host, where no tap sees it.
     (home / "meddle.py").write_text(
         "import os, pika\n"
         "broker = pika.BlockingConnection(pika.URLParameters(os.environ['BROKERLAB_URL']))\n"
@@ -183,7 +188,7 @@ workloads:
   - {{kind: publisher, hosts: [h1, h2], queue: "a b'; $x", connections: 10, rate: 10, spread: 5,
       start: 0.5s, arrivals: 20, lifetime: 1.5s}}
   - {{kind: consumer, host: h2, queue: "a b'; $x"}}
-  - {{kind: command, host: h1, run: [{sys.executable}, meddle.py]}}
+  - {{kind: command, host: b1, run: [{sys.executable}, meddle.py]}}
   - {{kind: command, host: h2, run: [sh, -c, "echo $BROKERLAB_URL broke; exit 7"]}}
   - {{kind: command, host: h2, run: [sleep, 1000]}}
   - {{kind: command, host: h2, run: ["true"], background: true}}
@@ -222,7 +227,7 @@ faults:
 def test_a_part_that_dies_unbidden_fails_the_run_with_its_log(home, name, word):
     topology = SINGLE if word == "beam.smp" else "topology: {kind: star}\n"
     with started(home, topology + LOAD, "--no-report") as process:
-        wait_for_traffic(home)
+        wait_for_traffic(home, process)
         ours = psutil.Process(process.pid).children(recursive=True)
         next(p for p in ours if p.name() == word or word in p.cmdline()).kill()
         code, output, result = finish(home, process)
@@ -234,7 +239,7 @@ def test_a_part_that_dies_unbidden_fails_the_run_with_its_log(home, name, word):
 @pytest.mark.root
 def test_ctrl_c_leaves_a_whole_folder_and_no_process(home):
     with started(home, SINGLE + LOAD) as process:
-        wait_for_traffic(home)
+        wait_for_traffic(home, process)
         ours = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, signal.SIGINT)
         code, output, result = finish(home, process)
@@ -242,3 +247,31 @@ def test_ctrl_c_leaves_a_whole_folder_and_no_process(home):
     assert result["messages"]["confirmed"] > 0
     assert_whole_and_the_callers(home / "out")
     assert not psutil.wait_procs(ours, timeout=10)[1]
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("replication", ["none", "mirror"])
+def test_the_wire_agrees_with_a_programs_own_count(home, replication):
+    code, output, result = run(
+        home,
+        f"""
+topology: {{kind: star}}
+cluster: {{replication: {replication}}}
+workloads:
+  - kind: command
+    host: h1
+    run: [{sys.executable}, {Path(__file__).with_name("tally.py")}]
+    ready: {{log: publishing}}
+faults:
+  - {{at: 0.5s, do: link-down, target: "broker-of:h1"}}
+expect: {{lost: 0, outage: 10s}}
+""",
+        "--no-report",
+        caller=0,
+    )
+    own = json.loads((home / "out/logs/command-h1.log").read_text().splitlines()[-1])
+    assert {name: result["messages"][name] for name in own} == own, output
+    assert result["messages"]["sent"] == own["confirmed"]
+    assert code == (own["lost"] > 0) == (replication == "none"), output
+    assert len(result["reasons"]) == code
+    assert result["faults"][0]["outage_ms"] > 0

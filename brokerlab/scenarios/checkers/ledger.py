@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from brokerlab.scenarios.checkers import identity
 from brokerlab.scenarios.history import NEVER, History, Ints
 
 
@@ -14,7 +15,8 @@ class Ledger:
     """
 
     def __init__(self, history: History) -> None:
-        sent, received = history.operations["sent"], history.operations["received"]
+        sent = history.operations["sent"]
+        received, self.foreign = identity.deliveries(history)
         clients = max(max(history.clients, default=0), sent["publisher"].max(initial=0)) + 1
         self._counts = np.zeros(clients + 1, np.int64)  # the last stands for every unknown client
         np.maximum.at(self._counts, sent["publisher"], sent["seq"] + 1)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def brokers(history: History) -> list[dict[str, Any]]:
         if history.zero <= event["t"] <= history.stop
     )
     reached, client_bytes = Counter[str](), Counter[str]()
-    for client in history.clients.values():
+    for client in (each for each in history.clients.values() if not each.wire):
         reached.update(event["server"] for event in client.connected)
         for start, end in zip(client.connected, client.ended, strict=False):
             client_bytes[start["server"]] += end["wire_bytes"]
@@ -90,27 +90,40 @@ def keeping_up(history: History, ledger: Ledger) -> dict[str, Any]:
         done = (ledger.confirmed < NEVER) & (ledger.consumed < NEVER)
         completed = sum(int(done[ledger.messages_of(number)].sum()) for number in paced) / offered
 
-    statuses = [
-        event
-        for event in history.events("listener-status")
-        if history.zero <= event["t"] <= history.stop
-    ]
-    lags = [event["lag_ms"] for event in statuses]
-    third = len(lags) // 3
-    growth = float(np.median(lags[-third:]) - np.median(lags[:third])) if third else None
-    spooled = max((event["spooled_bytes"] for event in statuses), default=None)
-    sustained = None
-    if completed is not None:
-        lagged = max(lags, default=0) >= _MAX_LAG_MS or (growth or 0) > _MAX_LAG_GROWTH_MS
-        sustained = completed >= _MIN_COMPLETED and not spooled and not lagged
+    listeners = replay(history, history.zero, history.stop)
     return {
         "offered": offered or None,
         "completed_share": None if completed is None else round(completed, 5),
-        "max_lag_ms": max(lags, default=None),
-        "lag_growth_ms": None if growth is None else round(growth, 3),
-        "max_spooled_bytes": spooled,
-        "sustained": sustained,
+        **listeners._asdict(),
+        "sustained": None
+        if completed is None
+        else completed >= _MIN_COMPLETED and listeners.kept_up,
     }
+
+
+class Replay(NamedTuple):
+    max_lag_ms: float | None
+    lag_growth_ms: float | None
+    """From the first third of the time to the last."""
+    max_spooled_bytes: int | None
+
+    @property
+    def kept_up(self) -> bool:
+        lagged = (self.max_lag_ms or 0) >= _MAX_LAG_MS
+        growing = (self.lag_growth_ms or 0) > _MAX_LAG_GROWTH_MS
+        return not (lagged or growing or self.max_spooled_bytes)
+
+
+def replay(history: History, start: int, end: int) -> Replay:
+    """How the listeners fared between two times."""
+    statuses = [e for e in history.events("listener-status") if start <= e["t"] <= end]
+    lags = [event["lag_ms"] for event in statuses]
+    third = len(lags) // 3
+    return Replay(
+        max(lags, default=None),
+        round(float(np.median(lags[-third:]) - np.median(lags[:third])), 3) if third else None,
+        max((event["spooled_bytes"] for event in statuses), default=None),
+    )
 
 
 def components(history: History) -> list[dict[str, Any]]:

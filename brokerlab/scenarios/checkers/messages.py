@@ -21,10 +21,13 @@ def counts(history: History, ledger: Ledger) -> dict[str, int | None]:
         "refused": (publishing, refused.sum()),
         "indeterminate": (publishing, (sent & ~confirmed & ~refused).sum()),
         "received": (consuming or drained, ledger.received.sum()),
-        "lost": (publishing and drained, (confirmed & ~ledger.received).sum()),
+        "lost": (
+            any(each.confirming for each in publishing) and drained,
+            (confirmed & ~ledger.received).sum(),
+        ),
         "duplicated": (consuming, (~ledger.delivery_is_first).sum()),
         "reordered": (consuming, _reordered(history, ledger)),
-        "unexpected": (drained, _unexpected(history, ledger)),
+        "unexpected": (drained, _unexpected(ledger)),
     }
     return {name: int(count) if basis else None for name, (basis, count) in measured.items()}
 
@@ -41,9 +44,9 @@ def _reordered(history: History, ledger: Ledger) -> int:
     return total
 
 
-def _unexpected(history: History, ledger: Ledger) -> int:
+def _unexpected(ledger: Ledger) -> int:
     """Messages never sent, or altered. Copies of one that reach several receivers count once."""
-    foreign, strangers = history.operations["foreign"], ledger.strangers
+    foreign, strangers = ledger.foreign, ledger.strangers
     seen: Counter[tuple[int, ...]] = Counter(
         zip(foreign["checksum"].tolist(), foreign["consumer"].tolist(), strict=True)
     )
@@ -74,7 +77,8 @@ def _percentiles(waits: Ints) -> dict[str, float | None]:
 def throughput_per_s(history: History, ledger: Ledger) -> float | None:
     if not history.with_role("publisher") or not history.duration_s:
         return None
-    return round(int((ledger.confirmed <= history.stop).sum()) / history.duration_s, 1)
+    in_time = (ledger.confirmed >= history.zero) & (ledger.confirmed <= history.stop)
+    return round(int(in_time.sum()) / history.duration_s, 1)
 
 
 _IN_FLIGHT_NS = 100_000_000

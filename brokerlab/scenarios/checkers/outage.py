@@ -70,6 +70,9 @@ def outages(history: History, ledger: Ledger) -> list[Outage]:
 
 
 def _publisher(client: Client, window: _Window, ledger: Ledger) -> int:
+    losses = [e["t"] for e in client.disconnected if window.start <= e["t"] < window.end]
+    if not client.confirming:  # Nothing but its connections shows how it fared.
+        return _reconnection(client, losses[0]) - window.start if losses else 0
     rows = ledger.messages_of(client.number)
     sent, due, confirmed = ledger.sent[rows], ledger.due[rows], ledger.confirmed[rows]
 
@@ -87,7 +90,6 @@ def _publisher(client: Client, window: _Window, ledger: Ledger) -> int:
     first = int(np.searchsorted(sent, window.applied))
     waiting = (confirmed[:first] > window.applied) & (ledger.refused[rows][:first] == NEVER)
     waiting &= sent[:first] >= _connected_since(client, window.start)
-    losses = [e["t"] for e in client.disconnected if window.start <= e["t"] < window.end]
     if waiting.any():
         waiting_since = window.applied
         if first == len(sent) and not losses:

@@ -26,6 +26,8 @@ class Drain:
     numbers: range
     """A client number for each of them."""
     recorder: Recorder
+    others: Collection[str] = ()
+    """Queues that are not ours to declare, and may be gone."""
 
     async def run(self) -> None:
         """Record `drained`, with the brokers that were emptied and the last failure, if any."""
@@ -65,16 +67,18 @@ class Drain:
 
         self.recorder.introduce(number, "drain", self.host, "", server=session.server)
         session.on_delivery = delivered
-        await session.call(spec.Basic.Qos(prefetch_count=_PREFETCH))
         for queue in self.queues:
             await session.declare(queue)
+        queues = [*self.queues, *[queue for queue in self.others if await session.finds(queue)]]
+        await session.call(spec.Basic.Qos(prefetch_count=_PREFETCH))
+        for queue in queues:
             await session.call(spec.Basic.Consume(queue=queue))
         while True:
             asked = time.monotonic_ns()
-            ready = [await session.declare(queue) for queue in self.queues]
+            ready = [await session.declare(queue, passive=True) for queue in queues]
             await asyncio.sleep(_QUIET_S)
             # A second round trip: whatever the first count left out as in flight is here by now.
-            ready += [await session.declare(queue) for queue in self.queues]
+            ready += [await session.declare(queue, passive=True) for queue in queues]
             self.recorder.flush()
             if not any(ready) and last_delivery < asked:
                 return

@@ -60,6 +60,7 @@ class Session(asyncio.Protocol):
         self._patience_s = patience_s
         self._transport: asyncio.Transport | None = None
         self._cause = ""
+        self._searching = False
         self._replies: asyncio.Queue[Any] = asyncio.Queue()
         self._unread = b""
         self._body_max = _FRAME_MAX - 8
@@ -89,9 +90,20 @@ class Session(asyncio.Protocol):
         await self.call(spec.Connection.Open(unquote(parts.path[1:]) or "/"), channel=0)
         await self.call(spec.Channel.Open())
 
-    async def declare(self, queue: str) -> int:
+    async def declare(self, queue: str, *, passive: bool = False) -> int:
         """Declare a durable queue, and return how many messages are ready in it."""
-        return int((await self.call(spec.Queue.Declare(queue=queue, durable=True))).message_count)
+        answer = await self.call(spec.Queue.Declare(queue=queue, passive=passive, durable=True))
+        return int(answer.message_count)
+
+    async def finds(self, queue: str) -> bool:
+        """Whether a queue is there for us. If not, the channel is a new one afterwards."""
+        self._searching = True
+        answer = await self.call(spec.Queue.Declare(queue=queue, passive=True))
+        self._searching = False
+        if missing := isinstance(answer, spec.Channel.Close):
+            self.send(spec.methods[spec.Channel.CloseOk.INDEX]())
+            await self.call(spec.Channel.Open())
+        return not missing
 
     async def call(self, method: Method, channel: int = _CHANNEL) -> Any:
         self.send(method, channel)
@@ -200,7 +212,8 @@ class Session(asyncio.Protocol):
                 self.abort("the broker cancelled the consumer")
             case _:
                 method = spec.methods[index]().decode(data[: after - 1], payload + 4)
-                if isinstance(method, spec.Connection.Close | spec.Channel.Close):
+                expected = self._searching and isinstance(method, spec.Channel.Close)
+                if not expected and isinstance(method, spec.Connection.Close | spec.Channel.Close):
                     self.abort(f"{method.reply_code} {method.reply_text!s}")
                 else:
                     self._replies.put_nowait(method)

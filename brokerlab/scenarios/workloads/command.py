@@ -6,7 +6,7 @@ import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -50,6 +50,9 @@ class Command(Workload):
         ]
         | None
     ) = None
+
+    watched: ClassVar = frozenset({"lost", "unexpected", "duplicated", "reordered", "outage"})
+    """The keys of `expect` that its wire gives a meaning to."""
 
     @model_validator(mode="after")
     def _one_start(self) -> Self:

@@ -1,0 +1,109 @@
+"""The dissertation's section 5.5: the load on each broker's link, against a proxy's link."""
+
+import statistics
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from scapy.utils import RawPcapReader
+
+from brokerlab.benchmarks.shipped import sweep
+from brokerlab.reports import drawing
+from brokerlab.reports.page import Section
+from brokerlab.reports.tables import Table, spell
+from brokerlab.scenarios.history import History
+from brokerlab.scenarios.result import Result
+
+METHOD = (
+    "Twelve publishers of unequal, seeded rates; three brokers. Loads are in Mbit/s, both "
+    "directions summed, and are medians over seeds. Imbalance is the busiest broker's client load "
+    "over the mean. What is not a client's traffic on a broker's link is replication and probes."
+)
+_POLICIES = ("primary", "round-robin", "least-connections", "bandwidth", "hash")
+_VARIANTS = {
+    **{f"mirror, {policy}": [f"cluster.policy={policy}"] for policy in _POLICIES},
+    "forward, round-robin": ["cluster.replication=forward"],
+    "no replication, round-robin": ["cluster.replication=none"],
+    "HAProxy, round-robin": ["cluster.mode=haproxy", "cluster.tuning=default"],
+}
+_QUICK = ("mirror, round-robin", "no replication, round-robin", "HAProxy, round-robin")
+_CAPTURED = ("b1-s1", "h1-s1")
+
+_OFFERED, _BROKER, _PROXY = "all clients' links", "busiest broker link", "proxy link"
+_CLIENTS = "most client load on a broker"
+
+
+def run(out: Path, quick: bool) -> list[Section]:
+    variants = {name: _VARIANTS[name] for name in (_QUICK if quick else _VARIANTS)}
+    results = sweep("bandwidth.yaml", variants, out / "runs", seeds=1 if quick else 3)
+    capture = {"captured": [f"capture=[{','.join(_CAPTURED)}]"]}
+    sweep("bandwidth.yaml", capture, out / "capture")
+    loads = {name: _medians([_loads(each) for each in runs]) for name, runs in results.items()}
+    header = ["cluster", *next(iter(loads.values())), "failed runs"]
+    rows = [
+        [name, *loads[name].values(), sum(each["verdict"] == "fail" for each in runs)]
+        for name, runs in results.items()
+    ]
+    check = _against_capture(next((out / "capture").glob("*/seed-*")))
+    with drawing.house_style():
+        svg = drawing.svg_of(_plot(loads))
+    return [
+        Section("Link loads", METHOD, svg, [Table("Load in Mbit a second", header, rows), check])
+    ]
+
+
+def _loads(result: Result) -> dict[str, float | None]:
+    def of(prefix: str) -> list[float]:
+        return [link["mean_mbit"] for link in result["links"] if link["name"].startswith(prefix)]
+
+    clients = [broker["client_mbit"] for broker in result["brokers"]]
+    return {
+        _OFFERED: sum(of("h")),
+        _BROKER: max(of("b")),
+        _CLIENTS: None if None in clients else max(clients),
+        _PROXY: max(of("p"), default=None),
+        "all links": sum(of("")),
+        "imbalance": result["imbalance"],
+    }
+
+
+def _medians(runs: list[dict[str, float | None]]) -> dict[str, float | None]:
+    values = {key: [v for run in runs if (v := run[key]) is not None] for key in runs[0]}
+    return {key: statistics.median(found) if found else None for key, found in values.items()}
+
+
+def _against_capture(folder: Path) -> Table:
+    history = History.read(folder)
+    first, *_, last = history.events("link-bytes")
+    zero = history.events("zero")[0]
+    start, end = ((each["t"] - zero["t"] + zero["unix_ns"]) // 1000 for each in (first, last))
+    rows = []
+    for link in _CAPTURED:
+        with RawPcapReader(str(folder / "captures" / f"{link}.pcap")) as packets:
+            captured = sum(
+                about.wirelen
+                for _, about in packets
+                if start < about.sec * 10**6 + about.usec <= end
+            )
+        counted = last["bytes"][link] - first["bytes"][link]
+        rows.append([link, counted, captured, 100 * (counted - captured) / max(captured, 1)])
+    header = ["link", "counted (bytes)", "captured (bytes)", "difference (%)"]
+    return Table("Counters against a capture", header, rows)
+
+
+def _plot(loads: dict[str, dict[str, float | None]]) -> Figure:
+    figure = Figure((drawing.WIDTH_INCHES, 1.2 + 0.5 * len(loads)))
+    axes = figure.subplots()
+    for key, shift, colour, hatch in (
+        (_BROKER, -0.2, drawing.SKY, ""),
+        (_CLIENTS, 0.2, drawing.BLUE, ""),
+        (_PROXY, 0.2, drawing.ORANGE, "///"),
+    ):
+        found = {row + shift: v for row, own in enumerate(loads.values()) if (v := own[key])}
+        bars = axes.barh(list(found), list(found.values()), 0.38, color=colour, hatch=hatch)
+        bars.set_label(key)
+        axes.bar_label(bars, [spell(value) for value in found.values()], padding=3)
+    axes.set_yticks(range(len(loads)), list(loads))
+    axes.set(xlabel="mean load, both directions (Mbit/s)", ylim=(len(loads) - 0.5, -0.5))
+    axes.grid(False, axis="y")
+    figure.legend(loc="outside upper center", ncols=3)
+    return figure

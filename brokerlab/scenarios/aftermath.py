@@ -1,0 +1,61 @@
+"""What the brokers are asked once the load is over: their queues' contents, and their counts."""
+
+import asyncio
+from collections import defaultdict
+from urllib.parse import quote
+
+from brokerlab.brokers import definitions, erlang
+from brokerlab.formats.operations import Recorder
+from brokerlab.scenarios.checkers.reach import isolated
+from brokerlab.scenarios.clients.drain import Drain
+from brokerlab.scenarios.workloads.base import Stage
+from brokerlab.testbed.brokers import Brokers
+
+
+def programs_queues(stage: Stage) -> dict[str, set[str]]:
+    """By vhost: where messages that a user's program sent or took may have been left."""
+    lab = stage.lab
+    if not any(event.get("wire") for event in lab.journal.seen("client")):
+        return {}
+    queues: dict[str, set[str]] = defaultdict(set, {"/": set()})
+    for event in lab.journal.seen("queue-seen"):
+        queues[event["vhost"]].add(event["queue"])
+    if path := lab.cluster.definitions:
+        for queue in definitions.read(path).queues:
+            queues[queue.vhost].add(getattr(queue, "name", ""))
+    return queues
+
+
+def drain(stage: Stage) -> None:
+    lab, topology, cluster = stage.lab, stage.topology, stage.lab.cluster
+    cuts = [(fault.do, fault.target) for fault in lab.faults if not fault.healed]
+    unfit = isolated(topology.graph, topology.brokers, cuts)
+    unfit |= {name for fault in lab.faults for name in fault.stops}
+    hosts = topology.named("client", "gateway")
+    host = next((host for host in hosts if host not in unfit), hosts[0])
+    # Under `primary` the address leads to one broker, and a client could get no more.
+    separate = cluster.mode == "sdc" and not cluster.is_clustered and cluster.policy != "primary"
+    brokers = max(len(lab.serving()), 1) if separate else 1
+    for vhost, theirs in (programs_queues(stage) or {"/": set()}).items():
+        ours = stage.queues if vhost == "/" else set()
+        job = Drain(
+            lab.url.replace("/%2F", f"/{quote(vhost, safe='')}"),
+            host,
+            sorted(ours),
+            brokers,
+            stage.client_numbers(brokers),
+            Recorder(stage.events),
+            sorted(theirs - ours - {""}),
+        )
+        with lab.inside(host):
+            asyncio.run(job.run())
+
+
+def ask_for_counts(stage: Stage) -> None:
+    """A broker that a fault hit may have started counting anew, and is not asked."""
+    struck = {fault.target for fault in stage.lab.faults}
+    for broker in stage.topology.brokers:
+        if broker not in struck and (
+            count := stage.lab.part(Brokers).evaluate(broker, erlang.MESSAGES_RECEIVED)
+        ):
+            stage.events.emit("broker-count", broker=broker, published=int(count))

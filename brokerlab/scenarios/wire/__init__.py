@@ -1,0 +1,1 @@
+"""Reads what a user's program publishes and receives off its host's wire."""
