@@ -111,7 +111,7 @@ def for_lab(
             "name": login.user,
             "password_hash": digest.decode(),
             "hashing_algorithm": "rabbit_password_hashing_sha256",
-            "tags": ["administrator"],
+            "tags": ["administrator", "impersonator"],
         }
     )
     ours["global_parameters"] = [p for p in ours["global_parameters"] if p["name"] not in _IDENTITY]

@@ -28,6 +28,6 @@ def listener(config: Path, check: Check = False) -> None:
         channel.tls_context(documents.load(config, ListenerConfig).credentials, server=True)
         print(f"{config}: valid")
         return
-    from brokerlab.listeners.main import serve  # type: ignore[import-untyped, unused-ignore]
+    from brokerlab.listeners.main import serve
 
     serve(config)

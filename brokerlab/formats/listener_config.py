@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from brokerlab.formats.channel import Address, ConfigPath
 from brokerlab.formats.documents import Misplaced, Model, suggestion
-from brokerlab.formats.units import Bytes
+from brokerlab.formats.units import Bytes, Seconds
 
 MAX_BROKERS = 5
 
@@ -44,7 +44,13 @@ class ListenerConfig(Model):
     """A folder of the listener's own, for its spool and what must outlive it."""
     spool_limit: Bytes = Field(default=1 << 30, ge=1 << 20)
     repair_window: Bytes = Field(default=32 << 20, ge=1 << 20)
+    definitions: ConfigPath | None = None
+    """The definitions file that the broker loads, which names what no client declares."""
+    replay_delay: Seconds = Field(default=0.1, ge=0, le=0.5)
+    """How long a busy standby waits to see whether a message is consumed before it stores it."""
     events: ConfigPath | None = None
+    status_interval: Seconds | None = Field(default=None, gt=0)
+    """How often lag and gaps are recorded among the events."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 from brokerlab.formats.errors import CannotRun
 
 BUFFER_BYTES = 64 << 20
+BATCH = 512
 FIRST_CLIENT_PORT = 1024
 """Lower ports of the virtual IP carry the controller's probes."""
 
@@ -71,7 +72,7 @@ class Capture:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def read(self, most: int = 2048) -> list[bytes]:
+    def read(self, most: int = BATCH) -> list[bytes]:
         """The packets that are waiting. Never blocks."""
         packets: list[bytes] = []
         receive = self._socket.recv

@@ -32,7 +32,9 @@ class Listeners(Part):
                 "credentials": lab.credentials,
                 "login": {"user": lab.login.user, "password": lab.login.password},
                 "state": lab.private / f"listener-{broker}",
+                "definitions": lab.cluster.definitions,
                 "events": lab.history,
+                "status_interval": "200ms",
             }
         )
 

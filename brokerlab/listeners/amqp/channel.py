@@ -182,7 +182,7 @@ class Channel:
         elif method in (M.CHANNEL_CLOSE, M.CHANNEL_CLOSE_OK):
             if method == M.CHANNEL_CLOSE_OK:
                 self.accepted = self.unanswerable
-            self.end(out)
+            self.end(out, fields[2] << 16 | fields[3] if fields else 0)
             return True
         elif method == M.CANCEL:
             self._cancel(fields[0], out)
@@ -205,7 +205,8 @@ class Channel:
     ) -> None:
         if method in _NOWAIT:
             place, _, kept = _NOWAIT[method]
-            fields[place] &= kept
+            # An unanswered deletion keeps its conditions: nothing shows that they held.
+            fields[place] &= 3 if answer is None and method == M.QUEUE_DELETE else kept
         if method in _ON_A_QUEUE:
             if method in (M.QUEUE_BIND, M.QUEUE_UNBIND) and not fields[1] and not fields[3]:
                 fields[3] = self.last_queue
@@ -239,7 +240,9 @@ class Channel:
             method == M.EXCHANGE_DECLARE and fields[3] & PASSIVE
         ):
             payload = wire.encode(method, 0, _clean(fields[1]), *fields[2:])
-            out.append(Defined(self.source, self.login, payload, answer is not None))
+            out.append(
+                Defined(self.source, self.login, payload, answer is not None, self.unanswerable)
+            )
 
     def _cancel(self, name: bytes, out: list[Event]) -> None:
         consumer = self.consumers.get(name)
@@ -247,12 +250,12 @@ class Channel:
             consumer.active = False
             out.append(Used(self.source, consumer.queue, -1))
 
-    def end(self, out: list[Event]) -> None:
+    def end(self, out: list[Event], refused: int = 0) -> None:
         self._roll_back()
         self._requeue(out)
         for name in self.consumers:
             self._cancel(name, out)
-        out.append(ChannelEnded(self.source, self.accepted))
+        out.append(ChannelEnded(self.source, self.accepted, refused))
 
 
 def _clean(name: bytes) -> bytes:

@@ -33,7 +33,7 @@ class Published:
     login: Login
     message: Message
     number: int
-    """Counts the channel's publishes, from 1."""
+    """Counts the channel's publishes and `nowait` methods, from 1."""
     confirming: bool
     """Whether the client will be told of its fate, by a confirm or a commit."""
 
@@ -86,6 +86,8 @@ class Defined:
     """The method, with names filled in, and without `nowait` or conditions."""
     answered: bool
     """False for `nowait`: the broker may yet refuse it."""
+    number: int
+    """Counted with the channel's publishes."""
 
 
 @dataclass(slots=True)
@@ -102,6 +104,8 @@ class ChannelEnded:
     source: Source
     accepted: int
     """How many of its publishes and `nowait` methods the broker is known not to have refused."""
+    refused: int
+    """The method for which the broker closed it, or 0."""
 
 
 @dataclass(slots=True)

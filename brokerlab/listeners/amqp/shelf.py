@@ -1,0 +1,118 @@
+"""The messages of one queue that the listener holds unacknowledged.
+
+They are taken with gets: a consumer would compete with real ones, and keep an auto-delete or an
+expiring queue alive. They are spread over channels, since acks and requeues get slow behind
+many held messages, and closing a channel returns all of its messages at once and in order.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from brokerlab.listeners.amqp import wire
+from brokerlab.listeners.amqp.broker import LOCKED, NOT_FOUND, Broker
+from brokerlab.listeners.amqp.events import Queue
+from brokerlab.listeners.amqp.link import Got, Line, Refused
+from brokerlab.listeners.amqp.wire import M
+
+CHANNEL_LOAD = 512
+
+Hold = tuple[Line, int]
+
+
+class Shelf:
+    def __init__(self, broker: Broker, queue: Queue) -> None:
+        self._broker = broker
+        self._queue = queue
+        self._held: dict[Line, set[int]] = {}
+        self._line: Line | None = None
+        self.spares: dict[int, deque[Hold]] = {}
+        """Looked at and not wanted yet, by fingerprint."""
+        self.used = self.search_after = 0.0
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._held.values())
+
+    async def fetch(self, count: int) -> list[tuple[Hold, Got]]:
+        """At most one channel's load. A queue that is gone, or locked, is empty."""
+        line = self._line
+        load = CHANNEL_LOAD << len(self._held) // 8
+        if line is None or line.failure or len(self._held[line]) >= load:
+            line = self._line = await self._broker.line(self._queue)
+            self._held[line] = set()
+        try:
+            found = await line.get(self._broker.name(self._queue), min(count, CHANNEL_LOAD))
+        except Refused as refusal:
+            if refusal.code not in (NOT_FOUND, LOCKED):
+                raise
+            return []
+        self._held[line].update(got.tag for got in found)
+        return [((line, got.tag), got) for got in found]
+
+    def spare(self, fingerprint: int) -> Hold | None:
+        while holds := self.spares.get(fingerprint):
+            hold = holds.popleft()
+            if not holds:
+                del self.spares[fingerprint]
+            if not hold[0].failure:
+                return hold
+        return None
+
+    def _by_line(self, holds: Iterable[Hold]) -> dict[Line, list[int]]:
+        groups = defaultdict(list)
+        for line, tag in holds:
+            if line in self._held:
+                self._held[line].remove(tag)
+                groups[line].append(tag)
+        return groups
+
+    def remove(self, holds: Iterable[Hold], *, reject: bool) -> None:
+        for line, tags in self._by_line(holds).items():
+            method, last = M.NACK if reject else M.ACK, max(tags)
+            if not self._held[line] or last < min(self._held[line]):
+                line.send(wire.encode(method, last, 1))
+            else:
+                for tag in tags:
+                    line.send(wire.encode(method, tag, 0))
+
+    async def put_back(self, holds: Iterable[Hold]) -> None:
+        groups = self._by_line(holds)
+        for line in [line for line in self._held if line in groups]:
+            if not self._held[line]:
+                await self._close(line)
+                continue
+            for tag in sorted(groups[line]):
+                line.send(wire.encode(M.NACK, tag, 2))
+            await self._heard(line)
+
+    async def _heard(self, line: Line) -> None:
+        """Wait until the queue has had what we sent on a channel."""
+        passive = wire.encode(M.QUEUE_DECLARE, 0, self._broker.name(self._queue), 1, b"")
+        try:
+            await line.call(passive)
+        except Refused:
+            del self._held[line]
+
+    async def settled(self) -> None:
+        for line in [line for line in self._held if not line.failure]:
+            await self._heard(line)
+
+    async def put_spares_back(self) -> None:
+        spares, self.spares = self.spares, {}
+        await self.put_back(hold for holds in spares.values() for hold in holds)
+
+    async def _close(self, line: Line) -> None:
+        del self._held[line]
+        if line is self._line:
+            self._line = None
+        await line.close()
+
+    async def tidy(self) -> None:
+        for line, held in list(self._held.items()):
+            if line.failure or not (held or line is self._line):
+                await self._close(line)
+
+    async def close(self) -> None:
+        self.spares = {}
+        for line in list(self._held):
+            await self._close(line)

@@ -1,0 +1,48 @@
+"""`brokerlab listener`: check the config, then run until a signal says to stop."""
+
+import asyncio
+import gc
+import signal
+from contextlib import closing, suppress
+from pathlib import Path
+
+from brokerlab.formats import documents
+from brokerlab.formats.channel import tls_context
+from brokerlab.formats.errors import BadInput, CannotRun
+from brokerlab.formats.events import EventLog
+from brokerlab.formats.listener_config import ListenerConfig
+from brokerlab.listeners.amqp.copy import amqp_copies
+from brokerlab.listeners.capture import Capture
+from brokerlab.listeners.listener import Listener
+
+
+def serve(path: Path) -> None:
+    config = documents.load(path, ListenerConfig)
+    try:
+        config.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        events = EventLog(config.events, f"listener-{config.broker}")
+    except OSError as error:
+        raise BadInput(f"{path}: {error.filename}: {error.strerror}") from None
+    # Replication makes many short-lived objects and no cycles.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with closing(events), suppress(asyncio.CancelledError):
+        asyncio.run(_run(config, events))
+
+
+async def _run(config: ListenerConfig, events: EventLog) -> None:
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    tls, tasks = tls_context(config.credentials, server=True), asyncio.TaskGroup()
+    make_copy, address = amqp_copies(config), config.brokers[config.broker].listener
+    with closing(Capture(config.interface, config.virtual_ip, config.port)) as capture:
+        listener = Listener(config, make_copy, capture, events, tasks)
+        try:
+            server = await asyncio.start_server(listener.attend, *address, ssl=tls, limit=1 << 22)
+        except OSError as error:
+            raise CannotRun(f"cannot listen on {address}: {error.strerror}") from None
+        with closing(server):
+            async with tasks:
+                listener.start()
