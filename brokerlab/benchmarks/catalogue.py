@@ -16,6 +16,7 @@ BENCHMARKS: dict[str, str] = {
     "throughput": "the sustainable rate, and latency against load",
     "bandwidth": "the load on each link, by policy, against a proxy's link",
     "factory": "the time that a scripted factory takes over a kit",
+    "history": "checking and drawing a run of five million operations (needs no root)",
     "startup": "how long a lab takes to start, against its brokers alone",
 }
 

@@ -138,7 +138,7 @@ def _plot(faults: dict[tuple[str, str], list[Result]]) -> Figure:
             colour, marker = (drawing.ORANGE, "s") if "HAProxy" in name else (drawing.BLUE, "o")
             shown = [min(max(_outage_ms(fault), 1), 200_000) for fault in faults[do, name]]
             fills = ["none" if _outlasted(fault) else colour for fault in faults[do, name]]
-            axes.scatter(shown, [row] * len(shown), 24, fills, marker, ec=colour, alpha=0.6)
+            axes.scatter(shown, [row] * len(shown), 24, fills, marker=marker, ec=colour, alpha=0.6)
             if shown:
                 middle = statistics.median(shown)
                 label = spell(statistics.median(map(_outage_ms, faults[do, name])))

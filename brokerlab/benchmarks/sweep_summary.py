@@ -74,7 +74,7 @@ def write(sweep: Sweep) -> list[Table]:
         baseline = next(iter(values.values()))
         for name, own in values.items():
             pairs = [(own[s], baseline[s]) for s in own if s in baseline and own is not baseline]
-            differences = [0 if a == b == math.inf else a - b for a, b in pairs]
+            differences = [0 if a == b == math.inf else round(a - b, 6) for a, b in pairs]
             estimates[key, name] = Estimate.of(list(own.values())), Estimate.of(differences)
 
     summary = Table(

@@ -18,7 +18,7 @@ def ns(ms):
 class Script:
     """A star with a publisher on h1 and a consumer on h2, both connected to b1."""
 
-    def __init__(self, folder: Path, *, consumer=True, name="scripted", **expect):
+    def __init__(self, folder: Path, *, consumer=True, name="scripted", kind="publisher", **expect):
         folder.mkdir(exist_ok=True)
         self.folder = folder
         self.log = EventLog(folder / "history.jsonl", "test")
@@ -29,8 +29,8 @@ class Script:
             "name": name,
             "seed": 1,
             "topology": {"kind": "star"},
-            "workloads": [{"kind": "publisher"}],
-            "expect": {"lost": 0, "unexpected": 0} | expect,
+            "workloads": [{"kind": kind}],
+            "expect": expect if kind == "command" else {"lost": 0, "unexpected": 0} | expect,
         }
         self.at(
             -5,
@@ -42,7 +42,8 @@ class Script:
             environment={"versions": {"brokerlab": "0"}, "datapath": "userspace", "cores": 2},
         )
         self.at(0, "zero")
-        self.client(PUBLISHER, "publisher", "h1")
+        if kind == "publisher":
+            self.client(PUBLISHER, "publisher", "h1")
         if consumer:
             self.client(CONSUMER, "consumer", "h2")
 

@@ -1,0 +1,47 @@
+"""The benchmarks' own logic. Their runs take minutes, and are commands of their own."""
+
+import pytest
+
+from brokerlab.benchmarks import bandwidth, catalogue, factory, failover, throughput
+from brokerlab.benchmarks.sweep import Sweep
+from brokerlab.formats.errors import BadInput
+
+
+class Checked(Exception):
+    pass
+
+
+@pytest.mark.parametrize("quick", [True, False])
+@pytest.mark.parametrize("benchmark", [bandwidth, factory, failover, throughput])
+def test_a_benchmarks_variants_are_valid_scenarios(tmp_path, monkeypatch, benchmark, quick):
+    def stop(*_):
+        raise Checked
+
+    monkeypatch.setattr(Sweep, "run", stop)
+    with pytest.raises(Checked):
+        benchmark.run(tmp_path, quick)
+
+
+def test_an_unknown_benchmark_and_a_used_folder_are_refused(tmp_path):
+    with pytest.raises(BadInput, match="did you mean 'failover'"):
+        catalogue.run("failovr", tmp_path, quick=True)
+    (tmp_path / "mine.txt").touch()
+    with pytest.raises(BadInput, match="already holds files"):
+        catalogue.run("failover", tmp_path, quick=True)
+
+
+def test_a_missed_target_and_a_client_that_never_recovered_show_in_the_tables():
+    def run(*outages):
+        faults = [{"at_ms": 0, "healed_ms": 5000, "outage_ms": ms} for ms in outages]
+        return [{"faults": faults, "messages": {"lost": 1, "duplicated": 2}, "verdict": "fail"}]
+
+    results = {(do, failover.OURS): run(10, 100, None) for do in failover.TARGETS}
+    results |= {(do, failover.RIVAL): run(900, 1000, 6000) for do in failover.TARGETS}
+    ratios, every = failover.sections(results)[0].tables
+    assert [(row[0], row[3], row[5]) for row in ratios.rows] == [
+        ("link-down", 10, False),
+        ("kill", 10, True),
+        ("blackhole", 10, True),
+        ("freeze", 10, True),
+    ]
+    assert every.cells[0][2:] == ["3", "100", "inf", "1", "1", "2", "1"]

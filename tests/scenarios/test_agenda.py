@@ -1,0 +1,20 @@
+from brokerlab.scenarios.agenda import Agenda
+
+
+def test_a_wait_moves_everything_later_back_by_as_much():
+    agenda, done, waits = Agenda(), [], []
+    for at_s in 1, 3:
+        agenda.plan(at_s, lambda at_s=at_s: done.append((at_s, elapsed_s)))
+    agenda.hold(2, lambda waited_s: waits.append(waited_s) or waited_s >= 4)
+    for elapsed_s in range(10):
+        agenda.advance(elapsed_s)
+    assert done == [(1, 1), (3, 7)]
+    assert waits == [0, 1, 2, 3, 4]
+    assert (agenda.now_s, agenda.next_s(end_s=6)) == (5, 10)
+
+
+def test_nothing_past_the_end_is_done():
+    agenda, done = Agenda(), []
+    agenda.plan(5, lambda: done.append("heal"))
+    agenda.advance(9, end_s=4)
+    assert (done, agenda.now_s) == ([], 4)
