@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_PANELS: dict[str, list[Callable[..., None]]] = {
+_PANELS: dict[str, list[Callable[..., object]]] = {
     "Experiments": [scenario.run, scenario.validate, scenario.sweep, bench.bench, scenario.schema],
     "An interactive lab": [
         live_lab.shell,

@@ -17,3 +17,4 @@ workloads:
     ready: connected
 faults:
   - {at: 2s, do: link-down, target: "broker-of:h2"}
+expect: {lost: 0}

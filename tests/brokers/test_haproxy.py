@@ -1,0 +1,19 @@
+import re
+from pathlib import Path
+
+from brokerlab.brokers import haproxy
+
+BROKERS = {f"b{number}": f"10.0.0.{number}" for number in (1, 2, 3)}
+
+
+def tuned(**options):
+    return haproxy.config(BROKERS, {}, "primary", True, Path("haproxy.sock"), **options)
+
+
+def test_the_published_config_is_the_one_that_runs():
+    page = (Path(__file__).parents[2] / "docs/testbed.md").read_text()
+    assert re.findall(r"```haproxy\n(.*?)```", page, re.DOTALL) == [tuned()]
+
+
+def test_checks_allow_for_a_slow_link():
+    assert "check inter 140ms fall 3" in tuned(round_trip_s=0.06)
