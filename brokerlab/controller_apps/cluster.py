@@ -15,8 +15,9 @@ from brokerlab.controller_apps.membership import Membership
 from brokerlab.controller_apps.packets import ACK, BROADCAST, FIN, RST, SYN, Arp, Segment
 from brokerlab.controller_apps.pipeline import PROBE_PORTS, TO_BROKER, TO_CLIENT, Pipeline, Site
 from brokerlab.controller_apps.policies import Candidate, LeastConnections, Policy
-from brokerlab.controller_apps.probes import UNKNOWN, Probe
+from brokerlab.controller_apps.probes import IDLE_PATIENCE, UNKNOWN, Probe
 from brokerlab.controller_apps.rules import (
+    Add,
     Barrier,
     Dump,
     Found,
@@ -24,8 +25,10 @@ from brokerlab.controller_apps.rules import (
     Output,
     PacketIn,
     Place,
+    Remove,
     Rule,
     Send,
+    fingerprint,
 )
 from brokerlab.controller_apps.tables import Tables
 from brokerlab.controller_apps.traffic import POLL_S, Traffic
@@ -60,7 +63,7 @@ class Cluster:
         mirror = config.replication == "mirror"
         self.pipeline = Pipeline(tables, str(config.virtual_ip), config.ports, mirror)
         self.members = Membership(config, first_epoch, now, out)
-        self.connections = Connections(self.pipeline, fabric, rng, out)
+        self.connections = Connections(self.pipeline, fabric, self._sites, rng, out)
         self.probes: dict[str, Probe] = {}
         self.traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
         self.troubles: dict[str, str | None] = {}
@@ -73,6 +76,7 @@ class Cluster:
         self._searched = self._polled = float("-inf")
         self._searched_for: Hashable = None
         self._policy_failed = False
+        self._suspects: set[Site] = set()
 
     def _clock(self, site: Site) -> float:
         switch = self._fabric.switches.get(site.place.dpid)
@@ -82,12 +86,22 @@ class Cluster:
         present = (name for name, record in self.members.records.items() if not record.removed)
         return [self.probes[name].site for name in present if name in self.probes]
 
+    def homes(self) -> set[int]:
+        """The switches that have a broker."""
+        return {probe.site.place.dpid for probe in self.probes.values()}
+
     def _probe_at(self, address: str) -> Probe | None:
         return next((p for p in self.probes.values() if p.site.address == address), None)
 
     def _locate(self, name: str, mac: str, place: Place) -> None:
         records = self.members.records
         site = Site(name, list(records).index(name), records[name].address, mac, place)
+        for other in self._sites() if self.pipeline.mirror else ():
+            if other.place == place and other.name != name:
+                self._out.warn(
+                    f"{name} and {other.name} are behind one switch port, so neither gets the "
+                    "other's copies; give each a port of its own"
+                )
         settings = self.pipeline, self._config.probes, self._rng, self._out
         self.probes[name] = Probe(site, self._clock(site), *settings)
 
@@ -98,6 +112,7 @@ class Cluster:
                 if self.members.records[name].address == address:
                     self._locate(name, mac, Place(*place))
         self.audit(dpid, dump, False, now)
+        self._suspects = {site for site in self._suspects if site.place.dpid != dpid}
         self._proposed = None
 
     def audit(self, dpid: int, dump: list[Found], prune: bool, now: float) -> None:
@@ -139,7 +154,7 @@ class Cluster:
                 return
             probe.heard(self._clock(probe.site))
         if packet.table == tables.sort:
-            if probe:
+            if probe and segment.size:
                 probe.wrote(self._clock(probe.site))
         elif probe and segment.target.port in PROBE_PORTS:
             if packet.table == tables.rewrite:
@@ -197,7 +212,7 @@ class Cluster:
                 request = Arp(1, self.pipeline.mac, self.pipeline.address, BROADCAST, address)
                 self._out.tell(dpid, Send(request.frame(), everywhere))
 
-    def _trouble(self, name: str) -> str | None:
+    def _trouble(self, name: str, patience: int = 1) -> str | None:
         if (probe := self.probes.get(name)) is None:
             return UNKNOWN
         place = probe.site.place
@@ -208,7 +223,18 @@ class Cluster:
         if self._fabric.port(place) is None:
             probe.doubt()
             return "port-down"
-        return probe.trouble(self._clock(probe.site))
+        return probe.trouble(self._clock(probe.site), patience)
+
+    def _judge(self) -> dict[str, str | None]:
+        """Patience with the idle ends when no broker is well: of those that fail together, the
+        one that had the clients must be the last to go."""
+        records, counts = self.members.records, self.connections.counts
+        troubles = {name: self._trouble(name) for name in records}
+        if any(troubles[name] is None for name in self.members.serving()):
+            for name, trouble in troubles.items():
+                if trouble and not counts[name] and records[name].standing != "out":
+                    troubles[name] = self._trouble(name, IDLE_PATIENCE)
+        return troubles
 
     def _choose_side(self, now: float) -> None:
         """In a split, keep the side with the most serving brokers, or else the most clients."""
@@ -245,7 +271,7 @@ class Cluster:
             gone = record.removed and record.standing == "out" and name not in self._fences
             if probe and (gone or probe.site.address != record.address):
                 connections.clear_broker(self.probes.pop(name).site, now)
-        self.troubles = {name: self._trouble(name) for name in members.records}
+        self.troubles = self._judge()
         for name in members.step(self.troubles, connections.counts, now):
             if probe := self.probes.get(name):
                 connections.fence(probe.site, now)
@@ -258,6 +284,7 @@ class Cluster:
             if now < deadline and connections.resets.awaits_clients_of(name)
         }
         self._place(now)
+        self._listen_to_suspects()
         if not self._fences and (self._proposed is None or self._proposed.epoch < members.epoch):
             self._proposed = members.view()
             for dpid in self._fabric.switches:
@@ -311,12 +338,19 @@ class Cluster:
                 self._out.warn(f"the policy failed, so least-connections stood in: {error!r}")
             return LeastConnections().choose(client, candidates).name
 
-    def _suspects(self) -> list[str]:
-        return [
-            site.name
-            for site in self._usable()
-            if self.probes[site.name].suspect(self._clock(site))
-        ]
+    def _listen_to_suspects(self) -> None:
+        """These rules come and go too often to be among the standing ones."""
+        suspects = {
+            probe.site
+            for name, probe in self.probes.items()
+            if self.connections.counts[name] and probe.suspect(self._clock(probe.site))
+        }
+        for site in suspects ^ self._suspects:
+            wanted = self.pipeline.sign_of_life(site)
+            cookie = fingerprint(wanted)
+            change = Add(wanted, cookie) if site in suspects else Remove(cookie, wanted)
+            self._out.tell(site.place.dpid, change)
+        self._suspects = suspects
 
     def _slots(self, now: float) -> list[Site]:
         """While a failover is being applied the switches place nothing: the controller holds it."""
@@ -327,11 +361,11 @@ class Cluster:
 
     def state(self, now: float) -> object:
         """Differs whenever `rules` would."""
-        return self.members.epoch, self._sites(), self._suspects(), self._slots(now)
+        return self.members.epoch, self._sites(), self._slots(now)
 
     def rules(self, dpid: int, now: float) -> Iterator[Rule]:
         pipeline, sites, paths = self.pipeline, self._sites(), self._fabric.paths
-        yield from pipeline.rules(dpid, sites, paths, self._suspects())
+        yield from pipeline.rules(dpid, sites, paths)
         yield from pipeline.flag_rules(self._policy.in_switch)
         if self._policy.in_switch:
             slots = [site for site in self._slots(now) if paths.joined(dpid, site.place.dpid)]

@@ -63,8 +63,16 @@ class Connection:
 
 
 class Connections:
-    def __init__(self, pipeline: Pipeline, fabric: Fabric, rng: Random, out: Outbox) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        fabric: Fabric,
+        sites: Callable[[], list[Site]],
+        rng: Random,
+        out: Outbox,
+    ) -> None:
         self._pipeline = pipeline
+        self._sites = sites
         self._fabric = fabric
         self._rng = rng
         self._out = out
@@ -273,10 +281,19 @@ class Connections:
             if len(placing[1]) < MAX_EARLY_FRAMES:
                 placing[1].append(packet.frame)
         else:
-            self.resets.heard(segment, now)
+            stranded = self.resets.heard(segment, now)
             if not segment.flags & RST:
                 self._reset(packet, segment)
+            if stranded and stranded.mirrored and segment.flags & ACK:
+                last_word = Segment(*stranded.mirrored, RST | ACK, segment.seq, segment.ack)
+                self._witness(stranded.broker, last_word)
         return False
+
+    def _witness(self, broker: str | None, last_word: Segment) -> None:
+        """Show the listeners how far a client got, so that they know if their copy ends there."""
+        for site in self._sites():
+            if site.name != broker and self._fabric.port(site.place):
+                self._out.send(site.place, last_word.frame(OUR_TTL))
 
     def _reset(self, packet: PacketIn, segment: Segment) -> None:
         answer = segment._replace(target=self._pipeline.end(segment.target.port)).reset()
@@ -327,7 +344,11 @@ class Connections:
             deliver = (Visit(self._pipeline.tables.forward),)
             ends = known.client, self._pipeline.end(known.service)
             entry = self._entry(known.client, known.entry)
-            self.resets.begin(Stranded(*ends, entry, deliver, 64, site.name, now))
+            stranded = Stranded(*ends, entry, deliver, 64, site.name, now)
+            if self._pipeline.mirror:
+                copied = End(site.mirror_mac, site.address, known.service)
+                stranded.mirrored = self._pipeline.end(known.mapped), copied
+            self.resets.begin(stranded)
             self._left_on.setdefault(site.name, []).append(known)
         self._forget(known, now)
 

@@ -27,11 +27,21 @@ from brokerlab.controller_apps.tables import ENTRY, ENTRY_PRIORITY, Tables
 from brokerlab.formats.controller_config import Probes
 
 MAX_HOSTS = 4096
-PROBATION_S = 0.15
 EDGE_DISCOVERY_S = 2.0
+TRIES_PER_SILENCE = 5
+TRIES_PER_PROBATION = 3
+ROUND_S = 0.05
+ROUNDS_PER_S = 200
+DISCOVERIES_PER_S = 500
+"""Both are for the whole network: a large one is asked more slowly, and judged as slowly."""
 
-_NOTE = 1
+_EDGES, _TRUNKS = 1, 3
 _DISCOVERY = struct.Struct("!QI")
+
+
+def round_s(switches: int) -> float:
+    """How often a switch with no broker is asked whether it is there."""
+    return min(max(ROUND_S, switches / ROUNDS_PER_S), 2.0)
 
 
 @dataclass
@@ -52,6 +62,7 @@ class Switch:
     """Those that have a carrier."""
     connected: bool = False
     announced: bool = False
+    surveyed: float = float("-inf")
     clock: float = 0.0
     """Runs only while the switch and this controller answer each other. Silence is measured on
     it, so that a pause of either is not mistaken for the death of something else."""
@@ -67,6 +78,8 @@ class Fabric:
         self.hosts: dict[str, Place] = {}
         self.links: list[tuple[Place, Place]] = []
         self.paths = Paths((), ())
+        self._pace_s = ROUND_S
+        self._trunks_note: Rule | None = None
         self.version = 0
         """Grows whenever the rules may have to change."""
 
@@ -85,8 +98,8 @@ class Fabric:
         return dpid in self.switches and self.switches[dpid].connected
 
     def switch_up(self, dpid: int, carriers: Mapping[int, bool], dump: list[Found]) -> None:
-        if note := self._tables.read_note(_NOTE, dump):
-            self._recall(dpid, note["edges"], note["trunks"])
+        edges, trunks = (self._tables.read_note(note, dump) or [] for note in (_EDGES, _TRUNKS))
+        self._recall(dpid, edges, trunks)
         switch = self.switches.setdefault(dpid, Switch())
         switch.connected, switch.announced = True, False
         for number in switch.ports.keys() | carriers.keys():
@@ -129,15 +142,18 @@ class Fabric:
         """The switch has answered once more: advance its clock, judge its ports, ask again."""
         switch = self.switches[dpid]
         switch.clock += period_s
-        changed = False
+        if period_s and switch.clock - switch.surveyed < self._pace_s - 1e-6:
+            return
+        switch.surveyed, changed = switch.clock, False
+        trunk_s = self._silence_s / TRIES_PER_SILENCE
+        paces_s = {"new": 0, "edge": EDGE_DISCOVERY_S, "trunk": trunk_s}
         for number, port in switch.ports.items():
             quiet_s = switch.clock - port.heard
-            if port.kind == "new" and quiet_s > PROBATION_S:
+            if port.kind == "new" and quiet_s > TRIES_PER_PROBATION * self._pace_s + 1e-6:
                 port.kind, changed = "edge", True
             elif port.hearing and self._link_silent(port, quiet_s):
                 port.hearing, changed = False, True
-            pace_s = {"new": 0, "edge": EDGE_DISCOVERY_S, "trunk": self._probes.interval}[port.kind]
-            if switch.clock - port.asked >= pace_s - 1e-6:
+            if switch.clock - port.asked >= paces_s[port.kind] - 1e-6:
                 self._ask(Place(dpid, number), port)
         if changed:
             self._relink()
@@ -149,7 +165,11 @@ class Fabric:
         """Both clocks must agree: a far switch that is not sending proves nothing of the link."""
         assert port.peer
         far = self.switches.get(port.peer.dpid, Switch())
-        return min(quiet_s, far.clock - port.heard_far) > self._probes.silent_after
+        return min(quiet_s, far.clock - port.heard_far) > self._silence_s + 1e-6
+
+    @property
+    def _silence_s(self) -> float:
+        return max(self._probes.link_silent_after, TRIES_PER_SILENCE * self._pace_s)
 
     def _seal(self, place: Place) -> bytes:
         text = _DISCOVERY.pack(*place)
@@ -196,6 +216,8 @@ class Fabric:
                 self._out.emit(event, ends=[list(end) for end in link])
         if links != self.links or self.paths.flood_ports.keys() != self.switches.keys():
             self.links, self.paths = links, Paths(self.switches, links)
+        self._pace_s = max(round_s(len(self.switches)), 2 * len(links) / DISCOVERIES_PER_S)
+        self._trunks_note = None
         self.version += 1
 
     def host_seen(self, mac: str, place: Place) -> None:
@@ -231,10 +253,14 @@ class Fabric:
                 yield rule(tables.admit, 2, onward, in_port=place.port, eth_src=mac)
             if (way := self.paths.toward(dpid, place)) is not None:
                 yield rule(tables.forward, 3, Output(way), eth_dst=mac)
-        trunks = [
+        yield tables.note(_EDGES, edges)
+        self._trunks_note = self._trunks_note or tables.note(_TRUNKS, self._trunks())
+        yield self._trunks_note
+
+    def _trunks(self) -> list[list[int]]:
+        return sorted(
             [near, number, *port.peer, port.hearing]
             for near, switch in self.switches.items()
             for number, port in switch.ports.items()
             if port.peer
-        ]
-        yield tables.note(_NOTE, {"edges": edges, "trunks": sorted(trunks)})
+        )

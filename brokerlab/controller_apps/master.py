@@ -8,7 +8,7 @@ from random import Random
 
 from brokerlab.controller_apps import packets
 from brokerlab.controller_apps.cluster import Cluster
-from brokerlab.controller_apps.fabric import Fabric
+from brokerlab.controller_apps.fabric import Fabric, round_s
 from brokerlab.controller_apps.policies import Policy
 from brokerlab.controller_apps.rules import (
     CONNECTION,
@@ -28,6 +28,8 @@ EVERY_TABLE = 255
 SETTLE_S = 3.0
 """How long a new master waits for the other switches before it removes what it does not know."""
 AUDIT_S = 30.0
+SMALL_NETWORK = 20
+"""With more switches, changes of standing rules that come close together wait for each other."""
 
 
 class Master:
@@ -49,6 +51,7 @@ class Master:
         self._inherited: dict[int, set[int]] = {}
         self._state: object = None
         self._started = self._audited = now
+        self._reconciled = float("-inf")
         self._unaudited: set[int] = set()
         self._auditing: set[int] = set()
 
@@ -129,9 +132,11 @@ class Master:
     def _reconcile(self, now: float) -> Iterator[tuple[int, Command]]:
         settled = self._settled(now)
         state = self.fabric.version, settled, self.cluster and self.cluster.state(now)
-        if state == self._state:
+        switches = len(self._installed)
+        hurried = switches > SMALL_NETWORK and now - self._reconciled < round_s(switches)
+        if state == self._state or hurried:
             return
-        self._state = state
+        self._state, self._reconciled = state, now
         for dpid, installed in self._installed.items():
             rules = list(self.fabric.rules(dpid, self._switching))
             if self.cluster:

@@ -323,4 +323,4 @@ class Membership:
             raise BadInput(f"{name} or its listener is not up; start them first")
         record.drained, self.last_serving = False, name
         self._join(name, None)
-        self._out.warn(f"{name} was promoted: what it missed is lost until its holder returns")
+        self._out.warn(f"{name} was promoted: what it missed is lost")

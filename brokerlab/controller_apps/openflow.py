@@ -3,6 +3,7 @@
 TCP flags, registers and learning are Open vSwitch's extensions, so no other switch will do.
 """
 
+import struct
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,7 @@ BEAT_REASON = ofp.OFPR_INVALID_TTL
 """The reason for a packet-in that standbys subscribe to. No rule of ours could give it."""
 
 _PROTOCOL = ofproto_protocol.ProtocolDesc(ofp.OFP_VERSION)
+_PACKET_OUT = struct.Struct("!BBHIIIH6x")
 _SYMMETRIC_L3L4 = 2
 _BITS = {"eth_type": 16, "ip_proto": 8, "eth_dst": 48}
 
@@ -58,24 +60,21 @@ class _Encoded(parser.OFPAction):  # type: ignore[misc]
     """An action that os-ken has serialized once. Most recur, and it is slow at them."""
 
     def __init__(self, action: rules.Action) -> None:
-        self._bytes = bytearray()
-        _action(action).serialize(self._bytes, 0)
-        self._bytes += bytes(-len(self._bytes) % 8)
-        self.len = len(self._bytes)
+        self.wire = bytearray()
+        _action(action).serialize(self.wire, 0)
+        self.wire += bytes(-len(self.wire) % 8)
+        self.len = len(self.wire)
 
     def serialize(self, buffer: bytearray, offset: int) -> None:
         buffer.extend(bytes(max(0, offset - len(buffer))))  # its header is written afterwards
-        buffer[offset : offset + self.len] = self._bytes
+        buffer[offset : offset + self.len] = self.wire
 
 
 _encoded = lru_cache(maxsize=4096)(_Encoded)
 
 
-def _message(command: rules.Command) -> Any:
+def _message(command: rules.Add | rules.Remove | rules.Barrier | rules.Dump) -> Any:
     match command:
-        case rules.Send(frame, actions, in_port):
-            encoded = list(map(_encoded, actions))
-            return parser.OFPPacketOut(_PROTOCOL, ofp.OFP_NO_BUFFER, in_port, encoded, frame)
         case rules.Add(rule, cookie):
             encoded = list(map(_encoded, rule.actions))
             return parser.OFPFlowMod(
@@ -115,6 +114,11 @@ DUMP_XID = 0xB1AB0000
 
 
 def encode(command: rules.Command) -> bytes:
+    if isinstance(command, rules.Send):  # by hand, as every probe is one
+        actions = b"".join(_encoded(action).wire for action in command.actions)
+        size = _PACKET_OUT.size + len(actions) + len(command.frame)
+        header = ofp.OFP_VERSION, ofp.OFPT_PACKET_OUT, size, 0, ofp.OFP_NO_BUFFER
+        return _PACKET_OUT.pack(*header, command.in_port, len(actions)) + actions + command.frame
     message = _message(command)
     message.serialize()
     return bytes(message.buf)

@@ -19,27 +19,33 @@ class Paths:
                 graph.add_edge(near.dpid, far.dpid)
                 self._ports[near.dpid, far.dpid] = near.port
                 self._ports[far.dpid, near.dpid] = far.port
-        self._parents = {root: dict(nx.bfs_predecessors(graph, root)) for root in graph}
+        self._graph = graph
+        self._trees: dict[int, dict[int, int]] = {}
         self.sides = [frozenset(side) for side in nx.connected_components(graph)]
         self.flood_ports: dict[int, set[int]] = {dpid: set() for dpid in graph}
         for side in self.sides:
-            for child, parent in self._parents[min(side)].items():
+            for child, parent in self._parents(min(side)).items():
                 self.flood_ports[child].add(self._ports[child, parent])
                 self.flood_ports[parent].add(self._ports[parent, child])
 
+    def _parents(self, root: int) -> dict[int, int]:
+        if root not in self._trees and root in self._graph:
+            self._trees[root] = dict(nx.bfs_predecessors(self._graph, root))
+        return self._trees.get(root, {})
+
     def joined(self, one: int, other: int) -> bool:
-        return one == other or one in self._parents.get(other, ())
+        return one == other or one in self._parents(other)
 
     def toward(self, dpid: int, place: Place) -> int | None:
         """The port of a switch that leads to a place, if any does."""
         if dpid == place.dpid:
             return place.port
-        parent = self._parents.get(place.dpid, {}).get(dpid)
+        parent = self._parents(place.dpid).get(dpid)
         return None if parent is None else self._ports[dpid, parent]
 
     def branches(self, dpid: int, root: int, leaves: Iterable[Place]) -> list[int]:
         """The ports of a switch that lie on the tree from a root to some places."""
-        parents = self._parents.get(root, {})
+        parents = self._parents(root)
         ports = set()
         for leaf in leaves:
             if not self.joined(leaf.dpid, root):

@@ -12,12 +12,12 @@ do. So the controller's and the switch's are alike, and either can be read back 
     metadata  the client's MAC address
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from brokerlab.controller_apps import packets
-from brokerlab.controller_apps.packets import ACK, ETH_ARP, ETH_IP, FIN, PSH, RST, SYN, End
+from brokerlab.controller_apps.packets import ACK, ETH_ARP, ETH_IP, FIN, RST, SYN, End
 from brokerlab.controller_apps.paths import Paths
 from brokerlab.controller_apps.rules import (
     CONNECTION,
@@ -77,7 +77,7 @@ class Pipeline:
         self.address = address
         self.mac = packets.mac_text(0x06B1 << 32 | packets.ip_number(address))
         self.ports = ports
-        self._mirror = mirror
+        self.mirror = mirror
 
     def end(self, port: int) -> End:
         return End(self.mac, self.address, port)
@@ -114,10 +114,8 @@ class Pipeline:
     def _taken(self, port: int) -> Rule:
         return rule(self.tables.taken, 1, Set("reg3", 1), reg1=port)
 
-    def rules(
-        self, dpid: int, sites: Sequence[Site], paths: Paths, suspects: Collection[str]
-    ) -> Iterator[Rule]:
-        """What a switch holds whatever the connections. `suspects` may be frozen."""
+    def rules(self, dpid: int, sites: Sequence[Site], paths: Paths) -> Iterator[Rule]:
+        """What a switch holds whatever the connections."""
         tables = self.tables
         yield from self._entrance()
         yield rule(tables.rewrite, 0, _REPORT)
@@ -127,12 +125,10 @@ class Pipeline:
             if (way := paths.toward(dpid, site.place)) is not None:
                 yield rule(tables.forward, 4, Output(way), eth_dst=site.mac)
             others = [other.place for other in sites if other.place != site.place]
-            if self._mirror and (ports := paths.branches(dpid, site.place.dpid, others)):
+            if self.mirror and (ports := paths.branches(dpid, site.place.dpid, others)):
                 yield rule(tables.forward, 4, *map(Output, ports), eth_dst=site.mirror_mac)
             if site.place.dpid == dpid:
                 yield from self._rewrites(site)
-                if site.name in suspects:
-                    yield self._sign_of_life(site)
 
     def _entrance(self) -> Iterator[Rule]:
         tables, admit = self.tables, Visit(self.tables.admit)
@@ -175,7 +171,7 @@ class Pipeline:
             yield rule(tables.flags, 2, *place, **_TCP, tcp_dst=port, tcp_flags=(SYN, SYN | ACK))
 
     def _copies(self, site: Site) -> tuple[Action, ...]:
-        return (Set("eth_dst", site.mirror_mac), Visit(self.tables.forward)) if self._mirror else ()
+        return (Set("eth_dst", site.mirror_mac), Visit(self.tables.forward)) if self.mirror else ()
 
     def _rewrites(self, site: Site) -> Iterator[Rule]:
         """Each copy leaves before its original: what a broker confirms is already on its way."""
@@ -205,10 +201,10 @@ class Pipeline:
             in_port=site.place.port,
         )
 
-    def _sign_of_life(self, site: Site) -> Rule:
-        """Reports what a broker writes to its clients, for as long as it takes to see one."""
+    def sign_of_life(self, site: Site) -> Rule:
+        """Reports what a broker sends to its clients, for as long as it takes to see one."""
         match: dict[str, Any] = _TCP | {"in_port": site.place.port, "ipv4_src": site.address}
-        match |= {"ipv4_dst": self.address, "tcp_flags": (PSH, PSH)}
+        match |= {"ipv4_dst": self.address}
         return rule(self.tables.sort, 3, _REPORT, Set("reg0", 0), Visit(self.tables.flags), **match)
 
     def placement_rules(self, dpid: int, slots: Sequence[Site]) -> Iterator[Rule]:

@@ -10,13 +10,21 @@ from random import Random
 
 from brokerlab.controller_apps.packets import ACK, FIN, RST, SYN, Arp, End, Segment
 from brokerlab.controller_apps.pipeline import PROBE_PORTS, Pipeline, Site
-from brokerlab.controller_apps.rules import Outbox
+from brokerlab.controller_apps.rules import Outbox, Output, Send
 from brokerlab.formats.controller_config import Probes
 
 OUR_TTL = 1
 """Marks what the controller itself sends to a broker, so that listeners can pass it over."""
 HURRY_S = 0.005
 UNKNOWN = "unknown"
+OVERDUE_BURST = 3
+"""Once an answer is overdue each question is asked this often, so that loss is not silence."""
+TRIES_PER_FREEZE = 6
+SLOWEST_CONNECT_S = 0.25
+IDLE_PATIENCE = 4
+"""A broker with no client keeps nobody waiting, so it may be this many times as slow."""
+JITTER_MEMORY_S = 10.0
+MAX_STRETCH = 5
 
 
 class Probe:
@@ -33,27 +41,41 @@ class Probe:
         self._asked = self._connected = self._hurried = float("-inf")
         self.host_heard = self._process_heard = now
         self._answer: str | None = UNKNOWN
+        self._longest_gap_s = self._longest_gap_at = 0.0
+        request = Arp(1, pipeline.mac, pipeline.address, site.mac, site.address)
+        self._question = Send(request.frame(), (Output(site.place.port),))
 
-    def trouble(self, now: float) -> str | None:
+    def _silent(self, now: float, patience: float = 1) -> bool:
+        """A host that has lately been slow to answer, and did, may take twice as long again."""
+        limit_s = self._settings.silent_after
+        if now - self._longest_gap_at < JITTER_MEMORY_S:
+            limit_s = min(max(limit_s, 2 * self._longest_gap_s), MAX_STRETCH * limit_s)
+        return now - self.host_heard > patience * limit_s + 1e-6
+
+    def trouble(self, now: float, patience: int = 1) -> str | None:
         """Why the broker cannot serve, UNKNOWN before its first answer, or None."""
-        settings = self._settings
-        if now - self.host_heard > settings.silent_after:
+        if self._silent(now, patience):
             return "silent"
-        if self._answer != "refused" and 0 < settings.frozen_after < now - self._process_heard:
+        limit_s = self._settings.frozen_after * patience
+        if self._answer != "refused" and 0 < limit_s < now - self._process_heard:
             return "frozen"
         return self._answer
 
     def suspect(self, now: float) -> bool:
-        """Halfway to frozen. A broker that is merely busy still writes to its clients."""
+        """On its way to silent or frozen. One that is merely busy still talks to its clients."""
+        if self._silent(now, 0.4) and now - self.host_heard > self._settings.interval + 1e-6:
+            return True
         return 0 < self._settings.frozen_after / 2 < now - self._process_heard
 
     def ask(self, now: float) -> None:
-        site, pipeline, interval = self.site, self._pipeline, self._settings.interval - 1e-6
-        if now - self._asked >= interval:
+        settings = self._settings
+        if now - self._asked >= settings.interval - 1e-6:
+            overdue = self.host_heard < self._asked and not self._silent(now)
             self._asked = now
-            request = Arp(1, pipeline.mac, pipeline.address, site.mac, site.address)
-            self._out.send(site.place, request.frame())
-        if now - self._connected >= 2 * interval:
+            for _ in range(OVERDUE_BURST if overdue else 1):
+                self._out.tell(self.site.place.dpid, self._question)
+        pace_s = min(settings.frozen_after / TRIES_PER_FREEZE or 1, SLOWEST_CONNECT_S)
+        if now - self._connected >= max(pace_s, settings.interval) - 1e-6:
             self._connected = now
             self._connect()
 
@@ -81,9 +103,12 @@ class Probe:
         self._first_seqs.clear()  # what it still answers to older probes is no sign of life
 
     def heard(self, now: float) -> None:
-        if now - self.host_heard > self._settings.silent_after:
+        gap_s = now - self.host_heard
+        if self._silent(now):
             self._process_heard = now
             self.doubt()
+        elif gap_s >= self._longest_gap_s or now - self._longest_gap_at >= JITTER_MEMORY_S:
+            self._longest_gap_s, self._longest_gap_at = gap_s, now
         self.host_heard = now
 
     def wrote(self, now: float) -> None:

@@ -41,6 +41,8 @@ class Stranded:
     since: float
     due: float = 0.0
     answered: bool = False
+    mirrored: tuple[End, End] | None = None
+    """The source and target that the copies of this client's segments had."""
 
 
 class Resets:
@@ -89,16 +91,16 @@ class Resets:
             wait_s = max(FIRST_RETRY_S, (now - end.since) / 4, backlog_s)
             self._schedule(key, end, now + min(wait_s, 1.0))
 
-    def heard(self, segment: Segment, now: float) -> None:
-        """A segment of no connection has come, and is being answered with a reset."""
+    def heard(self, segment: Segment, now: float) -> Stranded | None:
+        """A segment of no connection is being answered with a reset. Returns whose first it is."""
         key = key_of(segment)
-        if (end := self._pending.get(key)) is None:
-            return
         if segment.flags & RST:
-            del self._pending[key]
-        elif not end.answered:
-            end.answered = True
-            backlog_s = RETRY_PER_PENDING_S * len(self._pending)
-            self._schedule(key, end, now + CONFIRM_AFTER_S + backlog_s)
-            if end.broker:
-                self._out.emit("client-reset", client=end.host.ip, port=end.host.port)
+            self.cancel(key)
+        if (end := self._pending.get(key)) is None or end.answered:
+            return None
+        end.answered = True
+        backlog_s = RETRY_PER_PENDING_S * len(self._pending)
+        self._schedule(key, end, now + CONFIRM_AFTER_S + backlog_s)
+        if end.broker:
+            self._out.emit("client-reset", client=end.host.ip, port=end.host.port)
+        return end

@@ -4,10 +4,11 @@ All of it runs on one asyncio loop.
 """
 
 import asyncio
+import math
 import struct
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from random import SystemRandom
@@ -17,14 +18,14 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from brokerlab.controller_apps import openflow, packets, rules
+from brokerlab.controller_apps.fabric import ROUND_S, round_s
 from brokerlab.controller_apps.master import EVERY_TABLE, Master
-from brokerlab.controller_apps.mastership import Mastership
+from brokerlab.controller_apps.mastership import TAKEOVER_S, Mastership
 from brokerlab.controller_apps.policies import Policy
 from brokerlab.controller_apps.tables import Tables
 from brokerlab.formats.control import View
 from brokerlab.formats.controller_config import ControllerConfig
 
-LONGEST_ROUND_S = 0.05
 LONGEST_STEP_S = 0.2
 """Our clock skips the rest of a longer gap: the world did not fall silent, we were not running."""
 SWITCH_SILENT_S = 5.0
@@ -42,6 +43,8 @@ class Session:
     heard: float
     stage: Literal["asking", "standby", "claiming", "reading", "running"] = "asking"
     round: int = 0
+    asked_at: int = 0
+    """The tick of its last round. One with brokers has a round at every tick."""
     answered: bool = False
     dump: list[rules.Found] = field(default_factory=list)
     early: list[rules.PacketIn] = field(default_factory=list)
@@ -57,8 +60,9 @@ class Sessions:
         self._emit = emit
         self._loop = asyncio.get_running_loop()
         self._tables = Tables.starting_at(config.first_table)
-        interval_s = config.cluster.probes.interval if config.cluster else LONGEST_ROUND_S
-        self._period_s = min(interval_s, LONGEST_ROUND_S)
+        interval_s = config.cluster.probes.interval if config.cluster else ROUND_S
+        self._period_s = min(interval_s, ROUND_S)
+        self._ticks, self._next_tick = 0, self._loop.time()
         self._mastership = Mastership(SystemRandom())
         self._sessions: dict[int, Session] = {}
         self._now, self._real_now = 0.0, time.monotonic()
@@ -220,27 +224,44 @@ class Sessions:
             self.on_mastered(datapath, self._mastership.generation)
 
     def _tick(self) -> None:
-        self._loop.call_later(self._period_s, self._tick)
-        now = self.now()
+        # A late tick is not made up for, so a round never counts for more than it took.
+        self._next_tick = max(self._next_tick, self._loop.time() - 0.002) + self._period_s
+        self._loop.call_at(self._next_tick, self._tick)
+        self._ticks += 1
+        now, due = self.now(), []
+        homes = self.master.cluster.homes() if self.master and self.master.cluster else ()
+        long = self._ticks_in(round_s(len(self._sessions)))
         for dpid, session in list(self._sessions.items()):
+            ticks = 1 if dpid in homes else long
             if now - session.heard > SWITCH_SILENT_S:
                 self._drop(session)
-            elif session.answered:
-                session.answered, session.round = False, session.round + 1
-                if session.stage == "standby":
-                    self._mastership.round_done(dpid, self._period_s)
-                    session.datapath.send_msg(parser.OFPEchoRequest(session.datapath))
-                elif self.master and session.stage == "running":
-                    self.master.round_done(dpid, self._period_s, now)
+            elif self._ticks - session.asked_at >= ticks:
+                session.asked_at = self._ticks
+                due.append(session)
+                self._end_round(session, ticks, now)
         self._follow_mastership()
-        if self.master:
+        if self.master and self._ticks % self._ticks_in(ROUND_S) == 0:
             self.master.tick(now)
-            self._step()
-        for session in self._sessions.values():
-            if session.stage in ("reading", "running"):
-                beat = packets.Signal(_BEAT.pack(self._mastership.generation, session.round))
-                actions = rules.Visit(self._tables.notes), rules.ToEveryController()
-                session.datapath.send(openflow.encode(rules.Send(beat.frame(), actions)))
+        self._step(beating=due)
+
+    def _ticks_in(self, seconds: float) -> int:
+        return math.ceil(seconds / self._period_s - 1e-6)
+
+    def _end_round(self, session: Session, ticks: int, now: float) -> None:
+        if not session.answered:
+            return
+        session.answered, session.round = False, session.round + 1
+        datapath, period_s = session.datapath, ticks * self._period_s
+        if session.stage == "standby":
+            self._mastership.round_done(datapath.id, min(period_s, TAKEOVER_S / 3))
+            datapath.send_msg(parser.OFPEchoRequest(datapath))
+        elif self.master and session.stage == "running":
+            self.master.round_done(datapath.id, period_s, now)
+
+    def _beat_for(self, session: Session) -> bytes:
+        beat = packets.Signal(_BEAT.pack(self._mastership.generation, session.round))
+        actions = rules.Visit(self._tables.notes), rules.ToEveryController()
+        return openflow.encode(rules.Send(beat.frame(), actions))
 
     def wake(self) -> None:
         """Take a step, once whatever else is waiting has been read."""
@@ -248,7 +269,7 @@ class Sessions:
             self._stepping = True
             self._loop.call_soon(self._step)
 
-    def _step(self) -> None:
+    def _step(self, beating: Sequence[Session] = ()) -> None:
         self._stepping = False
         if self._timer:
             self._timer.cancel()
@@ -259,6 +280,9 @@ class Sessions:
         batches: defaultdict[int, list[bytes]] = defaultdict(list)
         for dpid, command in done.commands:
             batches[dpid].append(openflow.encode(command))
+        for session in beating:
+            if session.stage in ("reading", "running"):
+                batches[session.datapath.id].append(self._beat_for(session))
         for dpid, batch in batches.items():
             self._sessions[dpid].datapath.send(b"".join(batch))
         if master.cluster and master.cluster.view and master.cluster.view is not self.view:

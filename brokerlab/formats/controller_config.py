@@ -95,11 +95,14 @@ class Broker(Model):
 class Probes(Model):
     """How failures that drop no carrier are found, and how soon a broker is trusted again."""
 
-    interval: Seconds = Field(default=0.05, ge=0.005, le=60)
-    silent_after: Seconds = Field(default=0.25, le=3600)
-    """A broker's host, or a link between switches, that answers nothing for this long is down."""
-    frozen_after: Seconds = Field(default=0.7, le=3600)
+    interval: Seconds = Field(default=0.01, ge=0.005, le=60)
+    """How often each broker's host is asked."""
+    silent_after: Seconds = Field(default=0.045, le=3600)
+    """A broker's host that answers nothing for this long is down."""
+    frozen_after: Seconds = Field(default=0.45, le=3600)
     """A broker whose host answers and whose process does not is frozen. 0 turns this off."""
+    link_silent_after: Seconds = Field(default=0.25, ge=0.15, le=3600)
+    """A link between switches that carries none of our frames for this long is down."""
     rise: Seconds = Field(default=0.5, le=3600)
     """How long a failed broker must be well before it returns. It doubles with each relapse."""
     max_rise: Seconds = Field(default=30, le=86400)

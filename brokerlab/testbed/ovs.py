@@ -104,7 +104,7 @@ class OpenVSwitch:
             for row, target in zip(ids, self._controllers, strict=True):
                 # One second is the least back-off that OVS takes; its default grows to eight.
                 words += ["--", f"--id={row}", "create", "controller", f'target="{target}"']
-                words += ["max_backoff=1000"]
+                words += ["max_backoff=1000", "controller_queue_size=512"]
             words += ["--", "set", "bridge", switch, f"controller=[{','.join(ids)}]"]
         if words:
             self.vsctl(*words)

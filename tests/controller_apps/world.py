@@ -1,0 +1,134 @@
+"""A master on one switch, whose brokers answer its probes as a kernel and a process would."""
+
+from collections import defaultdict
+from random import Random
+
+from brokerlab.controller_apps import packets, policies
+from brokerlab.controller_apps.master import Master
+from brokerlab.controller_apps.packets import ACK, FIN, RST, SYN, Arp, End, Segment
+from brokerlab.controller_apps.pipeline import PROBE_PORTS, TO_BROKER, TO_CLIENT
+from brokerlab.controller_apps.rules import CONNECTION, Add, PacketIn, Place, Remove, Send, Set
+from brokerlab.formats.control import Status
+from brokerlab.formats.controller_config import ControllerConfig
+
+BROKERS = {"b1": 1, "b2": 2}
+CLIENT_PORT = 9
+SERVICE = 5672
+
+
+def host(number, port):
+    return End(f"02:00:00:00:00:{number:02x}", f"10.0.0.{number}", port)
+
+
+class World:
+    def __init__(self, policy=None, replication="none", ports=BROKERS, **probes):
+        brokers = {name: {"address": host(n, 0).ip} for name, n in BROKERS.items()}
+        cluster = {"virtual_ip": "10.0.0.100", "brokers": brokers, "replication": replication}
+        config = ControllerConfig(credentials="unused", cluster=cluster | {"probes": probes})
+        self.probes, self.ports, self.now = config.cluster.probes, ports, 0.0
+        self.master = Master(config, policy or policies.RoundRobin(), 1, Random(1), 0)
+        self.cluster = self.master.cluster
+        self.tables, self.end = self.cluster.pipeline.tables, self.cluster.pipeline.end
+        self.state = dict.fromkeys(BROKERS, "well")
+        self.lose = lambda: False
+        self.events, self.rules = [], {}
+        self.got = defaultdict(list)
+        """What the controller has sent to each broker, and to "client", probes aside."""
+        self.master.switch_up(1, dict.fromkeys([*BROKERS.values(), CLIENT_PORT], True), [], 0)
+        self.wait(20 * self.probes.interval)
+        assert self.serving == list(BROKERS)
+
+    @property
+    def serving(self):
+        return self.cluster.members.serving()
+
+    def seen(self, kind):
+        return [fields for event, fields in self.events if event == kind]
+
+    def wait(self, seconds):
+        for _ in range(round(seconds / self.probes.interval)):
+            self.now += self.probes.interval
+            view = self.cluster.members.view()
+            for name, member in view.members.items():
+                state = "in-sync" if member.since else "new"
+                said = Status(
+                    broker=name, copy_state=state, joined=member.since, applied=view.epoch
+                )
+                self.cluster.members.reported(said, self.now)
+            self.master.round_done(1, self.probes.interval, self.now)
+            self.master.tick(self.now)
+            self.settle()
+
+    def report(self, port, packet, table=None):
+        table = self.tables.rewrite if table is None else table
+        self.master.packet_in(PacketIn(Place(1, port), table, packet.frame(), {}), self.now)
+
+    def client_sends(self, flags, seq=0, ack=0, port=40000, table=None):
+        segment = Segment(host(CLIENT_PORT, port), self.end(SERVICE), flags, seq, ack)
+        self.report(CLIENT_PORT, segment, table)
+        self.settle()
+
+    def broker_sends(self, name, mapped, flags, ack=0, table=None, size=0):
+        segment = Segment(host(BROKERS[name], SERVICE), self.end(mapped), flags, 7, ack, size)
+        self.report(self.ports[name], segment, table)
+        self.settle()
+
+    def connect(self, port=40000):
+        """The broker and the mapped port of a new connection."""
+        self.got.clear()
+        self.client_sends(SYN, 100, port=port)
+        [(name, [syn])] = self.got.items()
+        self.broker_sends(name, syn.source.port, SYN | ACK, 101)
+        return name, syn.source.port
+
+    def settle(self):
+        while True:
+            done = self.master.step(self.now)
+            self.events += done.events
+            if not done.commands:
+                return
+            for _, command in done.commands:
+                self._obey(command)
+
+    def _obey(self, command):
+        match command:
+            case Add(rule, cookie) if cookie & CONNECTION:
+                self.rules[rule.match] = cookie
+            case Remove(cookie, None):
+                self.rules = {match: c for match, c in self.rules.items() if c != cookie}
+            case Remove(cookie, rule) if cookie & CONNECTION:
+                del self.rules[rule.match]
+            case Send(frame, actions):
+                loads = {a.field: a.value for a in actions if isinstance(a, Set)}
+                self._carry(packets.parse(frame), loads, getattr(actions[0], "port", None))
+
+    def _carry(self, packet, loads, out_port):
+        names = {host(number, 0).ip: name for name, number in BROKERS.items()}
+        if isinstance(packet, Arp):
+            name = names[packet.target_ip]
+            if self.state[name] != "silent" and not self.lose():
+                reply = Arp(2, *host(BROKERS[name], 0)[:2], packet.sender_mac, packet.sender_ip)
+                self.report(self.ports[name], reply, self.tables.sort)
+        elif not isinstance(packet, Segment):
+            return
+        elif loads.get("reg0") == TO_BROKER:
+            name = names[host(int(loads["eth_dst"][-2:], 16), 0).ip]
+            self.got[name].append(packet._replace(source=self.end(loads["reg1"])))
+        elif loads.get("reg0") == TO_CLIENT or packet.target.ip not in names:
+            self.got["client"].append(packet)
+        elif packet.source.port in PROBE_PORTS:
+            self._answer_probe(names[packet.target.ip], packet)
+        else:
+            self.got[f"b{out_port}"].append(packet)
+
+    def _answer_probe(self, name, probe):
+        state, back = self.state[name], (probe.target, probe.source)
+        if state == "silent" or probe.flags & RST:
+            return
+        if state == "dead":
+            self.report(self.ports[name], probe.reset())
+        elif probe.flags & SYN:
+            self.report(self.ports[name], Segment(*back, SYN | ACK, 0, probe.next_seq))
+        else:
+            flags = ACK if state == "frozen" else ACK | FIN
+            self.report(self.ports[name], Segment(*back, flags, 1, probe.next_seq))
