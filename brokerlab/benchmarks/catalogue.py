@@ -17,6 +17,10 @@ BENCHMARKS: dict[str, str] = {
     "bandwidth": "the load on each link, by policy, against a proxy's link",
     "factory": "the time that a scripted factory takes over a kit",
     "history": "checking and drawing a run of five million operations (needs no root)",
+    "takeover": "the active controller's death under load, and a broker's two seconds later",
+    "connections": "connections a second, and 2,000 clients failing over, against HAProxy",
+    "policies": "how evenly each policy spreads unequal clients",
+    "soak": "whether ten busy minutes evict a healthy broker, ours or the rival's",
     "startup": "how long a lab takes to start, against its brokers alone",
 }
 
