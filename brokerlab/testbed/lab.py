@@ -283,4 +283,4 @@ class Lab:
         for name, argv in tools.items():
             versions[name] = re.findall(r"\d+(?:\.\d+)+", run_tool(*argv))[0]
         cores = len(os.sched_getaffinity(0))
-        return {"versions": versions, "datapath": "userspace", "cores": cores}
+        return {"versions": versions, "datapath": self.network.ovs.datapath, "cores": cores}

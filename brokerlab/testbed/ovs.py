@@ -1,14 +1,25 @@
-"""A private Open vSwitch on the userspace datapath."""
+"""A private Open vSwitch, on the userspace datapath unless the environment asks otherwise."""
 
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.testbed.processes import Process, run_tool, wait_until
 from brokerlab.topologies.topology import Topology
 
 _FOLDERS = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR")
+_DATAPATH_TYPES = {"userspace": "netdev", "kernel": "system"}
+
+
+def chosen_datapath() -> str:
+    name = os.environ.get("BROKERLAB_DATAPATH", "").lower() or "userspace"
+    if name not in _DATAPATH_TYPES:
+        raise BadInput(f"BROKERLAB_DATAPATH is {name!r}; choose from {', '.join(_DATAPATH_TYPES)}")
+    if name == "kernel" and not Path("/sys/module/openvswitch").exists():
+        raise CannotRun("the kernel datapath needs its module; run `sudo modprobe openvswitch`")
+    return name
 
 
 class OpenVSwitch:
@@ -21,6 +32,7 @@ class OpenVSwitch:
         self._controllers: Sequence[str] = ()
         self._learning = False
         self._pinned: dict[tuple[str, int], Sequence[str]] = {}
+        self.datapath = chosen_datapath()
         self.daemons: list[Process] = []
 
     @contextlib.contextmanager
@@ -34,7 +46,7 @@ class OpenVSwitch:
             self._daemon("ovsdb-server", str(database), f"--remote=punix:{socket}")
             wait_until(socket.exists, "Open vSwitch", 30, self.daemons[0].check)
             self.vsctl("--retry", "--no-wait", "init")
-            self._daemon("ovs-vswitchd", "--disable-system")
+            self._daemon("ovs-vswitchd", *["--disable-system"] * (self.datapath != "kernel"))
             yield
         finally:
             for daemon in self.daemons:
@@ -57,7 +69,8 @@ class OpenVSwitch:
         for switch in switches:
             plain = self._topology.role(switch) == "plain-switch"
             words += ["--", "add-br", switch, "--", "set", "bridge", switch]
-            words += ["datapath_type=netdev", f"fail_mode={'standalone' if plain else 'secure'}"]
+            words += [f"datapath_type={_DATAPATH_TYPES[self.datapath]}"]
+            words += [f"fail_mode={'standalone' if plain else 'secure'}"]
             words += [f"other_config:datapath-id={self._topology.dpid(switch):016x}"]
             words += ["other_config:disable-in-band=true"]
             for link in self._topology.links_of(switch):
