@@ -52,7 +52,7 @@ def _settings(cluster: _Cluster, do: str, faults: int) -> list[str]:
     lasts_s = min(cluster.lasts_s, _KILL_LASTS_S) if do == "kill" else cluster.lasts_s
     every_s = lasts_s + _BETWEEN_S
     # A connection that hung through the fault goes on only at TCP's next, backed-off, attempt.
-    tail_s = 2 + (lasts_s / 2 if faults == 1 else 0)
+    tail_s = max(lasts_s / 2, 10) if faults == 1 else 2
     fault = {"do": do, "for": f"{lasts_s}s", "repeat": faults}
     fault["every"] = f"{every_s}s" if faults > 1 else "null"
     return [

@@ -1,5 +1,7 @@
 import random
+import re
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -8,6 +10,7 @@ from brokerlab.formats.errors import BadInput
 from brokerlab.scenarios.model import ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.schedule import timetable
+from brokerlab.scenarios.schema import json_schema
 from brokerlab.testbed.examples import EXAMPLES
 
 STAR = "topology: {kind: star}\n"
@@ -188,3 +191,13 @@ def test_hiding_is_quick_on_text_made_to_be_slow():
     for piece in "pass", "://a:", "-", "://a:b":
         Secrets().hide(piece * (100_000 // len(piece)))
     assert time.process_time() - start < 5
+
+
+def test_the_reference_page_has_valid_examples_and_names_every_key(load):
+    page = (Path(__file__).parents[2] / "docs/scenarios.md").read_text()
+    examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    assert len([load(example) for example in examples]) == 3
+    schema = json_schema()
+    parts = ("Cluster", "Publisher", "Consumer", "Command", "Factory", "Fault", "Expect")
+    for part in schema, *map(schema["$defs"].get, parts):
+        assert [key for key in part["properties"] if not re.search(rf"\b{key}\b", page)] == []
