@@ -11,6 +11,9 @@ from brokerlab.scenarios.clients.drain import Drain
 from brokerlab.scenarios.workloads.base import Stage
 from brokerlab.testbed.brokers import Brokers
 
+_LINGER_S = 30
+"""A broker that was cut off learns of its dead clients only when TCP next retransmits."""
+
 
 def programs_queues(stage: Stage) -> dict[str, set[str]]:
     """By vhost: where messages that a user's program sent or took may have been left."""
@@ -46,6 +49,7 @@ def drain(stage: Stage) -> None:
             stage.client_numbers(brokers),
             Recorder(stage.events),
             sorted(theirs - ours - {""}),
+            _LINGER_S if any(fault.healed for fault in lab.faults) else 0,
         )
         with lab.inside(host):
             asyncio.run(job.run())

@@ -35,6 +35,8 @@ class Commentary:
                 self._say("running")
             elif kind in _COUNTED:
                 self._counts[kind] += len(event["seq"])
+            elif kind == "foreign":
+                self._counts["received"] += len(event["checksum"])
             elif kind in _SAYINGS and self._zero:
                 if kind in ("fault", "heal"):
                     event = self._faults.setdefault(event["number"], event) | event

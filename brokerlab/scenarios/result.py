@@ -130,6 +130,11 @@ def _stranded(
 
 def _unjudged(history: History, measured: Result, found: list[Outage]) -> Iterator[str]:
     yield from _stranded(history, measured, found, judged=False)
+    for event in history.events("drain-shared") if measured["messages"]["lost"] else ():
+        yield (
+            f"a broker still counted a dead consumer on {', '.join(event['queues'])}, "
+            "and what that consumer held counts as lost"
+        )
     for name in "lost", "unexpected":
         if name not in history.scenario["expect"] and (count := measured["messages"][name]):
             yield f"{name}: {count:,} {_EXCESS[name]}; `expect: {{{name}: 0}}` would fail the run"

@@ -80,6 +80,10 @@ class Program:
         self.say(1, Basic.Deliver(queue, self.delivered, False, "", "q"), body)
 
     def reset(self):
+        """As the controller does it: a byte outside the window, and then the reset."""
+        self.next[1] += 1 << 30
+        self.segment(1, b"?")
+        self.next[1] -= (1 << 30) + 1
         self.segment(1, flags="R")
 
 
@@ -152,6 +156,7 @@ def test_a_message_sent_again_after_a_reset_is_the_same_message(tmp_path):
         second.deliver(body)
     result = wire.end()
     assert counts(result, "sent", "confirmed", "lost", "duplicated") == [3, 3, 0, 1]
+    assert result["warnings"] == []
     assert result["faults"][0]["outage_ms"] == pytest.approx(back_ms - 100, abs=0.01)
 
 

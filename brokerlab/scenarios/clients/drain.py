@@ -28,6 +28,8 @@ class Drain:
     recorder: Recorder
     others: Collection[str] = ()
     """Queues that are not ours to declare, and may be gone."""
+    linger_s: float = 0
+    """How long a broker gets to notice dead consumers, and to take back what they hold."""
 
     async def run(self) -> None:
         """Record `drained`, with the brokers that were emptied and the last failure, if any."""
@@ -73,14 +75,20 @@ class Drain:
         await session.call(spec.Basic.Qos(prefetch_count=_PREFETCH))
         for queue in queues:
             await session.call(spec.Basic.Consume(queue=queue))
+        patient_until = time.monotonic() + self.linger_s
         while True:
             asked = time.monotonic_ns()
-            ready = [await session.declare(queue, passive=True) for queue in queues]
+            states = [await session.declare(queue, passive=True) for queue in queues]
             await asyncio.sleep(_QUIET_S)
             # A second round trip: whatever the first count left out as in flight is here by now.
-            ready += [await session.declare(queue, passive=True) for queue in queues]
+            states += [await session.declare(queue, passive=True) for queue in queues]
             self.recorder.flush()
-            if not any(ready) and last_delivery < asked:
+            shared = {str(state.queue) for state in states if state.consumer_count > 1}
+            if any(state.message_count for state in states):
+                if time.monotonic_ns() - last_delivery > _PATIENCE_S * 1e9:
+                    raise TimeoutError("a queue holds messages that it does not deliver")
+            elif last_delivery < asked and not shared:
                 return
-            if time.monotonic_ns() - last_delivery > _PATIENCE_S * 1e9:
-                raise TimeoutError("a queue holds messages that it does not deliver")
+            elif last_delivery < asked and time.monotonic() > patient_until:
+                self.recorder.events.emit("drain-shared", queues=sorted(shared))
+                return

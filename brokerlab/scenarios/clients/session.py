@@ -90,10 +90,9 @@ class Session(asyncio.Protocol):
         await self.call(spec.Connection.Open(unquote(parts.path[1:]) or "/"), channel=0)
         await self.call(spec.Channel.Open())
 
-    async def declare(self, queue: str, *, passive: bool = False) -> int:
-        """Declare a durable queue, and return how many messages are ready in it."""
-        answer = await self.call(spec.Queue.Declare(queue=queue, passive=passive, durable=True))
-        return int(answer.message_count)
+    async def declare(self, queue: str, *, passive: bool = False) -> Any:
+        """Declare a durable queue. The answer counts its ready messages and its consumers."""
+        return await self.call(spec.Queue.Declare(queue=queue, passive=passive, durable=True))
 
     async def finds(self, queue: str) -> bool:
         """Whether a queue is there for us. If not, the channel is a new one afterwards."""

@@ -56,6 +56,8 @@ class Observer:
         if not segment or segment.slot >> 16 != self._cluster:
             return
         self._t, stream = t, self._streams.live.get(segment.slot)
+        if stream and len(segment.payload) == 1 and segment.seq != stream.next[segment.side]:
+            return  # The controller draws out a stranded client with one byte, numbered at random.
         ours = bool(stream and stream.id in self._connections)
         if not segment.flags & tcp.RST and (gap := self._streams.feed(packet)):
             if ours:
