@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv4Address
@@ -204,6 +205,9 @@ class Network:
             )
 
     def _end_processes(self) -> None:
+        # All stop before any dies, so that none reports another's end as a failure.
+        for process in self.processes:
+            process.signal(signal.SIGSTOP)
         for process in reversed(self.processes):
             process.kill()
         nodes = list(self.mininet.values())

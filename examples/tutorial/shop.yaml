@@ -6,14 +6,15 @@ topology: {kind: star, clients: 2, brokers: 3}
 cluster: {mode: haproxy}
 workloads:
   - kind: command
-    host: h1
-    run: [python3, orders.py]
-    env: {AMQP_URL: $BROKERLAB_URL}
-  - kind: command
     host: h2
     run: [python3, shipping.py]
     env: {AMQP_URL: $BROKERLAB_URL}
     background: true
+    ready: connected
+  - kind: command
+    host: h1
+    run: [python3, orders.py]
+    env: {AMQP_URL: $BROKERLAB_URL}
     ready: connected
 faults:
   - {at: 2s, do: link-down, target: "broker-of:h2"}
