@@ -34,17 +34,20 @@ class _Cluster:
     """Longer than it takes to recover, if it does so unaided."""
 
 
-OURS, RIVAL = "virtual IP, mirror", "HAProxy, tuned"
+OURS, RIVAL, PATIENT = "virtual IP, mirror", "HAProxy, tuned", "HAProxy, patient"
 _HAPROXY = "cluster.mode=haproxy"
 _CLUSTERS = {
     OURS: _Cluster((), 10, 1),
     "virtual IP, forward": _Cluster(("cluster.replication=forward",), 3, 1),
     "virtual IP, quorum": _Cluster(("cluster.replication=quorum",), 3, 7),
     RIVAL: _Cluster((_HAPROXY,), 10, 7),
+    PATIENT: _Cluster((_HAPROXY, "cluster.tuning=patient"), 10, 5),
     f"{RIVAL}, follower": _Cluster((_HAPROXY, "faults.0.when=follower"), 3, 7),
     "HAProxy, defaults": _Cluster((_HAPROXY, "cluster.tuning=default"), 1, 40),
 }
 _KILL_LASTS_S = 2  # a death is announced, so nobody waits for a timeout
+_SILENT = ("link-down", "blackhole")
+"""Where patience pays: a kill is announced, and a freeze takes longer to find than an election."""
 _BETWEEN_S = 1.5
 
 
@@ -68,11 +71,10 @@ def run(out: Path, quick: bool) -> list[Section]:
         f"{do}: {name}": _settings(cluster, do, 2 if quick else cluster.faults)
         for do in TARGETS
         for name, cluster in clusters.items()
+        if name != PATIENT or do in _SILENT
     }
     results = sweep("failover.yaml", variants, out / "runs", seeds=1 if quick else 2)
-    return sections(
-        {(do, name): results[f"{do}: {name}"] for do in TARGETS for name in clusters},
-    )
+    return sections({(key.split(": ")[0], key.split(": ")[1]): own for key, own in results.items()})
 
 
 def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:
@@ -80,9 +82,10 @@ def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:
     outages = {key: Estimate.of([_outage_ms(f) for f in own]) for key, own in faults.items()}
     ratios = []
     for do, target in TARGETS.items():
-        ours, rival = outages[do, OURS].median, outages[do, RIVAL].median
-        ratio = rival / ours if ours and rival else None
-        ratios.append([do, ours, rival, ratio, target, ratio and ratio >= target])
+        for name in (name for name in (RIVAL, PATIENT) if (do, name) in outages):
+            ours, rival = outages[do, OURS].median, outages[do, name].median
+            ratio = rival / ours if ours and rival else None
+            ratios.append([do, name, ours, rival, ratio, target, ratio and ratio >= target])
     every = [
         [
             *key,
@@ -97,9 +100,10 @@ def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:
     ]
     tables = [
         Table(
-            "Against the tuned rival",
-            ["fault", "mirror (ms)", "rival (ms)", "times shorter", "target", "met"],
+            "Against the rival",
+            ["fault", "rival", "mirror (ms)", "rival (ms)", "times shorter", "target", "met"],
             ratios,
+            labels=2,
         ),
         Table(
             "Every cluster",
@@ -135,6 +139,8 @@ def _plot(faults: dict[tuple[str, str], list[Result]]) -> Figure:
     for axes, do in zip(grid.flat, TARGETS, strict=True):
         axes.set(title=do, xscale="log", xlim=(0.8, 200_000), ylim=(len(names) - 0.5, -0.8))
         for row, name in enumerate(names):
+            if (do, name) not in faults:
+                continue
             colour, marker = (drawing.ORANGE, "s") if "HAProxy" in name else (drawing.BLUE, "o")
             shown = [min(max(_outage_ms(fault), 1), 200_000) for fault in faults[do, name]]
             fills = ["none" if _outlasted(fault) else colour for fault in faults[do, name]]

@@ -47,7 +47,7 @@ _TUNED = """\
     tcp-check send-lf "GET /%[srv_name] HTTP/1.0\\r\\n\\r\\n"
     tcp-check expect string 200\\ OK
     tcp-check connect
-    default-server check inter {inter}ms fall 3 rise 2 on-marked-down shutdown-sessions
+    default-server check inter {inter}ms fall {fall} rise 2 on-marked-down shutdown-sessions
     default-server observe layer4 error-limit 1 on-error fail-check
 """
 _GREETING = f"""
@@ -76,11 +76,16 @@ def config(
     tuned: bool,
     stats: Path,
     round_trip_s: float = 0,
+    *,
+    patient: bool = False,
 ) -> str:
     """`brokers` maps names to addresses. Tuned checks allow for the longest round trip to one."""
     slack_ms = round(2000 * round_trip_s)
     times = {"inter": 20, "connect": 200, "greet": 500, "answer": 700}
     times = {name: ms + slack_ms for name, ms in times.items()}
+    # A publisher that is moved before the queue has a new leader writes to the old one, and is
+    # stuck until Erlang gives that node up. Patient checks outlast the election.
+    times["fall"] = 45 if patient else 3
     text = _SHARED.format(socket=stats, port=PORT, balance=BALANCE[policy])
     text += _TUNED.format_map(times) if tuned else _DEFAULT
     for name, address in brokers.items():

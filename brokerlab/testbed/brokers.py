@@ -48,7 +48,7 @@ class Brokers(Front):
                 lab.private / host,
                 cookie,
                 cluster=lab.topology.brokers if cluster.is_clustered else (),
-                tuned=cluster.is_clustered and cluster.tuning == "tuned",
+                tuned=cluster.is_clustered and cluster.tuning != "default",
                 settings=cluster.config,
                 plugins=cluster.plugins,
             )

@@ -53,7 +53,7 @@ class Cluster(Model):
     controllers: int = Field(default=1, ge=1, le=2)
     probes: Probes = Field(default_factory=Probes)
     ports: list[Port] = Field(default=[rabbitmq.PORT], min_length=1, max_length=16)
-    tuning: Literal["tuned", "default"] = "tuned"
+    tuning: Literal["tuned", "patient", "default"] = "tuned"
     queue_type: Literal["quorum", "classic"] = "quorum"
     definitions: Annotated[ConfigPath, AfterValidator(_definitions)] | None = None
     rabbitmq: Annotated[ConfigPath, AfterValidator(_install)] | None = None

@@ -20,10 +20,16 @@ class Proxy(Front):
         lab, cluster = self.lab, self.lab.cluster
         lab.progress("starting HAProxy")
         addresses = {host: lab.topology.address(host) for host in lab.topology.brokers}
-        tuned = cluster.tuning == "tuned"
+        tuned, patient = cluster.tuning != "default", cluster.tuning == "patient"
         round_trip_s = max(lab.topology.round_trip_s(PROXY, host) for host in addresses)
         text = haproxy.config(
-            addresses, cluster.weights, cluster.policy, tuned, self._stats, round_trip_s
+            addresses,
+            cluster.weights,
+            cluster.policy,
+            tuned,
+            self._stats,
+            round_trip_s,
+            patient=patient,
         )
         path = lab.network.logs / "haproxy.cfg"
         with path.open("x") as file:

@@ -38,7 +38,7 @@ def test_a_missed_target_and_a_client_that_never_recovered_show_in_the_tables():
     results = {(do, failover.OURS): run(10, 100, None) for do in failover.TARGETS}
     results |= {(do, failover.RIVAL): run(900, 1000, 6000) for do in failover.TARGETS}
     ratios, every = failover.sections(results)[0].tables
-    assert [(row[0], row[3], row[5]) for row in ratios.rows] == [
+    assert [(row[0], row[4], row[6]) for row in ratios.rows] == [
         ("link-down", 10, False),
         ("kill", 10, True),
         ("blackhole", 10, True),
