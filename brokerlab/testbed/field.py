@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from brokerlab.election import wire
 from brokerlab.election.agents.orders import NEW_ORDERS, Orders
 from brokerlab.election.contract import Census
 from brokerlab.election.radio import Site
@@ -87,7 +88,17 @@ class Agents:
 
         quiet = self._wait(is_quiet, timeout_s or pace.longest_s)
         self._lab.events.emit("field-settled", quiet=quiet)
+        if quiet and self._orders.rate and not (self._orders.read_from or self._orders.vrrp):
+            self._wait(self._is_mapped, FINISH_S)
         return quiet
+
+    def _is_mapped(self) -> bool:
+        """Whether the switch leads each live sensor to its leader, so that readings can start."""
+        bindings = self._lab.journal.seen("sensor-bound")
+        mapped = {wire.name_at(event["sensor"]): event["leader"] for event in bindings}
+        trace = self._log.trace()
+        dead = trace.dead()
+        return all(mapped.get(n) == g for n, g in trace.leaders().items() if g and n not in dead)
 
     def move(self, positions: Mapping[str, tuple[float, float]]) -> None:
         """Put nodes at new positions, in metres."""

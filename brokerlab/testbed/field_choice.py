@@ -101,7 +101,7 @@ class Choice(Model):
         timers = self.algorithm if isinstance(self.algorithm, Timed) else Timed()
         heartbeat = self.arguments["heartbeat"] if self.is_vrrp else timers.heartbeat
         silence_s = (timers.checks + 2) * max(timers.beacon, heartbeat)
-        return Pace(1.5 * timers.wait, 8 * timers.wait + 2 * silence_s)
+        return Pace(2 * timers.wait, 16 * timers.wait + 2 * silence_s)
 
     def blame(self, error: Exception) -> str | None:
         """What went wrong in a user's algorithm, and on which line if the traceback has one."""

@@ -14,8 +14,10 @@ from brokerlab.election.machine import APP, Algorithm, Node, Sensor, encode
 from brokerlab.election.readings import Readings
 from brokerlab.formats.operations import Recorder
 
-BIND_RETRY_S = (0.1, 2.0)
+BIND_RETRY_S = (0.25, 2.0)
 """The first and the longest wait for the handover app's answer."""
+IDLE_BIND_S = (1.0, 2.0)
+"""With no reading to send, a binding waits until the election has left the network free."""
 DOUBT_S = 1.0
 """With no acknowledgement for this long, the switch may have lost its rules: bind again."""
 
@@ -47,8 +49,15 @@ class SensorStation(Station):
         binding = {"leader": self.node.leader, "term": self.node.term, "boot": self._boot}
         if binding != self._binding:
             self._binding, self._header, self._bind_wait = binding, None, BIND_RETRY_S[0]
-            if self.node.term:
+            if self.sender and self.node.term:
                 self._bind(time.monotonic())
+            elif self.node.term:
+                self._bind_at = time.monotonic() + self.node.random.uniform(*IDLE_BIND_S)
+
+    def start_sending(self, sender: Sender) -> None:
+        self.sender = sender
+        if self._bind_at < math.inf:
+            self._bind_at = 0
 
     def _bind(self, now: float) -> None:
         assert self._binding
@@ -121,7 +130,10 @@ class SensorAgent(Agent):
                 phase = Random(f"phase {orders.seed} {sensor.name}").random() / orders.rate
                 readings = Readings(orders.read_from + phase, orders.rate, self._started_at)
                 client = orders.first_client + int(sensor.name[1:]) - 1
-                sensor.sender = Sender(sensor.socket, readings, self._recorder, client, orders.size)
+                sensor.start_sending(
+                    Sender(sensor.socket, readings, self._recorder, client, orders.size)
+                )
+            assert sensor.sender
             sensor.sender.readings.end = orders.read_until or math.inf
 
     def step(self) -> float:

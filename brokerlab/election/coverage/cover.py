@@ -18,6 +18,8 @@ from brokerlab.election.machine import SENSORS
 
 RARITY = 2
 """A sensor that n gateways hear is worth 1 / n ** RARITY in a bid: hard ones are covered first."""
+PRESSED = 4
+"""The silent rivals that are asked at a time."""
 
 
 @dataclass(slots=True)
@@ -159,8 +161,14 @@ class CoveringGateway(PeeringGateway):
     def press(self) -> None:
         """Still waiting: ask the rivals that have not bid, or else the best, in case of a loss."""
         silent = [name for name in self._ahead if self.peers[name].bid is None]
-        self.ask_once(silent or [max(self._ahead, key=lambda name: self.peers[name].bid or 0)])
+        unasked = [name for name in silent if name not in self.questions][:PRESSED]
+        best = max(self._ahead, key=lambda name: self.peers[name].bid or 0)
+        self.ask_once(unasked if silent else [best])
         self.review_soon()
+
+    def heard_from(self, name: str) -> None:
+        if "press" in self.timers and name in self._ahead:
+            self.after(self.options.retry, "press")  # Bids still come in: slow, and not lost.
 
     def wake(self) -> None:
         self.awake, self.bid = True, 0

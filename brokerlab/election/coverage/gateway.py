@@ -171,5 +171,6 @@ class CoverageGateway(CoveringGateway):
             self.announce_standing()
 
     def heard_from(self, name: str) -> None:
+        super().heard_from(name)
         if name == self.stands_in_for:
             self.within(self.options.beacon + self.options.wait, "settle_in")

@@ -13,6 +13,8 @@ from random import Random
 from brokerlab.election.coverage.options import Options, next_version
 from brokerlab.election.machine import Gateway
 
+_DOUBLINGS = 3
+
 
 @dataclass(slots=True)
 class Peer:
@@ -79,9 +81,13 @@ class PeeringGateway(Gateway):
         names = list(names)
         self.tell(names, ask=True)
         for name in names:
-            tries = self.questions[name].tries if name in self.questions else 1
-            self.questions[name] = Question(self._version, self.now + self.options.retry, tries)
-            self.within(self.options.retry, "ask_again")
+            question = self.questions.setdefault(name, Question(0, 0))
+            question.since, question.due = self._version, self.now + self._patience(question)
+            self.within(self._patience(question), "ask_again")
+
+    def _patience(self, question: Question) -> float:
+        """It doubles, so that a congested network is not taken for a dead one, and made worse."""
+        return self.options.retry * 2.0 ** min(question.tries - 1, _DOUBLINGS)
 
     def ask_once(self, names: Iterable[str]) -> None:
         """Like `ask`, but leaves alone those that have a question open already."""
@@ -94,7 +100,7 @@ class PeeringGateway(Gateway):
                     self.give_up_on(name)
                     continue
                 question.tries += 1
-                question.due = self.now + self.options.retry
+                question.due = self.now + self._patience(question)
                 self.tell([name], ask=True)
             self.timers["ask_again"] = min(question.due, self.timers.get("ask_again", math.inf))
 

@@ -11,6 +11,9 @@ from brokerlab.election.coverage.options import (
 )
 from brokerlab.election.machine import GATEWAYS, Sensor
 
+_SOON = 0.2, 0.6
+"""When news is reported, in units of `wait`."""
+
 
 @dataclass(slots=True)
 class Heard:
@@ -71,13 +74,15 @@ class CoverageSensor(Sensor):
         awake = [gateway for gateway, heard in self._heard.items() if heard.awake]
         leader = max(awake, key=lambda gateway: self._heard[gateway].beacons_left, default=None)
         if leader != self.leader:
+            first = self.term == 0
             self.follow(leader)
-            self._has_news()
+            # The first leader is no news to bidders, who are still busy with each other.
+            self._has_news(waits=(1, 1.6) if first else _SOON)
 
-    def _has_news(self) -> None:
+    def _has_news(self, waits: tuple[float, float] = _SOON) -> None:
         """Report soon: late enough to gather more news, and not all sensors at once."""
         self._backoff = 0
-        self.within(self.options.wait * self.random.uniform(0.2, 0.6), "report")
+        self.within(self.options.wait * self.random.uniform(*waits), "report")
 
     def report(self) -> None:
         """Repeated, ever more slowly, until a leader says that it has noted it."""
@@ -90,7 +95,8 @@ class CoverageSensor(Sensor):
             leader=self.leader,
             term=self.term,
         )
-        self._backoff = min(2 * self._backoff or 1.5 * self.options.wait, self._refresh())
+        first = (1.5 if self.leader else 3) * self.options.wait
+        self._backoff = min(2 * self._backoff or first, self._refresh())
         self.after(self._backoff, "report")
 
     def _refresh(self) -> float:
