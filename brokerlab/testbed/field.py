@@ -77,7 +77,7 @@ class Agents:
         """Have every node start afresh, and return at once. Call it again to re-elect."""
         at = time.monotonic() + max(after_s, NOTICE_S[0] + NOTICE_S[1] * len(self._agents))
         self._lab.events.emit("election", t=int(at * NS))
-        self._give_orders(elect_at=at)
+        self._give_orders(elect_at=at, mapped=bool(self._orders.read_from))
 
     def settle(self, timeout_s: float | None = None) -> bool:
         """Wait until the field is quiet, and return whether it became so in time."""
@@ -88,7 +88,8 @@ class Agents:
 
         quiet = self._wait(is_quiet, timeout_s or pace.longest_s)
         self._lab.events.emit("field-settled", quiet=quiet)
-        if quiet and self._orders.rate and not (self._orders.read_from or self._orders.vrrp):
+        if not (self._orders.mapped or self._orders.vrrp):
+            self._give_orders(mapped=True)
             self._wait(self._is_mapped, FINISH_S)
         return quiet
 
@@ -124,7 +125,7 @@ class Agents:
         recorder = Recorder(self._lab.events)
         for number, sensor in enumerate(self._layout.named("sensor"), first_client):
             recorder.introduce(number, "publisher", sensor, self._orders.queue, window=WINDOW)
-        self._give_orders(first_client=first_client, read_from=time.monotonic())
+        self._give_orders(first_client=first_client, read_from=time.monotonic(), mapped=True)
 
     def stop_readings(self) -> None:
         """Sensors take no more readings, and go on sending those that they have."""

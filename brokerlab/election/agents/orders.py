@@ -22,6 +22,8 @@ class Orders(NamedTuple):
     """Whether keepalived moves the gateway address, in place of the handover app."""
     elect_at: float | None = None
     """When every node starts afresh. None until the first election."""
+    mapped: bool = False
+    """Whether sensors keep the handover app told of their leaders. A first election need not."""
     rate: float | None = None
     """Readings a second from each sensor. None for an election alone."""
     queue: str = ""

@@ -16,8 +16,8 @@ from brokerlab.formats.operations import Recorder
 
 BIND_RETRY_S = (0.25, 2.0)
 """The first and the longest wait for the handover app's answer."""
-IDLE_BIND_S = (1.0, 2.0)
-"""With no reading to send, a binding waits until the election has left the network free."""
+BIND_SPACING_S = 0.002
+"""Between the first bindings of a field's sensors, which would otherwise all come at once."""
 DOUBT_S = 1.0
 """With no acknowledgement for this long, the switch may have lost its rules: bind again."""
 
@@ -28,6 +28,7 @@ class SensorStation(Station):
     sender: Sender | None = None
     unflushed = False
     _address = wire.GATEWAY_ADDRESS
+    _mapped = False
     _boot = 0
     _binding: dict[str, Any] | None = None
     _header: bytes | None = None
@@ -49,15 +50,13 @@ class SensorStation(Station):
         binding = {"leader": self.node.leader, "term": self.node.term, "boot": self._boot}
         if binding != self._binding:
             self._binding, self._header, self._bind_wait = binding, None, BIND_RETRY_S[0]
-            if self.sender and self.node.term:
+            if self._mapped and self.node.term:
                 self._bind(time.monotonic())
-            elif self.node.term:
-                self._bind_at = time.monotonic() + self.node.random.uniform(*IDLE_BIND_S)
 
-    def start_sending(self, sender: Sender) -> None:
-        self.sender = sender
-        if self._bind_at < math.inf:
-            self._bind_at = 0
+    def set_mapped(self, mapped: bool) -> None:
+        if mapped and not self._mapped and isinstance(self.node, Sensor) and self.node.term:
+            self._bind_at = time.monotonic() + int(self.name[1:]) * BIND_SPACING_S
+        self._mapped = mapped
 
     def _bind(self, now: float) -> None:
         assert self._binding
@@ -123,6 +122,8 @@ class SensorAgent(Agent):
 
     def obey(self) -> None:
         orders = self.orders
+        for sensor in self._sensors:
+            sensor.set_mapped(orders.mapped)
         if not orders.rate or orders.read_from is None:
             return
         for sensor in self._sensors:
@@ -130,10 +131,7 @@ class SensorAgent(Agent):
                 phase = Random(f"phase {orders.seed} {sensor.name}").random() / orders.rate
                 readings = Readings(orders.read_from + phase, orders.rate, self._started_at)
                 client = orders.first_client + int(sensor.name[1:]) - 1
-                sensor.start_sending(
-                    Sender(sensor.socket, readings, self._recorder, client, orders.size)
-                )
-            assert sensor.sender
+                sensor.sender = Sender(sensor.socket, readings, self._recorder, client, orders.size)
             sensor.sender.readings.end = orders.read_until or math.inf
 
     def step(self) -> float:

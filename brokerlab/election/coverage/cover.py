@@ -9,6 +9,7 @@ case, and nothing happens far from the change.
   when its awake peers have answered and it is still spare.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from random import Random
 
@@ -31,6 +32,21 @@ class Report:
     beacons_left: int
 
 
+@dataclass(frozen=True)
+class Stake:
+    """What a sleeping gateway bids while these peers serve, and who could lead the same sensors."""
+
+    serving: set[str]
+    bid: float
+    rivals: list[str]
+
+    @classmethod
+    def of(cls, reports: Iterable[Report], serving: set[str]) -> "Stake":
+        unled = [r.hears for r in reports if r.leader is None and serving.isdisjoint(r.hears)]
+        bid = float(f"{sum((1 + len(hears)) ** -RARITY for hears in unled):.4g}")
+        return cls(serving, bid, sorted(set().union(*unled)))
+
+
 class CoveringGateway(PeeringGateway):
     phase = "exploration"
 
@@ -39,6 +55,7 @@ class CoveringGateway(PeeringGateway):
         self.reports: dict[str, Report] = {}
         self._beacons = random.randrange(SLEEPING_BEACONS)
         self._ahead: list[str] = []
+        self._stake: Stake | None = None
 
     def start(self) -> None:
         self.hello()
@@ -66,6 +83,7 @@ class CoveringGateway(PeeringGateway):
             report.beacons_left -= 1
             if report.beacons_left < 0:
                 del self.reports[sensor]
+                self._stake = None
                 self.review_soon()
         if self.awake:
             # A peer given up for dead that some sensor still hears may only have been unlucky.
@@ -96,6 +114,7 @@ class CoveringGateway(PeeringGateway):
             end = self.timers["end_exploration"]
             self.after(max(end - self.now, self.options.retry), "end_exploration")
         if not known or (known.hears, known.leader, known.term) != (others, leader, term):
+            self._stake = None
             self.review_soon()
 
     def led(self) -> dict[str, Report]:
@@ -125,18 +144,16 @@ class CoveringGateway(PeeringGateway):
 
     def _contend(self) -> None:
         serving = set(self._serving_peers())
-        unled = [
-            report.hears
-            for report in self.reports.values()
-            if report.leader is None and serving.isdisjoint(report.hears)
-        ]
+        if not self._stake or self._stake.serving != serving:
+            self._stake = Stake.of(self.reports.values(), serving)
         fresh = not self.bid
-        self.bid = bid = float(f"{sum((1 + len(hears)) ** -RARITY for hears in unled):.4g}")
-        if not unled:
+        self.bid = bid = self._stake.bid
+        if not bid:
             self.cancel("press")
             return
-        rivals = {name: self.peers[name] for name in sorted(set().union(*unled))}
-        rivals = {name: peer for name, peer in rivals.items() if not peer.dead}
+        rivals = {
+            name: self.peers[name] for name in self._stake.rivals if not self.peers[name].dead
+        }
         if fresh:
             for peer in rivals.values():
                 peer.told = None
