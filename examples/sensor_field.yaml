@@ -8,7 +8,6 @@ topology:
   gateways: 8
   range: 100
   area: [300, 200]
-cluster: {replication: none}
 election: {profile: coverage, engine: emulated}
 workloads:
   - {kind: readings, rate: 5}

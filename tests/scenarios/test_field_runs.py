@@ -57,7 +57,7 @@ def test_a_target_that_stands_for_nothing_fails_the_run(load, simulate):
 
 
 def test_a_users_algorithm_gets_its_options_and_its_sites(simulate, load):
-    example = EXAMPLES / "own_election.yaml"
+    example = EXAMPLES / "own/election.yaml"
     quick, slow = (
         simulate(ScenarioFile.load(example, [f"election.options.missed={missed}"]))
         for missed in (2, 7)
@@ -69,7 +69,7 @@ def test_a_users_algorithm_gets_its_options_and_its_sites(simulate, load):
 
 
 def test_an_error_in_a_users_algorithm_names_its_line(load, simulate, tmp_path):
-    source = (EXAMPLES / "own_election.py").read_text().replace("self.follow(gateway)", "1 / 0")
+    source = (EXAMPLES / "own/election.py").read_text().replace("self.follow(gateway)", "1 / 0")
     (tmp_path / "mine.py").write_text(source)
     line = source[: source.index("1 / 0")].count("\n") + 1
     result = simulate(load(SIMULATED, "election.profile=mine.py:FirstHeard")).result

@@ -64,7 +64,7 @@ def test_the_switch_leads_readings_to_the_leader_and_fences_the_deposed(lab):
         assert [sensor.recvfrom(99) for _ in range(2)] == [answer] * 2
 
 
-@pytest.mark.parametrize("profile", ["thesis", f"{EXAMPLES}/own_election.py:FirstHeard"])
+@pytest.mark.parametrize("profile", ["thesis", f"{EXAMPLES}/own/election.py:FirstHeard"])
 def test_other_algorithms_run_on_the_same_agents(lab, profile):
     with brokerlab.Field(lab, profile=profile) as field:
         field.elect()

@@ -4,7 +4,7 @@ name: own-election
 topology: {kind: sensor-field, positions: orchard.csv, range: 60}
 cluster: none
 election:
-  profile: own_election.py:FirstHeard
+  profile: election.py:FirstHeard
   options: {period: 100ms}
   engine: simulated
 duration: 2s
