@@ -1,5 +1,6 @@
 """What a user chooses for a field, checked: the algorithm, its options, and the readings."""
 
+import json
 import traceback
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +54,7 @@ class Choice(Model):
     @model_validator(mode="after")
     def _usable(self) -> Self:
         try:
+            json.dumps(self.arguments)  # as they travel to the agents
             _ = self.algorithm
         except ValidationError as failure:
             place, cause = explain(failure.errors()[0])
