@@ -1,0 +1,180 @@
+"""A running cluster, with ways to reach one broker through the virtual IP and to read its copy."""
+
+import contextlib
+import itertools
+import json
+import time
+import warnings
+
+import pika
+
+import brokerlab
+from brokerlab.brokers import installs
+
+
+GUEST = {"user": "limited", "password": "secret"}
+DEFINITIONS = {
+    "users": [{"name": "limited", "password": "secret", "tags": []}],
+    "vhosts": [{"name": "/"}, {"name": "other"}],
+    "permissions": [
+        {"user": "limited", "vhost": "/", "configure": "^open", "write": "^open", "read": ".*"},
+        {"user": "limited", "vhost": "other", "configure": ".*", "write": ".*", "read": ".*"},
+    ],
+    "exchanges": [{"name": "seeded", "vhost": "/", "type": "fanout", "durable": True}],
+    "queues": [{"name": "seeded", "vhost": "/", "durable": True}],
+    "bindings": [
+        {"source": "seeded", "vhost": "/", "destination": "seeded", "destination_type": "queue"}
+    ],
+}
+_names = itertools.count()
+
+
+@contextlib.contextmanager
+def running(folder, brokers, oldest=False, **settings):
+    definitions = folder / "definitions.json"
+    definitions.write_text(json.dumps(DEFINITIONS))
+    if oldest:
+        settings["rabbitmq"] = installs.installed()[-1].home
+    topology = brokerlab.star(clients=2, brokers=brokers)
+    # Patient probes: these tests evict brokers themselves, on a machine that may be busy.
+    probes = {"silent_after": "3s", "frozen_after": "10s", "rise": "50ms", "max_rise": "50ms"}
+    settings = {"policy": "round-robin", "probes": probes, "definitions": definitions} | settings
+    with brokerlab.Lab(topology, folder=folder / "run", **settings) as lab:
+        yield Rig(lab)
+
+
+class Rig:
+    def __init__(self, lab):
+        self.lab = lab
+        self.brokers = lab.topology.brokers
+        self._open = []
+        self.since = time.monotonic_ns()
+
+    def name(self, stem="q"):
+        return f"{stem}{next(_names)}"
+
+    def _connect(self, url, host="h1", user=None, password=None, vhost="/"):
+        parameters = pika.URLParameters(url)
+        parameters.heartbeat, parameters.virtual_host = 0, vhost
+        if user:
+            parameters.credentials = pika.PlainCredentials(user, password)
+        with self.lab.inside(host), warnings.catch_warnings(action="ignore"):
+            return pika.BlockingConnection(parameters)
+
+    def connect(self, broker=None, **login):
+        """A connection through the virtual IP that the policy has put on `broker`."""
+        for _ in range(2 * len(self.brokers)):
+            connection = self._connect(self.lab.url, **login)
+            if broker in (None, broker_of(connection)):
+                self._open.append(connection)
+                return connection
+            connection.close()
+        raise AssertionError(f"no connection was sent to {broker}")
+
+    def channel(self, broker=None, confirm=True, **login):
+        channel = self.connect(broker, **login).channel()
+        if confirm:
+            channel.confirm_delivery()
+        return channel
+
+    def direct(self, broker, **login):
+        return self._connect(self.lab.broker_urls[broker], **login)
+
+    def read(self, broker, queue, **login):
+        """A copy's ready messages as (method, properties, body), or None if it has no such queue."""
+        with self.direct(broker, **login) as connection:
+            channel, found = connection.channel(), []
+            try:
+                while (got := channel.basic_get(queue))[0]:
+                    found.append(got)
+            except pika.exceptions.ChannelClosedByBroker as refusal:
+                return {404: None, 405: "locked"}[refusal.reply_code]
+        return found
+
+    def bodies(self, queue, **login):
+        """Each serving broker's copy, once the listeners are idle."""
+        self.lab.settle()
+        copies = {broker: self.read(broker, queue, **login) for broker in self.lab.serving()}
+        return {
+            broker: [body for *_, body in found] if isinstance(found, list) else found
+            for broker, found in copies.items()
+        }
+
+    def everywhere(self, queue, expected, **login):
+        assert self.bodies(queue, **login) == dict.fromkeys(self.lab.serving(), expected)
+
+    def events(self, kind):
+        return [event for event in self.lab.journal.seen(kind) if event["t"] > self.since]
+
+    def warned(self, words):
+        def said():
+            return [e for e in self.lab.journal.seen("warning") if words in e["text"]]
+
+        return self.lab.wait_until(said, f"a warning with {words!r}")
+
+    def fail(self, do, target):
+        """Apply a fault and wait until its broker is evicted."""
+        start = time.monotonic_ns()
+        fault = self.lab.inject(do, target)
+        self.lab.wait_for("broker-evicted", after=start, broker=target.removeprefix("listener-of:"))
+        return fault
+
+    def heal(self, fault):
+        fault.heal()
+        self.wait_serving()
+
+    def wait_serving(self):
+        self.lab.wait_until(lambda: len(self.lab.serving()) == len(self.brokers), "all brokers", 90)
+
+    @contextlib.contextmanager
+    def test(self):
+        """Afterwards no listener may have fallen out of sync unless its broker was struck."""
+        self.since, faults = time.monotonic_ns(), len(self.lab.faults)
+        try:
+            yield self
+        finally:
+            while self._open:
+                with contextlib.suppress(pika.exceptions.AMQPError, OSError):
+                    self._open.pop().close()
+            for fault in self.lab.faults[faults:]:
+                fault.heal()
+            self.wait_serving()
+        self.lab.settle()
+        if len(self.lab.faults) == faults:
+            assert not self.events("listener-state")
+
+
+def broker_of(connection):
+    return connection._impl.server_properties["cluster_name"].partition("@")[2].split(".")[0]
+
+
+def deliveries(channel, queue, count, **options):
+    """Consume until `count` messages have come, and leave the consumer in place."""
+    got = []
+    channel.basic_consume(
+        queue, lambda _, method, props, body: got.append((method, body)), **options
+    )
+    wait(channel, lambda: len(got) >= count)
+    return got
+
+
+def wait(channel, condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        channel.connection.process_data_events(0.01)
+
+
+def sync(channel):
+    """Return once the broker has handled all that was sent on this channel."""
+    channel.exchange_declare("amq.direct", passive=True)
+
+
+def fill(channel, queue, bodies, **arguments):
+    channel.queue_declare(queue, durable=True, arguments=arguments)
+    for body in bodies:
+        channel.basic_publish("", queue, body)
+
+
+def numbers(*bounds):
+    return [b"%d" % number for number in range(*bounds)]
