@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import reprlib
 import time
 import warnings
 
@@ -10,7 +11,6 @@ import pika
 
 import brokerlab
 from brokerlab.brokers import installs
-
 
 GUEST = {"user": "limited", "password": "secret"}
 DEFINITIONS = {
@@ -101,7 +101,9 @@ class Rig:
         }
 
     def everywhere(self, queue, expected, **login):
-        assert self.bodies(queue, **login) == dict.fromkeys(self.lab.serving(), expected)
+        copies = self.bodies(queue, **login)
+        assert copies == dict.fromkeys(self.lab.serving(), expected), reprlib.repr(copies)
+        assert len(copies) >= len(self.brokers) - sum(not f.healed for f in self.lab.faults)
 
     def events(self, kind):
         return [event for event in self.lab.journal.seen(kind) if event["t"] > self.since]
@@ -145,7 +147,7 @@ class Rig:
 
 
 def broker_of(connection):
-    return connection._impl.server_properties["cluster_name"].partition("@")[2].split(".")[0]
+    return connection._impl.server_properties["cluster_name"]
 
 
 def deliveries(channel, queue, count, **options):

@@ -114,7 +114,7 @@ def test_a_rejoin_under_identical_messages_loses_none(rig):
         rig.heal(fault)
     copies = rig.bodies(queue)
     assert len(copies["b2"]) == 50 + len(sent)
-    assert len(copies["b1"]) - len(copies["b2"]) in range(3)
+    assert len(copies["b2"]) <= len(copies["b1"]) < len(copies["b2"]) + len(sent) / 2
 
 
 def test_a_rejoin_leaves_a_working_consumer_its_order(rig):
@@ -132,14 +132,13 @@ def test_a_rejoin_leaves_a_working_consumer_its_order(rig):
 
 def lose_copies(rig, broker):
     """The broker's host sees none of the switch's copies until the block ends."""
-    interface = f"{broker}-eth0"
     hook = f"type filter hook egress device {rig.lab.topology.uplink(broker).far.interface}"
     address = rig.lab.topology.address(broker)
     rules = (
         f"table netdev copies {{ chain lost {{ {hook} priority 0; "
         f"ip protocol tcp ip daddr != {address} drop; }}; }}"
     )
-    assert interface and rig.lab.run(None, ["nft", rules]).returncode == 0
+    assert rig.lab.run(None, ["nft", rules]).returncode == 0
     stack = contextlib.ExitStack()
     stack.callback(rig.lab.run, None, ["nft", "delete", "table", "netdev", "copies"])
     return stack
@@ -153,7 +152,7 @@ def test_copies_lost_on_their_way_are_fetched_from_the_origin(rig):
         other = rig.channel("b1")
         other.basic_get(queue, auto_ack=True)
         other.connection.close()
-        rig.lab.wait_until(lambda: len(rig.read("b2", "seeded")) == 0 and mended(rig), "mending")
+        rig.lab.wait_until(lambda: mended(rig), "mending")
     rig.lab.wait_until(lambda: rig.bodies(queue)["b2"] == numbers(50), "the same messages")
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from brokerlab.listeners.amqp import wire
 from brokerlab.listeners.amqp.channel import EXCLUSIVE, PASSIVE
+from brokerlab.listeners.amqp.definitions import passive_declare
 from brokerlab.listeners.amqp.events import Login, Queue
 from brokerlab.listeners.amqp.link import Line, Link, Refused
 from brokerlab.listeners.amqp.message import SERVER_NAMED
@@ -46,9 +47,8 @@ class Broker:
         if queue and (holder := self._holders.get(queue)) and not holder.failure:
             return holder
         links = self._links.setdefault(login, [])
-        links[:] = [link for link in links if not link.failure]
         for link in links:
-            if 2 * len(link.lines) < link.most_lines:
+            if not link.failure and 2 * len(link.lines) < link.most_lines:
                 return link
         config = self._around.config
         host = str(config.brokers[config.broker].address)
@@ -98,14 +98,15 @@ class Broker:
     async def count(self, queue: Queue) -> int | None:
         """How many messages are ready. None if it is gone, -1 if a real client has locked it."""
         try:
-            passive = wire.encode(M.QUEUE_DECLARE, 0, queue.name, PASSIVE, b"")
-            return int((await self.call(queue.vhost, passive))[1])
+            return int((await self.call(queue.vhost, passive_declare(queue.name)))[1])
         except Refused as refusal:
             if refusal.code not in (NOT_FOUND, LOCKED):
                 raise
             return None if refusal.code == NOT_FOUND else -1
 
     def upkeep(self, now: float) -> None:
+        if any(link.failure for links in self._links.values() for link in links):
+            self._check_holders()
         if now - self._swept < IDLE_S:
             return
         holders = set(self._holders.values())
@@ -116,8 +117,10 @@ class Broker:
         self._desks = {link: desk for link, desk in self._desks.items() if not link.failure}
         self._used, self._swept = set(), now
 
-    def check(self) -> None:
+    def _check_holders(self) -> None:
         """Raise Diverged if copies of exclusive queues have gone with their connection."""
+        for links in self._links.values():
+            links[:] = [link for link in links if not link.failure]
         lost = [queue for queue, link in self._holders.items() if link.failure]
         for queue in lost:
             self.forget(queue)

@@ -6,7 +6,6 @@ from typing import Any
 
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.listener_config import ListenerConfig
-from brokerlab.listeners.amqp import definitions as stored
 from brokerlab.listeners.amqp import wire
 from brokerlab.listeners.amqp.broker import Broker
 from brokerlab.listeners.amqp.channel import AUTO_DELETE, EXCLUSIVE
@@ -17,38 +16,28 @@ from brokerlab.listeners.amqp.ledger import Ledger, State
 from brokerlab.listeners.amqp.loader import Loader
 from brokerlab.listeners.amqp.replica import Replica
 from brokerlab.listeners.amqp.seeds import seeds
+from brokerlab.listeners.amqp.store import Store
 from brokerlab.listeners.amqp.wire import M
 from brokerlab.listeners.copy import Copy, Snapshot, Surroundings
-
-FILE = "definitions.json"
-SAVE_S = 0.2
 
 
 def amqp_copies(config: ListenerConfig) -> Callable[[Surroundings], Copy]:
     """Check the files that a copy starts from, and return what makes one."""
     try:
-        stored.load(config.state / FILE)
-    except (ValueError, LookupError, TypeError, OSError, wire.Malformed) as error:
-        raise BadInput(f"{config.state / FILE}: damaged ({error}); remove it") from None
-    try:
+        Store(config.state).read()
         return partial(AmqpCopy, seeds(config.definitions) if config.definitions else Definitions())
-    except ValueError as error:
+    except (OSError, ValueError) as error:
         raise BadInput(str(error)) from None
 
 
 class AmqpCopy(Copy):
     def __init__(self, seeded: Definitions, around: Surroundings) -> None:
         self._around = around
-        self._path = around.config.state / FILE
-        definitions, aliases = stored.load(self._path)
+        self._store = Store(around.config.state)
+        definitions, self._ever, aliases = self._store.read()
         self._seeded = seeded
         self._broker = Broker(around, aliases)
-        self._saved_changes, self._saved_at = definitions.changes, 0.0
-        self._begin(State(definitions))
-
-    def _begin(self, state: State) -> None:
-        around = self._around
-        self._ledger = Ledger(around, state)
+        self._ledger = Ledger(around, State(definitions))
         self._replica = Replica(self._broker, self._ledger, around.capture, around.warn)
 
     def opened(self, stream: int) -> None:
@@ -64,29 +53,24 @@ class AmqpCopy(Copy):
         return self._ledger.operations(now, flush)
 
     async def apply(self, operations: list[Any]) -> None:
+        self._save(self._ledger.definitions)
         await self._replica.apply(operations)
 
     async def upkeep(self, now: float, up_to_date: bool) -> None:
-        if now - self._saved_at >= SAVE_S:
-            self._saved_at = now
-            self._save_changes()
-            self._broker.check()
+        up_to_date &= not self._ledger.elision
+        self._save(self._ledger.definitions, anew=up_to_date and self._store.is_long)
         self._ledger.tend(now, up_to_date)
         self._broker.upkeep(now)
         await self._replica.shadows.upkeep(now)
-        self._replica.judge_refusals(now, up_to_date and not self._ledger.elision)
+        self._replica.judge_refusals(now, up_to_date)
 
-    def _save(self) -> None:
-        definitions = self._ledger.definitions
-        self._saved_changes = definitions.changes
+    def _save(self, definitions: Definitions, *, anew: bool = False) -> None:
         try:
-            stored.save(self._path, definitions, self._broker.aliases)
+            (self._store.rewrite if anew else self._store.append)(definitions, self._broker.aliases)
         except OSError as error:
-            self._around.warn(f"{self._path}: {error.strerror}; a rejoin may leave old queues")
-
-    def _save_changes(self) -> None:
-        if self._ledger.definitions.changes != self._saved_changes:
-            self._save()
+            self._around.warn(
+                f"{self._store.path}: {error.strerror}; a rejoin may leave old queues"
+            )
 
     async def make_way(self) -> None:
         await self._replica.shadows.put_spares_back()
@@ -103,10 +87,11 @@ class AmqpCopy(Copy):
         return Donation(self._around, self._ledger, self._broker, self._replica.shadows)
 
     async def load(self, state: State, parts: AsyncIterator[Any]) -> None:
-        present = self._ledger.definitions
+        present = self._ever
         present.add(self._seeded)
         _remove(state.definitions, await anext(parts))
-        loader = Loader(self._broker, present, state.definitions, self._save, self._around.warn)
+        save = partial(self._save, present)
+        loader = Loader(self._broker, present, state.definitions, save, self._around.warn)
         await loader.wipe()
         ledger = Ledger(self._around, state)
         replica = Replica(self._broker, ledger, self._around.capture, self._around.warn)
@@ -114,7 +99,7 @@ class AmqpCopy(Copy):
         unsettled = _unsettled(state)
         while unsettled:
             declared = state.definitions.queues.get(unsettled[0].queue)
-            size = 1 if declared and declared.drops else 256
+            size = 1 if declared and declared.is_limited else 256
             some, unsettled = unsettled[:size], unsettled[size:]
             await loader.publish([(delivery.queue, delivery.message) for delivery in some])
             await replica.shadows.run(list(filter(None, map(ledger.take_for, some))), [])
@@ -122,7 +107,7 @@ class AmqpCopy(Copy):
             await loader.publish(part)
         await loader.finish()
         self._ledger, self._replica = ledger, replica
-        self._save()
+        self._save(state.definitions, anew=True)
 
     def confirmed(self, kept: list[Published | Commit | Defined]) -> list[Any]:
         promised: list[Any] = []
@@ -143,7 +128,7 @@ class AmqpCopy(Copy):
         self._ledger.merge(confirmed)
 
     def close(self) -> None:
-        self._save_changes()
+        self._save(self._ledger.definitions)
         self._broker.close()
 
 

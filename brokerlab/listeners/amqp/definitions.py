@@ -1,21 +1,22 @@
 """The exchanges, queues and bindings that exist, since AMQP cannot list them."""
 
-import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from brokerlab.listeners.amqp import wire
-from brokerlab.listeners.amqp.channel import AUTO_DELETE, EXCHANGE_AUTO_DELETE, EXCLUSIVE
+from brokerlab.listeners.amqp.channel import AUTO_DELETE, EXCHANGE_AUTO_DELETE, EXCLUSIVE, PASSIVE
 from brokerlab.listeners.amqp.events import Queue
 from brokerlab.listeners.amqp.wire import M
 
 Exchange = Queue
 """A vhost and a name."""
 
-_LIMITS = (b"x-message-ttl", b"x-max-length", b"x-max-length-bytes")
+ADDING = (M.QUEUE_DECLARE, M.EXCHANGE_DECLARE, M.QUEUE_BIND, M.EXCHANGE_BIND)
+
+
+def passive_declare(queue: bytes) -> bytes:
+    return wire.encode(M.QUEUE_DECLARE, 0, queue, PASSIVE, b"")
 
 
 class Binding(NamedTuple):
@@ -51,7 +52,11 @@ class Declared:
     @property
     def drops(self) -> bool:
         """Whether it loses messages by itself."""
-        return any(name in self.arguments for name in _LIMITS)
+        return self.is_limited or b"x-message-ttl" in self.arguments
+
+    @property
+    def is_limited(self) -> bool:
+        return b"x-max-length" in self.arguments or b"x-max-length-bytes" in self.arguments
 
     @property
     def is_stream(self) -> bool:
@@ -73,7 +78,8 @@ class Definitions:
     queues: dict[Queue, Declared] = field(default_factory=dict)
     bindings: dict[tuple[Queue, bool], set[Binding]] = field(default_factory=dict)
     """By destination, and whether that is a queue."""
-    changes: int = 0
+    changes: list[tuple[bytes, bytes]] = field(default_factory=list)
+    """The vhost and method of each change that has yet to be stored."""
 
     def all_bindings(self) -> Iterator[Binding]:
         return (binding for group in self.bindings.values() for binding in group)
@@ -81,7 +87,7 @@ class Definitions:
     def know(self, queue: Queue) -> Declared:
         if queue not in self.queues:
             self.queues[queue] = Declared()
-            self.changes += 1
+            self.changes.append((queue.vhost, passive_declare(queue.name)))
         return self.queues[queue]
 
     def apply(self, vhost: bytes, payload: bytes, stream: int = 0) -> list[Step]:
@@ -89,15 +95,18 @@ class Definitions:
         method, fields = wire.decode(payload)
         name = Queue(vhost, fields[1])
         undo: list[Step] = []
-        if method == M.QUEUE_DECLARE and not self.queues.get(name, Declared()).method:
+        if method == M.QUEUE_DECLARE and fields[2] & PASSIVE:
+            self.know(name)
+        elif method == M.QUEUE_DECLARE and not self.queues.get(name, Declared()).method:
             if name not in self.queues:
                 undo = [(vhost, wire.encode(M.QUEUE_DELETE, 0, name.name, 0), 0)]
             owner = stream if fields[2] & EXCLUSIVE else 0
             self.queues[name] = Declared(payload, fields[2], wire.table(fields[3]), owner)
-            self.changes += 1
+            self.changes.append((vhost, payload))
         elif method == M.EXCHANGE_DECLARE and name not in self.exchanges:
             if not name.name.startswith(b"amq."):
                 self.exchanges[name] = payload
+                self.changes.append((vhost, payload))
                 undo = [(vhost, wire.encode(M.EXCHANGE_DELETE, 0, name.name, 0), 0)]
         elif method == M.QUEUE_DELETE:
             undo = self.drop_queue(name)
@@ -108,7 +117,6 @@ class Definitions:
             binding = Binding(vhost, fields[2], name.name, method >> 16 == 50, fields[3], arguments)
             adding = method in (M.QUEUE_BIND, M.EXCHANGE_BIND)
             undo = self.bind(binding) if adding else self._unbind([binding])
-        self.changes += bool(undo)
         return undo
 
     def bind(self, binding: Binding) -> list[Step]:
@@ -119,6 +127,7 @@ class Definitions:
         if binding in group:
             return []
         group.add(binding)
+        self.changes.append((binding.vhost, binding.method()))
         return [(binding.vhost, binding.method(undo=True), 0)]
 
     def _unbind(self, bindings: list[Binding]) -> list[Step]:
@@ -128,6 +137,7 @@ class Definitions:
             if binding not in self.bindings.get(key, ()):
                 continue
             self.bindings[key].remove(binding)
+            self.changes.append((binding.vhost, binding.method(undo=True)))
             if not self.bindings[key]:
                 del self.bindings[key]
             undo.append((binding.vhost, binding.method(), 0))
@@ -140,14 +150,14 @@ class Definitions:
 
     def drop_queue(self, queue: Queue) -> list[Step]:
         declared = self.queues.pop(queue, None)
-        self.changes += 1
+        self.changes.append((queue.vhost, wire.encode(M.QUEUE_DELETE, 0, queue.name, 0)))
         undo = [(queue.vhost, declared.method, declared.owner)] if declared else []
         unbound = self._unbind(list(self.bindings.get((queue, True), ())))
         return [step for step in undo if step[1]] + unbound
 
     def drop_exchange(self, exchange: Exchange) -> list[Step]:
         declared = self.exchanges.pop(exchange, None)
-        self.changes += 1
+        self.changes.append((exchange.vhost, wire.encode(M.EXCHANGE_DELETE, 0, exchange.name, 0)))
         bindings = [binding for binding in self.all_bindings() if binding[:2] == exchange]
         unbound = self._unbind([*bindings, *self.bindings.get((exchange, False), ())])
         return ([(exchange.vhost, declared, 0)] if declared else []) + unbound
@@ -155,42 +165,10 @@ class Definitions:
     def steps(self) -> Iterator[Step]:
         """What makes all of it anew."""
         yield from ((name.vhost, method, 0) for name, method in self.exchanges.items())
-        yield from ((name.vhost, q.method, q.owner) for name, q in self.queues.items() if q.method)
+        for name, queue in self.queues.items():
+            yield name.vhost, queue.method or passive_declare(name.name), queue.owner
         yield from ((binding.vhost, binding.method(), 0) for binding in self.all_bindings())
 
     def add(self, other: "Definitions") -> None:
         for step in other.steps():
             self.apply(*step)
-        for queue in other.queues:
-            self.know(queue)
-
-
-def save(path: Path, definitions: Definitions, aliases: dict[Queue, bytes]) -> None:
-    stored = {
-        "version": 1,
-        "steps": [[vhost.hex(), method.hex()] for vhost, method, _ in definitions.steps()],
-        "queues": [[*map(bytes.hex, q), aliases.get(q, b"").hex()] for q in definitions.queues],
-    }
-    fresh = path.with_suffix(".new")
-    with fresh.open("w") as file:
-        json.dump(stored, file)
-        file.flush()
-        os.fsync(file.fileno())
-    fresh.replace(path)
-
-
-def load(path: Path) -> tuple[Definitions, dict[Queue, bytes]]:
-    """Raises ValueError for a file that `save` did not write."""
-    definitions, aliases = Definitions(), {}
-    stored: dict[str, Any] = {"steps": [], "queues": []}
-    if path.exists():
-        stored = json.loads(path.read_bytes())
-    for step in stored["steps"]:
-        vhost, method = map(bytes.fromhex, step)
-        definitions.apply(vhost, method)
-    for entry in stored["queues"]:
-        vhost, name, alias = map(bytes.fromhex, entry)
-        definitions.know(Queue(vhost, name))
-        if alias:
-            aliases[Queue(vhost, name)] = alias
-    return definitions, aliases

@@ -6,8 +6,9 @@ consumer, or to our gets. So do some published after the cut, which the joiner w
 
 To tell the two apart, we look twice. The first look sees all the old ones. By the end of the
 second, all that was published during the first has been seen too. Of each kind of identical
-messages we keep the lesser of: those seen first, and all seen less those publishes. That is never
-too few, and too many only by identical ones that were in flight.
+messages we keep the lesser of: those seen first, less the publishes confirmed by then; and all
+seen, less the publishes of the first look. That is never too few, and too many only by identical
+ones that were published while we read.
 """
 
 import asyncio
@@ -20,9 +21,17 @@ from brokerlab.listeners.amqp import wire
 from brokerlab.listeners.amqp.broker import NOT_FOUND, Broker
 from brokerlab.listeners.amqp.channel import PASSIVE, Channel
 from brokerlab.listeners.amqp.definitions import Definitions
-from brokerlab.listeners.amqp.events import Commit, Delivered, Event, Published, Queue, Settled
+from brokerlab.listeners.amqp.events import (
+    Commit,
+    Confirmed,
+    Delivered,
+    Event,
+    Published,
+    Queue,
+    Settled,
+)
 from brokerlab.listeners.amqp.ledger import Ledger
-from brokerlab.listeners.amqp.message import Message
+from brokerlab.listeners.amqp.message import DEAD_LETTERED, Message
 from brokerlab.listeners.amqp.shadows import Shadows
 from brokerlab.listeners.amqp.shelf import Shelf
 from brokerlab.listeners.amqp.wire import M
@@ -81,8 +90,12 @@ class Donation(Snapshot):
         self._failure: Diverged | None = None
         self._is_first_look = True
         self._published: Counter[int] = Counter()
+        self._is_reading = False
+        self._unconfirmed: dict[object, int] = {}
+        self._confirmed: Counter[int] = Counter()
+        """Those of them that were in their queues before the first look."""
         self._seen: Counter[tuple[Queue, int]] = Counter()
-        """In both looks, for the kinds that were published after the cut."""
+        """In the second look."""
         self._requeued: Counter[tuple[Queue, int]] = Counter()
         self._delivered: Counter[Queue] = Counter()
         self._old_deliveries = 0
@@ -93,7 +106,14 @@ class Donation(Snapshot):
             match event:
                 case Published() | Commit() if self._is_first_look:
                     for one in event.publishes if isinstance(event, Commit) else [event]:
-                        self._published[_kind(one.login.vhost, one.message)] += 1
+                        kind = _kind(one.login.vhost, one.message)
+                        self._published[kind] += 1
+                        if one.confirming and not self._is_reading:
+                            self._unconfirmed[one.source, one.number] = kind
+                case Confirmed(accepted=True) if not self._is_reading:
+                    for one in event.publishes:
+                        if kind := self._unconfirmed.pop((one.source, one.number), 0):
+                            self._confirmed[kind] += 1
                 case Delivered(queue=queue, message=message):
                     self._delivered[queue] += not event.redelivered
                     is_new = self._saw(queue, message, event.redelivered)
@@ -111,7 +131,7 @@ class Donation(Snapshot):
         if again and self._requeued[key]:
             self._requeued[key] -= 1
             return False
-        if not self._is_first_look and b"\x07x-death" not in message.properties:
+        if not self._is_first_look and DEAD_LETTERED not in message.properties:
             self._seen[key] += 1
         elif queue in self._queues:
             self._part.append((queue, message))
@@ -155,6 +175,7 @@ class Donation(Snapshot):
 
     async def _look(self) -> None:
         await self._enqueued()
+        self._is_reading = True
         # A message may move from a queue that dead-letters to one that does not.
         order = sorted(self._queues, key=lambda q: not self._queues[q].arguments)
         consumed = [queue for queue in order if queue in self._ledger.consumers_here]
@@ -238,7 +259,10 @@ class Donation(Snapshot):
             again.put(part, PART_BYTES)
             yield []
         self._old = again
-        keep = {key: n + self._seen[key] - self._published[key[1]] for key, n in first.items()}
+        keep = {
+            key: count + min(-self._confirmed[key[1]], self._seen[key] - self._published[key[1]])
+            for key, count in first.items()
+        }
         while self._old:
             kept = []
             for queue, message in self._old.take():

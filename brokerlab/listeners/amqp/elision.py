@@ -48,7 +48,7 @@ class Elision:
 
     def delivered(self, delivery: Delivered, take: Take) -> None:
         waiting = self._waiting.get(delivery.queue)
-        if waiting and not take.strict and waiting[0][1].message == delivery.message:
+        if waiting and not take.limited and waiting[0][1].message == delivery.message:
             self._pairs[take.claim] = (*waiting.popleft(), take)
 
     def settled(self, claims: list[Claim], acked: bool) -> list[Claim]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from brokerlab.listeners.amqp import wire
 from brokerlab.listeners.amqp.conversation import Conversation
-from brokerlab.listeners.amqp.definitions import Definitions, Step
+from brokerlab.listeners.amqp.definitions import ADDING, Definitions, Step
 from brokerlab.listeners.amqp.elision import Elision
 from brokerlab.listeners.amqp.events import (
     ChannelEnded,
@@ -23,7 +23,7 @@ from brokerlab.listeners.amqp.events import (
     Unreadable,
     Used,
 )
-from brokerlab.listeners.amqp.message import DIRECT_REPLY, SERVER_NAMED, traits
+from brokerlab.listeners.amqp.message import DEAD_LETTERED, DIRECT_REPLY, SERVER_NAMED, traits
 from brokerlab.listeners.amqp.operations import (
     Changed,
     Drop,
@@ -36,12 +36,11 @@ from brokerlab.listeners.amqp.operations import (
 from brokerlab.listeners.amqp.rivals import Recent, Rivals
 from brokerlab.listeners.amqp.wire import M
 from brokerlab.listeners.copy import Surroundings
+from brokerlab.listeners.tcp import origin_of
 
 AGE_S = 5.0
 UNDO_STEPS = 256
 """How many `nowait` methods of a channel can be taken back when its broker refuses one."""
-
-_ADDING = (M.QUEUE_DECLARE, M.EXCHANGE_DECLARE, M.QUEUE_BIND, M.EXCHANGE_BIND)
 
 
 @dataclass(slots=True)
@@ -70,6 +69,8 @@ class Ledger:
         self._here: set[int] = set()
         self._owners = {declared.owner for declared in self.definitions.queues.values()}
         self._accepted: Recent[int] = Recent(10_000)
+        self._served_by: dict[Queue, int] = {}
+        self._contested: Recent[bool] = Recent()
         self._unproven: dict[Source, list[tuple[int, int, list[Step]]]] = {}
         self._renewed: dict[Queue, float] = {}
         self._aged = 0.0
@@ -165,14 +166,20 @@ class Ledger:
     def take_for(self, delivery: Delivered) -> Take | None:
         queue, message = delivery.queue, delivery.message
         declared = self.definitions.queues.get(queue)
-        strict = traits(message.properties).expires
+        limited, expires = False, traits(message.properties).expires
         if declared and declared.arguments:
             if declared.is_stream:
                 return None
-            strict |= declared.drops
+            limited, expires = declared.is_limited, expires or declared.drops
+        origin = origin_of(delivery.source.stream)
+        if self._served_by.setdefault(queue, origin) != origin:
+            self._served_by[queue] = origin
+            self._contested.put(queue, True)
+        contested = self._contested.get(queue, False)
         self._place += 1
-        claim, dead = (delivery.source, delivery.tag), b"\x07x-death" in message.properties
-        return Take(claim, queue, message.fingerprint(), self._place, strict and not dead, dead)
+        claim, dead = (delivery.source, delivery.tag), DEAD_LETTERED in message.properties
+        fingerprint = message.fingerprint()
+        return Take(claim, queue, fingerprint, self._place, limited, expires, contested, dead)
 
     def _handle_rare(self, event: Event, *, here: bool) -> None:
         match event:
@@ -218,13 +225,14 @@ class Ledger:
             self._declared(name)
         emptied = name if method in (M.QUEUE_DELETE, M.QUEUE_PURGE) else None
         if emptied:
+            self._served_by.pop(emptied, None)
             self.elision.forget(emptied)
         if not here:
             self._out.append(event)
             return
-        if undo or method not in _ADDING:
+        if undo or method not in ADDING:
             self.touched_here.put(name, True)
-        if method not in _ADDING:
+        if method not in ADDING:
             self._out.append(Changed(emptied))
 
     def _declared(self, queue: Queue) -> None:
@@ -270,6 +278,7 @@ class Ledger:
 
     def _drop(self, queue: Queue, here: bool) -> None:
         self.definitions.drop_queue(queue)
+        self._served_by.pop(queue, None)
         self.elision.forget(queue)
         if here:
             self.touched_here.put(queue, True)
@@ -309,9 +318,10 @@ class Ledger:
         return self.elision.release(fresh, size, now, hurry=flush or bool(self._here))
 
     def tend(self, now: float, up_to_date: bool) -> None:
-        if up_to_date and now - self._aged > AGE_S:
+        if now - self._aged > (AGE_S if up_to_date else 12 * AGE_S):
             self._aged = now
             self.rivals.age()
+            self._contested.age()
             self.touched_here.age()
         renewed, self._renewed = self._renewed, {}
         for queue in self.consumers.keys() - self.consumers_here.keys():

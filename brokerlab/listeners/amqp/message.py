@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from brokerlab.listeners.amqp import wire
 
 DIRECT_REPLY = b"amq.rabbitmq.reply-to"
+DEAD_LETTERED = b"\x07x-death"
+"""A header's name, as it stands in encoded properties."""
 SERVER_NAMED = b"amq.gen-"
 
 _PROPERTIES = {

@@ -18,8 +18,11 @@ class Take:
     fingerprint: int
     place: int
     """The delivery's place in the feed."""
-    strict: bool
-    """The copy may have lost it, so later publishes must wait: one could be identical."""
+    limited: bool
+    """The queue has a length limit, so later publishes must wait."""
+    expires: bool
+    contested: bool
+    """Consumers at several brokers read the queue, so the copy may have been taken for another."""
     dead_lettered: bool
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from brokerlab.listeners.amqp import wire
 from brokerlab.listeners.amqp.broker import LOCKED, NOT_FOUND, PRECONDITION_FAILED, Broker
+from brokerlab.listeners.amqp.definitions import ADDING
 from brokerlab.listeners.amqp.events import Commit, Defined, Published, Queue, Source
 from brokerlab.listeners.amqp.ledger import Ledger
 from brokerlab.listeners.amqp.link import Refused
@@ -59,21 +60,27 @@ class Replica:
         publishes: list[Published] = []
         takes: list[Take] = []
         settles: list[Settle] = []
-        strict = returned = False
+        limited = returned = False
+        unsure: set[int] = set()
+        """What a take may not find, and must not find in a later, identical message."""
         for operation in operations:
-            kind = type(operation)
-            if kind is Published or kind is Take or kind is Settle:
-                ends_round = strict if kind is Published else returned and kind is Take
+            if type(operation) is Published:
+                ends_round = limited or bool(unsure and operation.message.fingerprint() in unsure)
+            elif type(operation) is Take:
+                ends_round = returned
             else:
-                ends_round = True
+                ends_round = type(operation) is not Settle
             if ends_round:
                 await self._round(publishes, takes, settles)
-                publishes, takes, settles, strict, returned = [], [], [], False, False
+                publishes, takes, settles, unsure = [], [], [], set()
+                limited = returned = False
             if type(operation) is Published:
                 publishes.append(operation)
             elif type(operation) is Take:
                 takes.append(operation)
-                strict |= operation.strict
+                limited |= operation.limited
+                if operation.expires or operation.contested:
+                    unsure.add(operation.fingerprint)
             elif type(operation) is Settle:
                 settles.append(operation)
                 returned |= operation.outcome != "ack"
@@ -129,7 +136,7 @@ class Replica:
             return
         method, fields = wire.decode(event.payload)
         name = Queue(event.login.vhost, fields[1])
-        if method not in (M.QUEUE_DECLARE, M.EXCHANGE_DECLARE, M.QUEUE_BIND, M.EXCHANGE_BIND):
+        if method not in ADDING:
             await self._before_removal(name, deleted=method == M.QUEUE_DELETE and not fields[2])
         # What the origin has answered needs no check of rights. The rest goes as its client.
         login = None if event.answered or self._broker.is_held(name) else event.login

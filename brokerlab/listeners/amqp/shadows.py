@@ -112,7 +112,7 @@ class Shadows:
                 found.append(shadow)
                 continue
             wanted.setdefault(shadow.take.fingerprint, deque()).append(shadow)
-            if self._is_taken_here(shadow.take):
+            if shadow.take.contested or self._is_taken_here(shadow.take):
                 doubtful += 1
             else:
                 sure += 1
@@ -120,9 +120,9 @@ class Shadows:
         beside_consumers = queue in self._ledger.consumers_here
         patience = DEEP_SEARCH if now >= shelf.search_after else SEARCH
         patience = SEARCH_BESIDE_CONSUMERS if beside_consumers else patience
-        missed = 0
-        while wanted and missed < (patience if sure else 1):
-            # What a local consumer has had is most likely gone: look at one message, not at many.
+        # What another consumer has had is most likely gone, and is not worth a long search.
+        missed, glance = 0, 1 if beside_consumers else SEARCH_BESIDE_CONSUMERS
+        while wanted and missed < (patience if sure else glance):
             count = max(sure, min(missed, patience - missed), 1)
             count = min(count + min(doubtful, len(found)), 512)
             fetched = await shelf.fetch(count)

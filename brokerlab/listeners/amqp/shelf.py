@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from brokerlab.listeners.amqp import wire
 from brokerlab.listeners.amqp.broker import LOCKED, NOT_FOUND, Broker
+from brokerlab.listeners.amqp.definitions import passive_declare
 from brokerlab.listeners.amqp.events import Queue
 from brokerlab.listeners.amqp.link import Got, Line, Refused
 from brokerlab.listeners.amqp.wire import M
@@ -87,9 +88,8 @@ class Shelf:
 
     async def _heard(self, line: Line) -> None:
         """Wait until the queue has had what we sent on a channel."""
-        passive = wire.encode(M.QUEUE_DECLARE, 0, self._broker.name(self._queue), 1, b"")
         try:
-            await line.call(passive)
+            await line.call(passive_declare(self._broker.name(self._queue)))
         except Refused:
             del self._held[line]
 

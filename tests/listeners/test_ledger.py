@@ -1,0 +1,102 @@
+from types import SimpleNamespace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pika import spec
+
+from brokerlab.listeners.amqp.definitions import Definitions
+from brokerlab.listeners.amqp.events import Published
+from brokerlab.listeners.amqp.ledger import Ledger, State
+from brokerlab.listeners.amqp.operations import Settle, Take
+from brokerlab.listeners.amqp.store import Store
+from brokerlab.listeners.tcp import BROKER, CLIENT
+from tests.listeners.traffic import OPENING, ack, deliver, method, publish
+
+REMOTE = 1
+
+
+def ledger_after(*talk):
+    config = SimpleNamespace(replay_delay=0.1)
+    around = SimpleNamespace(config=config, is_local=lambda stream: False, warn=print)
+    ledger = Ledger(around, State(Definitions()))
+    ledger.opened(REMOTE)
+    tell(ledger, *OPENING, *talk)
+    ledger.operations(0.0, flush=True)
+    return ledger
+
+
+def tell(ledger, *talk):
+    for side, data in talk:
+        ledger.received(REMOTE, side, data)
+
+
+def busy_ledger():
+    ledger = ledger_after(*[publish(b"load", "elsewhere")] * 200)
+    ledger.operations(0.1, flush=False)
+    return ledger
+
+
+def test_a_busy_standby_skips_what_is_consumed_at_once_and_nothing_else():
+    ledger = busy_ledger()
+    tell(ledger, *map(publish, (b"acked", b"held", b"ready")), publish(b"routed", exchange="x"))
+    tell(ledger, deliver(1, b"acked"), deliver(2, b"held"), ack(CLIENT, 1))
+    assert ledger.operations(0.11, flush=False)[0] == []
+    operations, _ = ledger.operations(0.12, flush=True)
+    assert [one.message.body for one in operations[:3]] == [b"held", b"ready", b"routed"]
+    assert [one.claim[1] for one in operations[3:]] == [2]
+
+
+@given(st.lists(st.sampled_from(["a", "b", "deliver", "ack", "wait"]), max_size=60))
+@settings(max_examples=200)
+def test_skipping_never_changes_what_a_copy_ends_up_with(steps):
+    ledger, now, operations = busy_ledger(), 0.1, []
+    ready, unacked, tag = [], [], 0
+    for step in steps:
+        if step in "ab":
+            ready.append(step.encode())
+            tell(ledger, publish(ready[-1]))
+        elif step == "deliver" and ready:
+            unacked.append(tag := tag + 1)
+            tell(ledger, deliver(tag, ready.pop(0)))
+        elif step == "ack" and unacked:
+            tell(ledger, ack(CLIENT, unacked.pop()))
+        elif step == "wait":
+            tell(ledger, *[publish(b"load", "elsewhere")] * 60)
+            now += 0.04
+        operations += ledger.operations(now, flush=False)[0]
+    copy, bodies, held = [], {}, set()
+    for one in operations + ledger.operations(now, flush=True)[0]:
+        if isinstance(one, Published) and one.message.routing_key == b"q":
+            copy.append(bodies.setdefault(one.message.fingerprint(), one.message.body))
+        elif isinstance(one, Take):
+            copy.remove(bodies[one.fingerprint])
+            held.add(one.claim)
+        elif isinstance(one, Settle):
+            assert held >= set(one.claims)
+            held -= set(one.claims)
+    assert (sorted(copy), sorted(tag for _, tag in held)) == (sorted(ready), unacked)
+
+
+def test_a_refused_nowait_method_leaves_the_definitions_as_they_were():
+    bind = spec.Queue.Bind(queue="q", exchange="amq.topic", routing_key="k")
+    bound = method(CLIENT, bind), method(BROKER, spec.Queue.BindOk())
+    delete = method(CLIENT, spec.Queue.Delete(queue="q", nowait=True))
+    before = list(ledger_after(*bound).definitions.steps())
+    assert not list(ledger_after(*bound, delete).definitions.steps())
+    refusal = method(BROKER, spec.Channel.Close(403, "", 50, 40))
+    assert list(ledger_after(*bound, delete, refusal).definitions.steps()) == before
+
+
+def test_definitions_outlive_the_listener(tmp_path):
+    declare = spec.Exchange.Declare(exchange="x", type="topic", auto_delete=True, nowait=True)
+    bind = spec.Queue.Bind(queue="q", exchange="x", arguments={"b": 1, "a": 2}, nowait=True)
+    known = ledger_after(method(CLIENT, declare), method(CLIENT, bind)).definitions
+    store, before, aliases = Store(tmp_path), list(known.steps()), {(b"/", b"q"): b"alias"}
+    store.append(known, aliases)
+    assert list(Store(tmp_path).read().current.steps()) == before
+    known.drop_queue(next(iter(known.queues)))  # an auto-delete exchange goes with its last binding
+    store.append(known, aliases)
+    with store.path.open("a") as file:
+        file.write('["method", "2f", "00')  # as a crash leaves it
+    current, ever, names = Store(tmp_path).read()
+    assert (list(current.steps()), list(ever.steps()), names) == ([], before, aliases)

@@ -1,0 +1,30 @@
+import os
+import pickle
+
+import pytest
+
+from brokerlab.listeners import peers, spool
+from brokerlab.listeners.spool import Full, Spool
+
+
+def test_it_keeps_order_through_memory_and_disk_up_to_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 3000)
+    monkeypatch.setattr(spool, "FILE_BYTES", 2500)
+    queue, items = Spool(tmp_path, 10_000), [os.urandom(1000) for _ in range(12)]
+    for item in items:
+        queue.put(item, 1000)
+    assert queue.disk_bytes > 9000
+    with pytest.raises(Full, match="limit"):
+        queue.put(bytes(1000), 1000)
+    assert [queue.take() for _ in range(6)] == items[:6]
+    queue.put(b"last", 4)
+    assert [queue.take() for _ in range(len(queue))] == [*items[6:], b"last"]
+    assert queue.disk_bytes == 0
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("callable_", [os.getcwd, Spool, peers.pack])
+def test_a_peer_can_send_records_and_nothing_that_acts(callable_):
+    assert peers.unpack(peers.pack(peers.Donate("b1", 3))) == peers.Donate("b1", 3)
+    with pytest.raises(ConnectionError, match="no record"):
+        peers.unpack(pickle.dumps(callable_))
