@@ -81,7 +81,7 @@ class Rig:
         return self._connect(self.lab.broker_urls[broker], **login)
 
     def read(self, broker, queue, **login):
-        """A copy's ready messages as (method, properties, body), or None if it has no such queue."""
+        """A copy as (method, properties, body), or None if it has no such queue."""
         with self.direct(broker, **login) as connection:
             channel, found = connection.channel(), []
             try:

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -59,7 +61,7 @@ def test_any_split_gives_the_same_events_even_across_a_handover(random):
     pieces = []
     for side, data in TALK:
         cuts = sorted({0, len(data), *random.sample(range(len(data)), 3)})
-        pieces += [(side, data[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+        pieces += [(side, data[a:b]) for a, b in pairwise(cuts)]
     conversation, middle = Conversation(1), random.randrange(len(pieces))
     events = hear(pieces[:middle], conversation)
     events += hear(pieces[middle:], peers.unpack(peers.pack(conversation)))

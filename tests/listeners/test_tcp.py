@@ -1,4 +1,5 @@
 import contextlib
+from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +21,7 @@ def test_any_split_repeat_overlap_or_order_gives_the_same_bytes(sent, side, data
     connection, places = Connection(), st.integers(0, len(sent))
     packets = connection.handshake()
     cuts = sorted({0, len(sent), *data.draw(st.lists(places, max_size=6))})
-    spans = list(zip(cuts, cuts[1:], strict=False))
+    spans = list(pairwise(cuts))
     spans += map(sorted, data.draw(st.lists(st.tuples(places, places), max_size=5)))
     for start, end in data.draw(st.permutations(spans)):
         packets.append(connection.packet(side, "A", sent[start:end], connection.next[side] + start))

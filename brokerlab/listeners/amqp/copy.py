@@ -68,9 +68,7 @@ class AmqpCopy(Copy):
         try:
             (self._store.rewrite if anew else self._store.append)(definitions, self._broker.aliases)
         except OSError as error:
-            self._around.warn(
-                f"{self._store.path}: {error.strerror}; a rejoin may leave old queues"
-            )
+            self._around.warn(f"{self._store.path}: {error.strerror}; a rejoin may be inexact")
 
     async def make_way(self) -> None:
         await self._replica.shadows.put_spares_back()
