@@ -13,12 +13,13 @@ from brokerlab.reports.tables import Table
 METHOD = (
     "A supervisor takes six cameras, an arm and two vehicles through the 24 remote calls of a "
     "kit, while they stream telemetry. Motion is scripted, at 25 s a kit; messaging is the rest "
-    "of its time. With faults, the supervisor's broker is killed once in each kit, at a seeded "
-    "moment. A dot is a kit and a bar the median. Brackets hold 95% confidence intervals."
+    "of its time. Five lines share the cluster, 5 s apart, so a kill of their broker every 25 s "
+    "hits each kit once, at another step. "
+    "A dot is a kit and a bar the median. Brackets hold 95% confidence intervals."
 )
 _CLUSTERS = {"virtual IP, mirror": [], "HAProxy, tuned": ["cluster.mode=haproxy"]}
 _FAULTS = {"no fault": ["faults=[]"], "broker killed": []}
-_ONE_KIT = ["workloads.0.kits=1", "faults.0.repeat=1", "faults.0.every=null"]
+_ONE_KIT = ["workloads=[{kind: factory}]", "faults.0.repeat=1", "faults.0.every=null"]
 _MESSAGING = "factory.messaging_ms"
 
 
@@ -28,8 +29,7 @@ def run(out: Path, quick: bool) -> list[Section]:
         for fault, faults in _FAULTS.items()
         for cluster, settings in _CLUSTERS.items()
     }
-    seeds, overrides = (1, _ONE_KIT) if quick else (5, [])
-    results = sweep("factory.yaml", variants, out / "runs", seeds=seeds, overrides=overrides)
+    results = sweep("factory.yaml", variants, out / "runs", overrides=_ONE_KIT if quick else [])
     kits = {
         name: [kit for run in runs if run["factory"] for kit in run["factory"]["kits"]]
         for name, runs in results.items()

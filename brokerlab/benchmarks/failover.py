@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -38,7 +39,7 @@ OURS, RIVAL, PATIENT = "virtual IP, mirror", "HAProxy, tuned", "HAProxy, patient
 _HAPROXY = "cluster.mode=haproxy"
 _CLUSTERS = {
     OURS: _Cluster((), 10, 1),
-    "virtual IP, forward": _Cluster(("cluster.replication=forward",), 3, 1),
+    "virtual IP, forward": _Cluster(("cluster.replication=forward",), 5, 1),
     "virtual IP, quorum": _Cluster(("cluster.replication=quorum",), 3, 7),
     RIVAL: _Cluster((_HAPROXY,), 10, 7),
     PATIENT: _Cluster((_HAPROXY, "cluster.tuning=patient"), 10, 5),
@@ -66,15 +67,23 @@ def _settings(cluster: _Cluster, do: str, faults: int) -> list[str]:
 
 
 def run(out: Path, quick: bool) -> list[Section]:
-    clusters = {name: _CLUSTERS[name] for name in (OURS, RIVAL)} if quick else _CLUSTERS
+    if quick:
+        return sections(_sweep([OURS, RIVAL], out / "targets", seeds=1, faults=2))
+    compared = [OURS, RIVAL, PATIENT]
+    found = _sweep(compared, out / "targets", seeds=2)
+    found |= _sweep([name for name in _CLUSTERS if name not in compared], out / "others", seeds=1)
+    return sections({key: found[key] for key in product(TARGETS, _CLUSTERS) if key in found})
+
+
+def _sweep(
+    names: list[str], out: Path, seeds: int, faults: int | None = None
+) -> dict[tuple[str, str], list[Result]]:
+    keys = [(do, name) for do, name in product(TARGETS, names) if name != PATIENT or do in _SILENT]
     variants = {
-        f"{do}: {name}": _settings(cluster, do, 2 if quick else cluster.faults)
-        for do in TARGETS
-        for name, cluster in clusters.items()
-        if name != PATIENT or do in _SILENT
+        f"{do}: {name}": _settings(_CLUSTERS[name], do, faults or _CLUSTERS[name].faults)
+        for do, name in keys
     }
-    results = sweep("failover.yaml", variants, out / "runs", seeds=1 if quick else 2)
-    return sections({(key.split(": ")[0], key.split(": ")[1]): own for key, own in results.items()})
+    return dict(zip(keys, sweep("failover.yaml", variants, out, seeds=seeds).values(), strict=True))
 
 
 def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:

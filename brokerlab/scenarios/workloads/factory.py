@@ -11,7 +11,14 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from brokerlab.scenarios.clients.plan import Plan, Role, Slot
-from brokerlab.scenarios.workloads.base import Activity, NodeName, Stage, Workload, check_host
+from brokerlab.scenarios.workloads.base import (
+    Activity,
+    NodeName,
+    Offset,
+    Stage,
+    Workload,
+    check_host,
+)
 from brokerlab.scenarios.workloads.workers import Workers
 from brokerlab.topologies.topology import Topology
 
@@ -39,8 +46,13 @@ class Factory(Workload):
     kits: int = Field(default=1, ge=1, le=1000)
     speed: float = Field(default=1, ge=0.5, le=1000)
     """How many times faster than scripted the devices move."""
+    start: Offset = 0
 
     measures: ClassVar = frozenset({"lost", "unexpected", "duplicated", "reordered", "outage"})
+
+    @property
+    def start_s(self) -> float:
+        return self.start
 
     @property
     def ends_by_itself(self) -> bool:
@@ -59,7 +71,7 @@ class Factory(Workload):
 
         def plan(role: Role, host: str, queue: str, rate: int | None = None, **more: Any) -> Plan:
             (number,) = stage.client_numbers(1)
-            slot = Slot(number, rate=rate, phase=number % 10 / 10)
+            slot = Slot(number, self.start, rate=rate, phase=number % 10 / 10)
             return Plan(
                 role, host, queue, [slot], _WINDOW, redeclare=not stage.shared_queues, **more
             )
@@ -82,7 +94,7 @@ class _Line(Workers):
         super().__init__(stage)
         self._supervisor = supervisor
         self._kit_s = sum(motion_s for _, motion_s in supervisor.script)
-        self._done, self._done_at_s, self._stuck = 0, 0.0, False
+        self._done, self._done_at_s, self._stuck = 0, supervisor.slots[0].start_s, False
 
     def poll(self, elapsed_s: float) -> None:
         if (done := self._kits_done()) > self._done:
