@@ -1,0 +1,149 @@
+"""A connection to the local broker. It carries no will, and acknowledges nothing by itself."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+from typing import cast
+
+from brokerlab.listeners.copy import Diverged
+from brokerlab.listeners.mqtt import wire
+from brokerlab.listeners.mqtt.operations import Message
+from brokerlab.listeners.mqtt.wire import Connect, Content, Subscription
+
+KEEP_ALIVE_S = 600
+
+
+class Link(asyncio.Protocol):
+    """Writes gather until `flush`. Once it is closed, nothing waits and nothing is sent."""
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self.resumed = False
+        self.objection = 0
+        """The reason code with which the broker refused the login or ended the connection."""
+        self.keep_alive_s = KEEP_ALIVE_S
+        self.arrived: list[tuple[int, Content]] = []
+        """Deliveries, with their packet ids."""
+        self.wants_qos_0 = False
+        self.unanswered: deque[tuple[int, Message]] = deque()
+        self.refused: list[Message] = []
+        self._transport: asyncio.Transport | None = None
+        self._splitter = wire.Splitter()
+        self._version = wire.V5
+        self._unsent: list[bytes] = []
+        self._packet_id = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._gone = asyncio.get_running_loop().create_future()
+
+    @classmethod
+    async def dial(cls, address: str, port: int) -> "Link":
+        try:
+            return (await asyncio.get_running_loop().create_connection(cls, address, port))[1]
+        except OSError as error:
+            raise Diverged(f"it cannot connect to its broker: {error}") from None
+
+    async def log_in(self, connect: Connect) -> bool:
+        self._version = connect.version
+        await self._ask(wire.connect(connect._replace(keep_alive_s=KEEP_ALIVE_S)))
+        return self.is_open
+
+    def _next_id(self) -> int:
+        self._packet_id = self._packet_id % wire.MAX_ID + 1
+        return self._packet_id
+
+    def publish(self, message: Message, content: Content) -> None:
+        packet_id = self._next_id() if content.qos else 0
+        self.unanswered.append((packet_id, message))
+        self._unsent.append(wire.publish(content, packet_id))
+        if content.qos == 2:  # Mosquitto passes it on only now, and the order must hold
+            self.release([packet_id])
+
+    def release(self, packet_ids: Iterable[int]) -> None:
+        self._unsent += (wire.answer(wire.PUBREL, packet_id) for packet_id in packet_ids)
+
+    def acknowledge(self, packet_id: int, qos: int) -> None:
+        self._unsent.append(wire.answer(wire.PUBACK if qos == 1 else wire.PUBREC, packet_id))
+
+    def subscribe(self, subscriptions: Iterable[Subscription], *, retained: bool = False) -> None:
+        for each in subscriptions:
+            options = each.options & ~wire.RETAIN_HANDLING | (0 if retained else wire.NO_RETAINED)
+            self._unsent.append(wire.subscribe(each._replace(options=options), self._next_id()))
+
+    def unsubscribe(self, filters: Iterable[bytes]) -> None:
+        self._unsent += (wire.unsubscribe([topics], self._next_id()) for topics in filters)
+
+    def flush(self) -> None:
+        if self._unsent and self._transport and not self._transport.is_closing():
+            self._transport.write(b"".join(self._unsent))
+        self._unsent.clear()
+
+    def sync(self) -> asyncio.Future[None]:
+        """Done once the broker has handled all that was sent, and we all that it sent before."""
+        return self._ask(wire.PING)
+
+    def _ask(self, packet: bytes) -> asyncio.Future[None]:
+        answered = asyncio.get_running_loop().create_future()
+        if self._gone.done():
+            answered.set_result(None)
+        else:
+            self._waiting.append(answered)
+        self._unsent.append(packet)
+        self.flush()
+        return answered
+
+    async def leave(self, expiry_s: int | None = None) -> None:
+        if self.is_open:
+            self._unsent.append(wire.disconnect(expiry_s))
+            self.flush()
+            await asyncio.shield(self._gone)
+        self.abort()
+
+    def abort(self) -> None:
+        self.is_open = False
+        if self._transport:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_open = False
+        self._gone.set_result(None)
+        while self._waiting:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._waiting and not (waiting := self._waiting.popleft()).done():
+            waiting.set_result(None)
+
+    def data_received(self, data: bytes) -> None:
+        completions = []
+        for first, body in self._splitter.split(data):
+            kind = first >> 4
+            if kind == wire.PUBLISH:
+                if first & 6 or self.wants_qos_0:
+                    content, packet_id, _ = wire.read_publish(first, body, self._version)
+                    self.arrived.append((packet_id, content))
+            elif kind in (wire.PUBACK, wire.PUBREC):
+                self._answered(*wire.read_answer(body))
+            elif kind == wire.PUBREL:
+                completions.append(wire.answer(wire.PUBCOMP, wire.read_answer(body)[0]))
+            elif kind == wire.PINGRESP:
+                self._wake()
+            elif kind == wire.CONNACK:
+                self.resumed, self.objection, terms = wire.read_connack(body, self._version)
+                self.keep_alive_s = terms.numbers.get(wire.SERVER_KEEP_ALIVE) or KEEP_ALIVE_S
+                self.is_open = not self.objection
+                self._wake()
+            elif kind == wire.DISCONNECT and body and body[0] != wire.TAKEN_OVER:
+                self.objection = body[0]
+        if completions and self._transport and not self._transport.is_closing():
+            self._transport.write(b"".join(completions))
+
+    def _answered(self, packet_id: int, reason: int) -> None:
+        while self.unanswered:
+            sent_as, message = self.unanswered.popleft()
+            if sent_as == packet_id:
+                if reason >= wire.FAILURE:
+                    self.refused.append(message)
+                return
