@@ -21,9 +21,6 @@ class Login:
     user: str = USER
     password: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
 
-    def url(self, address: str, port: int) -> str:
-        return f"amqp://{self.user}:{self.password}@{address}:{port}/%2F"
-
 
 class _Entry(BaseModel):
     model_config = ConfigDict(extra="allow")

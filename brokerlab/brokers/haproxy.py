@@ -1,4 +1,4 @@
-"""HAProxy before a RabbitMQ cluster: its config, and what its statistics socket says."""
+"""HAProxy before the brokers: its config, and what its statistics socket says."""
 
 import csv
 import re
@@ -6,7 +6,7 @@ import socket
 from collections.abc import Mapping
 from pathlib import Path
 
-from brokerlab.brokers.rabbitmq import CONNECTION_START, GREETING, PORT
+from brokerlab.brokers.kinds import RABBITMQ, Kind
 
 BALANCE = {
     "primary": "first",
@@ -21,7 +21,7 @@ global
     stats socket {socket} mode 600
     log stdout format raw local0 notice
 
-listen amqp
+listen {protocol}
     bind :{port}
     mode tcp
     log global
@@ -33,7 +33,7 @@ _DEFAULT = """\
     timeout connect 5s
     default-server check
 """
-# A frozen broker's kernel still accepts connections, so only an AMQP greeting finds it out. But
+# A frozen broker's kernel still accepts connections, so only a greeting finds it out. But
 # greeting every 20 ms costs each broker a tenth of a core. So the fast check asks HAProxy itself
 # what a slower check, which greets, has found, and then only connects. As the last step, that
 # connection is reset before the broker has to accept it.
@@ -50,16 +50,16 @@ _TUNED = """\
     default-server check inter {inter}ms fall {fall} rise 2 on-marked-down shutdown-sessions
     default-server observe layer4 error-limit 1 on-error fail-check
 """
-_GREETING = f"""
+_GREETING = """
 backend greeting
     mode tcp
-    timeout connect {{connect}}ms
-    timeout check {{answer}}ms
+    timeout connect {connect}ms
+    timeout check {answer}ms
     timeout server 5s
     option tcp-check
-    tcp-check send-binary {GREETING.hex()}
-    tcp-check expect binary {CONNECTION_START.hex()}
-    default-server check inter {{greet}}ms fastinter 20ms downinter 100ms fall 2 rise 1
+    tcp-check send-binary {greeting}
+    tcp-check expect binary {reply}
+    default-server check inter {greet}ms fastinter 20ms downinter 100ms fall 2 rise 1
 """
 _GREETED = """
 frontend greeted
@@ -76,6 +76,7 @@ def config(
     tuned: bool,
     stats: Path,
     round_trip_s: float = 0,
+    kind: Kind = RABBITMQ,
     *,
     patient: bool = False,
 ) -> str:
@@ -86,14 +87,16 @@ def config(
     # A publisher that is moved before the queue has a new leader writes to the old one, and is
     # stuck until Erlang gives that node up. Patient checks outlast the election.
     times["fall"] = 45 if patient else 3
-    text = _SHARED.format(socket=stats, port=PORT, balance=BALANCE[policy])
+    text = _SHARED.format(
+        socket=stats, protocol=kind.protocol, port=kind.port, balance=BALANCE[policy]
+    )
     text += _TUNED.format_map(times) if tuned else _DEFAULT
     for name, address in brokers.items():
-        text += f"    server {name} {address}:{PORT} weight {weights.get(name, 1)}\n"
+        text += f"    server {name} {address}:{kind.port} weight {weights.get(name, 1)}\n"
     if tuned:
-        text += _GREETING.format_map(times)
+        text += _GREETING.format(**times, greeting=kind.greeting.hex(), reply=kind.answer.hex())
         for name, address in brokers.items():
-            text += f"    server {name} {address}:{PORT}\n"
+            text += f"    server {name} {address}:{kind.port}\n"
         text += _GREETED
         for name in brokers:
             text += (
@@ -116,7 +119,7 @@ def servers_up(stat: str) -> list[str]:
     return [
         row["svname"]
         for row in rows
-        if row["# pxname"] == "amqp"
+        if row["# pxname"] not in ("greeting", "greeted")
         and row["svname"] not in ("FRONTEND", "BACKEND")
         and row["status"].startswith("UP")
     ]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -104,13 +103,3 @@ class Node:
         for name, text in files.items():
             (self.folder / name).write_bytes(os.fsencode(text))
             (self.folder / name).chmod(0o600)
-
-
-def answers(address: str, timeout_s: float = 1) -> bool:
-    """Whether a broker there starts an AMQP handshake, which its kernel alone cannot do."""
-    try:
-        with socket.create_connection((address, PORT), timeout_s) as connection:
-            connection.sendall(GREETING)
-            return connection.makefile("rb").read(11)[7:] == CONNECTION_START
-    except OSError:
-        return False

@@ -152,7 +152,7 @@ class VirtualCluster(Model):
         if self.has_listeners and len(self.ports) > 1:
             raise Misplaced(
                 ("ports",),
-                f"`replication: {self.replication}` copies one port of plain AMQP; "
+                f"`replication: {self.replication}` copies one port of plain AMQP or MQTT; "
                 "for several, run a RabbitMQ cluster with `replication: quorum`",
             )
         if self.options and self.policy in POLICIES:

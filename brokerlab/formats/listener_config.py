@@ -10,6 +10,7 @@ from brokerlab.formats.documents import Misplaced, Model, suggestion
 from brokerlab.formats.units import Bytes, Seconds
 
 MAX_BROKERS = 5
+_PORTS = {"amqp": 5672, "mqtt": 1883}
 
 
 class Peer(Model):
@@ -22,7 +23,7 @@ class Peer(Model):
 
 
 class Login(Model):
-    """An account with full rights on every vhost of the listener's own broker."""
+    """An account with full rights on every vhost or topic of the listener's own broker."""
 
     user: str
     password: str = Field(repr=False)
@@ -33,8 +34,9 @@ class ListenerConfig(Model):
     """Which of `brokers` runs on this host."""
     brokers: dict[str, Peer] = Field(min_length=2, max_length=MAX_BROKERS)
     virtual_ip: IPv4Address
-    port: int = Field(default=5672, ge=1, le=65535)
-    """The brokers' AMQP port."""
+    protocol: Literal["amqp", "mqtt"] = "amqp"
+    port: int = Field(default=_PORTS["amqp"], ge=1, le=65535)
+    """The brokers' port."""
     interface: str
     replication: Literal["mirror", "forward"] = "mirror"
     controllers: list[Address] = Field(min_length=1)
@@ -48,9 +50,20 @@ class ListenerConfig(Model):
     """The definitions file that the broker loads, which names what no client declares."""
     replay_delay: Seconds = Field(default=0.1, ge=0, le=0.5)
     """How long a busy standby waits to see whether a message is consumed before it stores it."""
+    backlog_limit: int = Field(default=100_000, ge=1)
+    """MQTT: how many messages it remembers for one session, as the broker's queue limit."""
     events: ConfigPath | None = None
     status_interval: Seconds | None = Field(default=None, gt=0)
     """How often lag and gaps are recorded among the events."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_port(cls, data: object) -> object:
+        if isinstance(data, dict):
+            given = {str(key).lower(): str(value).lower() for key, value in data.items()}
+            if "port" not in given and given.get("protocol") in _PORTS:
+                return data | {"port": _PORTS[given["protocol"]]}
+        return data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

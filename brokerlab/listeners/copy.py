@@ -28,6 +28,8 @@ class Surroundings:
     """Whether a stream's client has stopped reading."""
     keep: Callable[[int, object], None]
     """Keeps what a local client's newest bytes did, until every peer is known to have them."""
+    hung_up: Callable[[int], bool] = lambda stream: False
+    """Whether it was the client that ended a stream, which has just closed."""
 
     def __post_init__(self) -> None:
         self._address = int(self.config.brokers[self.config.broker].address)

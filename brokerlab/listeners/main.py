@@ -14,6 +14,9 @@ from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.amqp.copy import amqp_copies
 from brokerlab.listeners.capture import Capture
 from brokerlab.listeners.listener import Listener
+from brokerlab.listeners.mqtt.copy import mqtt_copies
+
+_COPIES = {"amqp": amqp_copies, "mqtt": mqtt_copies}
 
 
 def serve(path: Path) -> None:
@@ -36,7 +39,7 @@ async def _run(config: ListenerConfig, events: EventLog) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     tls, tasks = tls_context(config.credentials, server=True), asyncio.TaskGroup()
-    make_copy, address = amqp_copies(config), config.brokers[config.broker].listener
+    make_copy, address = _COPIES[config.protocol](config), config.brokers[config.broker].listener
     with closing(Capture(config.interface, config.virtual_ip, config.port)) as capture:
         listener = Listener(config, make_copy, capture, events, tasks)
         try:

@@ -40,6 +40,7 @@ class Session:
         self._around = Surroundings(
             config, owner.warn, owner.capture, self.catch_up, self._is_stalled, self._keep
         )
+        self._around.hung_up = lambda stream: stream == self.streams.hung_up
         self.copy = make_copy(self._around)
         self.replay = Replay(self.copy, Spool(config.state, config.spool_limit), owner.stale)
         hooks = Hooks(self._fetch, self._lost, owner.stale, owner.passed, self.replay.collect)

@@ -111,6 +111,8 @@ class Reassembler:
         self._last: dict[int, Mark] = {}
         self.doubted: set[int] = set()
         """Streams that were cut short with nothing to show that we saw all of them."""
+        self.hung_up = 0
+        """The newest stream that was ended by its client, and not by its broker."""
 
     def feed(self, packet: bytes) -> Gap | None:
         """Take a packet in, unless it shows a gap."""
@@ -141,6 +143,8 @@ class Reassembler:
         if flags & RST:
             if side == BROKER and offset > 1:
                 self.doubted.add(stream.id)
+            if side == CLIENT:
+                stream.fin[CLIENT] = seq
             self.end(stream)
             return None
         if side == CLIENT:
@@ -229,6 +233,8 @@ class Reassembler:
 
     def end(self, stream: Stream, *, failed: bool = False) -> None:
         stream.ended = True
+        if stream.fin[CLIENT] >= 0:
+            self.hung_up = stream.id
         del self.live[slot_of(stream.id)]
         self.remember(self.mark(stream))
         if failed and stream.next[BROKER] >= 0:

@@ -2,10 +2,13 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
 from urllib.parse import quote
 
-from brokerlab.brokers import definitions, erlang
+from brokerlab.brokers import definitions
 from brokerlab.formats.operations import Recorder
+from brokerlab.scenarios import subscribers
 from brokerlab.scenarios.checkers.reach import isolated
 from brokerlab.scenarios.clients.drain import Drain
 from brokerlab.scenarios.workloads.base import Stage
@@ -29,13 +32,27 @@ def programs_queues(stage: Stage) -> dict[str, set[str]]:
     return queues
 
 
+def prepare(stage: Stage) -> None:
+    """Before time zero: make the places where messages wait, if clients do not."""
+    if (make := _STORES[stage.lab.cluster.kind.protocol].make) and stage.queues:
+        make(stage, _fit_host(stage))
+
+
 def drain(stage: Stage) -> None:
-    lab, topology, cluster = stage.lab, stage.topology, stage.lab.cluster
+    _STORES[stage.lab.cluster.kind.protocol].drain(stage, _fit_host(stage))
+
+
+def _fit_host(stage: Stage) -> str:
+    lab, topology = stage.lab, stage.topology
     cuts = [(fault.do, fault.target) for fault in lab.faults if not fault.healed]
     unfit = isolated(topology.graph, topology.brokers, cuts)
     unfit |= {name for fault in lab.faults for name in fault.stops}
     hosts = topology.named("client", "gateway")
-    host = next((host for host in hosts if host not in unfit), hosts[0])
+    return next((host for host in hosts if host not in unfit), hosts[0])
+
+
+def _drain_queues(stage: Stage, host: str) -> None:
+    lab, cluster = stage.lab, stage.lab.cluster
     # Under `primary` the address leads to one broker, and a client could get no more.
     separate = cluster.mode == "sdc" and not cluster.is_clustered and cluster.policy != "primary"
     brokers = max(len(lab.serving()), 1) if separate else 1
@@ -55,11 +72,21 @@ def drain(stage: Stage) -> None:
             asyncio.run(job.run())
 
 
+class _Store(NamedTuple):
+    make: Callable[[Stage, str], None] | None
+    drain: Callable[[Stage, str], None]
+
+
+_STORES = {
+    "amqp": _Store(None, _drain_queues),
+    "mqtt": _Store(subscribers.subscribe, subscribers.drain),
+}
+
+
 def ask_for_counts(stage: Stage) -> None:
     """A broker that a fault hit may have started counting anew, and is not asked."""
     struck = {fault.target for fault in stage.lab.faults}
     for broker in stage.topology.brokers:
-        if broker not in struck and (
-            count := stage.lab.part(Brokers).evaluate(broker, erlang.MESSAGES_RECEIVED)
-        ):
-            stage.events.emit("broker-count", broker=broker, published=int(count))
+        count = None if broker in struck else stage.lab.part(Brokers).published(broker)
+        if count is not None:
+            stage.events.emit("broker-count", broker=broker, published=count)

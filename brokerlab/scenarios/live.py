@@ -104,6 +104,7 @@ class _Performance:
         self._activities = _activities(scenario, stage)
         for activity in self._activities:
             activity.wait_ready()
+        aftermath.prepare(stage)
 
     def load(self) -> None:
         end_s = self._scenario.duration_s or math.inf

@@ -88,6 +88,7 @@ class Scenario(Extras):
         for index, workload in enumerate(self.workloads):
             with blaming("workloads", index):
                 workload.check(self.network)
+                workload.check_broker(self.cluster.kind)
                 if self.cluster.mode == "none" and not isinstance(workload, Command):
                     raise Misplaced(("kind",), "with `cluster: none` only a `command` can run")
                 self._check_time("start", workload.start_s)

@@ -4,6 +4,7 @@ import secrets
 import time
 
 from brokerlab.brokers import definitions, installs, rabbitmq
+from brokerlab.brokers.kinds import RABBITMQ
 from brokerlab.testbed.network import Network
 from brokerlab.testbed.parts import START_TIMEOUT_S
 from brokerlab.testbed.processes import wait_until
@@ -20,7 +21,7 @@ def boot_s(count: int) -> float:
 
         def answers(host: str) -> bool:
             with network.inside(host):
-                return rabbitmq.answers("127.0.0.1")
+                return RABBITMQ.answers("127.0.0.1")
 
         start = time.monotonic()
         for host in topology.brokers:

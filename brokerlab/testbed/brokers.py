@@ -1,121 +1,39 @@
-"""The lab's RabbitMQ nodes, one on each broker host."""
+"""The lab's brokers, one on each broker host, whatever their kind."""
 
-import contextlib
-import json
-import secrets
-import subprocess
-from typing import TYPE_CHECKING, Any
-
-from brokerlab.brokers import definitions, erlang, installs, rabbitmq
-from brokerlab.formats.documents import suggestion
-from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.testbed.parts import START_TIMEOUT_S, Front
-from brokerlab.testbed.processes import run_tool
-
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
 
 
 class Brokers(Front):
     """As a front, this is `mode: single`: clients go straight to the one broker."""
 
-    def __init__(self, lab: "Lab") -> None:
-        super().__init__(lab)
-        self.install = installs.choose(lab.cluster.rabbitmq)
-        for plugin in set(lab.cluster.plugins) - set(self.install.plugins):
-            # RabbitMQ would boot without it.
-            hint = suggestion(plugin, self.install.plugins)
-            raise BadInput(
-                f"cluster.plugins: RabbitMQ {self.install.version} has no {plugin!r}; {hint}"
-            )
-        path = lab.cluster.definitions
-        self._definitions = definitions.read(path) if path else definitions.Definitions()
-        self._nodes: dict[str, rabbitmq.Node] = {}
+    @property
+    def version(self) -> str:
+        raise NotImplementedError
 
-    def start(self) -> None:
-        lab, cluster = self.lab, self.lab.cluster
-        queue_type = cluster.queue_type if cluster.is_clustered else None
-        # 4.0 dropped mirroring: there, a classic queue lives on one node.
-        mirrored = queue_type == "classic" and self.install.number < (4,)
-        loaded = definitions.for_lab(
-            self._definitions, lab.login, queue_type=queue_type, mirrored=mirrored
-        )
-        cookie = secrets.token_hex(16)
-        for host in lab.topology.brokers:
-            node = self._nodes[host] = rabbitmq.Node(
-                self.install,
-                host,
-                lab.private / host,
-                cookie,
-                cluster=lab.topology.brokers if cluster.is_clustered else (),
-                tuned=cluster.is_clustered and cluster.tuning != "default",
-                settings=cluster.config,
-                plugins=cluster.plugins,
-            )
-            node.write(loaded)
-            process = lab.network.start(
-                host, node.argv, name=host, env=node.env, cwd=node.folder, inherit_env=False
-            )
-            lab.victims[host].append(process)
+    def published(self, host: str) -> int | None:
+        """How many messages a broker has been sent, if it says."""
+        return None
+
+    def is_joined(self) -> bool:
+        """Whether the brokers have all the links among themselves that they are meant to."""
+        return True
 
     def wait(self) -> None:
-        for host in self._nodes:
-            self.lab.progress(f"waiting for RabbitMQ {self.install.version} on {host}")
+        for host in self.lab.topology.brokers:
+            self.lab.progress(f"waiting for {self.lab.cluster.kind.title} {self.version} on {host}")
             self.wait_for_broker(host)
-        if self.lab.cluster.is_clustered:
-            first = next(iter(self._nodes))
-            members = self.control(first, "cluster_status")["running_nodes"]
-            if len(members) < len(self._nodes):
-                raise CannotRun(f"the RabbitMQ cluster did not form: {first} sees only {members}")
 
     def wait_for_broker(self, host: str) -> None:
-        self.lab.wait_until(lambda: self.answers(host), f"RabbitMQ on {host}", START_TIMEOUT_S)
+        what = f"{self.lab.cluster.kind.title} on {host}"
+        self.lab.wait_until(lambda: self.answers(host), what, START_TIMEOUT_S)
 
     def answers(self, host: str) -> bool:
         with self.lab.inside(host):
-            return rabbitmq.answers("127.0.0.1")
-
-    def control(self, host: str, *arguments: str, timeout_s: float = 60) -> Any:
-        """What `rabbitmqctl` on a broker answers, parsed."""
-        node = self._nodes[host]
-        argv = node.control(*arguments, "--formatter", "json")
-        try:
-            done = self.lab.network.run(host, argv, env=node.env, timeout=timeout_s)
-            return json.loads(done.stdout)
-        except subprocess.TimeoutExpired:
-            raise CannotRun(f"`rabbitmqctl {arguments[0]}` on {host} did not answer") from None
-        except json.JSONDecodeError:
-            raise CannotRun(f"`rabbitmqctl {arguments[0]}` on {host}: {done.stderr}") from None
-
-    def evaluate(self, host: str, expression: str) -> str | None:
-        """What an Erlang expression comes to on a broker; None if the broker does not say."""
-        node = self._nodes[host]
-        with self.lab.inside(host), contextlib.suppress(CannotRun, FileNotFoundError):
-            return erlang.value(run_tool(*erlang.argv(node, 3), stdin=expression, env=node.env))
-        return None
-
-    def settle(self, timeout_s: float) -> None:
-        if self.lab.cluster.is_clustered and (serving := self.lab.serving()):
-            for vhost in self._definitions.vhost_names:
-                try:
-                    self._warn_of_unreplicated(serving[0], vhost, timeout_s)
-                except CannotRun as error:
-                    self.lab.events.warn(f"could not check that queues are replicated: {error}")
-
-    def _warn_of_unreplicated(self, host: str, vhost: str, timeout_s: float) -> None:
-        columns = ["name", "type", "exclusive", "members"]
-        columns += ["slave_pids"] if self.install.number < (4,) else []
-        listing = ("list_queues", "--vhost", vhost, *columns)
-        for queue in self.control(host, *listing, timeout_s=timeout_s):
-            copied = len(queue.get("members") or ()) > 1 or queue.get("slave_pids")
-            if not copied and queue.get("exclusive") is not True:
-                self.lab.events.warn(
-                    f"queue {queue['name']!r} is not replicated: it lives on one broker, and is "
-                    "lost with it. Only a durable queue becomes a quorum queue."
-                )
+            return self.lab.cluster.kind.answers("127.0.0.1")
 
     def serving(self) -> list[str]:
-        return [host for host in self._nodes if not self.lab.is_struck(host) and self.answers(host)]
+        hosts = self.lab.topology.brokers
+        return [host for host in hosts if not self.lab.is_struck(host) and self.answers(host)]
 
     def broker_of(self, client: str) -> str | None:
         return self.lab.topology.brokers[0] if self.lab.open_ports(client) else None

@@ -2,11 +2,12 @@
 
 import copy
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from brokerlab.brokers import definitions, haproxy, installs, rabbitmq
+from brokerlab.brokers import definitions, haproxy, installs, mosquitto
+from brokerlab.brokers.kinds import KINDS, Kind
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.controller_config import POLICIES, PolicyName, Port, Probes, Weight
 from brokerlab.formats.documents import Misplaced, Model, suggestion
@@ -25,12 +26,25 @@ _MODES = {
     "controllers": ("sdc",),
     "probes": ("sdc",),
     "ports": ("sdc",),
-    **dict.fromkeys(("definitions", "rabbitmq", "config", "plugins"), ("sdc", "haproxy", "single")),
+    **dict.fromkeys(
+        ("definitions", "rabbitmq", "config", "plugins", "password_file", "acl_file"),
+        ("sdc", "haproxy", "single"),
+    ),
 }
 
 
 def _definitions(path: ConfigPath) -> ConfigPath:
     definitions.read(path)
+    return path.absolute()
+
+
+def _passwords(path: ConfigPath) -> ConfigPath:
+    mosquitto.read_passwords(path)
+    return path.absolute()
+
+
+def _acl(path: ConfigPath) -> ConfigPath:
+    mosquitto.read_acl(path)
     return path.absolute()
 
 
@@ -41,29 +55,34 @@ def _install(path: ConfigPath) -> ConfigPath:
 
 
 class Cluster(Model):
-    unbuilt: ClassVar[frozenset[str]] = frozenset({"broker: mosquitto"})
-
     mode: Literal["sdc", "haproxy", "single", "none"] = "sdc"
     """With `none` no broker starts, and the brokers' hosts are plain hosts."""
-    broker: Literal["rabbitmq"] = "rabbitmq"
+    broker: Literal["rabbitmq", "mosquitto"] = "rabbitmq"
     policy: PolicyName = "primary"
     options: dict[str, Any] = Field(default_factory=dict)
     weights: dict[Annotated[str, AfterValidator(str.lower)], Weight] = Field(default_factory=dict)
     replication: Literal["mirror", "forward", "quorum", "none"] = "mirror"
     controllers: int = Field(default=1, ge=1, le=2)
     probes: Probes = Field(default_factory=Probes)
-    ports: list[Port] = Field(default=[rabbitmq.PORT], min_length=1, max_length=16)
+    ports: list[Port] | None = Field(default=None, min_length=1, max_length=16)
     tuning: Literal["tuned", "patient", "default"] = "tuned"
     queue_type: Literal["quorum", "classic"] = "quorum"
     definitions: Annotated[ConfigPath, AfterValidator(_definitions)] | None = None
     rabbitmq: Annotated[ConfigPath, AfterValidator(_install)] | None = None
     config: dict[str, str] = Field(default_factory=dict)
     plugins: list[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]] = Field(default_factory=list)
+    password_file: Annotated[ConfigPath, AfterValidator(_passwords)] | None = None
+    acl_file: Annotated[ConfigPath, AfterValidator(_acl)] | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.broker]
 
     @property
     def is_clustered(self) -> bool:
         """Whether the brokers form a RabbitMQ cluster."""
-        return self.mode == "haproxy" or (self.mode, self.replication) == ("sdc", "quorum")
+        wanted = self.mode == "haproxy" or (self.mode, self.replication) == ("sdc", "quorum")
+        return wanted and self.kind.clusters
 
     def has_listeners(self, topology: Topology) -> bool:
         replicated = self.mode == "sdc" and self.replication in ("mirror", "forward")
@@ -109,7 +128,8 @@ class Cluster(Model):
     def idle_keys(self) -> list[str]:
         """The keys that were changed from their defaults, to no effect."""
         idle = [key for key, modes in _MODES.items() if self.mode not in modes]
-        idle += [] if self.is_clustered else ["tuning", "queue_type"]
+        idle += [] if self.is_clustered else ["queue_type"]
+        idle += [] if self.is_clustered or self.mode == "haproxy" else ["tuning"]
         return [key for key in idle if getattr(self, key) != getattr(Cluster(), key)]
 
     @model_validator(mode="after")
@@ -119,12 +139,22 @@ class Cluster(Model):
             raise Misplaced(("policy",), f"HAProxy has no such policy; choose from {known}")
         if self.options and self.policy in POLICIES:
             raise Misplaced(("options",), f"the policy {self.policy} takes no options")
-        if self.ports[0] != rabbitmq.PORT or len(set(self.ports)) < len(self.ports):
-            raise Misplaced(("ports",), f"list each port once, with {rabbitmq.PORT} first")
-        if len(self.ports) > 1 and self.replication in ("mirror", "forward"):
+        kind, ports = self.kind, self.ports or [self.kind.port]
+        for other in (each for each in KINDS.values() if each != kind):
+            for key in other.own_keys:
+                if getattr(self, key) != Cluster.model_fields[key].get_default(
+                    call_default_factory=True
+                ):
+                    raise Misplaced((key,), f"this is for {other.title}; `broker` is {self.broker}")
+        if self.replication == "quorum" and not kind.clusters:
+            cause = f"{kind.title} has no cluster of its own; use mirror, forward or none"
+            raise Misplaced(("replication",), cause)
+        if ports[0] != kind.port or len(set(ports)) < len(ports):
+            raise Misplaced(("ports",), f"list each port once, with {kind.port} first")
+        if len(ports) > 1 and self.replication in ("mirror", "forward"):
             raise Misplaced(("ports",), "more ports need `replication: quorum` or `none`")
         for key, value in self.config.items():
-            _check_setting(key, value)
+            _check_setting(kind, key, value)
         return self
 
 
@@ -133,11 +163,11 @@ def from_word(value: object) -> object:
     return {"mode": "none"} if isinstance(value, str) and value.lower() == "none" else value
 
 
-def _check_setting(key: str, value: str) -> None:
+def _check_setting(kind: Kind, key: str, value: str) -> None:
     if not re.fullmatch(r"[\w.-]+", key, re.ASCII):
-        raise Misplaced(("config", key), "this is not a key of rabbitmq.conf")
-    if any(f"{key}.".startswith(f"{owned}.") for owned in rabbitmq.OWNED_SETTINGS):
+        raise Misplaced(("config", key), f"this is not a key of {kind.config_file}")
+    if any(f"{key}.".startswith(f"{owned}.") for owned in kind.owned_settings):
         raise Misplaced(("config", key), f"the lab must set `{key}` itself")
     if not (value.strip() and value.isprintable()) or "#" in value or "$(" in value:
-        cause = "rabbitmq.conf cannot hold an empty value, a line break, `#` or `$(` as text"
+        cause = f"{kind.config_file} cannot hold an empty value, a line break, `#` or `$(` as text"
         raise Misplaced(("config", key), cause)

@@ -56,7 +56,7 @@ class Controllers(Front):
         replicated = cluster.has_listeners(topology) or cluster.is_clustered
         return {
             "virtual_ip": VIRTUAL_IP,
-            "ports": cluster.ports,
+            "ports": cluster.ports or [cluster.kind.port],
             "brokers": {
                 name: {"address": topology.address(name), "weight": cluster.weights.get(name, 1)}
                 for name in topology.brokers

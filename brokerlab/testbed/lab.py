@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from brokerlab.brokers import rabbitmq
 from brokerlab.brokers.definitions import Login
 from brokerlab.formats.channel import create_credentials
 from brokerlab.formats.documents import Misplaced, from_arguments
@@ -27,16 +26,19 @@ from brokerlab.testbed.extras import Extras
 from brokerlab.testbed.field_radio import FieldRadio
 from brokerlab.testbed.journal import Journal
 from brokerlab.testbed.listener import Listeners
+from brokerlab.testbed.mosquitto import Mosquittos
 from brokerlab.testbed.network import Network
 from brokerlab.testbed.parts import Front, Part
 from brokerlab.testbed.processes import Process, run_tool, wait_until
 from brokerlab.testbed.proxy import Proxy
+from brokerlab.testbed.rabbitmq import Rabbits
 from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import VIRTUAL_IP, Shaping, Topology
 
 P = TypeVar("P", bound=Part)
 T = TypeVar("T")
 
+_BROKERS: dict[str, type[Brokers]] = {"rabbitmq": Rabbits, "mosquitto": Mosquittos}
 _FRONTS: dict[str, type[Front]] = {"sdc": Controllers, "haproxy": Proxy, "single": Brokers}
 _ESTABLISHED = "01"
 
@@ -79,7 +81,7 @@ class Lab:
 
     def _assemble(self) -> list[Part]:
         mode, apps = self.cluster.mode, self._extras.apps
-        parts: list[Part] = [] if mode == "none" else [Brokers(self)]
+        parts: list[Part] = [] if mode == "none" else [_BROKERS[self.cluster.broker](self)]
         field = layout_of(self.topology)
         if mode == "sdc" or apps or field or self.topology.has_loop:
             parts.append(Controllers(self, apps, switching=not (apps and mode == "none")))
@@ -142,14 +144,14 @@ class Lab:
     @property
     def url(self) -> str:
         """The cluster's one address, with a login."""
-        return self.login.url(self.address, rabbitmq.PORT)
+        return self.cluster.kind.url(self.login, self.address)
 
     @property
     def broker_urls(self) -> dict[str, str]:
         """Each broker's own address, by name. What is done there is never replicated."""
         address = self.topology.address
         return {
-            name: self.login.url(address(name), rabbitmq.PORT) for name in self.topology.brokers
+            name: self.cluster.kind.url(self.login, address(name)) for name in self.topology.brokers
         }
 
     @property
@@ -273,11 +275,11 @@ class Lab:
 
     def environment(self) -> dict[str, object]:
         """What a result says of where it was measured."""
-        libraries = ("brokerlab", "mininet", "os-ken", "pika")
+        libraries = ("brokerlab", "mininet", "os-ken", self.cluster.kind.library)
         versions = {name: importlib.metadata.version(name) for name in libraries}
         versions |= {"python": platform.python_version(), "kernel": platform.release()}
         if self.cluster.mode != "none":
-            versions["rabbitmq"] = self.part(Brokers).install.version
+            versions[self.cluster.broker] = self.part(Brokers).version
         tools = {"openvswitch": ("ovs-vsctl", "--version")}
         tools |= {"haproxy": ("haproxy", "-v")} if self.cluster.mode == "haproxy" else {}
         for name, argv in tools.items():

@@ -2,6 +2,7 @@
 
 import time
 
+from brokerlab.brokers import mosquitto
 from brokerlab.formats.errors import CannotRun
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.testbed.controller import Controllers
@@ -26,6 +27,7 @@ class Listeners(Part):
                     for name in topology.brokers
                 },
                 "virtual_ip": VIRTUAL_IP,
+                "protocol": lab.cluster.kind.protocol,
                 "interface": topology.uplink(broker).near.interface,
                 "replication": lab.cluster.replication,
                 "controllers": [controllers.config(name).listeners for name in controllers.names],
@@ -33,6 +35,7 @@ class Listeners(Part):
                 "login": {"user": lab.login.user, "password": lab.login.password},
                 "state": lab.private / f"listener-{broker}",
                 "definitions": lab.cluster.definitions,
+                "backlog_limit": mosquitto.queue_limit(lab.cluster.config),
                 "events": lab.history,
                 "status_interval": "200ms",
             }

@@ -24,6 +24,7 @@ NETWORK = {
     "openssl": "openssl",
 }
 PROXY = {"haproxy": "haproxy"}
+MOSQUITTO = {"mosquitto": "mosquitto"}
 VRRP = {"keepalived": "keepalived"}
 CAPTURE = {"tcpdump": "tcpdump"}
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from brokerlab.brokers import erlang
 from brokerlab.testbed import targets
 from brokerlab.testbed.brokers import Brokers
+from brokerlab.testbed.rabbitmq import Rabbits
 
 if TYPE_CHECKING:
     from brokerlab.testbed.lab import Lab
@@ -26,7 +27,7 @@ def reach(lab: "Lab", state: State, target: str) -> bool:
     except targets.NoTarget:
         return False
     if not lab.cluster.is_clustered:
-        return True
+        return lab.part(Brokers).is_joined()
     allowed = [broker for broker in brokers if (broker == victim) == (state == "leader")]
     question = erlang.settle_leaders(brokers, allowed)
-    return all(lab.part(Brokers).evaluate(host, question) == "true" for host in brokers)
+    return all(lab.part(Rabbits).evaluate(host, question) == "true" for host in brokers)

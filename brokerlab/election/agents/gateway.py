@@ -2,13 +2,14 @@
 
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from random import Random
 from typing import Any
 
 from brokerlab.election import wire
 from brokerlab.election.agents.agent import Agent
-from brokerlab.election.agents.relay import Relay
+from brokerlab.election.agents.relay import Relay, Uplink
 from brokerlab.election.agents.station import Station, listen, send, waiting
 from brokerlab.election.machine import Algorithm, Gateway, Node
 
@@ -55,12 +56,15 @@ class GatewayAgent(Agent):
         from pika.adapters.select_connection import IOLoop
 
         from brokerlab.election.agents.amqp import AmqpUplink
+        from brokerlab.election.agents.mqtt import MqttUplink
 
         loop, handle = IOLoop(), listen("", wire.READINGS_PORT)
         relay = Relay(self.leads, lambda datagram, sensor: send(handle, datagram, *sensor))
         connected = partial(self.events.emit, "uplink-ready")
         url = os.environ["BROKERLAB_URL"]
-        relay.uplink = AmqpUplink(loop, url, self.orders.queue, relay.answered, connected)
+        uplinks: dict[str, Callable[..., Uplink]] = {"amqp": AmqpUplink, "mqtt": MqttUplink}
+        uplink = uplinks[url.partition(":")[0]]
+        relay.uplink = uplink(loop, url, self.orders.queue, relay.answered, connected)
         self.announce()
         timer: Any = None
 

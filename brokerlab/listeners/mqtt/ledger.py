@@ -223,7 +223,9 @@ class Ledger:
             for subscription in granted:
                 session.subscriptions[subscription.filter] = subscription
                 self._routes.add(session, subscription)
-            self._changed(session, Subscribe(session.login, [s for s in granted if not s.is_shared]))
+            self._changed(
+                session, Subscribe(session.login, [s for s in granted if not s.is_shared])
+            )
 
     def _connected(self, stream: int, new: Connection, connect: Connect, resumed: bool) -> None:
         state, broker = self.state, origin_of(stream)

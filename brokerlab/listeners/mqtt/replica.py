@@ -57,7 +57,8 @@ class Replica:
         self._pinged = 0.0
 
     async def dial(self) -> Link:
-        return await Link.dial("127.0.0.1", self._around.config.port)
+        config = self._around.config
+        return await Link.dial(str(config.brokers[config.broker].address), config.port)
 
     async def as_listener(self, client: bytes = b"") -> Link:
         account, link = self._around.config.login, await self.dial()

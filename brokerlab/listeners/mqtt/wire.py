@@ -37,6 +37,8 @@ NEVER = 0xFFFFFFFF
 """As a session's expiry."""
 MAX_ID = 0xFFFF
 PING = bytes([PINGREQ << 4, 0])
+MARK = bytes([USER_PROPERTY]) + b"\0\7product\0\x09brokerlab"
+"""In the CONNECT of a built-in client."""
 
 _VARINT, _BINARY, _PAIR = -1, -2, -3
 _SIZES = {
@@ -305,14 +307,15 @@ def _number(name: int, value: int) -> bytes:
     return bytes([name]) + (varint(value) if size == _VARINT else value.to_bytes(size))
 
 
-def connect(asked: Connect, window: int = MAX_ID) -> bytes:
+def connect(asked: Connect, window: int = MAX_ID, marked: bool = False) -> bytes:
     """Never with a will."""
     (client, user, password), version = asked.login, asked.version
     flags = (user is not None) << 7 | (password is not None) << 6 | asked.clean << 1
     body = _binary(b"MQIsdp" if version == V31 else b"MQTT") + bytes([version, flags])
     body += asked.keep_alive_s.to_bytes(2)
     if version == V5:
-        body += _sized(_number(SESSION_EXPIRY, asked.expiry_s) + _number(RECEIVE_MAXIMUM, window))
+        terms = _number(SESSION_EXPIRY, asked.expiry_s) + _number(RECEIVE_MAXIMUM, window)
+        body += _sized(terms + MARK * marked)
     body += b"".join(_binary(each) for each in (client, user, password) if each is not None)
     return bytes([CONNECT << 4]) + _sized(body)
 

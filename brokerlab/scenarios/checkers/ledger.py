@@ -1,8 +1,11 @@
 """Joins a history's operations by message id, once, for all the checkers."""
 
+from collections import defaultdict
+
 import numpy as np
 from numpy.typing import NDArray
 
+from brokerlab.formats.events import Event
 from brokerlab.scenarios.checkers import identity
 from brokerlab.scenarios.history import NEVER, History, Ints
 
@@ -48,6 +51,29 @@ class Ledger:
         winner = self._earliest(self.delivery_row[earliest], earliest)
         self.delivery_is_first = np.zeros(len(chosen), np.bool_)
         self.delivery_is_first[winner[winner < NEVER]] = True
+        self.missed = ~self.received
+        """Whether a receiver that was owed it never got it."""
+        if subscribers := history.events("subscriber"):
+            self._judge_subscribers(history, subscribers, rows[known], received["consumer"][known])
+
+    def _judge_subscribers(
+        self, history: History, subscribers: list[Event], rows: Ints, receivers: Ints
+    ) -> None:
+        """A queue's consumers share its messages; a topic's subscribers are each owed them all."""
+        owed = defaultdict(list)
+        for publisher in history.with_role("publisher"):
+            owed[publisher.queue].append(self.messages_of(publisher.number))
+        order = np.argsort(receivers, kind="stable")
+        rows, receivers = rows[order], receivers[order]
+        for subscriber in subscribers:
+            lacks = np.ones(len(self.sent), np.bool_)
+            for client in subscriber["clients"]:
+                lacks[rows[slice(*np.searchsorted(receivers, [client, client + 1]))]] = False
+                own = self.deliveries_to(client)
+                firsts = np.unique(self.delivery_row[own], return_index=True)[1]
+                self.delivery_is_first[own][firsts] = True
+            for block in owed[subscriber["queue"]]:
+                self.missed[block] |= lacks[block]
 
     def messages_of(self, publisher: int) -> slice:
         return slice(self._starts[publisher], self._starts[publisher] + self._counts[publisher])

@@ -45,11 +45,16 @@ def brokers(history: History) -> list[dict[str, Any]]:
         for event in history.events("connection-opened")
         if history.zero <= event["t"] <= history.stop
     )
+    # An MQTT broker gives no name, so its clients give their own end.
+    behind = {
+        f"{e['client']}:{e['port']}": e["broker"] for e in history.events("connection-opened")
+    }
     reached, client_bytes = Counter[str](), Counter[str]()
     for client in (each for each in history.clients.values() if not each.wire):
-        reached.update(event["server"] for event in client.connected)
-        for start, end in zip(client.connected, client.ended, strict=False):
-            client_bytes[start["server"]] += end["wire_bytes"]
+        servers = [behind.get(event["server"], event["server"]) for event in client.connected]
+        reached.update(servers)
+        for server, end in zip(servers, client.ended, strict=False):
+            client_bytes[server] += end["wire_bytes"]
     # Only built-in clients report their traffic, and only an unclustered broker gives its name.
     kinds = {workload["kind"] for workload in history.scenario["workloads"]}
     named = bool(reached) and set(reached) <= set(history.brokers)

@@ -23,7 +23,7 @@ def counts(history: History, ledger: Ledger) -> dict[str, int | None]:
         "received": (consuming or drained, ledger.received.sum()),
         "lost": (
             any(each.confirming for each in publishing) and drained,
-            (confirmed & ~ledger.received).sum(),
+            (confirmed & ledger.missed).sum(),
         ),
         "duplicated": (consuming, (~ledger.delivery_is_first).sum()),
         "reordered": (consuming, _reordered(history, ledger)),

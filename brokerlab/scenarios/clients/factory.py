@@ -9,12 +9,10 @@ import struct
 import time
 from abc import abstractmethod
 
-from pika import spec
-
 from brokerlab.formats.operations import Recorder
 from brokerlab.scenarios.clients.plan import Plan, Slot
 from brokerlab.scenarios.clients.roles import Client, until
-from brokerlab.scenarios.clients.session import Session, publish_head
+from brokerlab.scenarios.clients.session import Session
 
 _CALL = struct.Struct(">Qd")  # its number, and the seconds of motion asked for or taken
 _REPEAT_S = 1.0
@@ -33,9 +31,8 @@ class _Party(Client):
 
     async def _set_up(self, session: Session) -> None:
         session.on_delivery = lambda _, body: self._hear(*_CALL.unpack(body))
-        await session.call(spec.Confirm.Select())
-        await session.call(spec.Basic.Qos(prefetch_count=self._plan.window))
-        await session.call(spec.Basic.Consume(queue=self._plan.queue))
+        await session.ask_for_answers()
+        await session.consume(self._plan.queue, self._plan.window)
 
     @abstractmethod
     def _hear(self, number: int, motion_s: float) -> None: ...
@@ -48,7 +45,7 @@ class _Party(Client):
         """The latest message goes out once on every new connection too."""
         if (session := self._session) and self._latest and self._told is not session:
             queue, body = self._latest
-            session.write(publish_head(queue, len(body)) + session.body_frames(body))
+            session.write(session.message(queue, body))
             self._told = session
         if time.monotonic() >= self._end:
             self._finished.set()

@@ -40,6 +40,11 @@ class Plan:
     script: list[tuple[str, float]] = field(default_factory=list)
     """In a factory: the queues to call or answer to, each with its seconds of motion."""
     kits: int = 0
+    qos: int = 1
+
+    @property
+    def consumes(self) -> bool:
+        return self.role != "publisher"
 
 
 def dumps(plans: Iterable[Plan]) -> str:

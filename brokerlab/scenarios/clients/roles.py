@@ -5,17 +5,24 @@ import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
-from pika import spec
-
 from brokerlab.formats import operations
+from brokerlab.scenarios.clients.amqp import AmqpSession
+from brokerlab.scenarios.clients.mqtt import MqttSession
 from brokerlab.scenarios.clients.plan import GRACE_S, Plan, Slot
-from brokerlab.scenarios.clients.session import Session, publish_head
+from brokerlab.scenarios.clients.session import Session
 
 RETRY_S = 0.01
 _TIMER_SLACK_NS = 2_000_000
 _BATCH_BYTES = 1 << 18
+_SESSIONS: dict[str, Callable[[float, Plan, Slot], Session]] = {
+    "amqp": lambda patience_s, plan, slot: AmqpSession(patience_s),
+    "mqtt": lambda patience_s, plan, slot: MqttSession(
+        patience_s, slot.number if plan.consumes else None, plan.qos, plan.window
+    ),
+}
 
 
 class Client(ABC):
@@ -52,12 +59,11 @@ class Client(ABC):
     async def _stay_connected(self) -> None:
         patience_s, last_cause = self._plan.patience_s, ""
         while True:
-            session = Session(patience_s)
+            session = _SESSIONS[self._url.partition(":")[0]](patience_s, self._plan, self._slot)
             try:
                 await session.open(self._url)
                 if self._plan.redeclare or not self._declared:
-                    for queue in self._queues():
-                        await session.declare(queue)
+                    await session.provide(self._queues())
                     self._declared = True
                 await self._set_up(session)
             except OSError as error:
@@ -99,8 +105,7 @@ class Consumer(Client):
     async def _set_up(self, session: Session) -> None:
         number, received = self._slot.number, self._recorder.received
         session.on_delivery = lambda t, body: received(t, number, body)
-        await session.call(spec.Basic.Qos(prefetch_count=self._plan.window))
-        await session.call(spec.Basic.Consume(queue=self._plan.queue))
+        await session.consume(self._plan.queue, self._plan.window)
 
     def _advance(self) -> None:
         if self._session and time.monotonic() >= self._end:
@@ -115,7 +120,6 @@ class Publisher(Client):
 
     def __init__(self, plan: Plan, slot: Slot, url: str, recorder: operations.Recorder) -> None:
         super().__init__(plan, slot, url, recorder)
-        self._head = publish_head(plan.queue, plan.size)
         self._filler = bytes(plan.size - operations.MIN_BODY_BYTES)
         self._first_due: float | None = None
         self._next_seq = 0
@@ -125,7 +129,7 @@ class Publisher(Client):
         self._timer: asyncio.TimerHandle | None = None
 
     async def _set_up(self, session: Session) -> None:
-        await session.call(spec.Confirm.Select())
+        await session.ask_for_answers()
         session.on_answer, session.on_return = self._answered, self._returned
         self._seq_of_tag_1, self._unanswered = self._next_seq, {}
         if self._first_due is None:
@@ -180,7 +184,9 @@ class Publisher(Client):
             seq, late_ns = self._next_seq, int((now - due) * 1e9)
             # The event loop wakes up to a millisecond late, which is no latency of the cluster's.
             self._recorder.sent(t, number, seq, late_ns if late_ns > _TIMER_SLACK_NS else 0)
-            frames += [self._head, session.body_frames(operations.body(number, seq, self._filler))]
+            frames.append(
+                session.message(self._plan.queue, operations.body(number, seq, self._filler))
+            )
             self._unanswered[seq] = True
             self._next_seq += 1
         return b"".join(frames)

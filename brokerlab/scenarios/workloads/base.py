@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
+from brokerlab.brokers.kinds import Kind
 from brokerlab.formats.documents import Misplaced, Model, Place, suggestion
 from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events import EventLog
@@ -55,6 +56,8 @@ class Stage:
     """Whether the brokers form one cluster, so that a queue declared on one exists on all."""
     queues: set[str] = field(default_factory=set)
     """Those to drain at the end."""
+    subscribers: dict[int, tuple[str, int]] = field(default_factory=dict)
+    """The queue and QoS of each built-in client that consumes, by its number."""
     _clients: int = 0
     _names: dict[str, int] = field(default_factory=dict)
 
@@ -115,6 +118,11 @@ class Workload(Model):
 
     def check(self, topology: Topology) -> None:
         """Raise Misplaced if it does not fit the topology."""
+
+    def check_broker(self, kind: Kind) -> None:
+        """Raise Misplaced if it asks for what this kind of broker lacks."""
+        if cause := kind.objection(getattr(self, "queue", "")):
+            raise Misplaced(("queue",), cause)
 
     def check_machine(self, scenario_folder: Path) -> None:
         """Raise Misplaced if it needs something that this machine lacks."""

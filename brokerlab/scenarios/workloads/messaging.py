@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
+from brokerlab.brokers.kinds import Kind
 from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.names import QueueName
 from brokerlab.formats.operations import MIN_BODY_BYTES
@@ -55,6 +56,8 @@ class Clients(Workload):
     arrivals: float | None = Field(default=None, ge=0.001)
     """New connections a second, from `start` on. Without it they all open at once."""
     lifetime: Period | None = None
+    qos: int = Field(default=1, ge=1, le=2)
+    """Of MQTT."""
 
     @model_validator(mode="after")
     def _placed(self) -> Self:
@@ -83,6 +86,13 @@ class Clients(Workload):
             check_host(
                 ("host",) if self.host else ("hosts", index), host, topology.clients, topology
             )
+
+    def check_broker(self, kind: Kind) -> None:
+        super().check_broker(kind)
+        if self.qos > kind.max_qos:
+            raise Misplaced(("qos",), f"{kind.title} has no QoS {self.qos}; it is MQTT's")
+        if getattr(self, "window", 0) > kind.max_window:
+            raise Misplaced(("window",), f"on {kind.title} the limit is {kind.max_window:,}")
 
     def _arrival_s(self, index: int) -> float:
         return self.start + (index / self.arrivals if self.arrivals else 0)
@@ -116,6 +126,7 @@ class Clients(Workload):
                 # of a leader, and add to the outage of a rival that is otherwise ready.
                 redeclare=not stage.shared_queues,
                 patience_s=1 + _PATIENCE_PER_CLIENT_S * self.count,
+                qos=self.qos,
             )
             workers.launch(role, [plan])
         return workers

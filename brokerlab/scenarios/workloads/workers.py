@@ -23,6 +23,8 @@ class Workers(Activity):
     def launch(self, kind: str, plans: Sequence[plan.Plan]) -> None:
         """One process for these plans, which share a host."""
         stage, host = self.stage, plans[0].host
+        for each in (each for each in plans if each.consumes):
+            stage.subscribers |= {slot.number: (each.queue, each.qos) for slot in each.slots}
         name = stage.process_name(kind, host)
         path = stage.lab.network.scratch / f"{name}.json"
         path.write_text(plan.dumps(plans))

@@ -1,0 +1,168 @@
+"""One Mosquitto broker's files and command, and the checks of a user's password and ACL files."""
+
+import base64
+import hashlib
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from brokerlab.brokers.definitions import USER, Login
+
+PORT = 1883
+GREETING = b"\x10\x0c\x00\x04MQTT\x04\x02\x00\x3c\x00\x00"
+"""A CONNECT with no id and no login. Taken or refused, it draws a CONNACK."""
+CONNACK = b"\x20\x02"
+MAX_FILE_BYTES = 16 << 20
+BRIDGE_STATE = "$SYS/broker/connection/{}/state"
+
+DEFAULTS = {
+    "allow_anonymous": "false",
+    # Past 1,000, its default, Mosquitto drops what it has acknowledged.
+    "max_queued_messages": "1000000",
+    "max_inflight_messages": "1000",
+    "persistence": "true",
+    "autosave_interval": "1",
+    "set_tcp_nodelay": "true",
+    # Each probe of a controller or a proxy would take two lines.
+    "connection_messages": "false",
+}
+OWNED_SETTINGS = (
+    *("listener", "port", "bind_address", "bind_interface", "protocol", "mount_point", "user"),
+    *("password_file", "acl_file", "per_listener_settings", "use_username_as_clientid"),
+    *("persistence_location", "persistence_file", "pid_file", "log_dest", "include_dir"),
+    *("connection", "address", "addresses", "topic", "auth_plugin", "plugin"),
+)
+"""The keys of mosquitto.conf that a lab depends on, or that would reach outside it."""
+
+_HASH = re.compile(r"\$6\$[\w+/=]+\$[\w+/=]+|\$7\$\d+\$[\w+/=]+\$[\w+/=]+", re.ASCII)
+_RULE = re.compile(r"(?:topic|pattern) (?:(?:read|write|readwrite|deny) (.+)|([^ ]+))")
+_ITERATIONS = 101  # as mosquitto_passwd
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    try:
+        if not path.is_file():
+            raise ValueError(f"there is no file {path}")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text") from None
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if "\0" in line:
+            raise ValueError(f"{path} is not UTF-8 text")
+        if line and not line.startswith("#"):
+            yield number, line
+
+
+def read_passwords(path: Path) -> list[str]:
+    """The entries of a file that `mosquitto_passwd` wrote. Raises ValueError."""
+    entries = []
+    for number, line in _lines(path):
+        user, _, digest = map(str.strip, line.partition(":"))
+        if not (user and _HASH.fullmatch(digest)):
+            raise ValueError(
+                f"{path}:{number}: expected `user:hash`; `mosquitto_passwd -U` hashes a file of "
+                "plain passwords"
+            )
+        if user == USER:
+            raise ValueError(f"{path}:{number}: the lab needs the user name `{USER}` for itself")
+        entries.append(f"{user}:{digest}")
+    return entries
+
+
+def read_acl(path: Path) -> list[str]:
+    """The rules of an ACL file. Raises ValueError."""
+    rules = []
+    for number, line in _lines(path):
+        keyword, *rest = line.split(None, 1)
+        if keyword.lower() != "user":
+            rest = "".join(rest).split(None, 1)
+            rest[:-1] = [word.lower() for word in rest[:-1]]
+        rule = " ".join([keyword.lower(), *rest])
+        if found := _RULE.fullmatch(rule):
+            *inner, last = (found[1] or found[2]).split("/")
+            wild = [level for level in (*inner, last) if "+" in level or "#" in level]
+            if "#" in inner or set(wild) - {"+", "#"}:
+                raise ValueError(f"{path}:{number}: `+` is a whole level, and `#` the last one")
+        elif not rule.startswith("user "):
+            raise ValueError(
+                f"{path}:{number}: expected `user NAME`, or `topic` or `pattern`, then one of "
+                "read, write, readwrite and deny, then a topic"
+            )
+        rules.append(rule)
+    return rules
+
+
+def queue_limit(settings: Mapping[str, str]) -> int:
+    """The most messages that a session may come to hold, queued and in flight."""
+    limits = {**DEFAULTS, **settings}
+    queued = limits["max_queued_messages"]
+    return int(queued) + 0xFFFF if queued.isdecimal() and int(queued) else 1 << 62
+
+
+def password_entry(login: Login) -> str:
+    salt = secrets.token_bytes(12)
+    digest = hashlib.pbkdf2_hmac("sha512", login.password.encode(), salt, _ITERATIONS)
+    encoded = b"$".join(map(base64.b64encode, (salt, digest))).decode()
+    return f"{login.user}:$7${_ITERATIONS}${encoded}"
+
+
+@dataclass(frozen=True)
+class Node:
+    host: str
+    folder: Path
+    login: Login
+    settings: Mapping[str, str] = field(default_factory=dict)
+    passwords: Path | None = None
+    acl: Path | None = None
+    hub: str | None = None
+    """The address of the broker that it keeps a two-way bridge to."""
+
+    @property
+    def argv(self) -> list[str]:
+        return ["mosquitto", "-c", str(self.folder / "mosquitto.conf")]
+
+    def config(self) -> str:
+        settings = {
+            "listener": str(PORT),
+            "user": "root",  # or it could not read the lab's private folder
+            "log_dest": "stderr",
+            "persistence_location": f"{self.folder}/",
+            "password_file": str(self.folder / "passwords"),
+            **({"acl_file": str(self.folder / "acl")} if self.acl else {}),
+            **DEFAULTS,
+            **self.settings,
+        }
+        if self.hub:
+            settings |= {
+                "connection": self.host,
+                "address": f"{self.hub}:{PORT}",
+                "topic": "# both 2",
+                "remote_clientid": self.host,
+                "remote_username": self.login.user,
+                "remote_password": self.login.password,
+                "cleansession": "false",
+                # The least that Mosquitto takes for each.
+                "keepalive_interval": "5",
+                "restart_timeout": "1",
+            }
+        return "".join(f"{key} {value}\n" for key, value in settings.items())
+
+    def write(self) -> None:
+        self.folder.mkdir(mode=0o700)
+        passwords = read_passwords(self.passwords) if self.passwords else []
+        rules = read_acl(self.acl) if self.acl else []
+        own_rules = [f"user {self.login.user}", "topic readwrite #", "topic readwrite $SYS/#"]
+        files = {
+            "mosquitto.conf": self.config(),
+            "passwords": "\n".join([*passwords, password_entry(self.login), ""]),
+            "acl": "\n".join([*rules, *own_rules, ""]),
+        }
+        for name, text in files.items():
+            (self.folder / name).touch(0o600)
+            (self.folder / name).write_text(text, "utf-8")

@@ -1,0 +1,169 @@
+"""One AMQP 0-9-1 connection with one channel and no heartbeats. pika encodes the methods."""
+
+import struct
+import time
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from pika import frame, spec
+from pika.amqp_object import Method
+
+from brokerlab.scenarios.clients.session import Session, ignore
+
+_FRAME = struct.Struct(">BHI")
+_METHOD_ID = struct.Struct(">I")
+_CONFIRM = struct.Struct(">QB")
+_UINT64 = struct.Struct(">Q")
+_FRAME_MAX = 131072
+_FRAME_END = b"\xce"
+_CHANNEL = 1
+
+
+def _frame(kind: int, payload: bytes) -> bytes:
+    return _FRAME.pack(kind, _CHANNEL, len(payload)) + payload + _FRAME_END
+
+
+@lru_cache(maxsize=64)
+def _publish_head(queue: str, size: int) -> bytes:
+    """What precedes the body of each persistent message of this size for this queue."""
+    # Mandatory, or a broker that lacks the queue would confirm a message that it dropped.
+    method = frame.Method(_CHANNEL, spec.Basic.Publish(routing_key=queue, mandatory=True))
+    header = frame.Header(_CHANNEL, size, spec.BasicProperties(delivery_mode=2))
+    return method.marshal() + header.marshal()
+
+
+class AmqpSession(Session):
+    def __init__(self, patience_s: float) -> None:
+        super().__init__(patience_s)
+        self._searching = False
+        self._unread = b""
+        self._body_max = _FRAME_MAX - 8
+        self._tag = self._acked = self._arriving_tag = self._missing_bytes = 0
+        self._parts: list[bytes] = []
+
+    async def open(self, url: str) -> None:
+        """Connect, log in and open the channel. Any failure is an OSError."""
+        parts = urlsplit(url)
+        await self._dial(parts, 5672)
+        self.write(frame.ProtocolHeader().marshal())
+        self.server = str((await self._reply()).server_properties.get("cluster_name", ""))
+        capabilities = {"consumer_cancel_notify": True, "authentication_failure_close": True}
+        tune = await self.call(
+            spec.Connection.StartOk(
+                client_properties={"product": "brokerlab", "capabilities": capabilities},
+                response=f"\0{unquote(parts.username or '')}\0{unquote(parts.password or '')}",
+            ),
+            channel=0,
+        )
+        frame_max = min(tune.frame_max or _FRAME_MAX, _FRAME_MAX)
+        self._body_max = frame_max - 8
+        self.send(spec.Connection.TuneOk(tune.channel_max, frame_max, heartbeat=0), channel=0)
+        await self.call(spec.Connection.Open(unquote(parts.path[1:]) or "/"), channel=0)
+        await self.call(spec.Channel.Open())
+
+    async def provide(self, queues: Iterable[str]) -> None:
+        for queue in queues:
+            await self.declare(queue)
+
+    async def ask_for_answers(self) -> None:
+        await self.call(spec.Confirm.Select())
+
+    async def consume(self, queue: str, window: int) -> None:
+        await self.call(spec.Basic.Qos(prefetch_count=window))
+        await self.call(spec.Basic.Consume(queue=queue))
+
+    def message(self, queue: str, body: bytes) -> bytes:
+        return _publish_head(queue, len(body)) + self._body_frames(body)
+
+    async def _say_goodbye(self) -> None:
+        self.on_delivery, self._acked = ignore, 1 << 64
+        await self.call(spec.Connection.Close(200, "done", 0, 0), channel=0)
+
+    async def declare(self, queue: str, *, passive: bool = False) -> Any:
+        """Declare a durable queue. The answer counts its ready messages and its consumers."""
+        return await self.call(spec.Queue.Declare(queue=queue, passive=passive, durable=True))
+
+    async def finds(self, queue: str) -> bool:
+        """Whether a queue is there for us. If not, the channel is a new one afterwards."""
+        self._searching = True
+        answer = await self.call(spec.Queue.Declare(queue=queue, passive=True))
+        self._searching = False
+        if missing := isinstance(answer, spec.Channel.Close):
+            self.send(spec.methods[spec.Channel.CloseOk.INDEX]())
+            await self.call(spec.Channel.Open())
+        return not missing
+
+    async def call(self, method: Method, channel: int = _CHANNEL) -> Any:
+        self.send(method, channel)
+        return await self._reply()
+
+    def send(self, method: Method, channel: int = _CHANNEL) -> None:
+        self.write(frame.Method(channel, method).marshal())
+
+    def _body_frames(self, body: bytes) -> bytes:
+        step = self._body_max
+        if len(body) <= step:
+            return _frame(spec.FRAME_BODY, body)
+        return b"".join(
+            _frame(spec.FRAME_BODY, body[start : start + step])
+            for start in range(0, len(body), step)
+        )
+
+    def data_received(self, data: bytes) -> None:
+        now = time.monotonic_ns()
+        data = self._unread + data
+        start, end = 0, len(data)
+        while end - start >= 8:
+            kind, _, size = _FRAME.unpack_from(data, start)
+            payload, after = start + 7, start + size + 8
+            if after > end:
+                break
+            if kind == spec.FRAME_METHOD:
+                self._method(now, data, payload, after)
+            elif kind == spec.FRAME_HEADER:
+                (self._missing_bytes,) = _UINT64.unpack_from(data, payload + 4)
+                self._content(now, b"")
+            elif kind == spec.FRAME_BODY:
+                self._content(now, data[payload : after - 1])
+            start = after
+        self._unread = data[start:]
+        if self._tag > self._acked:
+            self._acked = self._tag
+            ack = _METHOD_ID.pack(spec.Basic.Ack.INDEX) + _CONFIRM.pack(self._tag, True)
+            self.write(_frame(spec.FRAME_METHOD, ack))
+        self.on_ready()
+
+    def _method(self, now: int, data: bytes, payload: int, after: int) -> None:
+        (index,) = _METHOD_ID.unpack_from(data, payload)
+        match index:
+            case spec.Basic.Deliver.INDEX:
+                (self._arriving_tag,) = _UINT64.unpack_from(data, payload + 5 + data[payload + 4])
+            case spec.Basic.Ack.INDEX | spec.Basic.Nack.INDEX:
+                tag, flags = _CONFIRM.unpack_from(data, payload + 4)
+                self.on_answer(now, tag, bool(flags & 1), index == spec.Basic.Ack.INDEX)
+            case spec.Basic.Return.INDEX:
+                self._arriving_tag = 0
+            case spec.Basic.Cancel.INDEX:
+                self.abort("the broker cancelled the consumer")
+            case _:
+                method = spec.methods[index]().decode(data[: after - 1], payload + 4)
+                expected = self._searching and isinstance(method, spec.Channel.Close)
+                if not expected and isinstance(method, spec.Connection.Close | spec.Channel.Close):
+                    self.abort(f"{method.reply_code} {method.reply_text!s}")
+                else:
+                    self._replies.put_nowait(method)
+
+    def _content(self, now: int, part: bytes) -> None:
+        self._parts.append(part)
+        self._missing_bytes -= len(part)
+        if self._missing_bytes:
+            return
+        body = b"".join(self._parts)
+        self._parts.clear()
+        if self._arriving_tag:
+            self._tag = self._arriving_tag
+            self.on_delivery(now, body)
+        else:
+            self.on_return(body)
