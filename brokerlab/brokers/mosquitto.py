@@ -132,7 +132,7 @@ class Node:
             "listener": str(PORT),
             "user": "root",  # or it could not read the lab's private folder
             "log_dest": "stderr",
-            "persistence_location": f"{self.folder}/",
+            "persistence_location": str(self.folder),
             "password_file": str(self.folder / "passwords"),
             **({"acl_file": str(self.folder / "acl")} if self.acl else {}),
             **DEFAULTS,
@@ -151,7 +151,8 @@ class Node:
                 "keepalive_interval": "5",
                 "restart_timeout": "1",
             }
-        return "".join(f"{key} {value}\n" for key, value in settings.items())
+        logged = [("log_type", level) for level in ("error", "warning", "notice")]
+        return "".join(f"{key} {value}\n" for key, value in (*logged, *settings.items()))
 
     def write(self) -> None:
         self.folder.mkdir(mode=0o700)

@@ -47,7 +47,7 @@ def subscribe(stage: Stage, host: str) -> None:
 
 def drain(stage: Stage, host: str) -> None:
     """Record `drained`, and for each session a `subscriber` that names its two clients."""
-    recorder, failures = Recorder(stage.events), []
+    recorder, failures = Recorder(stage.events), list[str]()
 
     async def empty(number: int, queue: str, turns: asyncio.Semaphore) -> None:
         (own,) = stage.client_numbers(1)

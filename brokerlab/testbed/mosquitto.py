@@ -60,7 +60,7 @@ class Mosquittos(Brokers):
         found: list[bytes] = []
         client = Client(CallbackAPIVersion.VERSION2)
         client.username_pw_set(self.lab.login.user, self.lab.login.password)
-        client.on_message = lambda _, __, message: found.append(message.payload)
+        client.on_message = lambda _, __, message: found.append(bytes(message.payload))
         deadline = time.monotonic() + _ANSWER_S
         with self.lab.inside(host), contextlib.suppress(OSError):
             client.connect("127.0.0.1", mosquitto.PORT)

@@ -29,6 +29,7 @@ class Proxy(Front):
             tuned,
             self._stats,
             round_trip_s,
+            cluster.kind,
             patient=patient,
         )
         path = lab.network.logs / "haproxy.cfg"

@@ -22,7 +22,7 @@ class MqttUplink:
         url: str,
         queue: str,
         answered: Callable[[Iterable[bytes], bool], None],
-        connected: Callable[[], object],
+        connected: Callable[[], Any],
     ) -> None:
         self._loop, self._topic = loop, queue
         self._answered, self._connected = answered, connected

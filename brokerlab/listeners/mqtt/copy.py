@@ -131,6 +131,7 @@ class MqttCopy(Copy):
     async def load(self, state: State, parts: AsyncIterator[Any]) -> None:
         self._begin(state)
         ledger, replica = self._ledger, self._replica
+        replica.is_loading = True
         await replica.begin()
         clients = stored.load(self._path).clients | {*state.sessions, *state.wills.waiting}
         for client in clients:
@@ -143,6 +144,7 @@ class MqttCopy(Copy):
             await replica.apply(rejoin.retaining(part, ledger.tick()))
         for operations in rejoin.rebuilding(state):
             await replica.apply(operations)
+        replica.is_loading = False
 
     def confirmed(self, kept: list[Message]) -> list[Any]:
         return [each for each in kept if each.content.qos and each.accepted is not False]

@@ -138,9 +138,9 @@ class Ledger:
         (packet_id, content), connect, session = event, connection.connect, connection.session
         assert connect
         if content.qos == 2 and session:
-            if packet_id in session.unreleased:
+            if session.unreleased.get(packet_id) == content:
                 return None
-            session.unreleased.add(packet_id)
+            session.unreleased[packet_id] = content
         if content.topic.startswith((b"$CONTROL/", b"$SYS")):
             self._around.warn(
                 f"client {connect.login} publishes under $CONTROL or $SYS, which acts on its own "
@@ -180,7 +180,7 @@ class Ledger:
 
     def _refused(self, session: Session | None, packet_id: int, message: Message | None) -> None:
         if session:
-            session.unreleased.discard(packet_id)
+            session.unreleased.pop(packet_id, None)
         for subscriber, _ in self._routes.of(message.content.topic) if message else ():
             assert message
             subscriber.forgive(message)
@@ -192,7 +192,7 @@ class Ledger:
                 self.knocking.pop(stream, None)
                 self._connected(stream, connection, *event)
             case events.Released(packet_id) if session:
-                session.unreleased.discard(packet_id)
+                session.unreleased.pop(packet_id, None)
             case events.Subscribed(granted) if session:
                 self._subscribed(session, granted)
             case events.Unsubscribed(filters) if session and session.expiry_s and filters:
@@ -315,6 +315,7 @@ class Ledger:
             return
         if failed:
             self._warn_of_half_deliveries(session)
+            session.broker = 0  # it will be wiped, and forget what was half done
         elif connect.will and (hung_up or self._takeover_ends(session, connect) is not False):
             sure = hung_up or connection.conversation.silent[CLIENT]
             wills.add(connect, session.broker, connection.heard_at, now, sure)

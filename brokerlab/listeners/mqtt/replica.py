@@ -55,6 +55,12 @@ class Replica:
         self._retaining: dict[bytes, Link] = {}
         self._own: Link | None = None
         self._pinged = 0.0
+        self.is_loading = False
+        """Then the feed stands still, and the broker has no clients."""
+
+    async def _catch_up(self) -> None:
+        if not self.is_loading:
+            await self._around.catch_up()
 
     async def dial(self) -> Link:
         config = self._around.config
@@ -229,7 +235,7 @@ class Replica:
         """Returns with no wait between its last look at the wire and the caller's CONNECT."""
         started = self._ledger.tick()
         while True:
-            await self._around.catch_up()
+            await self._catch_up()
             now, wait = self._ledger.tick(), False
             for knock in self._ledger.knocking.values():
                 if asked := knock.conversation.asked:
@@ -331,7 +337,7 @@ class Replica:
         arrived = [shadow.link.arrived for _, shadow in work]
         for _, shadow in work:
             shadow.link.arrived = []
-        await self._around.catch_up()  # some may be a local client's, and not in the ledger yet
+        await self._catch_up()  # some may be a local client's, and not in the ledger yet
         for (client, shadow), deliveries in zip(work, arrived, strict=True):
             session = self._ledger.state.sessions.get(client)
             shadow.trim(deliveries, session.owed if session else {})

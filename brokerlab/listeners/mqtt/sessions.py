@@ -37,7 +37,7 @@ class Session:
     owed_count: int = 0
     in_flight: dict[int, Content] = field(default_factory=dict)
     """Deliveries by that broker, by packet id."""
-    unreleased: set[int] = field(default_factory=set)
+    unreleased: dict[int, Content] = field(default_factory=dict)
     """QoS 2 publishes that the broker will not take a second time."""
     strays: deque[tuple[float, Content]] = field(
         default_factory=lambda: deque(maxlen=REMEMBERED_STRAYS)
@@ -142,7 +142,7 @@ class Routes:
         seen = set()
         for members in self._tree.iter_match(topic.decode("latin-1")):  # type: ignore[no-untyped-call]
             for session, no_local in members.items():
-                # Mosquitto sends an MQTT 5 client a copy for each filter, and an older one just one.
+                # Mosquitto sends a copy for each filter in MQTT 5, and one in all before it.
                 if session.version == wire.V5 or session not in seen:
                     seen.add(session)
                     yield session, no_local

@@ -48,7 +48,7 @@ class Wills:
         return self.waiting.pop(client) if will and will.due <= now else None
 
     def returned(self, client: bytes, broker: int) -> Will | None:
-        """A client is back. Its will is still owed only if that shows its old broker to be alive."""
+        """A client is back. Its will is still owed only if that shows its broker to be alive."""
         will = self.waiting.pop(client, None)
         return will if will and not will.delayed and will.broker == broker else None
 

@@ -46,12 +46,12 @@ def brokers(history: History) -> list[dict[str, Any]]:
         if history.zero <= event["t"] <= history.stop
     )
     # An MQTT broker gives no name, so its clients give their own end.
-    behind = {
+    behind: dict[str, str] = {
         f"{e['client']}:{e['port']}": e["broker"] for e in history.events("connection-opened")
     }
     reached, client_bytes = Counter[str](), Counter[str]()
     for client in (each for each in history.clients.values() if not each.wire):
-        servers = [behind.get(event["server"], event["server"]) for event in client.connected]
+        servers = [behind.get(name, name) for name in (str(e["server"]) for e in client.connected)]
         reached.update(servers)
         for server, end in zip(servers, client.ended, strict=False):
             client_bytes[server] += end["wire_bytes"]
