@@ -57,6 +57,10 @@ def _broker_status(cluster: Cluster, name: str) -> BrokerStatus:
         why = "not found on any switch"
     elif trouble and trouble != UNKNOWN:
         why = trouble
+    elif record.standing == "out" and cluster.members.lacks_listener(name):
+        why = "no listener"
+    elif record.standing == "out" and status and status.copy_state == "stale":
+        why = "stale"
     else:
         why = record.cause
     return BrokerStatus(

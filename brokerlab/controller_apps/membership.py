@@ -119,6 +119,9 @@ class Membership:
         status = self.watches[name].status
         return (status.applied if status else 0) < max(r.ended for r in self.records.values())
 
+    def lacks_listener(self, name: str) -> bool:
+        return self._config.has_listeners and self.watches[name].status is None
+
     def _listener_lost(self, name: str, now: float) -> bool:
         return now - self.watches[name].heard > LISTENER_SILENT_S
 
