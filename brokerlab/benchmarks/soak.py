@@ -52,4 +52,4 @@ def _evictions(folder: Path, history: History) -> int:
     if proxy_log.exists():
         lines = proxy_log.read_text(errors="replace").splitlines()
         return sum(line.startswith("Server ") and " is DOWN" in line for line in lines)
-    return len(history.events("broker-evicted"))
+    return sum(event["t"] < history.stop for event in history.events("broker-evicted"))

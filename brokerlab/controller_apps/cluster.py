@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 from random import Random
 
 from brokerlab.controller_apps.connections import Connection, Connections
-from brokerlab.controller_apps.fabric import Fabric
+from brokerlab.controller_apps.fabric import SETTLE_S, Fabric
 from brokerlab.controller_apps.membership import Membership
 from brokerlab.controller_apps.packets import ACK, BROADCAST, FIN, RST, SYN, Arp, Segment
 from brokerlab.controller_apps.pipeline import PROBE_PORTS, TO_BROKER, TO_CLIENT, Pipeline, Site
@@ -72,9 +72,10 @@ class Cluster:
         self._proposed: View | None = None
         self._fences: dict[str, float] = {}
         self._kept: frozenset[int] | None = None
-        self._kept_for: Hashable = None
+        self._kept_for: object = None
         self._searched = self._polled = float("-inf")
         self._searched_for: Hashable = None
+        self._started = now
         self._policy_failed = False
         self._suspects: set[Site] = set()
 
@@ -237,20 +238,24 @@ class Cluster:
         return troubles
 
     def _choose_side(self, now: float) -> None:
-        """In a split, keep the side with the most serving brokers, or else the most clients."""
-        fabric, state = self._fabric, (self._fabric.paths, self.members.epoch)
-        if state == self._kept_for:
-            return
-        self._kept_for, self._kept = state, None
+        """In a split, keep the side with the most serving brokers, or else the most clients.
+
+        Brokers on a switch that we do not reach count only while it may be about to connect.
+        """
+        fabric = self._fabric
         if len(fabric.paths.sides) < 2:
+            self._kept_for = self._kept = None
             return
-        serving = self.members.serving()
+        serving, early = self.members.serving(), now - self._started < SETTLE_S
         homes = Counter(
             site.place.dpid
             for site in self._sites()
             if site.name in serving
-            if fabric.port(site.place) or not fabric.reaches(site.place.dpid)
+            if (fabric.port(site.place) if fabric.reaches(site.place.dpid) else early)
         )
+        if (fabric.paths, homes) == self._kept_for:
+            return
+        self._kept_for, self._kept = (fabric.paths, homes), None
         if not homes:
             return
         clients = Counter(known.entry for known in self.connections)

@@ -71,6 +71,8 @@ class SwitchConnection(asyncio.Protocol):
         try:
             while len(data) - start >= _HEADER.size:
                 size = _HEADER.unpack_from(data, start)[2]
+                if size < _HEADER.size:
+                    raise ValueError(f"a message of {size} bytes")
                 if start + size > len(data):
                     break
                 self._datapath.deliver(data[start : start + size])

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 from brokerlab.controller_apps.admin import TIMEOUT_S, BrokerStatus, Reply, Request
 from brokerlab.controller_apps.cluster import Cluster
@@ -10,7 +11,6 @@ from brokerlab.controller_apps.sessions import Sessions
 from brokerlab.formats import channel
 from brokerlab.formats.control import Status, View
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.events import EventLog
 
 
 class Listeners:
@@ -80,10 +80,10 @@ def _broker_status(cluster: Cluster, name: str) -> BrokerStatus:
 
 
 class Admin:
-    def __init__(self, name: str, sessions: Sessions, events: EventLog) -> None:
+    def __init__(self, name: str, sessions: Sessions, emit: Callable[..., None]) -> None:
         self._name = name
         self._sessions = sessions
-        self._events = events
+        self._emit = emit
 
     def status(self, error: str = "") -> Reply:
         if (master := self._sessions.master) is None:
@@ -118,7 +118,7 @@ class Admin:
                 members.add(name, address, request.weight, now)
             case "promote":
                 members.promote(name, now)
-        self._events.emit("admin", command=request.command, broker=name)
+        self._emit("admin", command=request.command, broker=name)
         self._sessions.wake()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -10,10 +10,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from brokerlab.controller_apps.packets import ETH_SIGNAL, Signal, mac_number
+from brokerlab.controller_apps.packets import (
+    AND_BACK,
+    ETH_SIGNAL,
+    TO_CONTROLLER,
+    Signal,
+    mac_number,
+)
 from brokerlab.controller_apps.paths import Paths
 from brokerlab.controller_apps.rules import (
     CONTROLLER,
+    IN_PORT,
     Found,
     Outbox,
     Output,
@@ -27,6 +34,8 @@ from brokerlab.controller_apps.tables import ENTRY, ENTRY_PRIORITY, Tables
 from brokerlab.formats.controller_config import Probes
 
 MAX_HOSTS = 4096
+SETTLE_S = 3.0
+"""How long a new master waits for the switches that the last one knew."""
 EDGE_DISCOVERY_S = 2.0
 TRIES_PER_SILENCE = 5
 TRIES_PER_PROBATION = 3
@@ -123,6 +132,10 @@ class Fabric:
 
     def switch_down(self, dpid: int) -> None:
         self.switches[dpid].connected = False
+        for switch in self.switches.values():
+            for port in switch.ports.values():
+                if port.peer and port.peer.dpid == dpid:
+                    port.heard = switch.clock
 
     def port_changed(self, place: Place, carrier: bool) -> None:
         if carrier != (self.port(place) is not None):
@@ -164,8 +177,13 @@ class Fabric:
     def _link_silent(self, port: Port, quiet_s: float) -> bool:
         """Both clocks must agree: a far switch that is not sending proves nothing of the link."""
         assert port.peer
-        far = self.switches.get(port.peer.dpid, Switch())
-        return min(quiet_s, far.clock - port.heard_far) > self._silence_s + 1e-6
+        if self.reaches(port.peer.dpid):
+            quiet_s = min(quiet_s, self.switches[port.peer.dpid].clock - port.heard_far)
+        return quiet_s > self._silence_s + 1e-6
+
+    def _far_end_unreached(self, port: Port) -> bool:
+        """Such a switch may be dead, or only out of our reach. If it lives, it returns a signal."""
+        return port.peer is not None and not self.reaches(port.peer.dpid)
 
     @property
     def _silence_s(self) -> float:
@@ -177,16 +195,22 @@ class Fabric:
 
     def _ask(self, place: Place, port: Port) -> None:
         port.asked = self.switches[place.dpid].clock
-        self._out.send(place, Signal(self._seal(place)).frame())
+        target = AND_BACK if self._far_end_unreached(port) else TO_CONTROLLER
+        self._out.send(place, Signal(self._seal(place)).frame(target))
 
     def discovered(self, place: Place, payload: bytes) -> None:
         if len(payload) < _DISCOVERY.size:
             return
         origin = Place(*_DISCOVERY.unpack_from(payload))
         near, far = self.port(place), self.port(origin)
-        if not (
-            near and far and origin != place and hmac.compare_digest(payload, self._seal(origin))
-        ):
+        if not (near and far and hmac.compare_digest(payload, self._seal(origin))):
+            return
+        if origin == place:
+            if self._far_end_unreached(near):
+                near.heard = self.switches[place.dpid].clock
+                if not near.hearing:
+                    near.hearing = True
+                    self._relink()
             return
         near.heard = self.switches[place.dpid].clock
         near.heard_far = self.switches[origin.dpid].clock
@@ -233,6 +257,8 @@ class Fabric:
         tables, ports = self._tables, self.switches[dpid].ports
         report, onward = Output(CONTROLLER), Visit(tables.sort)
         yield rule(ENTRY, ENTRY_PRIORITY, report, eth_type=ETH_SIGNAL)
+        back = Set("eth_dst", TO_CONTROLLER), Output(IN_PORT)
+        yield rule(ENTRY, ENTRY_PRIORITY + 1, *back, eth_type=ETH_SIGNAL, eth_dst=AND_BACK)
         if switching:
             yield rule(ENTRY, 0, Visit(tables.admit))
         yield rule(tables.notes, 0, Set("reg0", 1))  # marks each beat, unless the rules are gone

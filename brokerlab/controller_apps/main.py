@@ -102,7 +102,7 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
     if config.handover:
         others.append((HandoverApp, {"config": config.handover, "emit": events.emit}))
     sessions = Sessions(config, policy, metrics.emit)
-    admin = Admin(config.name, sessions, events)
+    admin = Admin(config.name, sessions, metrics.emit)
     metrics.watch(admin.status)
     async with contextlib.AsyncExitStack() as stack:
         if context:

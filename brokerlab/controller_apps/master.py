@@ -8,7 +8,7 @@ from random import Random
 
 from brokerlab.controller_apps import packets
 from brokerlab.controller_apps.cluster import Cluster
-from brokerlab.controller_apps.fabric import Fabric, round_s
+from brokerlab.controller_apps.fabric import SETTLE_S, Fabric, round_s
 from brokerlab.controller_apps.policies import Policy
 from brokerlab.controller_apps.rules import (
     CONNECTION,
@@ -25,11 +25,9 @@ from brokerlab.controller_apps.tables import ENTRY, Tables
 from brokerlab.formats.controller_config import ControllerConfig, Probes
 
 EVERY_TABLE = 255
-SETTLE_S = 3.0
-"""How long a new master waits for the other switches before it removes what it does not know."""
 AUDIT_S = 30.0
 SMALL_NETWORK = 20
-"""With more switches, changes of standing rules that come close together wait for each other."""
+"""With more switches, changes of links and hosts that come close together wait for each other."""
 
 
 class Master:
@@ -49,7 +47,7 @@ class Master:
         self._in_switch = policy.in_switch
         self._installed: dict[int, set[int]] = {}
         self._inherited: dict[int, set[int]] = {}
-        self._state: object = None
+        self._state: tuple[object, ...] = ()
         self._started = self._audited = now
         self._reconciled = float("-inf")
         self._unaudited: set[int] = set()
@@ -134,7 +132,7 @@ class Master:
         state = self.fabric.version, settled, self.cluster and self.cluster.state(now)
         switches = len(self._installed)
         hurried = switches > SMALL_NETWORK and now - self._reconciled < round_s(switches)
-        if state == self._state or hurried:
+        if state == self._state or (hurried and state[1:] == self._state[1:]):
             return
         self._state, self._reconciled = state, now
         for dpid, installed in self._installed.items():

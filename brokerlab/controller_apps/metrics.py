@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Counter, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -31,7 +32,8 @@ class Metrics(Collector):
 
     def emit(self, event: str, /, **fields: object) -> None:
         """Log an event and count it."""
-        self._events.emit(event, t=None, **fields)
+        when = datetime.now(UTC).isoformat(timespec="milliseconds")
+        self._events.emit(event, t=None, time=when, **fields)
         self._counts.labels(event).inc()
         if event == "broker-evicted":
             self._evictions.labels(fields["broker"], fields["cause"]).inc()

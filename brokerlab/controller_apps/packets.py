@@ -10,8 +10,9 @@ ETH_SIGNAL = 0x88B5
 IP_ICMP, IP_TCP = 1, 6
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 BROADCAST = "ff:ff:ff:ff:ff:ff"
+TO_CONTROLLER, AND_BACK = "01:80:c2:00:00:0e", "01:80:c2:00:00:03"
+"""What a switch is to do with a signal. No bridge passes on a frame to either address."""
 
-_NEVER_BRIDGED = bytes.fromhex("0180c200000e")
 _ETHERNET = struct.Struct("!6s6sH")
 _ARP = struct.Struct("!HHBBH6s4s6s4s")
 _IP = struct.Struct("!BBHHHBBH4s4s")
@@ -107,8 +108,8 @@ class Signal(NamedTuple):
 
     payload: bytes
 
-    def frame(self) -> bytes:
-        header = _ETHERNET.pack(_NEVER_BRIDGED, b"\x02\xb1\xab\0\0\0", ETH_SIGNAL)
+    def frame(self, target: str = TO_CONTROLLER) -> bytes:
+        header = _ETHERNET.pack(_mac(target), b"\x02\xb1\xab\0\0\0", ETH_SIGNAL)
         return header + bytes([len(self.payload)]) + self.payload
 
 

@@ -21,6 +21,8 @@ from brokerlab.controller_apps import user_code
 from brokerlab.formats.errors import BadInput
 
 _OUR_PLACE = "os_ken.controller.ofp_handler"
+_OWN_PACKAGES = ("ryu", "ryu.app")
+"""Not os-ken's, so that `from ryu.app import x` asks for x by Ryu's name."""
 
 
 def _stand_in(name: str) -> str:
@@ -46,9 +48,11 @@ class _RyuAsOsKen(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     ) -> importlib.machinery.ModuleSpec | None:
         if name.partition(".")[0] != "ryu":
             return None
-        return importlib.machinery.ModuleSpec(name, self)
+        return importlib.machinery.ModuleSpec(name, self, is_package=name in _OWN_PACKAGES)
 
     def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ in _OWN_PACKAGES:
+            return
         try:
             sys.modules[module.__name__] = importlib.import_module(_stand_in(module.__name__))
         except ModuleNotFoundError as error:

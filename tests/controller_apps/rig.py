@@ -22,7 +22,7 @@ PATIENCE_S = 30
 
 
 class Rig:
-    def __init__(self, network, controllers, extra, cluster):
+    def __init__(self, network, controllers, extra, switch_tls, cluster):
         self.network, self.topology = network, network.topology
         self.folder = network.scratch
         self.history = self.folder / "history.jsonl"
@@ -36,7 +36,7 @@ class Rig:
             "virtual_ip": str(VIRTUAL_IP),
             "brokers": brokers,
             "replication": "none",
-            "probes": {"rise": "100ms", "max_rise": "100ms", "frozen_after": "2s"},
+            "probes": {"rise": "100ms", "max_rise": "100ms", "frozen_after": "1.5s"},
             **cluster,
         }
         greeter = [sys.executable, Path(__file__).with_name("greeter.py")]
@@ -54,7 +54,10 @@ class Rig:
             self.programs[name] = network.start(None, argv, name=name, urgent=True)
         for name in names:
             self.wait_for("controller-ready", by=name)
-        network.ovs.connect([f"tcp:127.0.0.1:{7000 + 10 * n}" for n in range(controllers)])
+        scheme = "ssl" if "tls" in extra else "tcp"
+        if switch_tls:
+            network.ovs.vsctl("set-ssl", *map(str, switch_tls))
+        network.ovs.connect([f"{scheme}:127.0.0.1:{7000 + 10 * n}" for n in range(controllers)])
         for switch in self.topology.switches:
             self.wait_for("switch-ready", dpid=self.topology.dpid(switch))
         self.wait_serving(*cluster["brokers"])
@@ -160,6 +163,6 @@ class Client(contextlib.AbstractContextManager):
 
 
 @contextlib.contextmanager
-def running(topology, controllers=1, extra=(), **cluster):
+def running(topology, controllers=1, extra=(), switch_tls=(), **cluster):
     with Network(topology) as network:
-        yield Rig(network, controllers, dict(extra), cluster)
+        yield Rig(network, controllers, dict(extra), switch_tls, cluster)

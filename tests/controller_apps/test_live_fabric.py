@@ -1,6 +1,7 @@
 """Several switches with loops, and the policy that the switch carries out, with real packets."""
 
 import contextlib
+import time
 from collections import Counter
 
 import pytest
@@ -72,6 +73,30 @@ class TestRing:
             rig.wait_serving()
         with rig.connect("h1") as back:
             assert back.echoes()
+
+    def test_a_switch_that_loses_its_controller_keeps_serving(self, rig):
+        ovs = rig.network.ovs
+        with rig.connect("h2") as client:
+            start, target = time.monotonic_ns(), ovs.vsctl("get-controller", "s1").strip()
+            ovs.vsctl("set", "controller", "s1", 'target="tcp:127.0.0.1:7999"')
+            rig.wait_for("switch-lost", start)
+            time.sleep(1)  # the fault itself: longer than a link may be silent
+            assert client.echoes()
+            ovs.vsctl("set", "controller", "s1", f'target="{target}"')
+            rig.wait_for("switch-ready", start)
+            assert client.echoes()
+        assert not rig.events("broker-evicted", start) + rig.events("link-lost", start)
+
+    def test_a_switch_that_dies_with_its_carriers_up_is_failed_over(self, rig):
+        with rig.connect("h2") as client:
+            assert client.broker == "b1"
+            rig.network.ovs.remove_bridge("s1")
+            assert client.is_ended()
+        with rig.connect("h2") as client:
+            assert client.broker == "b2"
+            rig.network.ovs.add_bridges(["s1"])
+            rig.wait_serving()
+            assert client.echoes()
 
 
 def test_a_fat_tree_fails_over_between_pods():

@@ -73,6 +73,36 @@ def test_a_port_is_reused_at_once(rig):
     rig.wait_no_connection_rules()
 
 
+def test_a_retransmitted_syn_opens_one_connection(rig):
+    drop_first_answer = (
+        "table ip lossy { chain in { type filter hook input priority 0; "
+        "tcp flags == syn|ack numgen inc mod 1000 == 0 counter drop; }; }"
+    )
+    start = time.monotonic_ns()
+    assert rig.network.run("h1", ["nft", drop_first_answer]).returncode == 0
+    with rig.connect() as client:
+        assert client.echoes()
+    assert "counter packets 1 " in rig.network.run("h1", ["nft", "list ruleset"]).stdout
+    rig.network.run("h1", ["nft", "delete table ip lossy"])
+    assert [event["broker"] for event in rig.events("connection-opened", start)] == [client.broker]
+
+
+def test_no_rule_has_a_timeout_for_an_idle_connection_to_outlast(rig):
+    with rig.connect():
+        assert "timeout" not in rig.network.ovs.ofctl("dump-flows", "s1")
+
+
+@pytest.mark.parametrize("noise", [b"GET / HTTP/1.1\r\n" * 1000, bytes(64)], ids=["http", "zeros"])
+def test_what_is_not_a_switch_is_hung_up_on(rig, noise):
+    with rig.network.inside(None):
+        stranger = socket.create_connection(("127.0.0.1", rig.port("openflow")), 30)
+    with stranger, contextlib.suppress(ConnectionResetError):
+        stranger.sendall(noise)
+        while stranger.recv(100):
+            pass
+    assert sum(brokers_of(rig, 3).values()) == 3
+
+
 def test_a_broker_can_be_a_client_too(rig):
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(rig.connect("b1")) for _ in range(3)]
