@@ -42,7 +42,8 @@ def start_rabbitmq(machine):
     )
     machine.start("rabbitmq", node.argv, node.env)
     variables = [f"{name}={value}" for name, value in node.env.items()]
-    machine.add_tool("rabbitmqctl", f'exec env {shlex.join([*variables, *node.control()])} "$@"')
+    command = shlex.join([*variables, str(node.install.program("rabbitmqctl"))])
+    machine.add_tool("rabbitmqctl", f'exec env {command} "$@"')
 
 
 @pytest.fixture
@@ -97,6 +98,7 @@ def test_the_guide_ends_in_a_virtual_ip_that_survives_a_broker(machines):
         return connection.channel()
 
     wait_serving(*BROKERS)
+    assert switch.shell("ovs-vsctl get controller br0 max_backoff") == "1000\n"
     channel = connect("rabbit1")
     channel.queue_declare("orders", durable=True)
     channel.confirm_delivery()
