@@ -12,11 +12,11 @@ from brokerlab.scenarios.result import Result
 METHOD = (
     "Three brokers with default detection settings and no fault, beside two programs that never "
     "sleep. The rate starts at what a flat-out publisher reaches under the same conditions, and "
-    "falls by 30% until a trial is sustained. The rival's evictions are those in HAProxy's log."
+    "falls by 40% until a trial is sustained. The rival's evictions are those in HAProxy's log."
 )
 CLUSTERS = {"mirror": "cluster.mode=sdc", "haproxy": "cluster.mode=haproxy"}
 TRIAL_S = 10
-STEP = 0.7
+STEP = 0.6
 
 
 def run(out: Path, quick: bool) -> list[Section]:

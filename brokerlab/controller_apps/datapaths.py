@@ -11,12 +11,13 @@ import threading
 from typing import cast
 
 from os_ken.controller import controller, ofp_event
-from os_ken.controller.handler import DEAD_DISPATCHER, MAIN_DISPATCHER
+from os_ken.controller.handler import DEAD_DISPATCHER, HANDSHAKE_DISPATCHER, MAIN_DISPATCHER
 from os_ken.ofproto import ofproto_parser
 
 HANDSHAKE_S = 10
 
 _HEADER = struct.Struct("!BBHI")
+_HELLO = 0
 _log = logging.getLogger(__name__)
 
 
@@ -70,9 +71,10 @@ class SwitchConnection(asyncio.Protocol):
         data, start = self._unread + data, 0
         try:
             while len(data) - start >= _HEADER.size:
-                size = _HEADER.unpack_from(data, start)[2]
-                if size < _HEADER.size:
-                    raise ValueError(f"a message of {size} bytes")
+                _, kind, size, _ = _HEADER.unpack_from(data, start)
+                early = kind != _HELLO and self._datapath.state == HANDSHAKE_DISPATCHER
+                if early or size < _HEADER.size:
+                    raise ValueError(f"a message of type {kind} and {size} bytes")
                 if start + size > len(data):
                     break
                 self._datapath.deliver(data[start : start + size])

@@ -99,7 +99,7 @@ class Probes(Model):
     """How often each broker's host is asked."""
     silent_after: Seconds = Field(default=0.045, le=3600)
     """A broker's host that answers nothing for this long is down."""
-    frozen_after: Seconds = Field(default=0.45, le=3600)
+    frozen_after: Seconds = Field(default=0.3, le=3600)
     """A broker whose host answers and whose process does not is frozen. 0 turns this off."""
     link_silent_after: Seconds = Field(default=0.25, ge=0.15, le=3600)
     """A link between switches that carries none of our frames for this long is down."""

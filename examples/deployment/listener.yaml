@@ -7,5 +7,5 @@ brokers:
   rabbit2: {address: 192.0.2.12, listener: 192.0.2.12:6656}
 controllers: [192.0.2.1:6654]
 credentials: cluster.pem
-login: {user: brokerlab, password: "THE_PASSWORD"}
+login: {user: listener, password: "THE_PASSWORD"}
 state: /var/lib/brokerlab

@@ -51,7 +51,7 @@ def test_a_broker_too_busy_to_accept_stays_while_it_writes_to_its_clients():
     name, mapped = world.connect()
     world.state[name] = "frozen"
     for _ in range(20):
-        world.wait(0.3)
+        world.wait(0.2)
         world.broker_sends(name, mapped, ACK, table=world.tables.sort, size=9)
     assert not world.seen("broker-evicted")
 
