@@ -4,6 +4,7 @@ Commands import what they need when they are called, so that each starts quickly
 deployable ones run on a machine with no Mininet.
 """
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -41,6 +42,8 @@ for _panel, _commands in _PANELS.items():
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale cannot spell.
     try:
         app(prog_name="brokerlab")
     except BrokerlabError as error:
