@@ -14,6 +14,7 @@ from brokerlab.scenarios.result import Result
 
 PROFILES = ("coverage", "keepalived")
 FAULTS = ("freeze", "blackhole", "link-down")
+_VARIANTS = {profile: [f"election.profile={profile}"] for profile in PROFILES}
 METHOD = (
     "Ten sensors send 100 readings a second each to three gateways, all in range. Heartbeats and "
     "VRRPv3 adverts are 200 ms apart, and both take over after three are missed. The same agents "
@@ -27,35 +28,34 @@ def sections(out: Path, quick: bool) -> list[Section]:
 
 
 def failing(out: Path, quick: bool) -> Section:
-    variants = {
-        f"{profile}, {fault}": [f"election.profile={profile}", f"faults.0.do={fault}"]
+    fewer = [*(f"faults.{index}.repeat=2" for index in range(len(FAULTS))), "duration=22s"]
+    runs = sweep("handover.yaml", _VARIANTS, out / "handover", overrides=fewer if quick else [])
+    outages = {
+        (fault, profile): _outages_ms(result, fault)
         for fault in FAULTS
-        for profile in PROFILES
+        for profile, [result] in runs.items()
     }
-    shorter = ["faults.0.repeat=2", "duration=7s"] if quick else []
-    runs = sweep("handover.yaml", variants, out / "handover", overrides=shorter)
-    outages = {name: _outages_ms(result) for name, [result] in runs.items()}
     rows = [
-        [
-            name,
-            result["verdict"],
-            len(outages[name]),
-            str(Estimate.of(outages[name])),
-            max(outages[name], default=None),
-            result["messages"]["lost"],
-        ]
-        for name, [result] in runs.items()
+        [*names, len(times), str(Estimate.of(times)), max(times, default=None)]
+        for names, times in outages.items()
     ]
-    header = ["", "verdict", "faults", "handover (ms)", "slowest (ms)", "readings lost"]
+    header = ["fault", "profile", "faults", "handover (ms)", "slowest (ms)"]
+    losses = [
+        [name, run["verdict"], run["messages"]["confirmed"], run["messages"]["lost"]]
+        for name, [run] in runs.items()
+    ]
+    tables = [
+        Table("Handover times", header, rows, labels=2),
+        Table("Handover runs", ["profile", "verdict", "readings", "lost"], losses, labels=2),
+    ]
     with drawing.house_style():
         svg = drawing.svg_of(_plot(outages))
-    return Section("Handover", METHOD, svg, [Table("Handover times", header, rows, labels=2)])
+    return Section("Handover", METHOD, svg, tables)
 
 
 def steady(out: Path, quick: bool) -> Section:
-    variants = {profile: [f"election.profile={profile}"] for profile in PROFILES}
     settings = ["faults=[]", f"duration={10 if quick else 300}s"]
-    runs = sweep("handover.yaml", variants, out / "steady", overrides=settings, jobs=len(variants))
+    runs = sweep("handover.yaml", _VARIANTS, out / "steady", overrides=settings, jobs=len(PROFILES))
     rows = [
         [name, run["duration_s"], run["messages"]["confirmed"], run["election"]["leader_changes"]]
         for name, [run] in runs.items()
@@ -65,19 +65,19 @@ def steady(out: Path, quick: bool) -> Section:
     return Section("False takeovers", note, tables=[table])
 
 
-def _outages_ms(result: Result) -> list[float]:
+def _outages_ms(result: Result, do: str) -> list[float]:
     """A fault that led to no handover counts as an endless one."""
-    times = [each["acknowledged_ms"] or math.inf for each in result["election"]["handovers"]]
-    return times + [math.inf] * (len(result["faults"]) - len(times))
+    times = {each["at_ms"]: each["acknowledged_ms"] for each in result["election"]["handovers"]}
+    return [times.get(f["at_ms"]) or math.inf for f in result["faults"] if f["do"] == do]
 
 
-def _plot(outages: dict[str, list[float]]) -> Figure:
+def _plot(outages: dict[tuple[str, str], list[float]]) -> Figure:
     figure = Figure((drawing.WIDTH_INCHES, 2.8))
     axes = figure.subplots()
     for row, values in enumerate(outages.values()):
         colour, marker = ((drawing.BLUE, "o"), (drawing.ORANGE, "s"))[row % len(PROFILES)]
         axes.scatter(values, [row] * len(values), color=colour, marker=marker, alpha=0.6)
-    axes.set_yticks(range(len(outages)), list(outages))
+    axes.set_yticks(range(len(outages)), [", ".join(names) for names in outages])
     axes.set(xlabel="from the fault to an acknowledged reading (ms)", xlim=(0, None))
     axes.set_ylim(len(outages) - 0.5, -0.5)
     return figure

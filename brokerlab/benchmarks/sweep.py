@@ -21,6 +21,7 @@ from brokerlab.scenarios.model import ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.result import Result
 from brokerlab.scenarios.runner import demand_machine
+from brokerlab.scenarios.simulations import Simulations
 
 MAX_VARIANTS = 1_000
 MAX_CELLS = 100_000
@@ -128,7 +129,9 @@ class Sweep:
         if done := len(self.cells) - len(waiting):
             progress(f"{done} of {len(self.cells)} runs are in {self.out} already")
         start = time.monotonic()
-        with Children(jobs) as children:
+        simulated = all(each.scenario.is_simulated for each in self._files)
+        pool: Children | Simulations = Simulations(jobs) if simulated else Children(jobs)
+        with pool as children:
             runs = {
                 children.submit(self.file, cell.path, self._settings(cell)): index
                 for index in waiting

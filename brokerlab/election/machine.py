@@ -65,7 +65,7 @@ class Node:
     @property
     def due(self) -> float:
         """When the engine should next call `advance`."""
-        return min(self.timers.values(), default=math.inf)
+        return min(self.timers.values()) if self.timers else math.inf
 
     def advance(self, now: float) -> None:
         self.now = now

@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -14,6 +15,8 @@ from brokerlab.election.machine import APP, Algorithm, Gateway, Node
 from brokerlab.election.radio import Radio, Site
 from brokerlab.election.trace import Change, Sent, Trace, Upset
 
+TICK_S = 0.0001
+"""Messages arrive on whole ticks, so that the clock has one event for all those of a tick."""
 PAUSED_BACKLOG = 256
 """The messages that wait for a paused node, about as in a socket's buffer. Later ones are lost."""
 
@@ -39,7 +42,7 @@ class Station:
     node: Node | None = None
     """None while it is killed."""
     faults: Counter[str] | None = None
-    backlog: list[Delivery] | None = None
+    backlog: tuple[Delivery, ...] = ()
     alarm: float = math.inf
     state: dict[str, Any] = field(default_factory=dict)
 
@@ -60,6 +63,7 @@ class Simulation:
         self.trace = Trace()
         self._algorithm = algorithm
         self._random = Random(seed)
+        self._arrivals: dict[int, list[tuple[str, Delivery]]] = {}
         self._clock = simpy.Environment()
         for name in self.stations:
             self._clock.timeout(start, name).callbacks.append(lambda event: self._boot(event.value))
@@ -90,11 +94,10 @@ class Simulation:
         station.faults[fault] += 1
         self.trace.upsets.append(Upset(self.now, name, 1))
         if fault in _ENDING:
-            station.node, station.backlog = None, None
+            station.node, station.backlog = None, ()
         if fault == "link-down" and self.radio.sites[name].kind == "gateway":
-            for site in self.radio.sites.values():
-                if site.kind == "gateway":
-                    self._carry(site.name, (APP, "down", {"gateway": name}))
+            gateways = [site.name for site in self.radio.sites.values() if site.kind == "gateway"]
+            self._carry(gateways, (APP, "down", {"gateway": name}))
 
     def heal(self, fault: str, name: str) -> None:
         station = self.stations[name]
@@ -104,7 +107,7 @@ class Simulation:
         if station.node is None:
             self._boot(name)
         elif not station.suffers("freeze"):
-            backlog, station.backlog = station.backlog or [], None
+            backlog, station.backlog = station.backlog, ()
             for delivery in backlog:
                 station.node.receive(self.now, *delivery)
             station.alarm = math.inf
@@ -132,8 +135,7 @@ class Simulation:
             for to, payload in outbox:
                 if not station.suffers(*_CUTTING):
                     kind, fields = json.loads(payload)
-                    for receiver in self.radio.receivers(name, to):
-                        self._carry(receiver, (name, kind, fields))
+                    self._carry(self.radio.receivers(name, to), (name, kind, fields))
         if (state := node.state()) != station.state:
             station.state = state
             self.trace.changes.append(Change(self.now, name, state))
@@ -142,28 +144,33 @@ class Simulation:
             timeout = self._clock.timeout(max(0, due - self.now), (name, due))
             timeout.callbacks.append(self._ring)
 
-    def _carry(self, receiver: str, delivery: Delivery) -> None:
-        medium, chance = self.medium, self._random.random
-        for _ in range(2 if medium.repeat and chance() < medium.repeat else 1):
-            if not (medium.loss and chance() < medium.loss):
-                delay = medium.delay + medium.jitter * chance()
-                self._clock.timeout(delay, (receiver, delivery)).callbacks.append(self._deliver)
+    def _carry(self, receivers: Iterable[str], delivery: Delivery) -> None:
+        medium, chance, now = self.medium, self._random.random, self.now
+        soonest, spread = (now + medium.delay) / TICK_S, medium.jitter / TICK_S
+        if medium.repeat:
+            receivers = [name for name in receivers for _ in range(1 + (chance() < medium.repeat))]
+        if medium.loss:
+            receivers = [name for name in receivers if chance() >= medium.loss]
+        for receiver in receivers:
+            tick = round(soonest + spread * chance())
+            if (arrivals := self._arrivals.get(tick)) is None:
+                arrivals = self._arrivals[tick] = []
+                timeout = self._clock.timeout(max(0, tick * TICK_S - now), tick)
+                timeout.callbacks.append(self._deliver)
+            arrivals.append((receiver, delivery))
 
     def _deliver(self, event: simpy.Event) -> None:
-        name, delivery = event.value  # type: ignore[misc]
-        station = self.stations[name]
-        if station.node is None:
-            return
-        if station.faults:
-            if station.suffers(*_CUTTING):
-                return
-            if station.suffers("freeze"):
-                station.backlog = station.backlog or []
-                if len(station.backlog) < PAUSED_BACKLOG:
-                    station.backlog.append(delivery)
-                return
-        station.node.receive(self.now, *delivery)
-        self._flush(name, station, station.node)
+        tick: int = event.value  # type: ignore[assignment]
+        now = self.now
+        for name, delivery in self._arrivals.pop(tick):
+            station = self.stations[name]
+            if station.node is None or (station.faults and station.suffers(*_CUTTING)):
+                continue
+            if not (station.faults and station.suffers("freeze")):
+                station.node.receive(now, *delivery)
+                self._flush(name, station, station.node)
+            elif len(station.backlog) < PAUSED_BACKLOG:
+                station.backlog += (delivery,)
 
     def _ring(self, event: simpy.Event) -> None:
         name, due = event.value  # type: ignore[misc]

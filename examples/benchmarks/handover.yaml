@@ -1,4 +1,4 @@
-# Strikes the leader ten times, under 1,000 readings a second. Every gateway is in range of every
+# Strikes the leader 24 times, under 1,000 readings a second. Every gateway is in range of every
 # sensor, since keepalived has one master for all. Both profiles take over after three heartbeats.
 name: handover
 topology: {kind: sensor-field, sensors: 10, gateways: 3, area: [60, 60], brokers: 1}
@@ -7,6 +7,8 @@ election:
   options: {heartbeat: 200ms}
 workloads:
   - {kind: readings, rate: 100}
-duration: 36s
+duration: 85s
 faults:
-  - {at: 1s, within: 200ms, every: 3.5s, repeat: 10, do: freeze, target: busiest-leader, for: 1.2s}
+  - {do: freeze, target: busiest-leader, for: 1.2s, at: 1s, within: 200ms, every: 10.5s, repeat: 8}
+  - {do: blackhole, target: busiest-leader, for: 1.2s, at: 4.5s, within: 200ms, every: 10.5s, repeat: 8}
+  - {do: link-down, target: busiest-leader, for: 1.2s, at: 8s, within: 200ms, every: 10.5s, repeat: 8}

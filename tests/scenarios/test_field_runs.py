@@ -5,6 +5,7 @@ import os
 import pytest
 import yaml
 
+from brokerlab.benchmarks.sweep import Sweep, Variant
 from brokerlab.formats.errors import BadInput
 from brokerlab.reports import run_report
 from brokerlab.scenarios import runner
@@ -44,6 +45,12 @@ def test_a_simulated_run_needs_no_root_repeats_and_is_drawn(load, simulate):
     assert 500 < election["handover_ms"][0] < 720
     run_report.write(first)
     assert "sensor handed over" in (first.path / "report.html").read_text()
+
+
+def test_a_sweep_of_simulations_gives_what_single_runs_give(load, simulate, tmp_path):
+    file = load(SIMULATED, "seed=2")
+    cells = Sweep(file.path, [Variant("as written")], 2, tmp_path / "sweep").run()
+    assert cells[0].result != cells[1].result == simulate(file).result
 
 
 def test_orphans_fail_a_run_that_expects_none(load, simulate):
@@ -118,6 +125,11 @@ def test_keepalived_takes_over_in_the_same_field(load, tmp_path):
     field = (
         "topology: {kind: sensor-field, sensors: 2, gateways: 2, area: [50, 50]}\ncluster: none\n"
     )
-    file = load(field + LOSES_LEADER, "election.profile=keepalived", "duration=2s")
+    # The second fault finds its target only if the first master's return was followed rightly.
+    faults = (
+        "faults: [{at: 0s, do: freeze, target: busiest-leader, for: 1.5s, every: 3s, repeat: 2}]"
+    )
+    file = load(field + faults, "election.profile=keepalived", "duration=5s")
     election = run_in_child(file.path, tmp_path / "out")["election"]
-    assert (election["orphans"], election["handovers"][0]["handed_over"]) == (0, 2)
+    assert [handover["handed_over"] for handover in election["handovers"]] == [2, 2]
+    assert election["orphans"] == 0

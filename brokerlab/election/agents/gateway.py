@@ -38,8 +38,10 @@ class GatewayAgent(Agent):
     def _read_notices(self) -> None:
         """keepalived writes a line for each change, like `INSTANCE "field" MASTER 254`."""
         for line in os.read(self._notices, 65536).decode().splitlines():
-            self._master = " MASTER " in line
-            self.switched_on()
+            # Other words, like MASTER_RX_LOWER_PRI, are news and no change of state.
+            if states := {"MASTER", "BACKUP", "FAULT", "STOP"}.intersection(line.split()):
+                self._master = "MASTER" in states
+                self.switched_on()
 
     def switched_on(self) -> None:
         if self.orders.vrrp:

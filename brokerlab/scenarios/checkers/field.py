@@ -7,6 +7,7 @@ from typing import Any
 
 from brokerlab.election.radio import Radio
 from brokerlab.election.trace import Handover, Trace
+from brokerlab.formats.events import Event
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import NEVER, History, milliseconds
 from brokerlab.testbed.field_log import NS, FieldLog
@@ -45,7 +46,7 @@ def summary(history: History, ledger: Ledger) -> dict[str, Any] | None:
         "handover_ms": [_ms(each.duration) for each in handovers if each.duration is not None],
         "handovers": [
             {
-                "at_ms": _ms(each.at - zero_s),
+                "at_ms": history.offset_ms(_cause(each, history)["t"]),
                 "gateway": each.gateway,
                 "ms": each.duration and _ms(each.duration),
                 "acknowledged_ms": _acknowledged_ms(each, history, ledger),
@@ -59,9 +60,13 @@ def summary(history: History, ledger: Ledger) -> dict[str, Any] | None:
     }
 
 
+def _cause(handover: Handover, history: History) -> Event:
+    return min(history.events("fault"), key=lambda event: abs(event["t"] - handover.at * NS))
+
+
 def _acknowledged_ms(handover: Handover, history: History, ledger: Ledger) -> float | None:
     """Until each sensor that was handed over had a reading acknowledged, sent after the fault."""
-    fault = min(history.events("fault"), key=lambda event: abs(event["t"] - handover.at * NS))
+    fault = _cause(handover, history)
     moved, firsts = set(handover.handed_over), []
     for client in history.with_role("publisher"):
         if client.host in moved:
