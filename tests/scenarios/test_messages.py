@@ -167,3 +167,10 @@ def test_repeats_are_set_against_what_was_in_flight(tmp_path):
     run.flow(1050, 2000)
     (fault,) = run.end()["faults"]
     assert (fault["duplicated"], fault["in_flight"]) == (50, 10)
+
+
+def test_a_loss_says_so_when_a_dead_consumer_may_hold_it(tmp_path):
+    run = Script(tmp_path)
+    run.send(0, deliver=None)
+    run.at(2000, "drain-shared", queues=["q"])
+    assert "dead consumer on q" in run.end()["warnings"][0]

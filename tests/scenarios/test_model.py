@@ -77,6 +77,8 @@ def fault(text):
         (fault("at: 1s, do: kill, target: b1, repeat: 2"), 5, "how far apart"),
         (fault("at: 1s, do: kill, target: b1, repeat: 9, every: 2s"), 5, "17s is not before"),
         (fault("at: 1s, do: kill, target: b1, repeat: 2, every: 2s, for: 3s"), 5, "be over"),
+        (fault("at: 1s, do: link-down, target: h1, when: leader"), 5, "only a broker can be"),
+        (fault("at: 1s, do: kill, target: b1, repeat: 2, every: 1s, when: whole"), 5, "leave more"),
         (PUBLISHER + "expect: {outage: 1s}\n", 4, "not measured here: it needs a fault"),
         (PUBLISHER + "expect: {orphans: 0}\n", 4, "it needs a sensor field"),
         (PUBLISHER + "expect: {duplicated: 0}\n", 4, "it needs a consumer"),
