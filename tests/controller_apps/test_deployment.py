@@ -11,6 +11,7 @@ import pika
 import pytest
 
 from brokerlab.brokers import definitions, installs, rabbitmq
+from brokerlab.brokers.kinds import RABBITMQ
 from brokerlab.formats import documents
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.testbed.examples import EXAMPLES
@@ -64,7 +65,7 @@ def machines():
         switch.start("vswitchd", ["ovs-vswitchd", "-vsyslog:off"], urgent=True)
         for name in BROKERS:
             with machines[name].inside():
-                until(machines, lambda: rabbitmq.answers("127.0.0.1"), name)
+                until(machines, lambda: RABBITMQ.answers("127.0.0.1"), name)
         yield machines
 
 
@@ -92,7 +93,7 @@ def test_the_guide_ends_in_a_virtual_ip_that_survives_a_broker(machines):
 
     def connect(name):
         with machines["client"].inside():
-            url = LOGIN.url("192.0.2.100", rabbitmq.PORT)
+            url = RABBITMQ.url(LOGIN, "192.0.2.100")
             connection = pika.BlockingConnection(pika.URLParameters(url))
         assert connection._impl.server_properties["cluster_name"] == name
         return connection.channel()
