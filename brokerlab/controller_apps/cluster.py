@@ -75,13 +75,15 @@ class Cluster:
         self._kept_for: object = None
         self._searched = self._polled = float("-inf")
         self._searched_for: Hashable = None
+        self._clocks: defaultdict[int, float] = defaultdict(float)
+        """Each switch's clock for probes. A round adds one interval at most, so while rounds are
+        long, as they are with no client, brokers are asked and judged that much more slowly."""
         self._started = now
         self._policy_failed = False
         self._suspects: set[Site] = set()
 
     def _clock(self, site: Site) -> float:
-        switch = self._fabric.switches.get(site.place.dpid)
-        return switch.clock if switch else 0.0
+        return self._clocks[site.place.dpid]
 
     def _sites(self) -> list[Site]:
         present = (name for name, record in self.members.records.items() if not record.removed)
@@ -181,7 +183,8 @@ class Cluster:
                 if probe.site.name not in self.members.serving():
                     self.connections.fence(probe.site, now)
 
-    def round_done(self, dpid: int, now: float) -> None:
+    def round_done(self, dpid: int, period_s: float, now: float) -> None:
+        self._clocks[dpid] += min(period_s, self._config.probes.interval)
         for site in self._sites():
             if site.place.dpid == dpid and self._fabric.is_edge(site.place):
                 self.probes[site.name].ask(self._clock(site))

@@ -85,7 +85,7 @@ class Master:
     def round_done(self, dpid: int, period_s: float, now: float) -> None:
         self.fabric.round_done(dpid, period_s)
         if self.cluster:
-            self.cluster.round_done(dpid, now)
+            self.cluster.round_done(dpid, period_s, now)
 
     def dumped(self, dpid: int, table: int, dump: list[Found], now: float) -> None:
         if self.cluster and table == EVERY_TABLE:

@@ -224,15 +224,16 @@ class Sessions:
             self.on_mastered(datapath, self._mastership.generation)
 
     def _tick(self) -> None:
+        cluster = self.master.cluster if self.master else None
+        stride = 1 if cluster and len(cluster.connections) else self._ticks_in(ROUND_S)
         # A late tick is not made up for, so a round never counts for more than it took.
-        self._next_tick = max(self._next_tick, self._loop.time() - 0.002) + self._period_s
+        self._next_tick = max(self._next_tick, self._loop.time() - 0.002) + stride * self._period_s
         self._loop.call_at(self._next_tick, self._tick)
-        self._ticks += 1
-        now, due = self.now(), []
-        homes = self.master.cluster.homes() if self.master and self.master.cluster else ()
+        self._ticks += stride
+        now, due, homes = self.now(), [], cluster.homes() if cluster else ()
         long = self._ticks_in(round_s(len(self._sessions)))
         for dpid, session in list(self._sessions.items()):
-            ticks = 1 if dpid in homes else long
+            ticks = stride if dpid in homes else long
             if now - session.heard > SWITCH_SILENT_S:
                 self._drop(session)
             elif self._ticks - session.asked_at >= ticks:
@@ -240,7 +241,7 @@ class Sessions:
                 due.append(session)
                 self._end_round(session, ticks, now)
         self._follow_mastership()
-        if self.master and self._ticks % self._ticks_in(ROUND_S) == 0:
+        if self.master and self._ticks % self._ticks_in(ROUND_S) < stride:
             self.master.tick(now)
         self._step(beating=due)
 
