@@ -24,6 +24,10 @@ from brokerlab.listeners.window import Window
 TICK_S = 0.1
 GATHER_S = 0.002
 """After a read, packets gather this long: waking for each would cost more than decoding it."""
+BUSY_GATHER_S = 0.015
+"""The same under load, while no local client waits for what another broker's clients do."""
+BUSY_PACKETS = 50
+"""In a tick."""
 CAUGHT_UP_S = 0.3
 RETRY_S = 0.25
 SLOW_JOIN_S = 5.0
@@ -57,7 +61,8 @@ class Listener:
         self._reason = "its listener was restarted" if self._state == "stale" else ""
         self._view = View(epoch=0, members={})
         self._joined = self._joining = self._applied = 0
-        self._gaps = self._dropped = 0
+        self._gaps = self._dropped = self._packets = 0
+        self._gather_s = GATHER_S
         self._unapplied: set[str] = set()
         self._confirmed: list[tuple[int, int, list[Any]]] = []
         self._warned: dict[str, float] = {}
@@ -80,7 +85,7 @@ class Listener:
 
         def wake() -> None:
             loop.remove_reader(self._capture)
-            loop.call_later(GATHER_S, self._listen)
+            loop.call_later(self._gather_s, self._listen)
             self._read()
 
         loop.add_reader(self._capture, wake)
@@ -90,6 +95,7 @@ class Listener:
             if not (packets := self._capture.read()):
                 return
             size = sum(map(len, packets))
+            self._packets += len(packets)
             self._window.add(packets, size, time.monotonic())
             if self._config.replication == "forward":
                 self._exchange.forward(packets)
@@ -304,6 +310,9 @@ class Listener:
 
     def _tend(self, session: Session, now: float) -> None:
         session.review_doubts(now)
+        relaxed = self._packets > BUSY_PACKETS and self._config.replication == "mirror"
+        self._gather_s = BUSY_GATHER_S if relaxed and not session.is_mixed() else GATHER_S
+        self._packets = 0
         # One tick late, so that the switch's copies are there before the word on them.
         if self._progress:
             self._exchange.tell(self._progress)

@@ -101,6 +101,10 @@ class Session:
         live = self.streams.live
         return {slot & 0xFFFF for slot, stream in live.items() if self._around.is_local(stream.id)}
 
+    def is_mixed(self) -> bool:
+        """Whether both the local broker and another have clients."""
+        return 0 < len(self.local_ports()) < len(self.streams.live)
+
     def progress(self) -> peers.Progress:
         marks = [mark for mark in self.streams.marks() if self._around.is_local(mark.stream)]
         progress = peers.Progress(self.unshared.number, self._ended + marks)

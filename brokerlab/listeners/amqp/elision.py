@@ -11,7 +11,7 @@ from brokerlab.listeners.amqp.events import Delivered, Published, Queue
 from brokerlab.listeners.amqp.message import traits
 from brokerlab.listeners.amqp.operations import Claim, Operation, Take
 
-BUSY_PER_S = 1000
+BUSY_PER_S = 200
 """Below this many publishes a second, replay is immediate."""
 _MEASURE_S = 0.1
 
