@@ -14,6 +14,8 @@ BENCHMARKS: dict[str, str] = {
     "field-scale": "1,000 sensors publishing on real packets, and 100,000 in the simulator",
     "failover": "outage, loss and duplicates for each fault, against HAProxy and a quorum queue",
     "throughput": "the sustainable rate, and latency against load",
+    "rejoin": "loss and duplicates over 100 random broker faults, each followed by a rejoin",
+    "million": "what a million messages leave in the copies and in the listeners' memory",
     "bandwidth": "the load on each link, by policy, against a proxy's link",
     "factory": "the time that a scripted factory takes over a kit",
     "history": "checking and drawing a run of five million operations (needs no root)",

@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from brokerlab.benchmarks.shipped import sweep
-from brokerlab.formats.errors import CannotRun
+from brokerlab.benchmarks.rates import hold, sustainable_rate
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.history import History
-from brokerlab.scenarios.result import Result
 
 METHOD = (
     "Three brokers with default detection settings and no fault, beside two programs that never "
@@ -15,15 +13,15 @@ METHOD = (
     "falls by 40% until a trial is sustained. The rival's evictions are those in HAProxy's log."
 )
 CLUSTERS = {"mirror": "cluster.mode=sdc", "haproxy": "cluster.mode=haproxy"}
-TRIAL_S = 10
-STEP = 0.6
 
 
 def run(out: Path, quick: bool) -> list[Section]:
     rows = []
     for name, setting in CLUSTERS.items():
-        rate = _sustainable_rate(out / name, setting)
-        result, folder = _run(out / name / "soak", setting, rate, 60 if quick else 600)
+        rate = sustainable_rate("soak.yaml", [setting], out / name)
+        result, folder = hold(
+            "soak.yaml", [setting], out / name / "soak", rate, 60 if quick else 600
+        )
         history, load = History.read(folder), result["load"]
         figures = [result["duration_s"], rate, load["completed_share"], _evictions(folder, history)]
         rows.append(
@@ -32,19 +30,6 @@ def run(out: Path, quick: bool) -> list[Section]:
     header = ["cluster", "seconds", "offered (1/s)", "share completed", "evictions"]
     table = Table("Soak", [*header, "connections lost", "messages lost"], rows)
     return [Section("Soak", METHOD, tables=[table])]
-
-
-def _run(out: Path, setting: str, rate: int | str, duration_s: int) -> tuple[Result, Path]:
-    settings = [setting, f"workloads.0.rate={rate}", f"duration={duration_s}s"]
-    return sweep("soak.yaml", {"run": settings}, out)["run"][0], next(out.glob("*/seed-*"))
-
-
-def _sustainable_rate(out: Path, setting: str) -> int:
-    rate = _run(out / "flat-out", setting, "max", TRIAL_S)[0]["throughput_per_s"] or 0
-    while (rate := int(rate * STEP)) > 0:
-        if _run(out / f"trial-{rate}", setting, rate, TRIAL_S)[0]["load"]["sustained"]:
-            return rate
-    raise CannotRun(f"no rate was sustained; the trials are in {out}")
 
 
 def _evictions(folder: Path, history: History) -> int:
