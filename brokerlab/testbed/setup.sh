@@ -33,21 +33,24 @@ restore_policy() {
     if [ -e "$POLICY.before-brokerlab" ]; then mv "$POLICY.before-brokerlab" "$POLICY"; fi
 }
 
+disable_units_since() {
+    comm -13 <(echo "$1") <(enabled_units) | while read -r link; do
+        case $link in
+        /etc/systemd/*) rm -f "$link" ;; # update-rc.d may have removed it already.
+        *) name=${link##*/} && update-rc.d "${name:3}" disable >/dev/null 2>&1 || true ;;
+        esac
+    done
+}
+
 # Debian starts a daemon when it is installed, and at every boot. Labs run private ones.
 install_without_services() (
     before=$(enabled_units)
     if [ -e "$POLICY" ]; then mv --no-clobber "$POLICY" "$POLICY.before-brokerlab"; fi
-    trap restore_policy EXIT
+    trap 'restore_policy; disable_units_since "$before"' EXIT
     printf '#!/bin/sh\nexit 101\n' >"$POLICY"
     chmod 755 "$POLICY"
     apt-get -qq update
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >/dev/null
-    comm -13 <(echo "$before") <(enabled_units) | while read -r link; do
-        case $link in
-        /etc/systemd/*) rm "$link" ;;
-        *) name=${link##*/} && update-rc.d "${name:3}" disable >/dev/null 2>&1 || true ;;
-        esac
-    done
 )
 
 missing=()
