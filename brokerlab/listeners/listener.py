@@ -196,7 +196,10 @@ class Listener:
             self._control.report()
 
     async def _fail_over(self, session: Session) -> None:
-        await session.fail_over(self._unapplied)
+        try:
+            await session.fail_over(self._unapplied)
+        except Diverged as error:
+            self._stale(str(error))
         self._unapplied, self._applied = set(), self._view.epoch
         self._control.report()
         self._events.emit("listener-applied", broker=self._name, epoch=self._applied)

@@ -8,5 +8,5 @@ workloads:
   - {kind: consumer, host: h2}
 duration: 54s
 faults:
-  - {at: 1s, within: 500ms, every: 2s, repeat: 25, for: 500ms, when: whole,
+  - {at: 1s, within: 300ms, every: 2s, repeat: 25, for: 500ms, when: whole,
      do: [link-down, kill], target: ["broker-of:h1", "broker-of:h2", b1, b2]}

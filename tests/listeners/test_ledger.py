@@ -100,3 +100,28 @@ def test_definitions_outlive_the_listener(tmp_path):
         file.write('["method", "2f", "00')  # as a crash leaves it
     current, ever, names = Store(tmp_path).read()
     assert (list(current.steps()), list(ever.steps()), names) == ([], before, aliases)
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**4), st.integers(0, 255)), min_size=1, max_size=4))
+@settings(max_examples=500)
+def test_damaged_bytes_spare_other_connections(damage):
+    bind = spec.Queue.Bind(queue="q", exchange="x", arguments={"a": [1]}, nowait=True)
+    declare = spec.Queue.Declare(queue="r", exclusive=True, arguments={"x-expires": 9}, nowait=True)
+    talk = [
+        *OPENING,
+        method(CLIENT, bind),
+        method(CLIENT, declare),
+        publish(b"x"),
+        deliver(1, b"x"),
+    ]
+    talk = [(side, bytearray(data)) for side, data in talk]
+    for place, value in damage:
+        data = talk[place % len(talk)][1]
+        data[place // len(talk) % len(data)] = value
+    ledger = ledger_after()
+    ledger.opened(2)
+    for side, data in talk:
+        ledger.received(2, side, bytes(data))
+    ledger.closed(2)
+    tell(ledger, publish(b"fine"))
+    assert ledger.operations(1.0, flush=True)[0][-1].message.body == b"fine"

@@ -313,3 +313,18 @@ def test_a_copy_that_refuses_what_the_origin_accepted_catches_up_anew(shared):
         rig.everywhere(queue, [b"true"])
         rig.warned("inequivalent arg")
         rig.since = rig.events("broker-serving")[-1]["t"]
+
+
+@pytest.mark.parametrize("leaving", ["close", "vanish"])
+def test_what_a_leaving_consumer_held_is_settled_by_the_next(rig, leaving):
+    first, second, queue = rig.channel("b1"), rig.channel("b1"), rig.name()
+    fill(first, queue, numbers(50))
+    deliveries(first, queue, 50)
+    got = deliveries(second, queue, 0, auto_ack=True)
+    if leaving == "close":
+        first.connection._impl._close_channels = lambda *_: None  # as most clients do
+        first.connection._impl._send_connection_close(200, "")
+    else:
+        first.connection._impl._transport._sock.shutdown(socket.SHUT_WR)
+    wait(second, lambda: len(got) == 50)
+    rig.everywhere(queue, [])

@@ -7,6 +7,7 @@ import threading
 import pika
 import pytest
 
+from brokerlab.testbed.rabbitmq import Rabbits
 from tests.listeners.rig import broker_of, deliveries, fill, numbers, running, sync, wait
 
 pytestmark = pytest.mark.root
@@ -193,3 +194,21 @@ def test_the_last_broker_outlives_its_listener_and_still_donates(rig):
     assert broker_of(rig.connect()) == "b2"
     rig.heal(fault)
     rig.everywhere(queue, numbers(3))
+
+
+def test_a_blocked_copy_spools_and_loses_nothing(rig):
+    channel, queue, body = rig.channel("b1"), rig.name(), os.urandom(1 << 20)
+    fill(channel, queue, [])
+    brokers = rig.lab.part(Rabbits)
+    brokers.evaluate("b2", "rabbit_alarm:set_alarm({{resource_limit, memory, node()}, []}).")
+    try:
+        fill(channel, queue, [body] * 24)
+        rig.warned("blocks publishers")
+        rig.lab.wait_until(
+            lambda: any(event["spooled_bytes"] for event in rig.events("listener-status")),
+            "a spool",
+        )
+    finally:
+        brokers.evaluate("b2", "rabbit_alarm:clear_alarm({resource_limit, memory, node()}).")
+    rig.everywhere(queue, [body] * 24)
+    channel.queue_delete(queue)

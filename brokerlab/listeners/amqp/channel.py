@@ -115,7 +115,7 @@ class Channel:
             self.asked = payload
         # These act before they are answered: another connection may show the effect first.
         if method in (M.RECOVER, M.RECOVER_ASYNC, M.CHANNEL_CLOSE):
-            self._requeue(out)
+            self.requeue(out)
         elif method == M.COMMIT and self.uncommitted:
             out.append(Commit(self.source, self.uncommitted))
 
@@ -133,7 +133,7 @@ class Channel:
         else:
             out.append(settled)
 
-    def _requeue(self, out: list[Event]) -> None:
+    def requeue(self, out: list[Event]) -> None:
         if self.unsettled:
             out.append(Settled(self.source, list(self.unsettled.values()), "requeue"))
             self.unsettled = {}
@@ -252,7 +252,7 @@ class Channel:
 
     def end(self, out: list[Event], refused: int = 0) -> None:
         self._roll_back()
-        self._requeue(out)
+        self.requeue(out)
         for name in self.consumers:
             self._cancel(name, out)
         out.append(ChannelEnded(self.source, self.accepted, refused))

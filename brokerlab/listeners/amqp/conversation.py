@@ -139,6 +139,9 @@ class Conversation:
             self.login = self.login._replace(mechanism=fields[1], response=fields[2])
         elif method == M.OPEN and not self.is_open:
             self.login = self.login._replace(vhost=fields[0])
+        elif method == M.CLOSE:
+            for channel in self.channels.values():
+                channel.requeue(out)
         elif method == M.CHANNEL_OPEN and number:
             self.channels_opened += 1
             source = Source(self.stream, self.channels_opened)

@@ -177,9 +177,19 @@ class Ledger:
             self._contested.put(queue, True)
         contested = self._contested.get(queue, False)
         self._place += 1
-        claim, dead = (delivery.source, delivery.tag), DEAD_LETTERED in message.properties
-        fingerprint = message.fingerprint()
-        return Take(claim, queue, fingerprint, self._place, limited, expires, contested, dead)
+        claim, fingerprint = (delivery.source, delivery.tag), message.fingerprint()
+        # A broker may redeliver a dead consumer's messages before it closes the connection.
+        delayed = DEAD_LETTERED in message.properties or (delivery.redelivered and not expires)
+        return Take(
+            claim,
+            queue,
+            fingerprint,
+            self._place,
+            limited,
+            expires,
+            contested,
+            delayed and not contested,
+        )
 
     def _handle_rare(self, event: Event, *, here: bool) -> None:
         match event:

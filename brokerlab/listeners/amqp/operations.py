@@ -23,7 +23,8 @@ class Take:
     expires: bool
     contested: bool
     """Consumers at several brokers read the queue, so the copy may have been taken for another."""
-    dead_lettered: bool
+    delayed: bool
+    """It came by dead-lettering or a requeue, which the copy may not have done yet."""
 
 
 @dataclass(slots=True)

@@ -84,9 +84,7 @@ class Shadows:
         if self._is_taken_here(take):
             return False
         only = rivals.published_here.get(take.fingerprint, 0)
-        return (
-            take.dead_lettered or 0 < only == rivals.published.get(take.fingerprint, 0) < take.place
-        )
+        return take.delayed or 0 < only == rivals.published.get(take.fingerprint, 0) < take.place
 
     def _is_taken_here(self, take: Take) -> bool:
         """Whether a local consumer has lately had this message, or one just like it."""
@@ -96,7 +94,7 @@ class Shadows:
     def _is_safe(self, shadow: Shadow) -> bool:
         """False if what matches may be a later, identical message."""
         take = shadow.take
-        if not (shadow.deadline and not take.dead_lettered) and not self._is_taken_here(take):
+        if not (shadow.deadline and not take.delayed) and not self._is_taken_here(take):
             return True
         return self._ledger.rivals.published.get(take.fingerprint, 0) < take.place
 
@@ -112,7 +110,7 @@ class Shadows:
                 found.append(shadow)
                 continue
             wanted.setdefault(shadow.take.fingerprint, deque()).append(shadow)
-            if shadow.take.contested or self._is_taken_here(shadow.take):
+            if shadow.take.contested or shadow.take.delayed or self._is_taken_here(shadow.take):
                 doubtful += 1
             else:
                 sure += 1
@@ -120,7 +118,7 @@ class Shadows:
         beside_consumers = queue in self._ledger.consumers_here
         patience = DEEP_SEARCH if now >= shelf.search_after else SEARCH
         patience = SEARCH_BESIDE_CONSUMERS if beside_consumers else patience
-        # What another consumer has had is most likely gone, and is not worth a long search.
+        # What another consumer has had, or has yet to arrive, is not worth a long search.
         missed, glance = 0, 1 if beside_consumers else SEARCH_BESIDE_CONSUMERS
         while wanted and missed < (patience if sure else glance):
             count = max(sure, min(missed, patience - missed), 1)
