@@ -112,7 +112,7 @@ def test_bad_input_is_refused_by_its_cause(load, text, cause):
 def test_a_field_that_loses_a_leader_and_then_a_broker_loses_no_reading(tmp_path):
     smaller = ["topology.sensors=30", "topology.gateways=5", "topology.area=[250, 150]"]
     smaller += ["topology.sensor_hosts=3", "workloads.0.rate=10"]
-    sooner = ["faults.0.at=1s", "faults.1.at=3s", "duration=5s"]
+    sooner = ["faults.0.at=1s", "faults.1.at=3s", "workloads.1.start=4s", "duration=5s"]
     result = run_in_child(EXAMPLES / "benchmarks/whole_path.yaml", tmp_path, smaller + sooner)
     assert result["reasons"] == []
     assert result["messages"]["confirmed"] > 1000
