@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any, Literal
 
@@ -11,27 +11,23 @@ from brokerlab.formats.control import Member, Status, View
 from brokerlab.formats.events import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners import peers
-from brokerlab.listeners.capture import BATCH, Capture
+from brokerlab.listeners.capture import Capture
 from brokerlab.listeners.control import Control
 from brokerlab.listeners.copy import Copy, Diverged, Surroundings
 from brokerlab.listeners.exchange import Exchange
 from brokerlab.listeners.feed import Checkpoint
 from brokerlab.listeners.ghosts import end_ghosts
+from brokerlab.listeners.intake import GATHER_S, Intake
+from brokerlab.listeners.jobs import Jobs
 from brokerlab.listeners.session import Owner, Session
 from brokerlab.listeners.tcp import Gap, Mark
+from brokerlab.listeners.warner import Warner
 from brokerlab.listeners.window import Window
 
 TICK_S = 0.1
-GATHER_S = 0.002
-"""After a read, packets gather this long: waking for each would cost more than decoding it."""
-BUSY_GATHER_S = 0.015
-"""The same under load, while no local client waits for what another broker's clients do."""
-BUSY_PACKETS = 50
-"""In a tick."""
 CAUGHT_UP_S = 0.3
 RETRY_S = 0.25
 SLOW_JOIN_S = 5.0
-REPEAT_WARNING_S = 600.0
 
 State = Literal["new", "in-sync", "catching-up", "stale"]
 _OUT = Member(standing="out", since=0)
@@ -49,7 +45,8 @@ class Listener:
         self._config = config
         self._name = config.broker
         self._make_copy = make_copy
-        self._capture = capture
+        self._intake = Intake(capture, self._take)
+        self._read = self._intake.read
         self._events = events
         self._tasks = tasks
         self._tls = tls_context(config.credentials, server=False)
@@ -61,14 +58,13 @@ class Listener:
         self._reason = "its listener was restarted" if self._state == "stale" else ""
         self._view = View(epoch=0, members={})
         self._joined = self._joining = self._applied = 0
-        self._gaps = self._dropped = self._packets = 0
-        self._gather_s = GATHER_S
+        self._gaps = 0
         self._unapplied: set[str] = set()
         self._confirmed: list[tuple[int, int, list[Any]]] = []
-        self._warned: dict[str, float] = {}
+        self._warn = Warner(events)
         self._leaders: dict[str, peers.Wire] = {}
         self._progress: peers.Progress | None = None
-        self._jobs: dict[str, asyncio.Task[None]] = {}
+        self._jobs = Jobs(tasks)
         self._session: Session | None = None
         self._begin()
 
@@ -78,31 +74,15 @@ class Listener:
         for name in self._exchange.names:
             self._tasks.create_task(self._exchange.keep_informed(name))
         self._tasks.create_task(self._tick())
-        self._listen()
+        self._intake.listen()
 
-    def _listen(self) -> None:
-        loop = asyncio.get_running_loop()
-
-        def wake() -> None:
-            loop.remove_reader(self._capture)
-            loop.call_later(self._gather_s, self._listen)
-            self._read()
-
-        loop.add_reader(self._capture, wake)
-
-    def _read(self) -> None:
-        for _ in range(64):
-            if not (packets := self._capture.read()):
-                return
-            size = sum(map(len, packets))
-            self._packets += len(packets)
-            self._window.add(packets, size, time.monotonic())
-            if self._config.replication == "forward":
-                self._exchange.forward(packets)
-            if self._session:
-                self._session.feed.put(packets, size)
-            if len(packets) < BATCH:
-                return
+    def _take(self, packets: list[bytes]) -> None:
+        size = sum(map(len, packets))
+        self._window.add(packets, size, time.monotonic())
+        if self._config.replication == "forward":
+            self._exchange.forward(packets)
+        if self._session:
+            self._session.feed.put(packets, size)
 
     def _member(self, name: str) -> Member:
         return self._view.members.get(name, _OUT)
@@ -131,32 +111,9 @@ class Listener:
         self._events.emit("listener-state", broker=self._name, state=state, reason=reason)
         self._control.report()
 
-    def _warn(self, text: str) -> None:
-        now = time.monotonic()
-        self._warned = {
-            said: at for said, at in self._warned.items() if now - at < REPEAT_WARNING_S
-        }
-        if text not in self._warned and len(self._warned) < 100:
-            self._warned[text] = now
-            self._events.warn(text)
-
     def _stale(self, reason: str) -> None:
         if self._state != "stale":
             self._become("stale", reason)
-
-    def _job(self, name: str, work: Coroutine[None, None, None]) -> None:
-        """Run `work` in place of any earlier job of that name, for as long as the session."""
-        if earlier := self._jobs.get(name):
-            earlier.cancel()
-        self._jobs[name] = self._tasks.create_task(work)
-
-    def _cancel(self, prefix: str) -> None:
-        for name, job in self._jobs.items():
-            if name.startswith(prefix):
-                job.cancel()
-
-    def _is_running(self, name: str) -> bool:
-        return name in self._jobs and not self._jobs[name].done()
 
     def _begin(self) -> Session:
         self._read()
@@ -165,8 +122,7 @@ class Listener:
         return self._session
 
     def _end(self, spare: str = "") -> None:
-        for name in self._jobs.keys() - {spare}:
-            self._jobs.pop(name).cancel()
+        self._jobs.cancel(spare=spare)
         self._unapplied = set()
         if self._session:
             self._read()
@@ -187,10 +143,10 @@ class Listener:
         elif own.standing == "joining" and own.since != self._joined:
             if failed or own.since != self._joining:
                 self._start_join()
-        elif failed and self._session and self._is_running("replay"):
+        elif failed and self._session and self._jobs.is_running("replay"):
             self._unapplied |= failed
-            self._cancel("donate")
-            self._job("fail-over", self._fail_over(self._session))
+            self._jobs.cancel("donate")
+            self._jobs.start("fail-over", self._fail_over(self._session))
         if not self._unapplied:
             self._applied = view.epoch
             self._control.report()
@@ -209,7 +165,7 @@ class Listener:
         self._joining = own.since
         if own.donor or self._state != "new":
             self._end()
-        self._job("join", self._join(own))
+        self._jobs.start("join", self._join(own))
 
     async def _join(self, own: Member) -> None:
         started, wait_s = time.monotonic(), RETRY_S
@@ -237,7 +193,7 @@ class Listener:
         session = self._session or self._begin()
         await session.copy.adopt()
         self._confirmed = []
-        self._job("replay", session.replay.run())
+        self._jobs.start("replay", session.replay.run())
 
     async def _copy_from(self, donor: str) -> None:
         await end_ghosts(self._config)
@@ -247,7 +203,7 @@ class Listener:
         async with self._exchange.call(donor) as wire:
             await wire.send(peers.Donate(self._name, self._joining))
             await session.load(wire)
-        self._job("replay", session.replay.run())
+        self._jobs.start("replay", session.replay.run())
         await session.fail_over({name for name in self._exchange.names if self._is_out(name)})
         await session.settle(CAUGHT_UP_S)
 
@@ -265,9 +221,9 @@ class Listener:
     async def _carry_on_stale(self, session: Session) -> None:
         """The controller keeps a stale broker when it has no better one."""
         with suppress(Diverged):
-            if not self._is_running("replay"):
+            if not self._jobs.is_running("replay"):
                 await session.copy.adopt()
-                self._job("replay", session.replay.run())
+                self._jobs.start("replay", session.replay.run())
             if self._peers_that("serving"):
                 return
 
@@ -303,8 +259,9 @@ class Listener:
             await asyncio.sleep(TICK_S)
             now = time.monotonic()
             self._window.trim(now)
-            self._dropped += self._capture.dropped()
-            if session := self._session:
+            session, forwards = self._session, self._config.replication == "forward"
+            self._intake.pace(awaited=forwards or bool(session and session.is_mixed()))
+            if session:
                 self._tend(session, now)
             self._control.report()
             if (interval := self._config.status_interval) and now - reported >= interval:
@@ -313,9 +270,6 @@ class Listener:
 
     def _tend(self, session: Session, now: float) -> None:
         session.review_doubts(now)
-        relaxed = self._packets > BUSY_PACKETS and self._config.replication == "mirror"
-        self._gather_s = BUSY_GATHER_S if relaxed and not session.is_mixed() else GATHER_S
-        self._packets = 0
         # One tick late, so that the switch's copies are there before the word on them.
         if self._progress:
             self._exchange.tell(self._progress)
@@ -323,8 +277,8 @@ class Listener:
         reached = [self._exchange.reached[name] for name in self._peers_that("serving", "joining")]
         session.unshared.shared(min(reached, default=self._progress.number))
         serving = self._member(self._name).standing == "serving"
-        if serving and self._state == "stale" and not self._is_running("carry on"):
-            self._job("carry on", self._carry_on_stale(session))
+        if serving and self._state == "stale" and not self._jobs.is_running("carry on"):
+            self._jobs.start("carry on", self._carry_on_stale(session))
 
     def _record_status(self) -> None:
         self._read()
@@ -337,7 +291,7 @@ class Listener:
             lag_ms=status.lag_ms,
             spooled_bytes=status.spooled_bytes,
             gaps=self._gaps,
-            dropped_packets=self._dropped,
+            dropped_packets=self._intake.dropped,
         )
 
     async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -354,8 +308,8 @@ class Listener:
                         self._start_join()  # our snapshot may be older than the donor's merge
                         await wire.send(0)
                     case peers.Return() | peers.Donate():
-                        self._job(f"donate to {request.broker}", self._help(request, wire))
-                        await asyncio.wait([self._jobs[f"donate to {request.broker}"]])
+                        work = self._help(request, wire)
+                        await asyncio.wait([self._jobs.start(f"donate to {request.broker}", work)])
                         return
 
     async def _follow(self, name: str, wire: peers.Wire) -> None:

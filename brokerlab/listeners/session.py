@@ -14,6 +14,7 @@ from brokerlab.listeners.replay import Replay
 from brokerlab.listeners.spool import Spool
 from brokerlab.listeners.tcp import CLIENT, Gap, Mark, ahead, origin_of, slot_of
 from brokerlab.listeners.unshared import Unshared
+from brokerlab.listeners.warner import MAY_BE_LOST
 
 VERIFY_S = 2.0
 """How long the controller has to show where a stranded client's stream ended."""
@@ -94,7 +95,7 @@ class Session:
         elif was_live:
             self._owner.warn(
                 f"{self._config.broker} missed packets of a client of {broker}, which failed "
-                "before it could supply them: confirmed messages may be lost"
+                f"before it could supply them: {MAY_BE_LOST}"
             )
 
     def local_ports(self) -> set[int]:
@@ -129,7 +130,7 @@ class Session:
         for broker in {self.broker_of(stream) for stream in due} - {self._config.broker}:
             self._owner.warn(
                 f"{self._config.broker} cannot verify that it saw the last packets of every "
-                f"client of {broker}: confirmed messages may be lost"
+                f"client of {broker}: {MAY_BE_LOST}"
             )
 
     def confirmed(self) -> list[tuple[int, int, list[Any]]]:
