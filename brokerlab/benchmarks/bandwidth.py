@@ -34,7 +34,7 @@ _CLIENTS = "most client load on a broker"
 
 def run(out: Path, quick: bool) -> list[Section]:
     variants = {name: _VARIANTS[name] for name in (_QUICK if quick else _VARIANTS)}
-    results = sweep("bandwidth.yaml", variants, out / "runs", seeds=1 if quick else 3)
+    results = sweep("bandwidth.yaml", variants, out / "runs", seeds=1 if quick else 3, jobs=2)
     capture = {"captured": [f"capture=[{','.join(_CAPTURED)}]"]}
     sweep("bandwidth.yaml", capture, out / "capture")
     loads = {name: _medians([_loads(each) for each in runs]) for name, runs in results.items()}

@@ -14,7 +14,7 @@ METHOD = (
     "A supervisor takes six cameras, an arm and two vehicles through the 24 remote calls of a "
     "kit, while they stream telemetry. Motion is scripted, at 25 s a kit; messaging is the rest "
     "of its time. Five lines share the cluster, 5 s apart, so a kill of their broker every 25 s "
-    "hits each kit once, at another step. "
+    "hits each kit once, at another step. The two clusters run side by side. "
     "A dot is a kit and a bar the median. Brackets hold 95% confidence intervals."
 )
 _CLUSTERS = {"virtual IP, mirror": [], "HAProxy, tuned": ["cluster.mode=haproxy"]}
@@ -29,7 +29,8 @@ def run(out: Path, quick: bool) -> list[Section]:
         for fault, faults in _FAULTS.items()
         for cluster, settings in _CLUSTERS.items()
     }
-    results = sweep("factory.yaml", variants, out / "runs", overrides=_ONE_KIT if quick else [])
+    overrides = _ONE_KIT if quick else []
+    results = sweep("factory.yaml", variants, out / "runs", overrides=overrides, jobs=2)
     kits = {
         name: [kit for run in runs if run["factory"] for kit in run["factory"]["kits"]]
         for name, runs in results.items()

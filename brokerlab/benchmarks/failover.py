@@ -20,7 +20,8 @@ METHOD = (
     "publisher's connection and, in a RabbitMQ cluster, the queue's leader, unless the row says "
     "follower. Each fault waits until the cluster is whole again. A dot is a fault and a bar the "
     "median; a hollow dot is an outage that ended only once the fault was healed. Brackets hold "
-    "95% confidence intervals."
+    "95% confidence intervals. The mirror and the tuned and patient rivals each have the machine "
+    "alone; the other rows run two at a time."
 )
 TARGETS = {"link-down": 50, "kill": 3, "blackhole": 10, "freeze": 4}
 """For each kind of fault, how many times shorter than the rival's our median outage is to be."""
@@ -68,22 +69,23 @@ def _settings(cluster: _Cluster, do: str, faults: int) -> list[str]:
 
 def run(out: Path, quick: bool) -> list[Section]:
     if quick:
-        return sections(_sweep([OURS, RIVAL], out / "targets", seeds=1, faults=2))
+        return sections(_sweep([OURS, RIVAL], out / "targets", faults=2))
     compared = [OURS, RIVAL, PATIENT]
     found = _sweep(compared, out / "targets", seeds=2)
-    found |= _sweep([name for name in _CLUSTERS if name not in compared], out / "others", seeds=1)
+    found |= _sweep([name for name in _CLUSTERS if name not in compared], out / "others", jobs=2)
     return sections({key: found[key] for key in product(TARGETS, _CLUSTERS) if key in found})
 
 
 def _sweep(
-    names: list[str], out: Path, seeds: int, faults: int | None = None
+    names: list[str], out: Path, seeds: int = 1, faults: int | None = None, jobs: int = 1
 ) -> dict[tuple[str, str], list[Result]]:
     keys = [(do, name) for do, name in product(TARGETS, names) if name != PATIENT or do in _SILENT]
     variants = {
         f"{do}: {name}": _settings(_CLUSTERS[name], do, faults or _CLUSTERS[name].faults)
         for do, name in keys
     }
-    return dict(zip(keys, sweep("failover.yaml", variants, out, seeds=seeds).values(), strict=True))
+    results = sweep("failover.yaml", variants, out, seeds=seeds, jobs=jobs)
+    return dict(zip(keys, results.values(), strict=True))
 
 
 def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from brokerlab.benchmarks.rates import hold, sustainable_rate
+from brokerlab.benchmarks.rates import sustainable_rate
+from brokerlab.benchmarks.shipped import sweep
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.history import History
@@ -10,18 +11,23 @@ from brokerlab.scenarios.history import History
 METHOD = (
     "Three brokers with default detection settings and no fault, beside two programs that never "
     "sleep. The rate starts at what a flat-out publisher reaches under the same conditions, and "
-    "falls by 40% until a trial is sustained. The rival's evictions are those in HAProxy's log."
+    "falls by 40% until a trial is sustained. The two clusters then run at the same time, so "
+    "each has less of the machine than in its trial. The rival's evictions are those in HAProxy's "
+    "log."
 )
 CLUSTERS = {"mirror": "cluster.mode=sdc", "haproxy": "cluster.mode=haproxy"}
 
 
 def run(out: Path, quick: bool) -> list[Section]:
-    rows = []
-    for name, setting in CLUSTERS.items():
-        rate = sustainable_rate("soak.yaml", [setting], out / name)
-        result, folder = hold(
-            "soak.yaml", [setting], out / name / "soak", rate, 60 if quick else 600
-        )
+    rates = {
+        name: sustainable_rate("soak.yaml", [setting], out / name)
+        for name, setting in CLUSTERS.items()
+    }
+    variants = {name: [CLUSTERS[name], f"workloads.0.rate={rate}"] for name, rate in rates.items()}
+    overrides, rows = [f"duration={60 if quick else 600}s"], []
+    runs = sweep("soak.yaml", variants, out / "soak", overrides=overrides, jobs=len(variants))
+    for name, [result] in runs.items():
+        folder, rate = next(out.glob(f"soak/*-{name}/seed-*")), rates[name]
         history, load = History.read(folder), result["load"]
         figures = [result["duration_s"], rate, load["completed_share"], _evictions(folder, history)]
         rows.append(
