@@ -4,11 +4,15 @@ import base64
 import hashlib
 import json
 import secrets
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from brokerlab.formats.documents import explain
+from brokerlab.formats.files import read_bounded
 
 MAX_FILE_BYTES = 16 << 20
 USER = "brokerlab"
@@ -34,6 +38,10 @@ class _InVhost(_Entry):
     vhost: str
 
 
+class _NamedInVhost(_Named, _InVhost):
+    pass
+
+
 class _Permission(_InVhost):
     user: str
     configure: str
@@ -48,9 +56,9 @@ class Definitions(_Entry):
     vhosts: list[_Named] = []
     permissions: list[_Permission] = []
     global_parameters: list[_Named] = []
-    policies: list[_InVhost] = []
-    exchanges: list[_InVhost] = []
-    queues: list[_InVhost] = []
+    policies: list[_NamedInVhost] = []
+    exchanges: list[_NamedInVhost] = []
+    queues: list[_NamedInVhost] = []
     bindings: list[_InVhost] = []
 
     @property
@@ -77,23 +85,26 @@ class Definitions(_Entry):
 
 def read(path: Path) -> Definitions:
     """Raises ValueError with the file, the place and the cause."""
+    source = read_bounded(path, MAX_FILE_BYTES)
     try:
-        with path.open("rb") as file:
-            source = file.read(MAX_FILE_BYTES + 1)
-        if len(source) > MAX_FILE_BYTES:
-            raise ValueError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return Definitions.model_validate(json.loads(source))
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
+        return Definitions.model_validate(json.loads(source, object_pairs_hook=_once_each))
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
     except (UnicodeDecodeError, RecursionError) as error:
         raise ValueError(f"{path}: not JSON in UTF-8 or UTF-16: {error}") from None
     except ValidationError as failure:
-        first = failure.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        cause = first["msg"].removeprefix("Value error, ")
-        raise ValueError(": ".join(filter(None, [str(path), place, cause]))) from None
+        place, cause = explain(failure.errors()[0])
+        keys = ".".join(map(str, place))
+        raise ValueError(": ".join(filter(None, [str(path), keys, cause]))) from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is given twice")
+    return mapping
 
 
 def for_lab(

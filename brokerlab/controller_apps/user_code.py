@@ -15,7 +15,7 @@ from brokerlab.formats.errors import BadInput
 def blamed(path: Path) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
         place = f"{path}{''.join(lines[-1:])}"

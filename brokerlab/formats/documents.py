@@ -3,10 +3,10 @@
 import contextlib
 import difflib
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import (
@@ -20,10 +20,15 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from brokerlab.formats.errors import BadInput
+from brokerlab.formats.files import read_bounded
 
 MAX_FILE_BYTES = 1 << 20
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
+_TOO_LARGE = (
+    f"with its aliases expanded, the file has more than {MAX_VALUES:,} values "
+    f"or is nested more than {MAX_DEPTH} deep"
+)
 
 Place = tuple[str | int, ...]
 
@@ -75,9 +80,6 @@ class Model(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True, defer_build=True
     )
 
-    unbuilt: ClassVar[frozenset[str]] = frozenset()
-    """What the format reserves and this release lacks, each as `key` or `key: value`."""
-
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: object) -> object:
@@ -87,9 +89,6 @@ class Model(BaseModel):
         tidy: dict[str, object] = {}
         for written, value in data.items():
             key = str(written).lower()
-            for feature in (key, f"{key}: {str(value).lower()}"):
-                if feature in cls.unbuilt:
-                    raise Misplaced((written,), f"`{feature}` is not built yet")
             if key not in fields:
                 raise Misplaced((written,), f"unknown key; {suggestion(key, fields)}")
             if key in tidy:
@@ -107,9 +106,7 @@ def _word(value: object, annotation: object) -> object:
     return value
 
 
-def one_of(
-    kinds: Mapping[str, type[Model]], *, default: str | None = None, unbuilt: Collection[str] = ()
-) -> BeforeValidator:
+def one_of(kinds: Mapping[str, type[Model]], *, default: str | None = None) -> BeforeValidator:
     """Annotates a field whose `kind` key says which model holds it."""
 
     def choose(data: object, info: ValidationInfo) -> object:
@@ -120,8 +117,6 @@ def one_of(
             raise ValueError(f"`kind` is required; choose from {', '.join(kinds)}")
         if model := kinds.get(str(kind).lower()):
             return model.model_validate(data, context=info.context)
-        if str(kind).lower() in unbuilt:
-            raise Misplaced(("kind",), f"`kind: {kind}` is not built yet")
         raise Misplaced(("kind",), f"unknown kind {kind!r}; {suggestion(kind, kinds)}")
 
     return BeforeValidator(choose)
@@ -200,11 +195,30 @@ def explain(error: ErrorDetails) -> tuple[Place, str]:
     return place, error["msg"].removeprefix("Input ")
 
 
+class _TooLarge(Exception):
+    """Holds the line, counted from 0."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Stops at the limits, where parsing the rest of a file would take many seconds."""
+
+    _values = _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        self._values += index is not None  # A key has no index.
+        if self._values > MAX_VALUES or self._depth > MAX_DEPTH:
+            raise _TooLarge(self.line)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
 def parse(source: str | bytes, name: str) -> Document:
     """Plain data from YAML. Scalars stay as typed, so `no` and `010` are text until validated."""
     document = Document(name)
     try:
-        root = yaml.compose(source, yaml.SafeLoader)
+        root = yaml.compose(source, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -213,8 +227,8 @@ def parse(source: str | bytes, name: str) -> Document:
     except yaml.YAMLError as error:
         cause = str(error).splitlines()[0]
         raise BadInput(f"{name}: not text in UTF-8 or UTF-16: {cause}") from None
-    except RecursionError:
-        raise BadInput(f"{name}: nested more than {MAX_DEPTH} deep") from None
+    except _TooLarge as error:
+        raise BadInput(f"{name}:{error.args[0] + 1}: {_TOO_LARGE}") from None
     if root is not None:
         document.origins[()] = f"{name}:{root.start_mark.line + 1}"
         document.data = _Builder(document).build(root, ())
@@ -231,10 +245,7 @@ class _Builder:
     def build(self, node: yaml.Node, place: Place) -> object:
         self._values += 1
         if self._values > MAX_VALUES or len(place) > MAX_DEPTH:
-            raise BadInput(
-                f"{self._line(node)}: with its aliases expanded, the file has more than "
-                f"{MAX_VALUES:,} values or is nested more than {MAX_DEPTH} deep"
-            )
+            raise BadInput(f"{self._line(node)}: {_TOO_LARGE}")
         if isinstance(node, yaml.SequenceNode):
             return [self._child(item, item, place, str(i)) for i, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
@@ -253,6 +264,12 @@ class _Builder:
                     if not isinstance(mapping, dict):
                         raise BadInput(f"{self._line(key)}: `<<` merges keys and values only")
                     inherited = mapping | inherited
+            elif node.flow_style and value.tag.endswith(":null") and not value.value:
+                # YAML reads `{lost:0}` as one key, and `{rate: 1,000}` as two.
+                raise BadInput(
+                    f"{self._line(key)}: `{key.value}` has no value; between braces, put a space "
+                    "after each key's colon, and quotes round a value that holds a comma"
+                )
             elif key.value in own:
                 raise BadInput(f"{self._line(key)}: {key.value}: this key is given twice")
             else:
@@ -270,12 +287,9 @@ class _Builder:
 
 def read(path: Path) -> Document:
     try:
-        with path.open("rb") as file:
-            source = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    if len(source) > MAX_FILE_BYTES:
-        raise BadInput(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        source = read_bounded(path, MAX_FILE_BYTES)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
     document = parse(source, str(path))
     if document.data is None:
         raise BadInput(f"{path}: the file is empty")

@@ -31,6 +31,8 @@ class Dimension:
         number, unit = float(found[1]), found[2].lower()
         if number < 0:
             raise ValueError(f"a {self.noun} cannot be negative")
+        if found[2].endswith("Bps"):
+            raise ValueError(f"{found[2]!r} would be bytes; write bits, like {self.examples}")
         if unit in self.units:
             return value if isinstance(value, int | float) else round(number * self.units[unit], 9)
         if unit:
@@ -81,8 +83,17 @@ SIZE = Dimension(
     | {"kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30},
 )
 SHARE = Dimension("share", "0.1%", "%", {"%": 0.01})
+LENGTH = Dimension("length", "100, 100m or 1.5km", "m", {"": 1, "m": 1, "km": 1e3})
+
+
+def _share(value: object) -> float:
+    if (share := SHARE.parse(value)) > 1:
+        raise ValueError("a share is at most 100%")
+    return share
+
 
 Seconds = Annotated[float, BeforeValidator(DURATION.parse), PlainSerializer(DURATION.spell)]
 BitsPerSecond = Annotated[float, BeforeValidator(BANDWIDTH.parse), PlainSerializer(BANDWIDTH.spell)]
 Bytes = Annotated[int, BeforeValidator(lambda value: round(SIZE.parse(value)))]
-Share = Annotated[float, BeforeValidator(SHARE.parse), PlainSerializer(SHARE.spell)]
+Share = Annotated[float, BeforeValidator(_share), PlainSerializer(SHARE.spell)]
+Metres = Annotated[float, BeforeValidator(LENGTH.parse)]

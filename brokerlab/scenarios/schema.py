@@ -12,7 +12,14 @@ from brokerlab.scenarios.model import Scenario
 from brokerlab.scenarios.workloads import kinds as workloads
 from brokerlab.topologies import kinds as topologies
 
-_QUANTITIES = (units.Seconds, units.BitsPerSecond, units.Share, units.Bytes)
+# Each quantity, and the bare numbers that it takes.
+_QUANTITIES: list[tuple[object, JsonSchemaValue]] = [
+    (units.Seconds, {"const": 0}),
+    (units.BitsPerSecond, {"const": 0}),
+    (units.Share, {"const": 0}),
+    (units.Bytes, {"type": "integer"}),
+    (units.Metres, {"type": "number"}),
+]
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -22,15 +29,9 @@ class _AsWritten(GenerateJsonSchema):
         self, schema: core_schema.BeforeValidatorFunctionSchema
     ) -> JsonSchemaValue:
         parser = schema["function"]["function"]
-        for quantity in _QUANTITIES:
+        for quantity, bare in _QUANTITIES:
             if parser == get_args(quantity)[1].func:
-                unit = {"type": "string", "pattern": r"^[\d.]+ *\S*$"}
-                return {
-                    "anyOf": [
-                        unit,
-                        {"type": "integer"} if quantity is units.Bytes else {"const": 0},
-                    ]
-                }
+                return {"anyOf": [{"type": "string", "pattern": r"^[\d.]+ *\S*$"}, bare]}
         return super().function_before_schema(schema)
 
     def field_title_should_be_set(self, schema: object) -> bool:

@@ -2,7 +2,6 @@
 
 import io
 import re
-import runpy
 from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import IPv4Address, IPv4Interface
 from itertools import cycle, islice
@@ -12,8 +11,10 @@ from typing import Annotated, Any, Literal
 import networkx as nx
 from pydantic import AfterValidator, Field, PlainValidator, StringConstraints
 
+from brokerlab.controller_apps import user_code
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.documents import Misplaced, blaming, plain, suggestion
+from brokerlab.formats.files import read_bounded
 from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
 from brokerlab.topologies.topology import HostRole, Shaping, Topology
 
@@ -157,11 +158,8 @@ def _read_graph(path: Path) -> "nx.Graph[Any]":
     suffix = path.suffix.lower()
     if suffix not in (".graphml", ".xml", ".gml"):
         raise ValueError(f"{path}: a graph file ends in .graphml or .gml")
+    source = read_bounded(path, MAX_GRAPH_BYTES)
     try:
-        with path.open("rb") as file:
-            source = file.read(MAX_GRAPH_BYTES + 1)
-        if len(source) > MAX_GRAPH_BYTES:
-            raise ValueError(f"larger than the limit of {MAX_GRAPH_BYTES >> 20} MiB")
         if suffix == ".gml":
             # Topology Zoo's files repeat labels, and repeat edges without declaring that.
             text = re.sub(
@@ -170,8 +168,6 @@ def _read_graph(path: Path) -> "nx.Graph[Any]":
             graph: nx.Graph[Any] = nx.Graph(nx.parse_gml(text, label="id"))
         else:
             graph = nx.Graph(nx.read_graphml(io.BytesIO(source)))
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
     except Exception as error:  # networkx lets whatever its parsers raise come through.
         raise ValueError(f"{path}: cannot be read as a graph: {error}") from None
     graph.remove_edges_from(list(nx.selfloop_edges(graph)))
@@ -208,10 +204,10 @@ class MininetTopo(Plan):
         except ImportError:
             raise Misplaced(("kind",), "reading a Topo needs Mininet, and so Linux") from None
 
-        try:
-            names = runpy.run_path(str(self.path), run_name=self.path.stem)
-        except (Exception, SystemExit) as error:
-            raise Misplaced(("path",), f"{self.path}: {type(error).__name__}: {error}") from None
+        if not (self.path.suffix == ".py" and self.path.is_file()):
+            raise Misplaced(("path",), f"there is no Python file {self.path}")
+        with blaming("path"):
+            names = vars(user_code.run(self.path))
         makers = {
             name: value
             for name, value in names.items()
@@ -221,10 +217,11 @@ class MininetTopo(Plan):
         if self.name not in makers:
             hint = suggestion(self.name, makers) if makers else "it has none"
             raise Misplaced(("name",), f"{self.path.name} has no Topo {self.name!r}; {hint}")
-        try:
-            return makers[self.name](**plain(self.options))
-        except Exception as error:
-            raise Misplaced(("name",), f"{self.name}: {type(error).__name__}: {error}") from None
+        with blaming("name"), user_code.blamed(self.path):
+            topo = makers[self.name](**plain(self.options))
+        if not isinstance(topo, Topo):
+            raise Misplaced(("name",), f"{self.name} returns {type(topo).__name__}, not a Topo")
+        return topo
 
 
 def add_topo(topology: Topology, topo: Any, brokers: int | tuple[str, ...]) -> None:

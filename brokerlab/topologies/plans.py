@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from brokerlab.formats.documents import Model, blaming
-from brokerlab.topologies.topology import Shaping, Topology
+from brokerlab.topologies.topology import Link, Shaping, Topology
 
 MAX_CLIENTS = 250
 MAX_BROKERS = 9
@@ -25,9 +25,12 @@ class Plan(Model):
         topology = Topology()
         topology.shaping = self.links
         self.lay_out(topology, seed)
+        names: dict[Link | None, str] = {}
         for name, shaping in self.shape.items():
             with blaming("shape", name):
                 topology.shape(name.lower(), shaping)
+                if (first := names.setdefault(topology.link(name.lower()), name)) != name:
+                    raise ValueError(f"this link is given twice, first as {first}")
         return topology
 
     def lay_out(self, topology: Topology, seed: int) -> None:

@@ -17,6 +17,7 @@ from pydantic import (
 from brokerlab.election.radio import Kind, Radio, Site, scatter
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.documents import Misplaced
+from brokerlab.formats.units import Metres
 from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
 from brokerlab.topologies.site_file import MAX_GATEWAYS, MAX_METRES, MAX_SENSORS, read_sites
 from brokerlab.topologies.topology import Topology
@@ -29,7 +30,7 @@ SHARED_HOSTS = 100
 
 _SCATTERED = ("sensors", "gateways", "area")
 
-Metres = Annotated[float, Field(ge=0.01, le=MAX_METRES)]
+Length = Annotated[Metres, Field(ge=0.01, le=MAX_METRES)]
 
 
 @dataclass
@@ -57,8 +58,8 @@ class SensorField(Plan):
     kind: Literal["sensor-field"] = "sensor-field"
     sensors: int = Field(default=200, ge=1, le=MAX_SENSORS)
     gateways: int = Field(default=20, ge=1, le=MAX_GATEWAYS)
-    range: Metres = 100
-    area: tuple[Metres, Metres] = (600, 400)
+    range: Length = 100
+    area: tuple[Length, Length] = (600, 400)
     positions: Annotated[ConfigPath, AfterValidator(Path.absolute)] | None = None
     """A CSV file of sites, in place of `sensors`, `gateways` and `area`."""
     sensor_hosts: int | None = Field(default=None, ge=1, le=OWN_HOSTS)

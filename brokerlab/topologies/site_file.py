@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from brokerlab.election.radio import Kind, Site
+from brokerlab.formats.files import read_bounded
 
 MAX_SENSORS = 200_000
 MAX_GATEWAYS = 20_000
@@ -19,13 +20,7 @@ _TITLE_LINES = 20
 
 def read_sites(path: Path) -> list[Site]:
     """Columns `kind`, `x` and `y`, in any order among others. Each kind is numbered from 1."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    data = read_bounded(path, MAX_FILE_BYTES)
     # Only ASCII cells are used, so a note in some other encoding does no harm.
     lines = io.StringIO(data.decode("utf-8-sig", "replace"), newline=None).readlines()
     heading, delimiter, names = _heading(path, lines)

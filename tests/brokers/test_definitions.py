@@ -34,7 +34,10 @@ def test_the_lab_adds_its_login_and_keeps_theirs(tmp_path, encoding):
     ("source", "message"),
     [
         ('{\n"users": [,]}', "definitions.json:2: not valid JSON"),
-        ('{"users": [{"password": "x"}]}', "users.0.name: Field required"),
+        ('{"users": [{"password": "x"}]}', "users.0: `name` is required"),
+        ('{"queues": [{"vhost": "/"}]}', "queues.0: `name` is required"),
+        ('{"users": [], "users": []}', "definitions.json: the key 'users' is given twice"),
+        ("[]", "should hold keys and values"),
         ('{"users": [{"name": "brokerlab"}]}', "the lab's own"),
         (json.dumps(EXPORT | {"vhosts": []}), "permissions.0: 'plant' is not in `vhosts`"),
         (json.dumps(EXPORT | {"users": []}), "permissions.0: 'ann' is not in `users`"),

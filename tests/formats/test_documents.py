@@ -4,7 +4,7 @@ import pytest
 
 from brokerlab.formats import documents
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.units import BANDWIDTH, DURATION, SIZE, Seconds
+from brokerlab.formats.units import BANDWIDTH, DURATION, LENGTH, SIZE, Seconds
 
 
 class Step(documents.Model):
@@ -50,6 +50,9 @@ def test_a_file_as_people_save_it_means_the_same(tmp_path, source):
         ("steps:\n  - at: 3s\n", "plan.yaml:2: steps.0: `do` is required"),
         ("name: a\nname: b\n", "plan.yaml:2: name: this key is given twice"),
         ("name: a\nName: b\n", "this key is given twice"),
+        ("steps:\n  - {do: cut, at:3s}\n", "plan.yaml:2: `at:3s` has no value"),
+        ("{name: 1,000}\n", "plan.yaml:1: `000` has no value"),
+        ("name: a\nsteps: " + "[" * 2000, "plan.yaml:2: with its aliases expanded"),
         ("name: [a\n", "plan.yaml:2: not valid YAML"),
         ("# nothing\n", "plan.yaml: the file is empty"),
         ("name: caf\xe9\n".encode("latin-1"), "not text in UTF-8"),
@@ -84,7 +87,10 @@ def test_an_assignment_is_blamed_for_its_own_value():
         (DURATION, "0", 0),
         (BANDWIDTH, "100Mbit", 1e8),
         (BANDWIDTH, "100 Mbps", 1e8),
+        (BANDWIDTH, "100 MBPS", 1e8),
         (SIZE, "4KiB", 4096),
+        (LENGTH, "100", 100),
+        (LENGTH, "1.5 km", 1500),
     ],
 )
 def test_units_have_their_usual_spellings(dimension, text, value):

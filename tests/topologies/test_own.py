@@ -23,7 +23,7 @@ class Line(Topo):
         for number in range(1, hosts + 1):
             self.addLink(right if number % 2 else left, self.addHost(f"h{number}"))
 
-topos = {"line": Line}
+topos = {"line": Line, "number": int}
 
 if __name__ == "__main__":
     raise SystemExit("only when run as a script")
@@ -86,12 +86,18 @@ def test_a_mininet_topo_keeps_its_names_ports_and_link_options(tmp_path, name):
         (f"{CUSTOM} [h1-b1]", "a host has one link"),
         (f"{CUSTOM} [h1-left]", "b1 has no link"),
         ("shape: {h1-s2: {delay: 1ms}}", "topology.shape.h1-s2: no link is named"),
+        ("shape: {h1-s1: {delay: 1ms}, S1-h1: {loss: 1%}}", "given twice, first as h1-s1"),
+        ("links: {bandwidth: 100MBps}", "'MBps' would be bytes"),
+        ("links: {loss: 200%}", "at most 100%"),
         ("kind: file, path: net.gml, clients: [None]", "name one by its id: 2, 3"),
         ("kind: file, path: net.gml, clients: [Olso]", "did you mean 'oslo'?"),
         ("kind: file, path: bad.graphml", "bad.graphml: cannot be read as a graph"),
         ("kind: file, path: gone.gml", "gone.gml: No such file"),
         ("kind: python, path: topo.py, name: Lime", "has no Topo 'Lime'"),
         ("kind: python, path: topo.py, name: Line, options: {k: 1}", "unexpected keyword"),
+        ("kind: python, path: topo.py, name: Line, options: {hosts: x}", "topo.py:8: TypeError"),
+        ("kind: python, path: topo.py, name: number", "returns int, not a Topo"),
+        ("kind: python, path: net.gml, name: Line", "there is no Python file"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, topology, message):
@@ -119,3 +125,8 @@ def test_a_topo_with_no_brokers_keeps_its_addresses_and_says_what_is_not_used(tm
 def test_the_round_trip_is_that_of_the_slowest_shortest_path(tmp_path):
     ring = "kind: ring, links: {delay: 1ms}, shape: {s1-s4: {delay: 10ms, jitter: 2ms}}"
     assert load(tmp_path, ring).network.round_trip_s("h1", "b1") == pytest.approx(0.030)
+
+
+def test_a_topo_can_import_the_files_beside_it(tmp_path):
+    files = {"topo_py": "from lines import Line", "lines_py": TOPO}
+    assert load(tmp_path, "kind: python, path: topo.py, name: Line", **files).network.link("s3-s4")
