@@ -28,14 +28,14 @@ class _Digest:
     result: Result
     settings: dict[str, str]
     tail_ms: list[float]
-    """For each share in _SLOWER that the run has messages for, the latency that so many passed."""
+    """For each share in _SLOWER that the run has messages for, the latency that so many reached."""
 
     @classmethod
     def of(cls, path: Path) -> "_Digest":
         run = Run.read(path)
         waits = (run.ledger.confirmed - run.ledger.due)[run.ledger.confirmed < NEVER] / 1e6
-        shares = _SLOWER[_SLOWER * len(waits) >= 1]
-        tail = np.quantile(waits, 1 - shares).clip(0.001).tolist() if len(waits) else []
+        slower = (_SLOWER * len(waits)).astype(int)
+        tail = np.sort(waits)[-slower[slower > 0]].clip(0.001).tolist()
         return cls(run.result, dict(_settings(run.history.scenario, "")), tail)
 
 
@@ -94,7 +94,7 @@ def _tails(runs: dict[str, _Digest]) -> Figure | None:
         axes.loglog(tail, 100 * _SLOWER[: len(tail)], **style)[0]
         for tail, style in zip(tails.values(), drawing.line_styles(), strict=False)
     ]
-    axes.set(xlabel="confirm latency (ms)", ylabel="messages that took longer (%)")
+    axes.set(xlabel="confirm latency (ms)", ylabel="messages at least this slow (%)")
     drawing.plain_log_ticks(axes.xaxis)
     drawing.plain_log_ticks(axes.yaxis)
     figure.legend(lines, tails, loc="outside right upper")

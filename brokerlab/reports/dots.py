@@ -46,14 +46,17 @@ def _panel(axes: Axes, groups: list[list[float]]) -> None:
     finite = [value for values in groups for value in values if value < math.inf]
     for row, values in enumerate(groups):
         shown = [value for value in values if value < math.inf]
-        axes.plot(shown, [row] * len(shown), "o", color=drawing.BLUE, alpha=0.6, clip_on=False)
+        edge = axes.get_yaxis_transform()
+        if shown:  # An empty line that is not clipped would wreck the layout.
+            axes.plot(shown, [row] * len(shown), "o", color=drawing.BLUE, alpha=0.6, clip_on=False)
+        elif not values:
+            axes.text(0.05, row, "not measured", transform=edge, color=drawing.GREY)
         if values and (median := statistics.median(values)) < math.inf:
             if len(values) > 1:
                 axes.plot(median, row, "|", color=drawing.INK, markersize=12, mew=1.6)
             label = spell(int(median) if median == int(median) else median)
             axes.annotate(label, (median, row), (0, 7), textcoords="offset points", ha="center")
         if never := len(values) - len(shown):
-            edge = axes.get_yaxis_transform()
             axes.text(1, row, f"{never} never", transform=edge, color=drawing.RED, ha="right")
     if finite and 0 < min(finite) < max(finite) / _LOG_RATIO:
         axes.set_xscale("log")

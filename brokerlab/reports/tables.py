@@ -79,6 +79,10 @@ def of_result(result: Result) -> dict[str, Table]:
         fault | {"outage_ms": "never recovered"} if fault["never_recovered"] else fault
         for fault in result["faults"]
     ]
+    commands = [
+        command | {"exit_code": "stopped"} if command["exit_code"] is None else command
+        for command in result["commands"]
+    ]
     latencies = [
         {"name": name.replace("_", " "), **ranks} for name, ranks in result["latency_ms"].items()
     ]
@@ -132,9 +136,7 @@ def of_result(result: Result) -> dict[str, Table]:
                 "messaging_ms": "messaging (ms)",
             },
         ),
-        "commands": _listing(
-            "Commands", result["commands"], {"name": "command", "exit_code": "exit code"}
-        ),
+        "commands": _listing("Commands", commands, {"name": "command", "exit_code": "exit code"}),
         "links": _listing(
             "Links, both directions",
             result["links"],

@@ -83,6 +83,14 @@ def test_runs_are_set_side_by_side(tmp_path):
     assert "lossy: lost: 10 confirmed" in (tmp_path / "both.html").read_text()
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_run_that_measured_nothing_can_be_compared(tmp_path):
+    failover(tmp_path / "whole")
+    Script(tmp_path / "empty").judge()
+    brokerlab("compare", tmp_path / "whole", tmp_path / "empty", "--out", tmp_path / "both.html")
+    assert ">not measured<" in (tmp_path / "both.html").read_text()
+
+
 def test_text_stays_text_in_a_spreadsheet():
     sheet = Table("t", ["name", "value"], [["=1+1", -2], ["a,b", None]]).csv()
     assert list(csv.reader(sheet.splitlines()))[1:] == [["'=1+1", "-2"], ["a,b", ""]]

@@ -40,3 +40,13 @@ def test_a_rate_is_sustained_only_if_nothing_falls_behind(
     for index, lag in enumerate(lags):
         run.at(100 * index, "listener-status", broker="b2", lag_ms=lag, spooled_bytes=spooled)
     assert run.end()["load"]["sustained"] is sustained
+
+
+def test_a_connection_that_was_open_at_time_zero_counts(tmp_path):
+    run = Script(tmp_path)
+    run.flow(0, 1000)
+    for ms, port, broker in (-30, 1, "b2"), (-10, 2, "b1"), (500, 3, "b2"), (9000, 4, "b2"):
+        run.at(ms, "connection-opened", client="10.1.0.1", port=port, broker=broker)
+    run.at(-20, "connection-closed", client="10.1.0.1", port=1)
+    run.at(1000, "stop")
+    assert [broker["connections"] for broker in run.judge()["brokers"]] == [1, 1]

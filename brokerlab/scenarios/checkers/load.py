@@ -38,13 +38,23 @@ def links(history: History) -> list[dict[str, Any]]:
     return found
 
 
-def brokers(history: History) -> list[dict[str, Any]]:
-    """Each broker's clients and their traffic; the rest of its links' traffic is replication."""
-    opened = Counter(
+def _connections(history: History) -> Counter[str]:
+    """By broker, those that were open at some time during the load, as the controller saw them."""
+    ended = {
+        (event["client"], event["port"]): event["t"]
+        for event in history.events("connection-closed")
+        if event["t"] < history.zero
+    }
+    return Counter(
         event["broker"]
         for event in history.events("connection-opened")
-        if history.zero <= event["t"] <= history.stop
+        if ended.get((event["client"], event["port"]), -1) < event["t"] <= history.stop
     )
+
+
+def brokers(history: History) -> list[dict[str, Any]]:
+    """Each broker's clients and their traffic; the rest of its links' traffic is replication."""
+    opened = _connections(history)
     # An MQTT broker gives no name, so its clients give their own end.
     behind: dict[str, str] = {
         f"{e['client']}:{e['port']}": e["broker"] for e in history.events("connection-opened")
