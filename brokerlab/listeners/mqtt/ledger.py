@@ -75,8 +75,8 @@ class Ledger:
         """The `Arrive`s that the replica has yet to reach."""
         self.knocking: dict[int, Connection] = {}
         """Connections to the local broker that it has not answered yet."""
-        self.retained_here: dict[bytes, int] = {}
-        """By topic, the serial of a local client's retained publish that replay has not passed."""
+        self.retained_here: dict[bytes, Message] = {}
+        """By topic, a local client's retained publish that replay has not passed."""
         for session in list(state.sessions.values()):
             session.rekey()
             self.restore(session)
@@ -162,7 +162,7 @@ class Ledger:
         if not is_local:
             self._due.append(message)
         elif content.retain:
-            self.retained_here[content.topic] = message.serial
+            self.retained_here[content.topic] = message
         if not content.qos:
             return
         for session, no_local in self._routes.of(content.topic):
@@ -177,6 +177,12 @@ class Ledger:
                     f"client {session.login} is owed more messages than `backlog_limit`: a broker "
                     "that rejoins will lack the newer ones"
                 )
+
+    def overtaker(self, message: Message) -> Message | None:
+        """A newer message that a local client has had retained on the same topic."""
+        local = self.retained_here.get(message.content.topic)
+        is_newer = local and local.serial > message.serial > 0 and local.accepted is not False
+        return local if is_newer else None
 
     def _refused(self, session: Session | None, packet_id: int, message: Message | None) -> None:
         if session:

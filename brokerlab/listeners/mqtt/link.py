@@ -21,6 +21,8 @@ class Link(asyncio.Protocol):
         self.resumed = False
         self.objection = 0
         """The reason code with which the broker refused the login or ended the connection."""
+        self.is_alias = False
+        """Its id is made up, so no client's arrival can end it."""
         self.keep_alive_s = KEEP_ALIVE_S
         self.arrived: list[tuple[int, Content]] = []
         """Deliveries, with their packet ids."""
@@ -71,6 +73,15 @@ class Link(asyncio.Protocol):
 
     def unsubscribe(self, filters: Iterable[bytes]) -> None:
         self._unsent += (wire.unsubscribe([topics], self._next_id()) for topics in filters)
+
+    async def retained(self, topic: bytes) -> bytes:
+        """The payload that the broker retains there, for a link that has no subscription."""
+        self.wants_qos_0 = True
+        self.subscribe([Subscription(topic, 0)], retained=True)
+        self.unsubscribe([topic])
+        await self.sync()
+        arrived, self.arrived = self.arrived, []
+        return next((content.payload for _, content in arrived if content.retain), b"")
 
     def flush(self) -> None:
         if self._unsent and self._transport and not self._transport.is_closing():

@@ -53,6 +53,8 @@ class Replica:
         self._barred: set[Login] = set()
         self._busy: dict[Link, Login | None] = {}
         self._retaining: dict[bytes, Link] = {}
+        self._retained: dict[bytes, Message] = {}
+        """By topic, the last that this batch has had retained."""
         self._own: Link | None = None
         self._pinged = 0.0
         self.is_loading = False
@@ -102,6 +104,7 @@ class Replica:
             else:
                 for operation in some:
                     await self._change(operation)
+        await self._mend_retained()
         await self._end_visits()
         await self._trim(list(self._shadows))
 
@@ -260,10 +263,11 @@ class Replica:
         if link:
             self._links[alias], self._logins[alias.client] = link, alias
             self._visits.add(alias)
+            link.is_alias = True
         return link
 
     async def _publish(self, messages: list[Message]) -> None:
-        now, retained_here = self._ledger.tick(), self._ledger.retained_here
+        now = self._ledger.tick()
         for message in messages:
             content, sender = message.content, message.sender
             if message.accepted is False:
@@ -278,16 +282,39 @@ class Replica:
                     await self._end_visits()
                 if not (link := await self._link_for(sender)):
                     continue
-            if content.retain:
-                if retained_here.get(content.topic, 0) > message.serial > 0:
-                    content = content._replace(retain=False)
-                elif self._retaining.setdefault(content.topic, link) is not link:
-                    await self._sync()
-                    self._retaining[content.topic] = link
+            if content.retain and not await self._may_retain(message, link):
+                content = content._replace(retain=False)
             link.publish(message, content)
             self._busy[link] = sender
             if len(link.unanswered) >= MAX_UNANSWERED:
                 await self._sync()
+
+    async def _may_retain(self, message: Message, link: Link) -> bool:
+        topic = message.content.topic
+        if self._retaining.get(topic, link) is not link:
+            await self._sync()
+        if link not in self._busy:  # or the last look at the wire is only moments old
+            await self._catch_up()
+        if self._ledger.overtaker(message):
+            return False
+        self._retaining[topic], self._retained[topic] = link, message
+        return True
+
+    async def _mend_retained(self) -> None:
+        """A local client's newer message may have reached the broker just before ours did."""
+        while self._retained and (own := self._own):
+            await self._sync()
+            await self._catch_up()
+            replayed, self._retained = self._retained, {}
+            for topic, old in replayed.items():
+                new = self._ledger.overtaker(old)
+                differs = new and new.content.payload != old.content.payload
+                if new and differs and await own.retained(topic) == old.content.payload:
+                    self._around.warn(
+                        "clients of different brokers had messages retained on one topic at the "
+                        "same moment: some subscribers get the newer one twice"
+                    )
+                    await self._publish([new])
 
     async def _sync(self) -> None:
         """Wait until the broker has done all that it was sent."""
@@ -304,7 +331,8 @@ class Replica:
                     if message.accepted or renamed:
                         self._warn_of_refusal(message)
                 if unanswered and not link.is_open:
-                    await self._repeat(unanswered, bool(link.objection))
+                    # Mosquitto hangs up over some faults without a word, as it does at a takeover.
+                    await self._repeat(unanswered, bool(link.objection) or link.is_alias)
 
     async def _repeat(self, messages: list[Message], objected: bool) -> None:
         """Their link was closed: by the real client's arrival, or over one of them."""

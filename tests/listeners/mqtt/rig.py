@@ -1,0 +1,183 @@
+"""Running Mosquitto brokers, and paho clients that reach a chosen one through the virtual IP."""
+
+import contextlib
+import itertools
+import socket
+import time
+
+import paho.mqtt.client as paho
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+import brokerlab
+from brokerlab.brokers import mosquitto
+from brokerlab.brokers.definitions import Login
+
+V3, V5 = paho.MQTTv311, paho.MQTTv5
+LIMITED = Login("limited", "secret")
+ACL = "user limited\ntopic readwrite open/#\ntopic read notices/#\npattern write own/%c/#\n"
+_names = itertools.count()
+
+
+def name(stem="t"):
+    return f"{stem}{next(_names)}"
+
+
+def properties(kind, **values):
+    made = Properties(getattr(PacketTypes, kind))
+    for key, value in values.items():
+        setattr(made, key, value)
+    return made
+
+
+@contextlib.contextmanager
+def running(folder, brokers, **settings):
+    (folder / "passwords").write_text(mosquitto.password_entry(LIMITED))
+    (folder / "acl").write_text(ACL)
+    # Patient probes: these tests evict brokers themselves, on a machine that may be busy.
+    probes = {"silent_after": "3s", "frozen_after": "10s", "rise": "50ms", "max_rise": "50ms"}
+    files = {"password_file": folder / "passwords", "acl_file": folder / "acl"}
+    settings = {"broker": "mosquitto", "policy": "round-robin", "probes": probes} | files | settings
+    topology = brokerlab.star(clients=2, brokers=brokers)
+    with brokerlab.Lab(topology, folder=folder / "run", **settings) as lab:
+        yield Rig(lab)
+
+
+class Client(paho.Client):
+    """Driven by the rig, on a socket that is already connected. It never reconnects by itself."""
+
+    def __init__(self, rig, tcp, client_id, version, keep, **options):
+        clean = {} if version == V5 else {"clean_session": not keep}
+        super().__init__(
+            paho.CallbackAPIVersion.VERSION2, client_id, protocol=version, **clean, **options
+        )
+        self.rig, self.tcp, self.got, self.answers = rig, tcp, [], {}
+        self.connack, self.ended = None, False
+        self.on_message = lambda _, __, message: self.got.append(message)
+        self.on_connect = lambda _, __, flags, code, ___: setattr(self, "connack", (flags, code))
+        self.on_disconnect = lambda *_: setattr(self, "ended", True)
+        self.on_publish = self.on_subscribe = self.on_unsubscribe = self._answered
+
+    def _create_socket(self):
+        return self.tcp
+
+    def _answered(self, _, __, packet_id, code, ___):
+        self.answers[packet_id] = code
+
+    @property
+    def resumed(self):
+        return self.connack[0].session_present
+
+    def _await(self, packet_id):
+        self.rig.until(lambda: packet_id in self.answers, "an answer")
+        return self.answers.pop(packet_id)
+
+    def send(self, topic, payload, qos=1, **more):
+        return self._await(self.publish(topic, payload, qos, **more).mid)
+
+    def listen(self, topic, qos=2, **more):
+        self._await(self.subscribe(topic, qos, **more)[1])
+        return self
+
+    def stop_listening(self, topic):
+        self._await(self.unsubscribe(topic)[1])
+
+    def rest(self):
+        """The payloads so far, once the cluster is quiet, and forgets them."""
+        self.rig.quiet()
+        got, self.got = self.got, []
+        return [message.payload.decode() for message in got]
+
+    def leave(self, **more):
+        self.disconnect(**more)
+        self.rig.until(lambda: self.ended, "the goodbye")
+
+    def die(self):
+        self.rig.clients.remove(self)
+        self.tcp.close()
+
+
+class Rig:
+    def __init__(self, lab):
+        self.lab, self.brokers = lab, lab.topology.brokers
+        self.clients = []
+        self.since = time.monotonic_ns()
+
+    def until(self, condition, what="a condition", timeout_s=30):
+        def step():
+            for client in self.clients:
+                for _ in range(50):
+                    if not client.ended:
+                        client.loop(0)
+            return condition()
+
+        return self.lab.wait_until(step, what, timeout_s)
+
+    def quiet(self):
+        """Until the listeners are idle, and every client has all that its broker has for it."""
+        self.lab.settle()
+        for _ in range(2):  # QoS 2 takes a second round trip
+            for client in [each for each in self.clients if each.is_connected()]:
+                packet_id = client.unsubscribe("none")[1]
+                self.until(lambda c=client, p=packet_id: c.ended or p in c.answers)
+
+    def socket(self, broker=None, host="h1"):
+        """A connection through the virtual IP that the policy has put on `broker`."""
+        for _ in range(2 * len(self.brokers)):
+            since = time.monotonic_ns()
+            with self.lab.inside(host):
+                tcp = socket.create_connection((self.lab.address, mosquitto.PORT), 30)
+            tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            opened = self.lab.wait_for("connection-opened", after=since, port=tcp.getsockname()[1])
+            if broker in (None, opened["broker"]):
+                return tcp
+            tcp.close()
+        raise AssertionError(f"no connection was sent to {broker}")
+
+    def connect(
+        self,
+        broker=None,
+        client_id=None,
+        *,
+        version=V5,
+        keep=0,
+        login=None,
+        will=None,
+        keepalive=0,
+        tcp=None,
+        **options,
+    ):
+        """`keep` is the session's expiry; with one, a session that exists is resumed."""
+        client_id = name("c") if client_id is None else client_id
+        client = Client(self, tcp or self.socket(broker), client_id, version, keep, **options)
+        login = login or self.lab.login
+        client.username_pw_set(login.user, login.password)
+        if will:
+            client.will_set(**will)
+        terms = {}
+        if version == V5:
+            expiry = properties("CONNECT", SessionExpiryInterval=keep)
+            terms = {"clean_start": not keep, "properties": expiry}
+        client.connect(self.lab.address, keepalive=keepalive, **terms)
+        self.clients.append(client)
+        self.until(lambda: client.connack, "a CONNACK")
+        return client
+
+    def fail(self, do, broker):
+        fault = self.lab.inject(do, broker)
+        self.until(lambda: self.lab.serving() == [b for b in self.brokers if b != broker])
+        return fault
+
+    def heal(self, fault):
+        fault.heal()
+        self.until(lambda: self.lab.serving() == self.brokers, "the rejoin")
+
+    def warnings(self):
+        return [e["text"] for e in self.lab.journal.seen("warning") if e["t"] > self.since]
+
+    def reset(self):
+        for client in self.clients:
+            if client.is_connected():
+                client.disconnect()
+            client.tcp.close()
+        self.clients, self.since = [], time.monotonic_ns()
