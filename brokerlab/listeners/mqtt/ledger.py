@@ -213,6 +213,11 @@ class Ledger:
                     connection.connect = connect._replace(will=will, expiry_s=expiry_s)
             case events.Unreadable(cause) if connect:
                 self._around.warn(f"the rest of client {connect.login} is not replicated: {cause}")
+            case events.Unreadable():
+                self._around.warn(
+                    "a client does not begin with a plain MQTT login: TLS and WebSockets are not "
+                    "replicated"
+                )
 
     def _changed(self, session: Session, operation: Subscribe | Unsubscribe) -> None:
         self.changes += 1

@@ -171,3 +171,9 @@ def test_a_stranger_cannot_fill_the_listeners_memory_before_it_logs_in():
         found += conversation.receive(CLIENT, bytes(1 << 20))
     assert found == [events.Unreadable("too much comes before the login")]
     assert not conversation.splitters[CLIENT].unread
+
+
+@pytest.mark.parametrize("hello", [b"\x16\3\1\2\0\1", b"GET /mqtt HTTP/1.1\r\n" * 9])
+def test_tls_and_websockets_are_warned_of(hello):
+    operations, [warning] = follow([(CLIENT, hello)])
+    assert (operations, "not replicated" in warning) == ([], True)

@@ -1,0 +1,48 @@
+"""Whole runs on Mosquitto."""
+
+import pytest
+
+from brokerlab.scenarios.child import run_in_child
+from brokerlab.scenarios.runner import Run
+from brokerlab.testbed.examples import EXAMPLES
+
+pytestmark = pytest.mark.root
+# These tests evict brokers themselves, on a machine that may be busy.
+PATIENT = "cluster.probes={silent_after: 3s, frozen_after: 10s, rise: 50ms, max_rise: 50ms}"
+
+
+def test_a_failover_a_rejoin_and_another_failover_lose_nothing(tmp_path):
+    sooner = ["faults.0.at=0.5s", "faults.0.for=0.5s", "faults.1.at=2.1s", "duration=2.6s"]
+    qos = ["workloads.0.qos=2", "workloads.1.qos=2"]
+    result = run_in_child(EXAMPLES / "mqtt.yaml", tmp_path, [PATIENT, *sooner, *qos])
+    assert result["reasons"] == []
+    assert [fault["target"] for fault in result["faults"]] == ["b1", "b2"]
+    assert all(fault["outage_ms"] > 0 for fault in result["faults"])
+    assert result["messages"]["confirmed"] > 1000
+    assert (result["messages"]["lost"], result["messages"]["unexpected"]) == (0, 0)
+
+
+def test_a_backlog_that_is_not_replicated_is_counted_as_lost(tmp_path):
+    settings = ["cluster.replication=none", "workloads.1.start=1.5s", "duration=2s"]
+    settings.append("faults=[{at: 1s, do: link-down, target: b1}]")
+    result = run_in_child(EXAMPLES / "mqtt.yaml", tmp_path, [PATIENT, *settings])
+    finished = Run.read(tmp_path)
+    (publisher,) = finished.history.with_role("publisher")
+    (reset,) = publisher.disconnected
+    assert result["messages"]["lost"] >= (finished.ledger.confirmed <= reset["t"]).sum() > 0
+    assert result["reasons"][0].startswith("lost: ")
+
+
+def test_gateways_publish_readings_that_outlive_their_broker(tmp_path):
+    smaller = ["topology.sensors=12", "topology.gateways=3", "topology.area=[120, 100]"]
+    smaller += ["topology.sensor_hosts=2", "workloads.0.rate=20", "cluster.broker=mosquitto"]
+    sooner = ["faults=[{at: 2s, do: link-down, target: b1}]", "workloads.1.start=3s", "duration=4s"]
+    path = EXAMPLES / "benchmarks/whole_path.yaml"
+    result = run_in_child(path, tmp_path, [*smaller, PATIENT, *sooner])
+    assert result["reasons"] == []
+    finished = Run.read(tmp_path)
+    history, confirmed = finished.history, finished.ledger.confirmed
+    (fault,) = history.events("fault")
+    assert (confirmed < fault["t"]).sum() > 50
+    assert ((confirmed > fault["t"]) & (confirmed < history.stop)).sum() > 50
+    assert result["messages"]["lost"] == 0
