@@ -15,6 +15,8 @@ BENCHMARKS: dict[str, str] = {
     "failover": "outage, loss and duplicates for each fault, against HAProxy and a quorum queue",
     "throughput": "the sustainable rate, and latency against load",
     "rejoin": "loss and duplicates over 100 random broker faults, each followed by a rejoin",
+    "mqtt": "outage, loss and rate of Mosquitto, against bridged brokers behind HAProxy",
+    "mqtt-rejoin": "loss at QoS 1 and 2 over 100 random Mosquitto faults, each with a rejoin",
     "million": "what a million messages leave in the copies and in the listeners' memory",
     "bandwidth": "the load on each link, by policy, against a proxy's link",
     "factory": "the time that a scripted factory takes over a kit",

@@ -90,7 +90,7 @@ def _sweep(
 
 def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:
     faults = {key: [f for run in runs for f in run["faults"]] for key, runs in results.items()}
-    outages = {key: Estimate.of([_outage_ms(f) for f in own]) for key, own in faults.items()}
+    outages = {key: Estimate.of([outage_ms(f) for f in own]) for key, own in faults.items()}
     ratios = []
     for do, target in TARGETS.items():
         for name in (name for name in (RIVAL, PATIENT) if (do, name) in outages):
@@ -102,7 +102,7 @@ def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:
             *key,
             len(faults[key]),
             str(outages[key]),
-            max(map(_outage_ms, faults[key]), default=None),
+            max(map(outage_ms, faults[key]), default=None),
             sum(map(_outlasted, faults[key])),
             *(_total(runs, name) for name in ("lost", "duplicated")),
             sum(run["verdict"] == "fail" for run in runs),
@@ -135,12 +135,12 @@ def _total(runs: list[Result], name: str) -> int | None:
     return None if None in counts else sum(counts)
 
 
-def _outage_ms(fault: Result) -> float:
+def outage_ms(fault: Result) -> float:
     return math.inf if fault["outage_ms"] is None else float(fault["outage_ms"])
 
 
 def _outlasted(fault: Result) -> bool:
-    return bool(fault["at_ms"] + _outage_ms(fault) >= (fault["healed_ms"] or math.inf))
+    return bool(fault["at_ms"] + outage_ms(fault) >= (fault["healed_ms"] or math.inf))
 
 
 def _plot(faults: dict[tuple[str, str], list[Result]]) -> Figure:
@@ -153,12 +153,12 @@ def _plot(faults: dict[tuple[str, str], list[Result]]) -> Figure:
             if (do, name) not in faults:
                 continue
             colour, marker = (drawing.ORANGE, "s") if "HAProxy" in name else (drawing.BLUE, "o")
-            shown = [min(max(_outage_ms(fault), 1), 200_000) for fault in faults[do, name]]
+            shown = [min(max(outage_ms(fault), 1), 200_000) for fault in faults[do, name]]
             fills = ["none" if _outlasted(fault) else colour for fault in faults[do, name]]
             axes.scatter(shown, [row] * len(shown), 24, fills, marker=marker, ec=colour, alpha=0.6)
             if shown:
                 middle = statistics.median(shown)
-                label = spell(statistics.median(map(_outage_ms, faults[do, name])))
+                label = spell(statistics.median(map(outage_ms, faults[do, name])))
                 axes.plot(middle, row, "|", color=drawing.INK, markersize=10, mew=1.6)
                 axes.annotate(label, (middle, row), (0, 6), textcoords="offset points", ha="center")
         drawing.plain_log_ticks(axes.xaxis)

@@ -44,11 +44,11 @@ def _row(policy: str, brokers: int, high: bool, faults: int, out: Path) -> list[
     history = History.read(next(out.glob("faults/*/seed-*")))
     in_flight = PREFETCH * sum(len(one.disconnected) for one in history.with_role("consumer"))
     counts = [result["messages"][key] for key in ("confirmed", "lost", "duplicated")]
-    figures = [rate, len(result["faults"]), *counts, in_flight, _median_rejoin_ms(history)]
+    figures = [rate, len(result["faults"]), *counts, in_flight, median_rejoin_ms(history)]
     return [policy, brokers, *figures, result["verdict"]]
 
 
-def _median_rejoin_ms(history: History) -> float | None:
+def median_rejoin_ms(history: History) -> float | None:
     joins = [event for event in history.events("broker-joining") if event["donor"]]
     spans = []
     for served in history.events("broker-serving"):
