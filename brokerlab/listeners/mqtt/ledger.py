@@ -141,12 +141,18 @@ class Ledger:
             if session.unreleased.get(packet_id) == content:
                 return None
             session.unreleased[packet_id] = content
-        if content.topic.startswith((b"$CONTROL/", b"$SYS")):
-            self._around.warn(
-                f"client {connect.login} publishes under $CONTROL or $SYS, which acts on its own "
-                "broker alone"
-            )
-            return None
+        if content.topic.startswith(b"$"):
+            if content.topic.startswith((b"$CONTROL/", b"$SYS")):
+                self._around.warn(
+                    f"client {connect.login} publishes under $CONTROL or $SYS, which acts on its "
+                    "own broker alone"
+                )
+                return None
+            if content.retain:
+                self._around.warn(
+                    f"client {connect.login} has a message retained under a topic that begins "
+                    "with `$`, which a rejoin neither copies nor clears"
+                )
         message = Message(content, connect.login)
         if packet_id and connect.version == wire.V5:
             message.awaited = True

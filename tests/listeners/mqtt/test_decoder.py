@@ -177,3 +177,10 @@ def test_a_stranger_cannot_fill_the_listeners_memory_before_it_logs_in():
 def test_tls_and_websockets_are_warned_of(hello):
     operations, [warning] = follow([(CLIENT, hello)])
     assert (operations, "not replicated" in warning) == ([], True)
+
+
+@pytest.mark.parametrize(("topic", "replayed"), [(b"$SYS/x", 0), (b"$mine", 1)])
+def test_what_is_retained_under_a_dollar_is_warned_of(topic, replayed):
+    packet = wire.publish(MESSAGE._replace(topic=topic), 1)
+    operations, [warning] = follow([*TALK[:2], (CLIENT, packet)])
+    assert (sum(type(each) is Message for each in operations), "$" in warning) == (replayed, True)
