@@ -7,6 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
+from brokerlab.election.radio import Radio
 from brokerlab.reports import drawing
 from brokerlab.scenarios.checkers.field import nodes_before
 from brokerlab.scenarios.runner import Run
@@ -23,6 +24,8 @@ _LOOKS: dict[str, dict[str, Any]] = {
     "leader, with its range": {"marker": "^", "color": drawing.BLUE, "s": 60, "zorder": 3},
     "failed": {"marker": "X", "color": drawing.RED, "edgecolors": "white", "s": 130, "zorder": 4},
 }
+_LOOKS["gateway, with its range"] = _LOOKS["leader, with its range"]
+_LOOKS["unreachable sensor"] = _LOOKS["sensor with no leader"]
 
 
 def draw(run: Run) -> Figure | None:
@@ -31,8 +34,23 @@ def draw(run: Run) -> Figure | None:
     states = {"At the end": election["nodes"]}
     if fault := run.history.first("fault"):
         states = {"Before the first fault": nodes_before(run.history, fault["t"]), **states}
-    range_m = run.history.events("field")[-1]["range"]
-    shown = _excerpt(election["nodes"])
+    return _figure(states, run.history.events("field")[-1]["range"])
+
+
+def draw_plan(radio: Radio) -> Figure:
+    """A field that has held no election."""
+    nodes = []
+    for name, kind, x, y in radio.sites.values():
+        look = "gateway, with its range"
+        if kind == "sensor":
+            look = "sensor" if any(radio.around(name, "gateway")) else "unreachable sensor"
+        state = {"alive": True, "awake": True, "leader": None, "look": look}
+        nodes.append({"id": name, "kind": kind, "x": x, "y": y} | state)
+    return _figure({"": nodes}, radio.reach)
+
+
+def _figure(states: dict[str, Nodes], range_m: float) -> Figure:
+    shown = _excerpt([*states.values()][-1])
     xs, ys = ([node[axis] for node in shown] for axis in "xy")
     margin = 0.05 * max(max(xs) - min(xs), max(ys) - min(ys), range_m)
     xlim, ylim = ((min(values) - margin, max(values) + margin) for values in (xs, ys))
@@ -71,8 +89,8 @@ def _state(
     nodes = [node for node in nodes if node["id"] in shown]
     groups: dict[str, list[tuple[float, float]]] = {name: [] for name in _LOOKS}
     for node in nodes:
-        groups[_standing(node, earlier)].append(places[node["id"]])
-    for place in groups["leader, with its range"]:
+        groups[node.get("look") or _standing(node, earlier)].append(places[node["id"]])
+    for place in groups["leader, with its range"] + groups["gateway, with its range"]:
         axes.add_patch(Circle(place, range_m, fill=False, color=drawing.SKY, lw=0.5, ls="--"))
     led = [node for node in nodes if node["leader"] in places]
     ties = [(places[node["id"]], places[node["leader"]]) for node in led]

@@ -14,6 +14,7 @@ from brokerlab.scenarios.runner import Run
 
 _MAX_HOSTS = 20
 _MAX_LABELLED_LINKS = 30
+_MAX_NAME_INSIDE = 4
 _ROLES = {
     "broker": ("s", drawing.ORANGE),
     "proxy": ("h", drawing.PURPLE),
@@ -81,7 +82,18 @@ def draw_nodes(axes: Axes, graph: "nx.Graph[str]", places: Mapping[str, Any]) ->
             xs, ys = zip(*points, strict=True)
             axes.scatter(xs, ys, 430, colour, marker=marker, label=role, ec=drawing.INK, zorder=3)
     for node in graph:
-        axes.annotate(node, tuple(places[node]), ha="center", va="center", size=8.5, zorder=4)
+        fits = len(node) <= _MAX_NAME_INSIDE and graph.nodes[node]["role"] != "gateway"
+        axes.annotate(
+            node,
+            tuple(places[node]),
+            (0, 0 if fits else -21),
+            textcoords="offset points",
+            bbox=None if fits else {"facecolor": "white", "edgecolor": "none", "pad": 0.5},
+            ha="center",
+            va="center",
+            size=8.5,
+            zorder=4,
+        )
 
 
 def frame(figure: Figure, axes: Axes) -> None:

@@ -8,7 +8,8 @@ import networkx as nx
 import numpy as np
 from matplotlib.figure import Figure
 
-from brokerlab.reports import drawing, maps
+from brokerlab.reports import drawing, field_map, maps
+from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import Shaping, Topology
 
 _MAX_HOSTS = 40
@@ -16,9 +17,11 @@ _MAX_LABEL = 24
 
 
 def draw(topology: Topology) -> Figure:
+    if layout := layout_of(topology):
+        return field_map.draw_plan(layout.radio)
     graph = nx.Graph(topology.graph)
-    edge_hosts = topology.named("client", "gateway")
-    graph.remove_nodes_from([*edge_hosts[_MAX_HOSTS:], *topology.named("sensor", "shared-sensor")])
+    clients = topology.clients
+    graph.remove_nodes_from(clients[_MAX_HOSTS:])
     places = _spread(nx.kamada_kawai_layout(graph))
     inches = max(drawing.WIDTH_INCHES, 1.8 * math.sqrt(len(graph)))
     figure = Figure((inches, 4 if len(graph) < 10 else 0.7 * inches))
@@ -38,8 +41,8 @@ def draw(topology: Topology) -> Figure:
         if (words := _words(topology.shaping))
         else []
     )
-    if len(edge_hosts) > _MAX_HOSTS:
-        notes.append(f"The first {_MAX_HOSTS} of {len(edge_hosts)} clients and gateways")
+    if len(clients) > _MAX_HOSTS:
+        notes.append(f"The first {_MAX_HOSTS} of {len(clients)} clients")
     axes.set_title(". ".join(notes))
     maps.frame(figure, axes)
     return figure

@@ -122,3 +122,14 @@ def test_a_browser_shows_the_page_with_a_users_text_as_text(tmp_path):
     ids = re.findall(r' id="([^"]+)"', dom)
     assert len(ids) == len(set(ids))
     assert set(re.findall(r'(?:href="|url\()#([^")]+)', dom)) <= set(ids)
+
+
+def test_the_graph_of_a_field_is_its_map(tmp_path):
+    (tmp_path / "sites.csv").write_text("kind,x,y\ngateway,0,0\nsensor,10,0\nsensor,0,70\n")
+    (tmp_path / "f.yaml").write_text("topology: {kind: sensor-field, positions: sites.csv}")
+    for reach, stranded in ("50m", True), ("70m", False):
+        words = ["--set", f"topology.range={reach}", "--out", tmp_path / "f.svg"]
+        brokerlab("graph", tmp_path / "f.yaml", *words)
+        picture = (tmp_path / "f.svg").read_text()
+        assert ">x (m)<" in picture
+        assert (">unreachable sensor<" in picture) is stranded
