@@ -11,7 +11,7 @@ from brokerlab.election.machine import encode
 from brokerlab.testbed.journal import Journal
 from brokerlab.testbed.network import Network
 from brokerlab.testbed.parts import BROKERLAB
-from brokerlab.testbed.processes import wait_until
+from brokerlab.testbed.processes import run_tool, wait_until
 
 pytestmark = pytest.mark.root
 
@@ -50,6 +50,8 @@ def test_it_maps_remaps_and_reports_a_port_by_itself(tmp_path):
                 bind = encode("bind", leader=leader, term=term, boot=0)
                 sensor.sendto(bind, (ADDRESS, wire.APP_PORT))
                 assert wire.decode(sensor.recv(99))[1]["leader"] == leader
+                # The switch's cache outlives a rule by a moment, which a sensor's resends cover.
+                run_tool("ovs-appctl", "revalidator/purge")
                 with udp(leader, wire.READINGS_PORT) as gateway:
                     sensor.sendto(b"reading", (ADDRESS, wire.READINGS_PORT))
                     gateway.sendto(leader.encode(), gateway.recvfrom(99)[1])
