@@ -28,7 +28,7 @@ def programs_queues(stage: Stage) -> dict[str, set[str]]:
         queues[event["vhost"]].add(event["queue"])
     if path := lab.cluster.definitions:
         for queue in definitions.read(path).queues:
-            queues[queue.vhost].add(getattr(queue, "name", ""))
+            queues[queue.vhost].add(queue.name)
     return queues
 
 

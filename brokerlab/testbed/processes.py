@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -16,6 +17,8 @@ from brokerlab.testbed import caller
 
 URGENT_NICENESS = -10
 TAIL_LINES = 15
+# Colours and the like, which a page or a CI server would show as litter.
+_CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\x7f]")
 
 T = TypeVar("T")
 
@@ -114,7 +117,7 @@ class Process:
     def tail(self) -> str:
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - 65_536))
-            lines = log.read().decode(errors="replace").strip().splitlines()
+            lines = _CONTROLS.sub("", log.read().decode(errors="replace")).strip().splitlines()
         # RabbitMQ says why it could not boot, and then buries that under a crash report.
         if "BOOT FAILED" in lines:
             lines = lines[: lines.index("BOOT FAILED") + 6]

@@ -126,6 +126,13 @@ def test_a_backlog_is_lost_without_replication(home):
 
 
 @pytest.mark.root
+def test_a_users_policy_places_the_clients_and_draining_each_broker_warns_of_nothing(home):
+    code, output, result = run(home, EXAMPLES / "own/policy.yaml", "--no-report")
+    assert (code, result["warnings"]) == (0, []), output
+    assert [broker["connections"] for broker in result["brokers"]] == [3, 2]
+
+
+@pytest.mark.root
 def test_commands_get_their_environment_and_their_end_ends_the_run(home):
     (home / "probe.sh").write_text(
         'id -u; pwd; echo "$1"; ip -brief address | grep -o "h2-eth0"; echo "$BROKERLAB_URL"\n'

@@ -73,8 +73,7 @@ class Drain:
             await session.declare(queue)
         queues = [*self.queues, *[queue for queue in self.others if await session.finds(queue)]]
         await session.call(spec.Basic.Qos(prefetch_count=_PREFETCH))
-        for queue in queues:
-            await session.call(spec.Basic.Consume(queue=queue))
+        consumers = [await session.call(spec.Basic.Consume(queue=queue)) for queue in queues]
         patient_until = time.monotonic() + self.linger_s
         while True:
             asked = time.monotonic_ns()
@@ -88,7 +87,10 @@ class Drain:
                 if time.monotonic_ns() - last_delivery > _PATIENCE_S * 1e9:
                     raise TimeoutError("a queue holds messages that it does not deliver")
             elif last_delivery < asked and not shared:
-                return
+                break
             elif last_delivery < asked and time.monotonic() > patient_until:
                 self.recorder.events.emit("drain-shared", queues=sorted(shared))
-                return
+                break
+        # Left on, these would be rivals of the next broker's, and the listeners would warn.
+        for consumer in consumers:
+            await session.call(spec.Basic.Cancel(consumer_tag=consumer.consumer_tag))
