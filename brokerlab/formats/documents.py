@@ -188,6 +188,15 @@ def explain(error: ErrorDetails) -> tuple[Place, str]:
         case "literal_error", _:
             words = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             return place, f"unknown value {error['input']!r}; {suggestion(error['input'], words)}"
+        case "too_short" | "too_long", _:
+            bound = "at least {min_length}" if "min_length" in context else "at most {max_length}"
+            return place, f"should list {bound.format_map(context)}"
+        case "int_parsing" | "int_parsing_size", _:
+            return place, "should be a whole number, in digits"
+        case "float_parsing", _:
+            return place, "should be a number, like 2.5"
+        case "bool_parsing", _:
+            return place, "should be true or false"
         case "model_type" | "dict_type", _:
             return place, "should hold keys and values, like `key: value`"
         case "list_type" | "tuple_type", _:

@@ -54,7 +54,7 @@ def topology(run: Run) -> Figure | None:
         ends = zip(places[a], places[b], strict=True)
         axes.plot(*ends, color=drawing.GREY, linewidth=0.6 + 6 * load / heaviest, zorder=1)
         if len(graph.edges) <= _MAX_LABELLED_LINKS or load > heaviest / 10:
-            label_link(axes, places[a], places[b], spell(round(load, 2)))
+            label_link(axes, places[a], places[b], spell(load))
     draw_nodes(axes, graph, places)
     targets = [fault["target"].split("-") for fault in run.result["faults"]]
     struck = [

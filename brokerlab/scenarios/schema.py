@@ -34,6 +34,17 @@ class _AsWritten(GenerateJsonSchema):
                 return {"anyOf": [{"type": "string", "pattern": r"^[\d.]+ *\S*$"}, bare]}
         return super().function_before_schema(schema)
 
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        """We read `[sleep, 10]` as two words, where an editor sees a number."""
+        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
+
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        # A quantity's bounds would come out under pydantic's own names, which JSON Schema lacks.
+        described = super().generate_inner(schema)
+        for bound in ("ge", "gt", "le", "lt"):
+            described.pop(bound, None)
+        return described
+
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import networkx as nx
-from pydantic import AfterValidator, Field, PlainValidator, StringConstraints
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, StringConstraints
 
 from brokerlab.controller_apps import user_code
 from brokerlab.formats.channel import ConfigPath
@@ -39,7 +39,9 @@ def _placement(value: object) -> int | tuple[str, ...]:
 
 
 Placement = Annotated[
-    int | tuple[str, ...], PlainValidator(_placement, json_schema_input_type=int | list[str])
+    int | tuple[str, ...],
+    PlainValidator(_placement, json_schema_input_type=int | list[str]),
+    PlainSerializer(lambda placed: placed),
 ]
 
 

@@ -44,6 +44,7 @@ def fault(text):
         (STAR + "duration: 5\n", 2, "has no unit"),
         (STAR + "duration: 0s\n", 2, "greater than 0"),
         (STAR + "duration: 25h\n", 2, "86400"),
+        (STAR + "seed: two\n", 2, "seed: should be a whole number"),
         (STAR + "version: 2\n", 2, "version 1 only"),
         (STAR + "apps: [a.py]\n", 2, "a.py"),
         (STAR + "capture: [h1-s2]\n", 2, "did you mean 'h1-s1'?"),
@@ -203,3 +204,9 @@ def test_the_reference_page_has_valid_examples_and_names_every_key(load):
     parts = ("Cluster", "Publisher", "Consumer", "Command", "Factory", "Fault", "Expect")
     for part in schema, *map(schema["$defs"].get, parts):
         assert [key for key in part["properties"] if not re.search(rf"\b{key}\b", page)] == []
+
+
+def test_the_schema_takes_numbers_for_text_and_has_no_foreign_keywords():
+    schema = json_schema()
+    assert "number" in schema["$defs"]["Command"]["properties"]["run"]["items"]["type"]
+    assert not re.search(r"'[gl][et]':", str(schema))

@@ -1,3 +1,5 @@
+import warnings
+
 import networkx as nx
 import pytest
 
@@ -36,7 +38,11 @@ def load(tmp_path, topology, **files):
         data = content if isinstance(content, bytes) else content.encode()
         (tmp_path / name.replace("_", ".")).write_bytes(data)
     (tmp_path / "scenario.yaml").write_text(f"topology: {{{topology}}}\n")
-    return ScenarioFile.load(tmp_path / "scenario.yaml").scenario
+    scenario = ScenarioFile.load(tmp_path / "scenario.yaml").scenario
+    with warnings.catch_warnings(action="error"):
+        saved = scenario.resolved()
+    assert Scenario.model_validate(saved).resolved() == saved
+    return scenario
 
 
 def names(network):
