@@ -321,10 +321,10 @@ def test_what_a_leaving_consumer_held_is_settled_by_the_next(rig, leaving):
     fill(first, queue, numbers(50))
     deliveries(first, queue, 50)
     got = deliveries(second, queue, 0, auto_ack=True)
-    if leaving == "close":
-        first.connection._impl._close_channels = lambda *_: None  # as most clients do
-        first.connection._impl._send_connection_close(200, "")
+    raw = first.connection._impl._transport._sock
+    if leaving == "close":  # with its channel still open, as most clients but pika do
+        raw.sendall(pika.frame.Method(0, pika.spec.Connection.Close(200, "", 0, 0)).marshal())
     else:
-        first.connection._impl._transport._sock.shutdown(socket.SHUT_WR)
+        raw.shutdown(socket.SHUT_WR)
     wait(second, lambda: len(got) == 50)
     rig.everywhere(queue, [])
