@@ -23,6 +23,7 @@ from brokerlab.scenarios.result import Result, judge
 from brokerlab.testbed import caller, requirements
 
 INTERRUPTED = 128 + signal.SIGINT
+TERMINATED = 128 + signal.SIGTERM
 
 Progress = Callable[[str], None]
 
@@ -66,10 +67,13 @@ def run(file: ScenarioFile, out: Path | None, progress: Progress, interactive: b
     with _uninterrupted():
         events = _open_history(file, run_folder, secrets)
     try:
-        _perform(file, run_folder, events, secrets, progress, interactive)
+        with _terminable():
+            _perform(file, run_folder, events, secrets, progress, interactive)
         events.emit("end")
     except KeyboardInterrupt:
         events.emit("aborted", text="the run was interrupted", exit_code=INTERRUPTED)
+    except _Terminated:
+        events.emit("aborted", text="the run was terminated", exit_code=TERMINATED)
     except BrokerlabError as error:
         events.emit("aborted", text=secrets.hide(str(error)), exit_code=error.exit_code)
     with _uninterrupted():
@@ -129,3 +133,23 @@ def _uninterrupted() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+class _Terminated(BaseException):
+    """Not a KeyboardInterrupt, which Mininet's prompt would swallow."""
+
+
+@contextlib.contextmanager
+def _terminable() -> Iterator[None]:
+    """Let SIGTERM, as `timeout`, a CI server or a scheduler sends it, end a run in good order."""
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # The lab's keepers pass it on again.
+        raise _Terminated
+
+    handler = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is stop:
+            signal.signal(signal.SIGTERM, handler)

@@ -130,5 +130,6 @@ def find(name: str | None) -> RunningLab:
     if name is None and len(labs) == 1:
         return next(iter(labs.values()))
     if name not in labs:
-        raise BadInput(f"say which lab with --lab: {', '.join(labs)}; `brokerlab ps` lists them")
+        cause = f"no running lab has the id {name!r}" if name else "say which lab with --lab"
+        raise BadInput(f"{cause}; `brokerlab ps` lists {', '.join(labs)}")
     return labs[name]

@@ -257,6 +257,17 @@ def test_ctrl_c_leaves_a_whole_folder_and_no_process(home):
 
 
 @pytest.mark.root
+def test_sigterm_leaves_a_result_that_says_so(home):
+    scenario = "topology: {kind: star, brokers: 0}\ncluster: none\nduration: 2min\n"
+    history = home / "out/history.jsonl"
+    with started(home, scenario, "--no-report") as process:
+        wait_until(lambda: history.exists() and '"zero"' in history.read_text(), "time zero", 120)
+        os.killpg(process.pid, signal.SIGTERM)
+        code, output, result = finish(home, process)
+    assert (code, result["reasons"]) == (143, ["the run was terminated"]), output
+
+
+@pytest.mark.root
 @pytest.mark.parametrize("replication", ["none", "mirror"])
 def test_the_wire_agrees_with_a_programs_own_count(home, replication):
     code, output, result = run(
