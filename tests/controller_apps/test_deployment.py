@@ -1,5 +1,6 @@
 """docs/deployment.md, followed block by block with no Mininet."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -47,22 +48,28 @@ def start_rabbitmq(machine):
     machine.add_tool("rabbitmqctl", f'exec env {command} "$@"')
 
 
-@pytest.fixture
-def machines():
-    """What the guide starts from: cables, addresses, Open vSwitch and two RabbitMQ nodes."""
+@contextlib.contextmanager
+def cabled():
+    """What the guide starts from: cables, addresses and Open vSwitch."""
     with enclosure(dict.fromkeys(BROKERS, "127.0.0.1")) as scratch:
         machines = {name: Machine(name, scratch) for name in ("switch", *CABLES)}
         switch = machines["switch"]
         for name, (port, number) in CABLES.items():
             switch.shell(f"ip link add {port} type veth peer name eth0 netns {machines[name].pid}")
             machines[name].shell(f"ip address add 192.0.2.{number}/24 dev eth0; ip l set eth0 up")
-        for name in BROKERS:
-            start_rabbitmq(machines[name])
         switch.env["DATAPATH"] = "netdev" if chosen_datapath() == "userspace" else ""
         switch.shell("ovsdb-tool create conf.db")
         switch.start("ovsdb", ["ovsdb-server", "conf.db", "--remote=punix:db.sock", "-vsyslog:off"])
         switch.shell("ovs-vsctl --retry --timeout=60 --no-wait init")
         switch.start("vswitchd", ["ovs-vswitchd", "-vsyslog:off"], urgent=True)
+        yield machines
+
+
+@pytest.fixture
+def machines():
+    with cabled() as machines:
+        for name in BROKERS:
+            start_rabbitmq(machines[name])
         for name in BROKERS:
             with machines[name].inside():
                 until(machines, lambda: RABBITMQ.answers("127.0.0.1"), name)
@@ -77,19 +84,20 @@ def until(machines, condition, what):
     wait_until(condition, what, START_TIMEOUT_S, check)
 
 
+def wait_serving(machines):
+    def serving():
+        brokers = json.loads(machines["switch"].shell("brokerlab status --json"))["brokers"]
+        return tuple(b["name"] for b in brokers if b["standing"] == "serving") == BROKERS
+
+    until(machines, serving, "both brokers to serve")
+
+
 @pytest.mark.root
 def test_the_guide_ends_in_a_virtual_ip_that_survives_a_broker(machines):
     for names, script in steps():
         for name in names:
             machines[name].shell(script)
     switch = machines["switch"]
-
-    def wait_serving(*names):
-        def serving():
-            brokers = json.loads(switch.shell("brokerlab status --json"))["brokers"]
-            return tuple(b["name"] for b in brokers if b["standing"] == "serving") == names
-
-        until(machines, serving, f"{names} to serve")
 
     def connect(name):
         with machines["client"].inside():
@@ -98,7 +106,7 @@ def test_the_guide_ends_in_a_virtual_ip_that_survives_a_broker(machines):
         assert connection._impl.server_properties["cluster_name"] == name
         return connection.channel()
 
-    wait_serving(*BROKERS)
+    wait_serving(machines)
     assert switch.shell("ovs-vsctl get controller br0 max_backoff") == "1000\n"
     channel = connect("rabbit1")
     channel.queue_declare("orders", durable=True)
@@ -115,7 +123,7 @@ def test_the_guide_ends_in_a_virtual_ip_that_survives_a_broker(machines):
     channel.connection.close()
 
     machines["rabbit1"].shell("ip link set eth0 up")
-    wait_serving(*BROKERS)
+    wait_serving(machines)
     switch.shell("brokerlab drain rabbit2")
     channel = connect("rabbit1")
     assert [channel.basic_get("orders", auto_ack=True)[2] for _ in range(4)] == [*bodies[3:], None]
