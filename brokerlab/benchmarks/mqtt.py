@@ -17,7 +17,7 @@ METHOD = (
     "persistent session and Mosquitto's shortest timers, and HAProxy checks them every 20 ms. "
     "Faults strike the clients' broker for 1 s, at 200 messages a second, each once the cluster "
     "is whole again. Brackets hold 95% confidence intervals. The rate is the highest that a trial "
-    "of {trial_s} s sustained, in {trials} halvings of the range below the flat-out rate. "
+    "of {trial_s} s sustained, in {trials} halvings of the range up to 125% of flat out. "
     "Sustained means that 99% of the offered messages were acknowledged and consumed, and that "
     "our listeners kept up. The rival's bridge is allowed to fall behind."
 )
@@ -29,6 +29,8 @@ _FILE = "mqtt.yaml"
 _FAULTS = "link-down", "kill"
 _EVERY_S = 2.5
 _FLAT_OUT_S = 3
+_HEADROOM = 1.25
+"""A paced publisher can outdo so short a run flat out."""
 
 Trials = dict[int, Result]
 """By the rate offered."""
@@ -49,7 +51,7 @@ def run(out: Path, quick: bool) -> list[Section]:
 def _search(name: str, out: Path, trials: int, trial_s: int) -> Trials:
     settings, tried = [*_CLUSTERS[name], "faults=[]"], Trials()
     flat_out, _ = hold(_FILE, settings, out / "flat-out", "max", _FLAT_OUT_S)
-    low, high = 0, int(flat_out["throughput_per_s"] or 0)
+    low, high = 0, int(_HEADROOM * (flat_out["throughput_per_s"] or 0))
     while len(tried) < trials and (rate := (low + high) // 2) > low:
         tried[rate], _ = hold(_FILE, settings, out / f"trial-{rate}", rate, trial_s)
         low, high = (rate, high) if _is_sustained(tried[rate]) else (low, rate)
