@@ -14,7 +14,10 @@ import brokerlab
 
 topology = brokerlab.star(clients=2, brokers=2)
 
-with brokerlab.Lab(topology, policy="round-robin", progress=print) as lab:
-    print(lab.run("h1", ["ping", "-c", "1", "b1"]).stdout)
-    print("Serving at", lab.address, "are", lab.serving())
-    lab.prompt()
+try:
+    with brokerlab.Lab(topology, policy="round-robin", progress=print) as lab:
+        print(lab.run("h1", ["ping", "-c", "1", "b1"]).stdout)
+        print("Serving at", lab.address, "are", lab.serving())
+        lab.prompt()
+except brokerlab.BrokerlabError as error:
+    raise SystemExit(error) from None

@@ -13,10 +13,14 @@ import brokerlab
 
 topology = brokerlab.two_switch(clients=2, brokers=2)
 
-with brokerlab.Lab(topology, replication="forward", progress=print) as lab:
-    fault = lab.inject("link-down", "h2-s1")
-    print(
-        "Lost with h2's link down:", lab.mininet.ping([lab.mininet["h1"], lab.mininet["h2"]], "1")
-    )
-    fault.heal()
-    lab.prompt()
+try:
+    with brokerlab.Lab(topology, replication="forward", progress=print) as lab:
+        fault = lab.inject("link-down", "h2-s1")
+        print(
+            "Lost with h2's link down:",
+            lab.mininet.ping([lab.mininet["h1"], lab.mininet["h2"]], "1"),
+        )
+        fault.heal()
+        lab.prompt()
+except brokerlab.BrokerlabError as error:
+    raise SystemExit(error) from None

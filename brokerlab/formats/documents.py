@@ -143,7 +143,10 @@ class Document:
         return ": ".join(filter(None, [self.origins.get(found, self.name), keys, cause]))
 
     def assign(self, assignment: str) -> None:
-        """Apply one `KEY=VALUE`, where the key is a dotted path and the value is YAML."""
+        """Apply one `KEY=VALUE`, where the key is a dotted path and the value is YAML.
+
+        An empty value removes the key.
+        """
         origin = f"--set {assignment}"
         path, equals, text = assignment.partition("=")
         if not (path and equals):
@@ -161,9 +164,12 @@ class Document:
             else:
                 raise BadInput(f"{origin}: {self.name} has no {'.'.join(steps[:depth])}")
             self.origins.setdefault(tuple(steps[:depth]), origin)
-            if depth == len(steps):
+            if depth < len(steps):
+                parent = parent[key]
+            elif value is None:
+                del parent[key]
+            else:
                 parent[key] = value
-            parent = parent[key]
         for place in self.origins:
             if place[: len(steps)] == tuple(steps):
                 self.origins[place] = origin

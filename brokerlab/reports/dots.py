@@ -55,7 +55,7 @@ def _panel(axes: Axes, groups: list[list[float]]) -> None:
             if len(values) > 1:
                 axes.plot(median, row, "|", color=drawing.INK, markersize=12, mew=1.6)
             label = spell(int(median) if median == int(median) else median)
-            axes.annotate(label, (median, row), (0, 7), textcoords="offset points", ha="center")
+            axes.annotate(label, (median, row), (0, 9), textcoords="offset points", ha="center")
         if never := len(values) - len(shown):
             axes.text(1, row, f"{never} never", transform=edge, color=drawing.RED, ha="right")
     if finite and 0 < min(finite) < max(finite) / _LOG_RATIO:

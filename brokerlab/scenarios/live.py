@@ -30,7 +30,7 @@ _WHOLE_WITHIN_S = 120
 
 
 def lab_for(
-    scenario: Scenario, folder: Path, progress: Callable[[str], None] = lambda step: None
+    scenario: Scenario, folder: Path | None, progress: Callable[[str], None] = lambda step: None
 ) -> Lab:
     return Lab(
         scenario.network,

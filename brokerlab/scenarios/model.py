@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 
 from brokerlab.formats import documents
 from brokerlab.formats.documents import Document, Misplaced, Model, blaming
+from brokerlab.formats.errors import CannotRun
 from brokerlab.formats.units import Seconds
 from brokerlab.scenarios.election import Election, check_simulated_fault
 from brokerlab.scenarios.schedule import MAX_FAULTS, Fault
@@ -215,4 +216,10 @@ class ScenarioFile:
                 workload.check_machine(self.folder)
             except Misplaced as error:
                 found.append(self.document.blame(("workloads", index, *error.place), str(error)))
+        try:
+            self.scenario.cluster.check_plugins()
+        except Misplaced as error:
+            found.append(self.document.blame(("cluster", *error.place), str(error)))
+        except CannotRun:
+            pass  # No RabbitMQ here: the machine's lack, not the file's.
         return found

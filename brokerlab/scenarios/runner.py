@@ -52,7 +52,10 @@ def demand_machine(file: ScenarioFile) -> None:
     if missing := file.missing_here():
         raise BadInput("\n".join(missing))
     if not file.scenario.is_simulated:
-        requirements.demand(requirements.NETWORK)
+        requirements.demand(requirements.NETWORK)  # Off Linux, the import below would fail.
+        from brokerlab.scenarios import live
+
+        live.lab_for(file.scenario, None).demand_machine()
 
 
 def run(file: ScenarioFile, out: Path | None, progress: Progress, interactive: bool = False) -> Run:

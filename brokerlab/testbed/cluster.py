@@ -113,6 +113,14 @@ class Cluster(Model):
             hint = suggestion(name, topology.brokers)
             raise Misplaced(("weights", name), f"no broker is named {name!r}; {hint}")
 
+    def check_plugins(self) -> None:
+        """Raise Misplaced for one that this machine's RabbitMQ lacks, and would boot without."""
+        for index, plugin in enumerate(self.plugins if self.mode != "none" else ()):
+            if plugin not in (install := installs.choose(self.rabbitmq)).plugins:
+                hint = suggestion(plugin, (p for p in install.plugins if p.startswith("rabbitmq_")))
+                cause = f"RabbitMQ {install.version} has no {plugin!r}; {hint}"
+                raise Misplaced(("plugins", index), cause)
+
     def fit(self, topology: Topology) -> Topology:
         """The network as it runs in this mode: with a proxy, or with its first broker alone."""
         if self.mode == "haproxy" and topology.brokers and not topology.named("proxy"):

@@ -28,6 +28,7 @@ from brokerlab.testbed.journal import Journal
 from brokerlab.testbed.listener import Listeners
 from brokerlab.testbed.mosquitto import Mosquittos
 from brokerlab.testbed.network import Network
+from brokerlab.testbed.ovs import chosen_datapath
 from brokerlab.testbed.parts import Front, Part
 from brokerlab.testbed.processes import Process, run_tool, wait_until
 from brokerlab.testbed.proxy import Proxy
@@ -94,10 +95,15 @@ class Lab:
             parts.append(Proxy(self))
         return parts
 
-    def __enter__(self) -> Self:
+    def demand_machine(self) -> None:
+        """Raise, with the remedy, if the machine lacks anything that this lab needs."""
         requirements.demand(requirements.NETWORK)
         requirements.demand(requirements.CAPTURE if self._captured else {})
+        chosen_datapath()
         self._parts = self._assemble()
+
+    def __enter__(self) -> Self:
+        self.demand_machine()
         self.progress("building the network")
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.network)

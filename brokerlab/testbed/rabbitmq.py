@@ -7,7 +7,7 @@ import subprocess
 from typing import TYPE_CHECKING, Any
 
 from brokerlab.brokers import definitions, erlang, installs, rabbitmq
-from brokerlab.formats.documents import suggestion
+from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.testbed.brokers import Brokers
 from brokerlab.testbed.processes import run_tool
@@ -20,12 +20,10 @@ class Rabbits(Brokers):
     def __init__(self, lab: "Lab") -> None:
         super().__init__(lab)
         self.install = installs.choose(lab.cluster.rabbitmq)
-        for plugin in set(lab.cluster.plugins) - set(self.install.plugins):
-            # RabbitMQ would boot without it.
-            hint = suggestion(plugin, self.install.plugins)
-            raise BadInput(
-                f"cluster.plugins: RabbitMQ {self.install.version} has no {plugin!r}; {hint}"
-            )
+        try:
+            lab.cluster.check_plugins()
+        except Misplaced as error:
+            raise BadInput(f"cluster.plugins: {error}") from None
         path = lab.cluster.definitions
         self._definitions = definitions.read(path) if path else definitions.Definitions()
         self._nodes: dict[str, rabbitmq.Node] = {}

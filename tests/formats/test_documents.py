@@ -75,6 +75,8 @@ def test_an_assignment_is_blamed_for_its_own_value():
     document = documents.parse(CLEAN, "plan.yaml")
     document.assign("steps.1.at=2s")
     assert document.validate(Plan).steps[1].at == 2
+    document.assign("steps.0.at=")
+    assert document.validate(Plan).steps[0].at == 1.5
     document.assign("steps.0.at=soon")
     with pytest.raises(BadInput, match=r"^--set steps\.0\.at=soon: "):
         document.validate(Plan)

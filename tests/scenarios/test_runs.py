@@ -89,6 +89,17 @@ def test_bad_input_exits_2_and_makes_no_folder(home):
     assert not (home / "out").exists()
 
 
+@pytest.mark.root
+def test_what_the_machine_lacks_is_named_before_the_folder_is_made(home, monkeypatch):
+    code, output, _ = run(home, SINGLE, "--set", "cluster.plugins=[rabbitmq_shovl]")
+    assert (code, "cluster.plugins: RabbitMQ" in output) == (2, True)
+    assert "did you mean 'rabbitmq_shovel'?" in output
+    monkeypatch.setenv("BROKERLAB_RABBITMQ", str(home))
+    code, output, _ = run(home, SINGLE)
+    assert (code, "holds no RabbitMQ" in output) == (3, True)
+    assert not (home / "out").exists()
+
+
 def test_a_folder_that_holds_files_is_refused(home):
     (home / "out").mkdir()
     (home / "out/mine.txt").write_text("mine")
