@@ -26,11 +26,12 @@ METHOD = (
 )
 RATE_TARGET, LATENCY_TARGET = 0.7, 0.5
 
-_OURS, _RIVAL = "mirror", "quorum"
+_OURS, _RIVAL, _FLOOR = "mirror", "quorum", "one broker"
 _CLUSTERS = {
     _OURS: [],
     # Tuning only speeds up failure detection, and its checks take CPU from the brokers.
     _RIVAL: ["cluster.mode=haproxy", "cluster.tuning=default"],
+    _FLOOR: ["cluster.mode=single"],
 }
 _SHARES = (0.05, 0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 1.0)
 _STEP_S = 3
@@ -150,15 +151,16 @@ def _against_rival(found: dict[_Setup, _Finding], out: Path) -> Table:
         if not ((our_rate := found[ours].rate) and (their_rate := found[rival].rate)):
             continue
         shared = _rounded(min(our_rate, their_rate) / 2)
-        our_ms, their_ms = (
-            setup.hold(out, shared, 10)["latency_ms"]["confirm"]["p50"] for setup in (ours, rival)
+        our_ms, their_ms, floor_ms = (
+            setup.hold(out, shared, 10)["latency_ms"]["confirm"]["p50"]
+            for setup in (ours, rival, _Setup(_FLOOR, 1, size))
         )
         rates, waits = our_rate / their_rate, our_ms / their_ms
         rate = our_rate, their_rate, rates, f"at least {RATE_TARGET}", rates >= RATE_TARGET
         wait = our_ms, their_ms, waits, f"at most {LATENCY_TARGET}", waits <= LATENCY_TARGET
-        rows.append([f"{size} B, rate (1/s)", *rate])
-        rows.append([f"{size} B, median confirm at {shared:,}/s (ms)", *wait])
-    header = ["figure", _OURS, _RIVAL, "ratio", "target", "met"]
+        rows.append([f"{size} B, rate (1/s)", *rate, None])
+        rows.append([f"{size} B, median confirm at {shared:,}/s (ms)", *wait, floor_ms])
+    header = ["figure", _OURS, _RIVAL, "ratio", "target", "met", _FLOOR]
     return Table("Three brokers against the quorum cluster", header, rows)
 
 

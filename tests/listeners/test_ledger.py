@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pika import spec
@@ -44,6 +45,21 @@ def test_a_busy_standby_skips_what_is_consumed_at_once_and_nothing_else():
     operations, _ = ledger.operations(0.12, flush=True)
     assert [one.message.body for one in operations[:3]] == [b"held", b"ready", b"routed"]
     assert [one.claim[1] for one in operations[3:]] == [2]
+
+
+@pytest.mark.parametrize(("consumer_lag", "spared"), [(1, True), (6, True), (20, False)])
+def test_the_wait_follows_a_slow_consumer_but_only_so_far(consumer_lag, spared):
+    ledger, step_s, each, replayed = busy_ledger(), 0.05, 20, []
+    for step in range(60):
+        tell(ledger, *(publish(b"%d" % (step * each + n)) for n in range(each)))
+        if (old := step - consumer_lag) >= 0:
+            tell(ledger, *(deliver(n + 1, b"%d" % n) for n in range(old * each, (old + 1) * each)))
+            tell(ledger, ack(CLIENT, (old + 1) * each, multiple=True))
+        operations, _ = ledger.operations(0.1 + (step + 1) * step_s, flush=False)
+        replayed.append(sum(isinstance(one, Published) for one in operations))
+    assert sum(replayed[40:]) == pytest.approx(
+        0 if spared else 20 * each, abs=0 if spared else each
+    )
 
 
 @given(st.lists(st.sampled_from(["a", "b", "deliver", "ack", "wait"]), max_size=60))

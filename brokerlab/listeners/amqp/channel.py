@@ -6,6 +6,7 @@ whatever a client says behind an unanswered request waits here for the answer.
 
 from collections import deque
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 from brokerlab.listeners.amqp import wire
@@ -147,7 +148,9 @@ class Channel:
     def broker_sent(self, payload: bytes, properties: bytes, body: bytes, out: list[Event]) -> None:
         """A method with a message."""
         if payload[3] == _DELIVER:
-            (name, tag, again, exchange, key), _ = wire.unpack("sQBss", payload, 4)
+            at = 5 + payload[4] if len(payload) > 4 else 4
+            name, again, exchange, key = _delivery_fields(payload[4:at] + payload[at + 8 :])
+            tag = int.from_bytes(payload[at : at + 8])
             consumer = self.consumers.get(name)
         else:
             method, fields = wire.decode(payload)
@@ -256,6 +259,12 @@ class Channel:
         for name in self.consumers:
             self._cancel(name, out)
         out.append(ChannelEnded(self.source, self.accepted, refused))
+
+
+@lru_cache(maxsize=1024)
+def _delivery_fields(encoded: bytes) -> list[Any]:
+    """All but the tag, since only that differs from one delivery to the next."""
+    return wire.unpack("sBss", encoded, 0)[0]
 
 
 def _clean(name: bytes) -> bytes:

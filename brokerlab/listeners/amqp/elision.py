@@ -2,6 +2,9 @@
 
 Operations wait for a moment. A publish that can only have reached one queue, its delivery from
 that queue and the ack cancel out. Nothing waits once clients may be about to arrive.
+
+The wait grows with the time that consumers take. A fixed one fails at the worst moment: load
+slows the consumers, and the standbys then take on all the work that they were spared.
 """
 
 from collections import deque
@@ -13,24 +16,29 @@ from brokerlab.listeners.amqp.operations import Claim, Operation, Take
 
 BUSY_PER_S = 200
 """Below this many publishes a second, replay is immediate."""
+MAX_STRETCH = 5
+"""Of the configured delay."""
 _MEASURE_S = 0.1
+_MARGIN, _DECAY = 1.5, 0.9
 
 
 class _Batch(NamedTuple):
-    due: float
+    made: float
     operations: list[Operation]
     size: int
 
 
 class Elision:
     def __init__(self, delay_s: float) -> None:
-        self._delay_s = delay_s
+        self._delay_s = self._wait_s = delay_s
+        self._now = self._slowest_s = 0.0
         self.busy = False
         self._batches: deque[_Batch] = deque()
         self._released = self._filling = 0
         """Batches are numbered; those below `_released` have left."""
-        self._waiting: dict[tuple[bytes, bytes], deque[tuple[int, Published]]] = {}
-        self._pairs: dict[Claim, tuple[int, Published, Take]] = {}
+        self._waiting: dict[tuple[bytes, bytes], deque[tuple[int, float, Published]]] = {}
+        """With its batch and time. One that has left is still followed, to time its consumer."""
+        self._pairs: dict[Claim, tuple[int, float, Published, Take]] = {}
         self._gone: set[int] = set()
         self._counted, self._counted_since = 0, 0.0
 
@@ -44,11 +52,11 @@ class Elision:
             queue = publish.login.vhost, message.routing_key
             if queue not in self._waiting:
                 self._waiting[queue] = deque()
-            self._waiting[queue].append((self._filling, publish))
+            self._waiting[queue].append((self._filling, self._now, publish))
 
     def delivered(self, delivery: Delivered, take: Take) -> None:
         waiting = self._waiting.get(delivery.queue)
-        if waiting and not take.limited and waiting[0][1].message == delivery.message:
+        if waiting and not take.limited and waiting[0][2].message == delivery.message:
             self._pairs[take.claim] = (*waiting.popleft(), take)
 
     def settled(self, claims: list[Claim], acked: bool) -> list[Claim]:
@@ -57,12 +65,15 @@ class Elision:
             return claims
         left = []
         for claim in claims:
-            pair = self._pairs.pop(claim, None)
-            if pair and acked and pair[0] >= self._released:
-                self._gone.add(id(pair[1]))
-                self._gone.add(id(pair[2]))
-            else:
-                left.append(claim)
+            if (pair := self._pairs.pop(claim, None)) and acked:
+                batch, published, publish, take = pair
+                if self._slowest_s < self._now - published < MAX_STRETCH * self._delay_s:
+                    self._slowest_s = self._now - published
+                if batch >= self._released:
+                    self._gone.add(id(publish))
+                    self._gone.add(id(take))
+                    continue
+            left.append(claim)
         return left
 
     def forget(self, queue: Queue) -> None:
@@ -73,17 +84,16 @@ class Elision:
         self, fresh: list[Operation], size: int, now: float, hurry: bool
     ) -> tuple[list[Operation], int]:
         """Queue the fresh operations, and return those that are due."""
+        self._now = now
         if now - self._counted_since >= _MEASURE_S:
-            rate = self._counted / (now - self._counted_since)
-            self.busy = rate >= BUSY_PER_S and self._delay_s > 0
-            self._counted, self._counted_since = 0, now
+            self._measure(now)
         self.busy &= not hurry
         if fresh:
-            self._batches.append(_Batch(now + self._delay_s, fresh, size))
+            self._batches.append(_Batch(now, fresh, size))
             self._filling += 1
         due: list[Operation] = []
         total, gone = 0, self._gone
-        while self._batches and (not self.busy or self._batches[0].due <= now):
+        while self._batches and (not self.busy or self._batches[0].made + self._wait_s <= now):
             _, operations, size = self._batches.popleft()
             kept = [operation for operation in operations if id(operation) not in gone]
             if len(kept) < len(operations):
@@ -91,13 +101,17 @@ class Elision:
             due += kept
             total += size * len(kept) // len(operations)
             self._released += 1
-        if due:
-            self._expire()
         return due, total
 
-    def _expire(self) -> None:
+    def _measure(self, now: float) -> None:
+        rate = self._counted / (now - self._counted_since)
+        self.busy = rate >= BUSY_PER_S and self._delay_s > 0
+        self._counted, self._counted_since = 0, now
+        longest_s = MAX_STRETCH * self._delay_s
+        wanted_s = max(self._delay_s, _DECAY * self._wait_s, _MARGIN * self._slowest_s)
+        self._wait_s, self._slowest_s = min(wanted_s, longest_s), 0.0
         for queue, waiting in list(self._waiting.items()):
-            while waiting and waiting[0][0] < self._released:
+            while waiting and waiting[0][1] < now - longest_s:
                 waiting.popleft()
             if not waiting:
                 del self._waiting[queue]
