@@ -190,6 +190,13 @@ class Cluster:
                 self.probes[site.name].ask(self._clock(site))
                 if site.name not in self._fences and self.troubles.get(site.name) != "silent":
                     self.connections.clear_broker(site, now)
+        if dpid == min(self.homes(), default=None):
+            self._seal_copies()  # again, since one may be lost
+
+    def _seal_copies(self) -> None:
+        for name in self.members.unapplied() if self.pipeline.mirror and not self._fences else ():
+            record = self.members.records[name]
+            self.connections.witness(name, self.pipeline.seal(record.address, record.ended))
 
     def tick(self, now: float) -> None:
         self._search(now)
@@ -295,6 +302,7 @@ class Cluster:
         self._listen_to_suspects()
         if not self._fences and (self._proposed is None or self._proposed.epoch < members.epoch):
             self._proposed = members.view()
+            self._seal_copies()
             for dpid in self._fabric.switches:
                 self._out.tell(dpid, Barrier(members.epoch % 2**32))
 

@@ -285,15 +285,23 @@ class Connections:
             if not segment.flags & RST:
                 self._reset(packet, segment)
             if stranded and stranded.mirrored and segment.flags & ACK:
+                # How far the client got, so that listeners know if their copy ends there.
                 last_word = Segment(*stranded.mirrored, RST | ACK, segment.seq, segment.ack)
-                self._witness(stranded.broker, last_word)
+                self.witness(stranded.broker, last_word)
         return False
 
-    def _witness(self, broker: str | None, last_word: Segment) -> None:
-        """Show the listeners how far a client got, so that they know if their copy ends there."""
-        for site in self._sites():
-            if site.name != broker and self._fabric.port(site.place):
-                self._out.send(site.place, last_word.frame(OUR_TTL))
+    def witness(self, broker: str | None, segment: Segment) -> None:
+        """Show the other listeners a segment, behind the last copies of a broker's traffic."""
+        fabric = self._fabric
+        others = [s for s in self._sites() if s.name != broker and fabric.port(s.place)]
+        origin = next((site for site in self._sites() if site.name == broker), None)
+        home = origin.place.dpid if origin else 0
+        if origin and fabric.reaches(home) and any(s.place.dpid != home for s in others):
+            copy = segment._replace(target=segment.target._replace(mac=origin.mirror_mac))
+            self._out.tell(home, Send(copy.frame(OUR_TTL), (Visit(self._pipeline.tables.forward),)))
+            others = [site for site in others if not fabric.paths.joined(home, site.place.dpid)]
+        for site in others:
+            self._out.send(site.place, segment.frame(OUR_TTL))
 
     def _reset(self, packet: PacketIn, segment: Segment) -> None:
         answer = segment._replace(target=self._pipeline.end(segment.target.port)).reset()

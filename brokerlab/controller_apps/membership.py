@@ -119,6 +119,14 @@ class Membership:
         status = self.watches[name].status
         return (status.applied if status else 0) < max(r.ended for r in self.records.values())
 
+    def unapplied(self) -> list[str]:
+        """The evicted brokers whose clients' last acts some listener has yet to apply."""
+        applied = (
+            status.applied for name in self.serving() if (status := self.watches[name].status)
+        )
+        oldest = min(applied, default=self.epoch)
+        return [name for name, record in self.records.items() if record.ended > oldest]
+
     def lacks_listener(self, name: str) -> bool:
         return self._config.has_listeners and self.watches[name].status is None
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from brokerlab.controller_apps import packets
-from brokerlab.controller_apps.packets import ACK, ETH_ARP, ETH_IP, FIN, RST, SYN, End
+from brokerlab.controller_apps.packets import ACK, ETH_ARP, ETH_IP, FIN, RST, SYN, End, Segment
 from brokerlab.controller_apps.paths import Paths
 from brokerlab.controller_apps.rules import (
     CONNECTION,
@@ -36,6 +36,7 @@ from brokerlab.controller_apps.rules import (
     rule,
 )
 from brokerlab.controller_apps.tables import ENTRY, ENTRY_PRIORITY, Tables
+from brokerlab.formats.control import SEAL_FLAGS
 
 TO_BROKER, TO_CLIENT, STEERED = 1, 2, 3
 
@@ -81,6 +82,11 @@ class Pipeline:
 
     def end(self, port: int) -> End:
         return End(self.mac, self.address, port)
+
+    def seal(self, address: str, epoch: int) -> Segment:
+        """Tells listeners that no copy of a broker's connections, ended in this epoch, follows."""
+        broker = End(_MIRROR_MACS[0], address, self.ports[0])
+        return Segment(self.end(CONTROLLER_PORTS[0]), broker, SEAL_FLAGS, epoch % 2**32)
 
     def to_broker(self, site: Site, mapped: int) -> tuple[Action, ...]:
         return Set("reg0", TO_BROKER), Set("reg1", mapped), Set("eth_dst", site.mac)

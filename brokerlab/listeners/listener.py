@@ -152,6 +152,9 @@ class Listener:
             self._control.report()
 
     async def _fail_over(self, session: Session) -> None:
+        if self._config.replication == "mirror":
+            failed = self._unapplied - {self._name}
+            await session.await_copies({name: self._member(name).ended for name in failed})
         try:
             await session.fail_over(self._unapplied)
         except Diverged as error:

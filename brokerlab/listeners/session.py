@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from ipaddress import IPv4Address
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from brokerlab.listeners.warner import MAY_BE_LOST
 
 VERIFY_S = 2.0
 """How long the controller has to show where a stranded client's stream ended."""
+SEAL_S = 1.0
+"""The longest wait for copies on a slow link. What comes later is warned of as possibly lost."""
 
 
 class Owner(NamedTuple):
@@ -112,6 +114,17 @@ class Session:
         self.unshared.number += 1
         self._ended = []
         return progress
+
+    async def await_copies(self, ended: Mapping[str, int]) -> None:
+        """Wait for the copies that left the switch before these brokers' evictions."""
+        deadline, seals = time.monotonic() + SEAL_S, self.streams.seals
+        failed = {address: name for address, name in self._names.items() if name in ended}
+        await self.catch_up()
+        while time.monotonic() < deadline and any(
+            seals.get(address) != ended[name] % 2**32 for address, name in failed.items()
+        ):
+            await asyncio.sleep(0.001)
+            await self.catch_up()
 
     async def fail_over(self, brokers: set[str]) -> None:
         """Apply all that these brokers' clients did, and end their connections."""

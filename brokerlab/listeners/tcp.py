@@ -10,6 +10,8 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from brokerlab.formats.control import SEAL_FLAGS
+
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 CLIENT, BROKER = 0, 1
 """Who sent a segment."""
@@ -111,6 +113,8 @@ class Reassembler:
         self._last: dict[int, Mark] = {}
         self.doubted: set[int] = set()
         """Streams that were cut short with nothing to show that we saw all of them."""
+        self.seals: dict[int, int] = {}
+        """By broker's address: the newest eviction behind which no copy is on its way."""
         self.hung_up = 0
         """The newest stream that was ended by its client, and not by its broker."""
 
@@ -124,6 +128,8 @@ class Reassembler:
         if crafted:
             if flags & RST:
                 self._reset_by_controller(stream, segment)
+            elif flags == SEAL_FLAGS:
+                self.seals[slot >> 16] = seq
             return None
         if flags & SYN:
             return self._handshake(stream, segment)

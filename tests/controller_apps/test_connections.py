@@ -5,6 +5,7 @@ import pytest
 from brokerlab.controller_apps import connections, policies
 from brokerlab.controller_apps.packets import ACK, FIN, RST, SYN
 from brokerlab.controller_apps.rules import Place
+from brokerlab.formats.control import SEAL_FLAGS
 from tests.controller_apps.world import World
 
 
@@ -114,7 +115,9 @@ def test_the_listeners_are_shown_where_a_stranded_client_stopped():
     world.wait(0.02)
     world.client_sends(ACK, 555, 777)
     world.client_sends(ACK, 555, 777)
-    [witness] = world.got["b2"]
+    seal, witness = world.got["b2"]
+    ended = world.cluster.members.records["b1"].ended
+    assert (seal.flags, seal.seq, seal.target.ip) == (SEAL_FLAGS, ended, "10.0.0.1")
     assert (witness.source, witness.target.ip) == (world.end(mapped), "10.0.0.1")
     assert (witness.flags, witness.seq, witness.ack) == (RST | ACK, 555, 777)
 

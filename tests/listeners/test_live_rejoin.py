@@ -131,6 +131,19 @@ def test_a_rejoin_leaves_a_working_consumer_its_order(rig):
     rig.everywhere(queue, [])
 
 
+def test_a_failover_waits_for_the_copies_that_a_slow_link_still_holds(rig):
+    channel, queue = rig.channel("b1"), rig.name()
+    fill(channel, queue, [b"early"])
+    rig.lab.settle()
+    rig.lab.inject("freeze", "listener-of:b1")  # so that it cannot supply them
+    rig.lab.inject("degrade", "b2-s1", delay="400ms")
+    channel.basic_publish("", queue, b"on its way")
+    rig.fail("link-down", "b1")
+    rig.lab.wait_until(lambda: rig.events("listener-applied"), "the failover")
+    rig.lab.faults[-2].heal()
+    rig.everywhere(queue, [b"early", b"on its way"])
+
+
 def lose_copies(rig, broker):
     """The broker's host sees none of the switch's copies until the block ends."""
     hook = f"type filter hook egress device {rig.lab.topology.uplink(broker).far.interface}"
