@@ -1,4 +1,4 @@
-"""The dissertation's section 5.5: the load on each broker's link, against a proxy's link."""
+"""The load on each broker's link, against a proxy's link, as in Bezerra's section 5.5."""
 
 import statistics
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The dissertation's section 5.4: how long a factory takes over a kit, in either cluster."""
+"""How long a factory takes over a kit, in either cluster, as in Bezerra's section 5.4."""
 
 import statistics
 from pathlib import Path

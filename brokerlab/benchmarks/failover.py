@@ -20,8 +20,8 @@ METHOD = (
     "publisher's connection and, in a RabbitMQ cluster, the queue's leader, unless the row says "
     "follower. Each fault waits until the cluster is whole again. A dot is a fault and a bar the "
     "median; a hollow dot is an outage that ended only once the fault was healed. Brackets hold "
-    "95% confidence intervals. The mirror and the tuned and patient rivals each have the machine "
-    "alone; the other rows run two at a time."
+    "95% confidence intervals. The mirror and the tuned rival each have the machine alone; the "
+    "other rows run two at a time."
 )
 TARGETS = {"link-down": 50, "kill": 3, "blackhole": 10, "freeze": 4}
 """For each kind of fault, how many times shorter than the rival's our median outage is to be."""
@@ -43,7 +43,7 @@ _CLUSTERS = {
     "virtual IP, forward": _Cluster(("cluster.replication=forward",), 5, 1),
     "virtual IP, quorum": _Cluster(("cluster.replication=quorum",), 3, 7),
     RIVAL: _Cluster((_HAPROXY,), 10, 7),
-    PATIENT: _Cluster((_HAPROXY, "cluster.tuning=patient"), 10, 5),
+    PATIENT: _Cluster((_HAPROXY, "cluster.tuning=patient"), 6, 5),
     f"{RIVAL}, follower": _Cluster((_HAPROXY, "faults.0.when=follower"), 3, 7),
     "HAProxy, defaults": _Cluster((_HAPROXY, "cluster.tuning=default"), 1, 40),
 }
@@ -70,7 +70,7 @@ def _settings(cluster: _Cluster, do: str, faults: int) -> list[str]:
 def run(out: Path, quick: bool) -> list[Section]:
     if quick:
         return sections(_sweep([OURS, RIVAL], out / "targets", faults=2))
-    compared = [OURS, RIVAL, PATIENT]
+    compared = [OURS, RIVAL]
     found = _sweep(compared, out / "targets", seeds=2)
     found |= _sweep([name for name in _CLUSTERS if name not in compared], out / "others", jobs=2)
     return sections({key: found[key] for key in product(TARGETS, _CLUSTERS) if key in found})

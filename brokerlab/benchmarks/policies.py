@@ -9,18 +9,19 @@ from brokerlab.reports.tables import Table
 
 METHOD = (
     "Imbalance is the busiest broker's client traffic over the mean: 1 is even. Each figure is "
-    "a median over seeds, with its 95% confidence interval. The policies get the same clients."
+    "a median over seeds. The policies get the same clients."
 )
 POLICIES = ("round-robin", "least-connections", "bandwidth")
 
-_FILES = (SCENARIOS.parent / "unequal_clients.yaml", SCENARIOS / "random_clients.yaml")
+_SEEDS = {SCENARIOS.parent / "unequal_clients.yaml": 1, SCENARIOS / "random_clients.yaml": 4}
+"""The first file draws nothing at random."""
 
 
 def run(out: Path, quick: bool) -> list[Section]:
     variants = {policy: [f"cluster.policy={policy}"] for policy in POLICIES}
     rows = []
-    for file in _FILES:
-        results = sweep(file, variants, out / file.stem, seeds=1 if quick else 6, jobs=2)
+    for file, seeds in _SEEDS.items():
+        results = sweep(file, variants, out / file.stem, seeds=1 if quick else seeds, jobs=2)
         figures = {name: [run["imbalance"] for run in runs] for name, runs in results.items()}
         pairs = list(zip(figures["bandwidth"], figures["round-robin"], strict=True))
         wins = f"{sum(ours < theirs for ours, theirs in pairs)} of {len(pairs)}"

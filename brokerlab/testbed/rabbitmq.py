@@ -86,7 +86,8 @@ class Rabbits(Brokers):
         """What an Erlang expression comes to on a broker; None if the broker does not say."""
         node = self._nodes[host]
         with self.lab.inside(host), contextlib.suppress(CannotRun, FileNotFoundError):
-            return erlang.value(run_tool(*erlang.argv(node, 3), stdin=expression, env=node.env))
+            said = run_tool(*erlang.argv(node, 3), stdin=f"{expression}\n", env=node.env)
+            return erlang.value(said)
         return None
 
     def settle(self, timeout_s: float) -> None:

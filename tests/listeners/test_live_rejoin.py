@@ -213,7 +213,8 @@ def test_a_blocked_copy_spools_and_loses_nothing(rig):
     channel, queue, body = rig.channel("b1"), rig.name(), os.urandom(1 << 20)
     fill(channel, queue, [])
     brokers = rig.lab.part(Rabbits)
-    brokers.evaluate("b2", "rabbit_alarm:set_alarm({{resource_limit, memory, node()}, []}).")
+    alarm = "{resource_limit, memory, node()}"
+    assert brokers.evaluate("b2", f"rabbit_alarm:set_alarm({{{alarm}, []}}).") == "ok"
     try:
         fill(channel, queue, [body] * 24)
         rig.warned("blocks publishers")
@@ -222,6 +223,6 @@ def test_a_blocked_copy_spools_and_loses_nothing(rig):
             "a spool",
         )
     finally:
-        brokers.evaluate("b2", "rabbit_alarm:clear_alarm({resource_limit, memory, node()}).")
+        brokers.evaluate("b2", f"rabbit_alarm:clear_alarm({alarm}).")
     rig.everywhere(queue, [body] * 24)
     channel.queue_delete(queue)
