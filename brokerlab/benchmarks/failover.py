@@ -21,7 +21,7 @@ METHOD = (
     "follower. Each fault waits until the cluster is whole again. A dot is a fault and a bar the "
     "median; a hollow dot is an outage that ended only once the fault was healed. Brackets hold "
     "95% confidence intervals. The mirror and the tuned rival each have the machine alone; the "
-    "other rows run two at a time."
+    "other rows run three at a time."
 )
 TARGETS = {"link-down": 50, "kill": 3, "blackhole": 10, "freeze": 4}
 """For each kind of fault, how many times shorter than the rival's our median outage is to be."""
@@ -72,7 +72,7 @@ def run(out: Path, quick: bool) -> list[Section]:
         return sections(_sweep([OURS, RIVAL], out / "targets", faults=2))
     compared = [OURS, RIVAL]
     found = _sweep(compared, out / "targets", seeds=2)
-    found |= _sweep([name for name in _CLUSTERS if name not in compared], out / "others", jobs=2)
+    found |= _sweep([name for name in _CLUSTERS if name not in compared], out / "others", jobs=3)
     return sections({key: found[key] for key in product(TARGETS, _CLUSTERS) if key in found})
 
 

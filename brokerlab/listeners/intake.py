@@ -12,6 +12,8 @@ BUSY_GATHER_S = 0.015
 BUSY_PACKETS = 50
 """Between two calls of `pace`."""
 _BATCHES_A_READ = 64
+_BATCHES_A_TURN = 4
+"""Each is decoded as it is read, and the controller evicts a listener that is silent for long."""
 
 
 class Intake:
@@ -28,13 +30,13 @@ class Intake:
         def wake() -> None:
             loop.remove_reader(self._capture)
             loop.call_later(self._gather_s, self.listen)
-            self.read()
+            self.read(_BATCHES_A_TURN)
 
         loop.add_reader(self._capture, wake)
 
-    def read(self) -> None:
+    def read(self, batches: int = _BATCHES_A_READ) -> None:
         """Take in what is waiting, now."""
-        for _ in range(_BATCHES_A_READ):
+        for _ in range(batches):
             if packets := self._capture.read():
                 self._packets += len(packets)
                 self._take(packets)
