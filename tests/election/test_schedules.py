@@ -14,6 +14,10 @@ def test_random_schedules_keep_the_contract(profile):
     assert {seed: found for seed in range(60) if (found := schedules.judge(profile, seed))} == {}
 
 
+def test_a_gateway_that_wakes_tells_a_peer_that_no_report_has_named_yet():
+    assert schedules.judge("coverage", 1120) == []
+
+
 def nothing(*_):
     pass
 

@@ -190,7 +190,9 @@ class CoveringGateway(PeeringGateway):
     def wake(self) -> None:
         self.awake, self.bid = True, 0
         self.cancel("press")
-        self.ask(self._heard_peers())
+        # A peer may have spoken to us before any sensor's report named it.
+        living = (name for name, peer in self.peers.items() if not peer.dead)
+        self.ask(sorted({*self._heard_peers(), *living}))
         self._hello_twice()
 
     # Retire
