@@ -10,7 +10,7 @@ from brokerlab.reports.tables import Table
 from brokerlab.scenarios.history import History
 
 METHOD = (
-    "The publisher and the consumer are on different brokers of three, at the first rate that a "
+    "The publisher and the consumer are on different brokers of two, at the first rate that a "
     "10 s trial sustains. Memory is a listener's resident size when a tenth of the messages, and "
     "when all of them, had been confirmed. At the end every broker is drained."
 )
