@@ -89,4 +89,6 @@ def inline(svg: bytes, prefix: str) -> str:
     """An SVG file as an element of a page, with ids that no other figure's clash with."""
     text = svg.decode()
     text = re.sub(r' xmlns(:\w+)?="[^"]*"', "", text[text.index("<svg") :], count=2)
-    return re.sub(r'(<\w+ id="|<use xlink:href="#|clip-path="url\(#)', rf"\1{prefix}-", text)
+    return re.sub(
+        r'(<\w+ id="|<use xlink:href="#|(?:clip-path="|style="fill: )url\(#)', rf"\1{prefix}-", text
+    )
