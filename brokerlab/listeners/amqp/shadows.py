@@ -116,6 +116,7 @@ class Shadows:
                 sure += 1
         await self._finish(found)
         beside_consumers = queue in self._ledger.consumers_here
+        in_order = beside_consumers or not self._ledger.rivals.published_here
         patience = DEEP_SEARCH if now >= shelf.search_after else SEARCH
         patience = SEARCH_BESIDE_CONSUMERS if beside_consumers else patience
         # What another consumer has had, or has yet to arrive, is not worth a long search.
@@ -123,7 +124,7 @@ class Shadows:
         while wanted and missed < (patience if sure else glance):
             count = max(sure, min(missed, patience - missed), 1)
             count = min(count + min(doubtful, len(found)), 512)
-            fetched = await shelf.fetch(count)
+            fetched = await shelf.fetch(count, in_order=in_order)
             if self._ledger.rivals.delivered_here:
                 self._capture()  # whatever a get can return was published where we can see it
             found = []

@@ -5,6 +5,7 @@ expiring queue alive. They are spread over channels, since acks and requeues get
 many held messages, and closing a channel returns all of its messages at once and in order.
 """
 
+import asyncio
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
@@ -16,6 +17,10 @@ from brokerlab.listeners.amqp.link import Got, Line, Refused
 from brokerlab.listeners.amqp.wire import M
 
 CHANNEL_LOAD = 512
+LANES = 16
+"""A channel has one get at its queue at a time, and a queue that confirms to a publisher syncs
+between any two. Gets on many channels share each wait."""
+GETS_A_LANE = 4
 
 Hold = tuple[Line, int]
 
@@ -25,7 +30,7 @@ class Shelf:
         self._broker = broker
         self._queue = queue
         self._held: dict[Line, set[int]] = {}
-        self._line: Line | None = None
+        self._lanes: dict[int, Line] = {}
         self.spares: dict[int, deque[Hold]] = {}
         """Looked at and not wanted yet, by fingerprint."""
         self.used = self.search_after = 0.0
@@ -34,15 +39,27 @@ class Shelf:
     def is_empty(self) -> bool:
         return not any(self._held.values())
 
-    async def fetch(self, count: int) -> list[tuple[Hold, Got]]:
+    async def fetch(self, count: int, *, in_order: bool = True) -> list[tuple[Hold, Got]]:
         """At most one channel's load. A queue that is gone, or locked, is empty."""
-        line = self._line
+        count = min(count, CHANNEL_LOAD)
+        lanes = 1 if in_order else max(1, min(LANES, count // GETS_A_LANE))
+        lines = [await self._lane(lane) for lane in range(lanes)]
+        if lanes == 1:
+            return await self._get(lines[0], count)
+        gets = (self._get(line, (count + lane) // lanes) for lane, line in enumerate(lines))
+        return [found for some in await asyncio.gather(*gets) for found in some]
+
+    async def _lane(self, number: int) -> Line:
+        line = self._lanes.get(number)
         load = CHANNEL_LOAD << len(self._held) // 8
         if line is None or line.failure or len(self._held[line]) >= load:
-            line = self._line = await self._broker.line(self._queue)
+            line = self._lanes[number] = await self._broker.line(self._queue)
             self._held[line] = set()
+        return line
+
+    async def _get(self, line: Line, count: int) -> list[tuple[Hold, Got]]:
         try:
-            found = await line.get(self._broker.name(self._queue), min(count, CHANNEL_LOAD))
+            found = await line.get(self._broker.name(self._queue), count)
         except Refused as refusal:
             if refusal.code not in (NOT_FOUND, LOCKED):
                 raise
@@ -78,13 +95,19 @@ class Shelf:
 
     async def put_back(self, holds: Iterable[Hold]) -> None:
         groups = self._by_line(holds)
-        for line in [line for line in self._held if line in groups]:
-            if not self._held[line]:
-                await self._close(line)
-                continue
-            for tag in sorted(groups[line]):
-                line.send(wire.encode(M.NACK, tag, 2))
-            await self._heard(line)
+        lines = [line for line in self._held if line in groups]
+        lanes = [line for line in lines if line in self._lanes.values()]
+        for line in [line for line in lines if line not in lanes]:
+            await self._return(line, groups[line])
+        await asyncio.gather(*(self._return(line, groups[line]) for line in lanes))
+
+    async def _return(self, line: Line, tags: list[int]) -> None:
+        if not self._held[line]:
+            await self._close(line)
+            return
+        for tag in sorted(tags):
+            line.send(wire.encode(M.NACK, tag, 2))
+        await self._heard(line)
 
     async def _heard(self, line: Line) -> None:
         """Wait until the queue has had what we sent on a channel."""
@@ -103,13 +126,12 @@ class Shelf:
 
     async def _close(self, line: Line) -> None:
         del self._held[line]
-        if line is self._line:
-            self._line = None
+        self._lanes = {number: other for number, other in self._lanes.items() if other is not line}
         await line.close()
 
     async def tidy(self) -> None:
         for line, held in list(self._held.items()):
-            if line.failure or not (held or line is self._line):
+            if line.failure or not (held or line in self._lanes.values()):
                 await self._close(line)
 
     async def close(self) -> None:
