@@ -7,7 +7,7 @@ from pika import spec
 
 from brokerlab.listeners.amqp.definitions import Definitions
 from brokerlab.listeners.amqp.events import Published
-from brokerlab.listeners.amqp.ledger import Ledger, State
+from brokerlab.listeners.amqp.ledger import AGE_S, Ledger, State
 from brokerlab.listeners.amqp.operations import Settle, Take
 from brokerlab.listeners.amqp.store import Store
 from brokerlab.listeners.tcp import BROKER, CLIENT
@@ -91,6 +91,21 @@ def test_skipping_never_changes_what_a_copy_ends_up_with(steps):
             assert held >= set(one.claims)
             held -= set(one.claims)
     assert (sorted(copy), sorted(tag for _, tag in held)) == (sorted(ready), unacked)
+
+
+@pytest.mark.parametrize("local", [1, 2])
+def test_consumers_on_two_brokers_are_warned_of_unless_ours_may_have_moved(local):
+    warnings, config = [], SimpleNamespace(replay_delay=0.1)
+    around = SimpleNamespace(config=config, is_local=local.__eq__, warn=warnings.append, keep=print)
+    ledger = Ledger(around, State(Definitions()))
+    for stream in 1, 2:
+        ledger.opened(stream)
+        for side, data in OPENING:
+            ledger.received(stream, side, data)
+    ledger.tend(2 * AGE_S, up_to_date=True)
+    assert len(warnings) == (local == 2)
+    ledger.tend(4 * AGE_S, up_to_date=True)
+    assert "on different brokers" in warnings[-1]
 
 
 def test_a_refused_nowait_method_leaves_the_definitions_as_they_were():

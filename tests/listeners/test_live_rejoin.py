@@ -44,6 +44,20 @@ def publishing(channel, queue, body):
         thread.join()
 
 
+def test_a_lagging_listener_marks_what_was_delivered_and_returned_meanwhile(rig):
+    channel, queue = rig.channel("b1"), rig.name()
+    fill(channel, queue, numbers(3))
+    rig.lab.settle()
+    frozen = rig.lab.inject("freeze", "listener-of:b2")
+    for _ in range(2):
+        channel.basic_get(queue)
+    channel.close()
+    frozen.heal()
+    rig.lab.settle()
+    copy = [(body, method.redelivered) for method, _, body in rig.read("b2", queue)]
+    assert copy == [(b"0", True), (b"1", True), (b"2", False)]
+
+
 def test_a_client_fails_over_to_what_it_had_not_settled(rig):
     channel, queue, mine = rig.channel("b1"), rig.name(), rig.name()
     channel.queue_declare(mine, exclusive=True)

@@ -42,6 +42,11 @@ AGE_S = 5.0
 UNDO_STEPS = 256
 """How many `nowait` methods of a channel can be taken back when its broker refuses one."""
 
+_SPLIT = (
+    "consumers of one queue are on different brokers, so each gets nearly every message; "
+    "`policy: primary` keeps them together"
+)
+
 
 @dataclass(slots=True)
 class State:
@@ -71,6 +76,7 @@ class Ledger:
         self._accepted: Recent[int] = Recent(10_000)
         self._served_by: dict[Queue, int] = {}
         self._contested: Recent[bool] = Recent()
+        self._split: set[Queue] = set()
         self._unproven: dict[Source, list[tuple[int, int, list[Step]]]] = {}
         self._renewed: dict[Queue, float] = {}
         self._aged = 0.0
@@ -189,6 +195,7 @@ class Ledger:
             expires,
             contested,
             delayed and not contested,
+            delivery.redelivered,
         )
 
     def _handle_rare(self, event: Event, *, here: bool) -> None:
@@ -259,6 +266,9 @@ class Ledger:
                 "message may be both delivered and dead-lettered, or dropped from one copy only"
             )
 
+    def _is_split(self, queue: Queue) -> bool:
+        return 0 < self.consumers_here[queue] < self.consumers[queue]
+
     def _used(self, event: Used, here: bool) -> None:
         queue = event.queue
         for counts in (self.consumers, self.consumers_here)[: 1 + here]:
@@ -268,11 +278,8 @@ class Ledger:
         if event.consumers >= 0:
             if self.definitions.know(queue).expires_s and not here:
                 self._out.append(Renew(queue))
-            if event.consumers and 0 < self.consumers_here[queue] < self.consumers[queue]:
-                self._around.warn(
-                    "consumers of one queue are on different brokers, so each gets nearly every "
-                    "message; `policy: primary` keeps them together"
-                )
+            if here and event.consumers and self._is_split(queue):
+                self._around.warn(_SPLIT)
             return
         declared = self.definitions.queues.get(queue)
         if not (declared and declared.auto_delete):
@@ -333,6 +340,11 @@ class Ledger:
             self.rivals.age()
             self._contested.age()
             self.touched_here.age()
+            # A broker that was cut off counts its old consumers until it hears of its eviction.
+            split = set(filter(self._is_split, self.consumers_here))
+            if split & self._split:
+                self._around.warn(_SPLIT)
+            self._split = split
         renewed, self._renewed = self._renewed, {}
         for queue in self.consumers.keys() - self.consumers_here.keys():
             declared = self.definitions.queues.get(queue)

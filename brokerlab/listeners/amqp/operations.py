@@ -25,6 +25,7 @@ class Take:
     """Consumers at several brokers read the queue, so the copy may have been taken for another."""
     delayed: bool
     """It came by dead-lettering or a requeue, which the copy may not have done yet."""
+    redelivered: bool
 
 
 @dataclass(slots=True)

@@ -50,18 +50,26 @@ class Shadows:
         """No take may depend on one of these settlements."""
         wanted = [Shadow(take) for take in takes]
         self._unsettled.update((shadow.take.claim, shadow) for shadow in wanted)
-        settled = []
+        settled, returned = [], []
         for settle in settles:
             for claim in settle.claims:
-                if shadow := self._unsettled.pop(claim, None):
-                    shadow.outcome = settle.outcome
-                    if shadow.hold and shadow.hold[0].failure:
-                        shadow.hold = None  # the broker took it back, as `consumer_timeout` does
-                        wanted.append(shadow)
-                    elif shadow.hold:
-                        settled.append(shadow)
+                if not (shadow := self._unsettled.pop(claim, None)):
+                    continue
+                if shadow.hold and shadow.hold[0].failure:
+                    shadow.hold = None  # the broker took it back, as `consumer_timeout` does
+                    wanted.append(shadow)
+                if settle.outcome == "requeue" and not shadow.take.redelivered:
+                    # Even if it is back already, its copy is taken once, to be marked redelivered.
+                    returned.append(shadow)
+                    continue
+                shadow.outcome = settle.outcome
+                if shadow.hold:
+                    settled.append(shadow)
         await self._finish(settled)
         await self._find([shadow for shadow in wanted if shadow.outcome != "requeue"])
+        for shadow in returned:
+            shadow.outcome = "requeue"
+        await self._finish(returned)
 
     async def _find(self, shadows: list[Shadow]) -> None:
         by_queue = defaultdict(list)
