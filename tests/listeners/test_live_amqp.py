@@ -328,3 +328,5 @@ def test_what_a_leaving_consumer_held_is_settled_by_the_next(rig, leaving):
         raw.shutdown(socket.SHUT_WR)
     wait(second, lambda: len(got) == 50)
     rig.everywhere(queue, [])
+    if leaving == "close":  # or pika, which did not send it, waits for the broker to hang up
+        raw.shutdown(socket.SHUT_WR)
