@@ -19,10 +19,10 @@ from brokerlab.scenarios.result import Result
 
 METHOD = (
     "One open-loop publisher and one consumer; persistent messages, confirms and acks, with 1,000 "
-    "of each in flight at most. A run flat out finds a ceiling, a staircase of rates below it "
-    "draws the curve, and the highest step that kept up is then held for {hold_s} s, a tenth lower "
-    "each time that it fails. Sustained means that 99% of the offered messages were confirmed and "
-    "consumed, nothing was spooled, and replay lag stayed under 1 s without growing."
+    "of each in flight at most. A staircase of rates draws the curve, and climbs until a step "
+    "does not keep up. The highest that did is then held for {hold_s} s, a tenth lower each time "
+    "that it fails. Sustained means that 99% of the offered messages were confirmed and consumed, "
+    "nothing was spooled, and replay lag stayed under 1 s without growing."
 )
 RATE_TARGET, LATENCY_TARGET = 0.7, 0.5
 
@@ -34,6 +34,7 @@ _CLUSTERS = {
     _FLOOR: ["cluster.mode=single"],
 }
 _SHARES = (0.05, 0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 1.0)
+_RISES = (1.1, 1.25, 1.4, 1.6, 1.8, 2.0)
 _STEP_S = 3
 _KEPT_UP_MS = 500
 _ATTEMPTS = 8
@@ -105,7 +106,11 @@ def _search(setup: _Setup, out: Path, hold_s: int) -> _Finding:
     # What a listener has yet to replay is not done, however soon it was confirmed.
     seconds = flat_out["duration_s"] + (flat_out["load"]["max_lag_ms"] or 0) / 1000
     ceiling = (flat_out["messages"]["confirmed"] or 0) / seconds
-    steps = _climb(setup, out, [_rounded(ceiling * share) for share in _SHARES])
+    steps = _climb(setup, out, "staircase", [_rounded(ceiling * share) for share in _SHARES])
+    # A paced publisher can outdo one that floods, so only a step that fails shows the limit.
+    while steps[-1].kept_up:
+        top = steps[-1].rate
+        steps += _climb(setup, out, f"above-{top}", [_rounded(top * rise) for rise in _RISES])
     rate = max((step.rate for step in steps if step.kept_up), default=steps[0].rate)
     for _ in range(_ATTEMPTS):
         held = setup.hold(out, rate, hold_s)
@@ -119,7 +124,7 @@ def _rounded(rate: float) -> int:
     return max(int(float(f"{rate:.3g}")), 1)
 
 
-def _climb(setup: _Setup, out: Path, rates: list[int]) -> list[_Step]:
+def _climb(setup: _Setup, out: Path, stage: str, rates: list[int]) -> list[_Step]:
     publisher = {"kind": "publisher", "host": "h1", "size": setup.size, "window": 1000}
     workloads = [
         publisher | {"rate": rate, "start": f"{turn * _STEP_S}s", "lifetime": f"{_STEP_S}s"}
@@ -127,7 +132,7 @@ def _climb(setup: _Setup, out: Path, rates: list[int]) -> list[_Step]:
     ]
     workloads.append({"kind": "consumer", "host": "h2", "prefetch": 1000})
     settings = f"workloads={json.dumps(workloads)}", f"duration={len(rates) * _STEP_S}s"
-    history = History.read(setup.measure(out, "staircase", *settings)[1])
+    history = History.read(setup.measure(out, stage, *settings)[1])
     ledger, steps = Ledger(history), []
     for number, rate in enumerate(rates):
         rows = ledger.messages_of(number)
