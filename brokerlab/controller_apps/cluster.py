@@ -240,6 +240,9 @@ class Cluster:
         """Patience with the idle ends when no broker is well: of those that fail together, the
         one that had the clients must be the last to go."""
         records, counts = self.members.records, self.connections.counts
+        for name, probe in self.probes.items():
+            evicted = records[name].standing == "out"
+            probe.count_clients(counts[name], self._clock(probe.site), evicted=evicted)
         troubles = {name: self._trouble(name) for name in records}
         if any(troubles[name] is None for name in self.members.serving()):
             for name, trouble in troubles.items():

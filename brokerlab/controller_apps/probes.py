@@ -6,6 +6,7 @@ All times are on the clock of the broker's switch.
 """
 
 import itertools
+import math
 from random import Random
 
 from brokerlab.controller_apps.packets import ACK, FIN, RST, SYN, Arp, End, Segment
@@ -25,6 +26,9 @@ IDLE_PATIENCE = 4
 """A broker with no client keeps nobody waiting, so it may be this many times as slow."""
 JITTER_MEMORY_S = 10.0
 MAX_STRETCH = 5
+RUSH_CLIENTS, RUSH_MEMORY_S = 50, 5.0
+RUSH_WAIT_S, MAX_RUSH_WAIT_S = 0.01, 5.0
+"""A probe queues behind clients that come or go. Each past the first few earns this much time."""
 
 
 class Probe:
@@ -42,6 +46,7 @@ class Probe:
         self.host_heard = self._process_heard = now
         self._answer: str | None = UNKNOWN
         self._longest_gap_s = self._longest_gap_at = 0.0
+        self._clients, self._rush, self._rush_at = 0, 0.0, now
         request = Arp(1, pipeline.mac, pipeline.address, site.mac, site.address)
         self._question = Send(request.frame(), (Output(site.place.port),))
 
@@ -57,9 +62,15 @@ class Probe:
         if self._silent(now, patience):
             return "silent"
         limit_s = self._settings.frozen_after * patience
-        if self._answer != "refused" and 0 < limit_s < now - self._process_heard:
+        queued_s = min(max(self._rush - RUSH_CLIENTS, 0) * RUSH_WAIT_S, MAX_RUSH_WAIT_S)
+        if self._answer != "refused" and 0 < limit_s < now - self._process_heard - queued_s:
             return "frozen"
         return self._answer
+
+    def count_clients(self, clients: int, now: float, *, evicted: bool) -> None:
+        faded = self._rush * math.exp(min(self._rush_at - now, 0) / RUSH_MEMORY_S)
+        self._rush = 0 if evicted else faded + abs(clients - self._clients)
+        self._clients, self._rush_at = clients, now
 
     def suspect(self, now: float) -> bool:
         """On its way to silent or frozen. One that is merely busy still talks to its clients."""

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from brokerlab.controller_apps.packets import ACK
-from brokerlab.controller_apps.probes import IDLE_PATIENCE, MAX_STRETCH
+from brokerlab.controller_apps.probes import IDLE_PATIENCE, MAX_RUSH_WAIT_S, MAX_STRETCH
 from tests.controller_apps.world import World
 
 
@@ -54,6 +54,19 @@ def test_a_broker_too_busy_to_accept_stays_while_it_writes_to_its_clients():
         world.wait(0.2)
         world.broker_sends(name, mapped, ACK, table=world.tables.sort, size=9)
     assert not world.seen("broker-evicted")
+
+
+@pytest.mark.parametrize(
+    ("calm_s", "least_s", "most_s"), [(0, 1.5, MAX_RUSH_WAIT_S), (15, 0, 0.32)]
+)
+def test_a_rush_of_clients_earns_their_broker_time_for_a_while(calm_s, least_s, most_s):
+    world = World()
+    for port in range(40_000, 40_600):
+        world.connect(port)
+    world.wait(calm_s)
+    assert least_s < seconds_to_evict(world, "frozen") < most_s
+    world.wait(2)
+    assert "b1" not in world.serving
 
 
 def test_a_lossy_link_is_not_a_silent_one():
