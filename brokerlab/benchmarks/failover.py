@@ -154,7 +154,7 @@ def _plot(faults: dict[tuple[str, str], list[Result]]) -> Figure:
                 continue
             colour, marker = (drawing.ORANGE, "s") if "HAProxy" in name else (drawing.BLUE, "o")
             shown = [min(max(outage_ms(fault), 1), 200_000) for fault in faults[do, name]]
-            fills = ["none" if _outlasted(fault) else colour for fault in faults[do, name]]
+            fills = ["white" if _outlasted(fault) else colour for fault in faults[do, name]]
             axes.scatter(shown, [row] * len(shown), 24, fills, marker=marker, ec=colour, alpha=0.6)
             if shown:
                 middle = statistics.median(shown)
