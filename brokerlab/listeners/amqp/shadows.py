@@ -131,7 +131,7 @@ class Shadows:
         missed, glance = 0, 1 if beside_consumers else SEARCH_BESIDE_CONSUMERS
         while wanted and missed < (patience if sure else glance):
             count = max(sure, min(missed, patience - missed), 1)
-            count = min(count + min(doubtful, len(found)), 512)
+            count = min(count + min(doubtful, 2 * len(found)), 512)
             fetched = await shelf.fetch(count, in_order=in_order)
             if self._ledger.rivals.delivered_here:
                 self._capture()  # whatever a get can return was published where we can see it
