@@ -18,6 +18,8 @@ from brokerlab.formats.controller_config import MAX_BROKERS, VirtualCluster
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
 
+DONOR_LAG_MS = 1000
+"""A donor must first work off its own lag."""
 LISTENER_SILENT_S = 3.0
 RELAPSE_WITHIN = 10
 """A failure is a relapse if the broker has served for less than this many times its last wait."""
@@ -252,7 +254,7 @@ class Membership:
             if everyone or now - self._started > LISTENER_SILENT_S:
                 self._join(name, None)
         elif donors:
-            self._join(name, min(donors, key=lambda other: clients.get(other, 0)))
+            self._join(name, min(donors, key=lambda one: (self._lags(one), clients.get(one, 0))))
         elif serving or any(other.standing == "joining" for other in self.records.values()):
             return
         elif self.pristine or (name == self.last_serving and state != "new"):
@@ -264,6 +266,10 @@ class Membership:
                 f"refused until {self.last_serving or 'one'} returns or you run "
                 f"`brokerlab promote {name}`",
             )
+
+    def _lags(self, name: str) -> bool:
+        status = self.watches[name].status
+        return status is not None and status.lag_ms > DONOR_LAG_MS
 
     def _join(self, name: str, donor: str | None) -> None:
         self._change(name, "joining", donor)

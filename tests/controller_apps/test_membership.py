@@ -91,13 +91,15 @@ def test_not_knowing_evicts_nobody():
     assert story.wait(60) == ["b1", "b2", "b3"]
 
 
-def test_a_returning_broker_copies_the_least_busy_one_before_it_serves():
+@pytest.mark.parametrize(("lag_ms", "donor"), [(100, "b3"), (5000, "b2")])
+def test_a_returning_broker_first_copies_the_least_busy_one_that_keeps_up(lag_ms, donor):
     story = begun()
+    story.say("b3", lag_ms=lag_ms)
     story.clients, story.stuck = {"b2": 5}, {"b1"}
     assert story.fail("b1") == ["b2", "b3"]
     story.mend("b1")
     assert story.wait(10) == ["b2", "b3"]
-    assert story.members.view().members["b1"].donor == "b3"
+    assert story.members.view().members["b1"].donor == donor
     story.stuck = set()
     assert story.wait() == ["b1", "b2", "b3"]
 
