@@ -44,9 +44,11 @@ def failing(out: Path, quick: bool) -> Section:
         [name, run["verdict"], run["messages"]["confirmed"], run["messages"]["lost"]]
         for name, [run] in runs.items()
     ]
+    anew = [runs["coverage"][0]["election"][key] for key in ("duration_ms", "messages")]
     tables = [
         Table("Handover times", header, rows, labels=2),
         Table("Handover runs", ["profile", "verdict", "readings", "lost"], losses, labels=2),
+        Table("A whole election of this field", ["ms", "messages"], [anew], labels=0),
     ]
     with drawing.house_style():
         svg = drawing.svg_of(_plot(outages))
