@@ -24,11 +24,7 @@ def run(out: Path, quick: bool) -> list[Section]:
     confirms = np.sort(history.operations["confirmed"]["t"])
     moments = [confirms[min(count, len(confirms)) - 1] for count in (total // 10, total)]
     samples = [min(history.events("usage"), key=lambda e: abs(e["t"] - t)) for t in moments]
-    receivers = history.operations["received"]["consumer"]
-    left = {
-        str(drain.connected[0]["server"]): int((receivers == drain.number).sum())
-        for drain in history.with_role("drain")
-    }
+    left = messages_left(history)
     rows = [
         [
             broker,
@@ -41,3 +37,13 @@ def run(out: Path, quick: bool) -> list[Section]:
     counts = [result["messages"][key] for key in ("confirmed", "lost", "duplicated")]
     totals = Table("The run", ["rate (1/s)", "confirmed", "lost", "duplicated"], [[rate, *counts]])
     return [Section("A million messages", METHOD, tables=[Table("Copies", header, rows), totals])]
+
+
+def messages_left(history: History) -> dict[str, int]:
+    """What the final drain found, on each broker that it reached."""
+    receivers = history.operations["received"]["consumer"]
+    return {
+        client["server"]: int((receivers == client["client"]).sum())
+        for client in history.events("client")
+        if client["role"] == "drain"
+    }

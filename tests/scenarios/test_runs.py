@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from brokerlab.benchmarks.million import messages_left
 from brokerlab.scenarios.history import History
 from brokerlab.scenarios.runner import Run
 from brokerlab.testbed.examples import EXAMPLES
@@ -141,6 +142,9 @@ def test_a_users_policy_places_the_clients_and_draining_each_broker_warns_of_not
     code, output, result = run(home, EXAMPLES / "own/policy.yaml", "--no-report")
     assert (code, result["warnings"]) == (0, []), output
     assert [broker["connections"] for broker in result["brokers"]] == [3, 2]
+    left = messages_left(History.read(home / "out"))  # with no consumer, that is all of them
+    assert len(left) == 2
+    assert sum(left.values()) >= result["messages"]["confirmed"] > 0
 
 
 @pytest.mark.root
