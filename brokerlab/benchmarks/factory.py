@@ -13,13 +13,13 @@ from brokerlab.reports.tables import Table
 METHOD = (
     "A supervisor takes six cameras, an arm and two vehicles through the 24 remote calls of a "
     "kit, while they stream telemetry. Motion is scripted, at 25 s a kit; messaging is the rest "
-    "of its time. Five lines share the cluster, 5 s apart, so a kill of their broker every 25 s "
-    "hits each kit once, at another step. The two clusters run side by side. "
+    "of its time. A kill of their broker every 24 s hits each kit about once, at another step. "
+    "The two clusters run side by side. "
     "A dot is a kit and a bar the median. Brackets hold 95% confidence intervals."
 )
 _CLUSTERS = {"virtual IP, mirror": [], "HAProxy, tuned": ["cluster.mode=haproxy"]}
 _FAULTS = {"no fault": ["faults=[]"], "broker killed": []}
-_ONE_KIT = ["workloads=[{kind: factory}]", "faults.0.repeat=1", "faults.0.every=null"]
+_ONE_KIT = ["workloads.0.kits=1", "faults.0.repeat=1", "faults.0.every=null"]
 _MESSAGING = "factory.messaging_ms"
 
 
