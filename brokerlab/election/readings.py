@@ -6,6 +6,8 @@ from typing import NamedTuple
 WINDOW = 64
 """Readings in flight. Later ones wait, as a count."""
 RESEND_S = 0.25
+"""The wait for an acknowledgement. It doubles up to the time between readings, if that is longer,
+or the repeats of many slow sensors would swamp a field that has just lost a leader."""
 EAGER_RESEND_S = 0.01
 """The first wait on a new path, which a switch's cache may take a moment to follow."""
 
@@ -27,6 +29,7 @@ class Readings:
         self.in_flight: dict[int, float] = {}
         """When each was last sent."""
         self._patience = RESEND_S
+        self.longest_wait = max(RESEND_S, 1 / rate)
 
     def taken_at(self, seq: int) -> float:
         return self._start + seq / self._rate
@@ -51,7 +54,7 @@ class Readings:
         late = [seq for seq, sent in self.in_flight.items() if sent + self._patience <= now]
         sendings = [Sending(seq, first=False) for seq in late]
         if late:
-            self._patience = min(2 * self._patience, RESEND_S)
+            self._patience = min(2 * self._patience, self.longest_wait)
         room = WINDOW - len(self.in_flight)
         while room and (taken := self.taken_at(self._next)) <= now and taken < self.end:
             sendings.append(Sending(self._next, first=True))

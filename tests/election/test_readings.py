@@ -1,5 +1,7 @@
 """A reading's way from its sensor to a broker and back, without sockets."""
 
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,6 +70,19 @@ def test_a_sensor_resends_what_is_not_acknowledged_and_holds_back_the_rest():
     assert readings.to_send(10) == [(WINDOW, True)]
     again = readings.to_send(10 + RESEND_S)
     assert again == [(seq, False) for seq in range(WINDOW + 1) if seq != 3]
+
+
+@pytest.mark.parametrize(
+    ("rate", "waits"),
+    [(100, [0.25] * 6), (1, [0.25, 0.5, 1, 1, 1, 1]), (0.25, [0.25, 0.5, 1, 2, 4, 4])],
+)
+def test_repeats_slow_down_to_the_pace_of_the_readings(rate, waits):
+    readings, times = Readings(0, rate, now=0), []
+    readings.end = 0.001
+    for _ in range(7):
+        times.append(readings.due)
+        assert [sending.seq for sending in readings.to_send(readings.due)] == [0]
+    assert [after - before for before, after in pairwise(times)] == waits
 
 
 def test_a_restarted_sensor_reuses_no_number():

@@ -19,7 +19,8 @@ BIND_RETRY_S = (0.25, 2.0)
 BIND_SPACING_S = 0.002
 """Between the first bindings of a field's sensors, which would otherwise all come at once."""
 DOUBT_S = 1.0
-"""With no acknowledgement for this long, the switch may have lost its rules: bind again."""
+"""With no acknowledgement for this long, or for the time between readings if that is longer, the
+switch may have lost its rules: bind again."""
 
 
 class SensorStation(Station):
@@ -84,9 +85,10 @@ class SensorStation(Station):
         due = super().advance(now)
         if self.sender and self._header:
             readings = self.sender.readings
+            doubt_at = self._answered_at + max(DOUBT_S, readings.longest_wait)
             if not readings.in_flight:
                 self._answered_at = now
-            elif self._answered_at + DOUBT_S < now and self._bind_at == math.inf:
+            elif doubt_at < now and self._bind_at == math.inf:
                 self._bind_at = now
             if readings.due <= now:
                 self.sender.send(now, self._address, self._header)
