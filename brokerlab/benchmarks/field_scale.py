@@ -17,6 +17,12 @@ from brokerlab.scenarios.child import run_in_child
 from brokerlab.testbed import requirements
 
 _COSTS = ("sensors", "CPU (s)", "peak memory (MiB)", "election (ms)", "orphans")
+_UNHURRIED = [
+    "election.options={wait: 2s, heartbeat: 1s, beacon: 2s}",
+    *("workloads.0.rate=0.1", "workloads.1.start=45s"),
+    *("faults.0.at=12s", "faults.1.at=35s", "duration=70s"),
+]
+"""At the file's own pace, 1,100 nodes overload two cores, and healthy leaders are deposed."""
 
 
 def run(out: Path, quick: bool) -> list[Section]:
@@ -25,7 +31,7 @@ def run(out: Path, quick: bool) -> list[Section]:
 
 
 def whole_path(out: Path, quick: bool) -> Section:
-    variants = {"200 sensors": [], "1,000 sensors": _sized(1000)}
+    variants = {"200 sensors": [], "1,000 sensors": [*_sized(1000), *_UNHURRIED]}
     runs = sweep("whole_path.yaml", dict([*variants.items()][: 1 if quick else None]), out / "real")
     losses, costs = [], []
     for name, [result] in runs.items():
@@ -37,8 +43,9 @@ def whole_path(out: Path, quick: bool) -> Section:
             [name, "handover", each["ms"], each["messages"]] for each in election["handovers"]
         ]
     note = (
-        "Each sensor sends a reading a second. The busiest leader is killed, and then the link of "
-        "the broker in use is cut. Of 200 sensors each is a host; 1,000 share 100. A handover's "
+        "The busiest leader is killed, and then the link of the broker in use is cut. Of 200 "
+        "sensors each is a host, and sends a reading a second. 1,000 share 100 hosts and send one "
+        "every 10 s, with a `wait` and a `beacon` of 2 s and a `heartbeat` of 1 s. A handover's "
         "time includes noticing the failure, which a new election would need too; its messages "
         "are all that the field sent meanwhile, beacons included."
     )
