@@ -11,9 +11,8 @@ from brokerlab.scenarios.history import History
 METHOD = (
     "Three brokers with default detection settings and no fault, beside two programs that never "
     "sleep. The rate starts at what a flat-out publisher reaches under the same conditions, and "
-    "falls by 40% until a trial is sustained. The two clusters then run at the same time, so "
-    "each has less of the machine than in its trial. The rival's evictions are those in HAProxy's "
-    "log."
+    "falls by 40% until a trial is sustained. The clusters run one after the other. The rival's "
+    "evictions are those in HAProxy's log."
 )
 CLUSTERS = {"mirror": "cluster.mode=sdc", "haproxy": "cluster.mode=haproxy"}
 
@@ -25,7 +24,7 @@ def run(out: Path, quick: bool) -> list[Section]:
     }
     variants = {name: [CLUSTERS[name], f"workloads.0.rate={rate}"] for name, rate in rates.items()}
     overrides, rows = [f"duration={60 if quick else 600}s"], []
-    runs = sweep("soak.yaml", variants, out / "soak", overrides=overrides, jobs=len(variants))
+    runs = sweep("soak.yaml", variants, out / "soak", overrides=overrides)
     for name, [result] in runs.items():
         folder, rate = next(out.glob(f"soak/*-{name}/seed-*")), rates[name]
         history, load = History.read(folder), result["load"]
