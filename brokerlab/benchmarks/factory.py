@@ -9,12 +9,13 @@ from brokerlab.reports import drawing
 from brokerlab.reports.dots import dot_plot
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
+from brokerlab.scenarios.result import Result
 
 METHOD = (
     "A supervisor takes six cameras, an arm and two vehicles through the 24 remote calls of a "
     "kit, while they stream telemetry. Motion is scripted, at 25 s a kit; messaging is the rest "
     "of its time. A kill of their broker every 24 s hits each kit about once, at another step. "
-    "The two clusters run side by side. "
+    "A kill waits for the last victim to rejoin, so on a slow machine fewer fall among the kits. "
     "A dot is a kit and a bar the median. Brackets hold 95% confidence intervals."
 )
 _CLUSTERS = {"virtual IP, mirror": [], "HAProxy, tuned": ["cluster.mode=haproxy"]}
@@ -30,7 +31,7 @@ def run(out: Path, quick: bool) -> list[Section]:
         for cluster, settings in _CLUSTERS.items()
     }
     overrides = _ONE_KIT if quick else []
-    results = sweep("factory.yaml", variants, out / "runs", overrides=overrides, jobs=2)
+    results = sweep("factory.yaml", variants, out / "runs", overrides=overrides)
     kits = {
         name: [kit for run in runs if run["factory"] for kit in run["factory"]["kits"]]
         for name, runs in results.items()
@@ -42,7 +43,7 @@ def run(out: Path, quick: bool) -> list[Section]:
             f"{statistics.mean(kit['total_ms'] for kit in own) / 1000:.2f}" if own else None,
             str(Estimate.of([kit["messaging_ms"] for kit in own])),
             max((kit["messaging_ms"] for kit in own), default=None),
-            sum(len(run["faults"]) for run in results[name]),
+            sum(faults_among_kits(run) for run in results[name]),
             sum(run["messages"]["lost"] or 0 for run in results[name]),
             sum(run["verdict"] == "fail" for run in results[name]),
         ]
@@ -50,9 +51,15 @@ def run(out: Path, quick: bool) -> list[Section]:
     ]
     header = [
         *("variant", "kits finished", "mean total (s)", "median messaging (ms)", "worst (ms)"),
-        *("faults", "telemetry lost", "failed runs"),
+        *("faults among kits", "telemetry lost", "failed runs"),
     ]
     dots = {name: [{_MESSAGING: kit["messaging_ms"]} for kit in own] for name, own in kits.items()}
     with drawing.house_style():
         svg = drawing.svg_of(dot_plot(dots))
     return [Section("Factory", METHOD, svg, [Table("Kits", header, rows)])]
+
+
+def faults_among_kits(run: Result) -> int:
+    """Kits follow each other from time zero, and a run outlasts them while faults are due."""
+    worked_ms = sum(kit["total_ms"] for kit in run["factory"]["kits"]) if run["factory"] else 0
+    return sum(fault["at_ms"] < worked_ms for fault in run["faults"])
