@@ -72,3 +72,10 @@ def test_the_mqtt_tables_count_only_sustained_rates_and_show_a_miss():
         },
     )
     assert [(row[3], row[5]) for row in against.rows] == [(0.2, True), (0.4, False)]
+
+
+def test_a_fault_after_the_last_kit_is_not_counted_as_survived():
+    faults = [{"at_ms": ms} for ms in (21_000, 51_000, 53_000)]
+    kits = {"kits": [{"total_ms": 26_000}] * 2}
+    assert factory.faults_among_kits({"factory": kits, "faults": faults}) == 2
+    assert factory.faults_among_kits({"factory": None, "faults": faults}) == 0
