@@ -103,6 +103,16 @@ class Rig:
         """By default, the rules of connections."""
         return self.network.ovs.ofctl("dump-flows", switch, f"table={table}").splitlines()[1:]
 
+    def wait_switched(self, client, switch):
+        """Until the switch's cache catches up with a new rule, the controller carries the data."""
+
+        def counted():
+            assert client.echoes()
+            own = [rule for rule in self.rules(switch) if f"tp_src={client.port}," in rule]
+            return any("n_packets=0," not in rule for rule in own)
+
+        self.until(counted, f"{switch} to carry the connection")
+
     def wait_no_connection_rules(self):
         def left():
             return [self.rules(s, table) for s in self.topology.switches for table in (103, 107)]

@@ -40,6 +40,7 @@ class TestRing:
     def test_a_connection_survives_the_loss_of_the_link_that_it_uses(self, rig, do):
         with rig.connect("h2") as client:
             assert client.broker == "b1"
+            rig.wait_switched(client, "s4")
             before = rig.network.link_bytes()
             assert client.echoes(bytes(60_000))
             assert rig.network.link_bytes()["s4-s1"] - before["s4-s1"] > 120_000
