@@ -213,7 +213,7 @@ class Sessions:
             self.master.dumped(datapath.id, table, dump, now)
         elif self.master and session.stage == "reading" and table == EVERY_TABLE:
             if not any(other.stage == "running" for other in self._sessions.values()):
-                self._emit("controller-active")
+                self._emit("controller-active", generation=self._mastership.generation)
             session.stage, session.round = "running", session.round + 1
             carriers = {n: self._usable(port) for n, port in list(datapath.ports.items())}
             self.master.switch_up(datapath.id, carriers, dump, now)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from brokerlab.controller_apps import admin
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.testbed import field_radio
+from brokerlab.testbed.journal import Journal
 from brokerlab.testbed.network import MANAGEMENT_ADDRESS
 from brokerlab.testbed.parts import BROKERLAB, START_TIMEOUT_S, Front
 from brokerlab.topologies.topology import VIRTUAL_IP
@@ -115,12 +116,16 @@ class Controllers(Front):
             admin.ask(self.config(name).admin, lab.credentials, request)
 
     def active(self) -> str | None:
-        """The master. One that was restarted is none until it has taken over again."""
-        seen = self.lab.journal.seen("controller-ready", "controller-active", "controller-standby")
-        last = {event["by"]: event for event in seen}
-        masters = [
-            (event["t"], name)
-            for name, event in last.items()
-            if event["event"] == "controller-active" and not self.lab.is_struck(name)
-        ]
-        return max(masters)[1] if masters else None
+        return next((n for n in masters(self.lab.journal) if not self.lab.is_struck(n)), None)
+
+
+def masters(journal: Journal) -> list[str]:
+    """The controllers that last said they were master, the newest generation first.
+
+    One that was restarted is none until it has taken over again. Of two that claim together,
+    the loser may be the last to say so.
+    """
+    seen = journal.seen("controller-ready", "controller-active", "controller-standby")
+    last = {event["by"]: event for event in seen}
+    active = [name for name, event in last.items() if event["event"] == "controller-active"]
+    return sorted(active, key=lambda n: (last[n]["generation"], last[n]["t"]), reverse=True)

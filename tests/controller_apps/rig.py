@@ -11,6 +11,7 @@ from signal import SIGCONT, SIGSTOP
 import yaml
 
 from brokerlab.formats.channel import create_credentials
+from brokerlab.testbed.controller import masters
 from brokerlab.testbed.journal import Journal
 from brokerlab.testbed.network import Network
 from brokerlab.testbed.parts import BROKERLAB
@@ -88,11 +89,13 @@ class Rig:
         self.until(lambda: self.serving() == names, f"{names} to serve")
 
     def active(self):
-        return self.events("controller-active")[-1]["by"]
+        return self.until(lambda: masters(self.journal), "a master")[0]
 
-    def command(self, *words, controller=None):
+    def command(self, *words, controller=None, status=0):
         config = self.config(controller or self.active())
-        return self.network.run(None, [*BROKERLAB, *words, "--config", str(config)])
+        done = self.network.run(None, [*BROKERLAB, *words, "--config", str(config)])
+        assert done.returncode == status, done.stderr
+        return done
 
     def connect(self, host="h1", port=PORT, source_port=0):
         with self.network.inside(host):

@@ -157,18 +157,17 @@ def test_drain_remove_and_add(rig):
         assert client.is_ended()
     assert name not in brokers_of(rig, 4)
     assert name not in rig.command("remove", name).stdout
-    assert rig.command("add", name, "--weight", "2").returncode == 0
+    rig.command("add", name, "--weight", "2")
     rig.wait_serving()
     assert brokers_of(rig, 40)[name] in (19, 20, 21)
     rig.command("add", name, "--weight", "1")
 
 
 def test_admin_mistakes_are_explained(rig):
-    typo = rig.command("drain", "b22")
-    assert (typo.returncode, typo.stderr) == (2, "there is no broker 'b22'; did you mean 'b2'?\n")
-    standby = rig.command("drain", "b1", controller="c2" if rig.active() == "c1" else "c1")
-    assert standby.returncode == 3
-    assert "not the master" in standby.stderr
+    typo = rig.command("drain", "b22", status=2)
+    assert typo.stderr == "there is no broker 'b22'; did you mean 'b2'?\n"
+    standby = "c2" if rig.active() == "c1" else "c1"
+    assert "not the master" in rig.command("drain", "b1", controller=standby, status=3).stderr
 
 
 def test_a_stranger_cannot_command(rig, tmp_path):
