@@ -82,8 +82,11 @@ class Membership:
         }
 
     def recall(self, note: Mapping[str, Any], now: float) -> bool:
-        """Continue from an earlier master's note, unless a newer one has been read."""
-        if not self._recalled < note["epoch"] < self._first_epoch:
+        """Continue from another master's note, unless a newer one has been read.
+
+        A rival that drew the same generation leaves one that is ahead of all of ours.
+        """
+        if note["epoch"] <= self._recalled or self._first_epoch <= note["epoch"] <= self.epoch:
             return False
         self._recalled, self.pristine, self.last_serving = (
             note[key] for key in ("epoch", "pristine", "last_serving")
@@ -98,7 +101,7 @@ class Membership:
                 record.removed = record.drained = True
             self.records[name] = record
             self.watches.setdefault(name, Watch(now))
-        self.epoch += 1
+        self.epoch = max(self.epoch, self._recalled) + 1
         return True
 
     def view(self) -> View:

@@ -208,6 +208,15 @@ def test_the_next_master_continues_from_the_note():
     assert second.members.records == first.members.records
     assert second.members.epoch > first.members.epoch
     assert not second.members.recall(begun().members.note(), 0), "an older note"
+    assert not second.members.recall(second.members.note(), 0), "its own note"
+
+
+def test_a_master_continues_from_a_rival_of_its_own_generation():
+    rival, winner = begun(), Story()
+    rival.members.drain("b3", 0, False, rival.now)
+    assert winner.members.recall(rival.members.note(), 0)
+    assert winner.members.records == rival.members.records
+    assert winner.members.epoch > rival.members.epoch
 
 
 @pytest.mark.parametrize(
