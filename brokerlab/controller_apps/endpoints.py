@@ -12,6 +12,8 @@ from brokerlab.formats import channel
 from brokerlab.formats.control import Status, View
 from brokerlab.formats.errors import BadInput
 
+_POLL_S = 0.001
+
 
 class Listeners:
     def __init__(self, sessions: Sessions) -> None:
@@ -103,11 +105,11 @@ class Admin:
             ],
         )
 
-    def _carry_out(self, request: Request) -> None:
+    async def _carry_out(self, request: Request) -> None:
         master, now = self._sessions.master, self._sessions.now()
-        if master is None or master.cluster is None:
+        if master is None or master.cluster is None or not master.fabric.switches:
             raise BadInput(f"{self._name} is not the master of any switch; ask the one that is")
-        members, name = master.cluster.members, request.broker
+        cluster, members, name = master.cluster, master.cluster.members, request.broker
         match request.command:
             case "drain":
                 members.drain(name, request.grace, request.force, now)
@@ -120,16 +122,25 @@ class Admin:
                 members.promote(name, now)
         self._emit("admin", command=request.command, broker=name)
         self._sessions.wake()
+        # Until a switch has taken the change, a rival's claim would undo it.
+        epoch, fabric = members.epoch, master.fabric
+        while not (cluster.view and cluster.view.epoch >= epoch):
+            await asyncio.sleep(_POLL_S)
+            if self._sessions.master is not master:
+                raise BadInput(f"{self._name} was deposed during the command; ask the new master")
+            if not any(map(fabric.reaches, fabric.switches)):
+                return
+
+    async def answer(self, request: Request) -> Reply:
+        try:
+            if request.command != "status":
+                await self._carry_out(request)
+        except BadInput as refusal:
+            return self.status(str(refusal))
+        return self.status()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError, ValueError, asyncio.CancelledError):
             line = await asyncio.wait_for(reader.readline(), TIMEOUT_S)
-            request, error = Request.model_validate_json(line), ""
-            try:
-                if request.command != "status":
-                    self._carry_out(request)
-            except BadInput as refusal:
-                error = str(refusal)
-            await asyncio.sleep(0)  # lets the step that was asked for come first
-            writer.write(channel.encode(self.status(error)))
+            writer.write(channel.encode(await self.answer(Request.model_validate_json(line))))
         writer.close()

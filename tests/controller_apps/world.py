@@ -25,6 +25,7 @@ class World:
         brokers = {name: {"address": host(n, 0).ip} for name, n in BROKERS.items()}
         cluster = {"virtual_ip": "10.0.0.100", "brokers": brokers, "replication": replication}
         config = ControllerConfig(credentials="unused", cluster=cluster | {"probes": probes})
+        self.config = config
         self.probes, self.ports, self.now = config.cluster.probes, ports, 0.0
         self.master = Master(config, policy or policies.RoundRobin(), 1, Random(1), 0)
         self.cluster = self.master.cluster
