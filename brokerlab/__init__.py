@@ -8,7 +8,7 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from brokerlab.controller_apps.policies import Policy
+    from brokerlab.controller_apps.virtual_ip.policies import Policy
     from brokerlab.election.machine import Algorithm, Duration, Gateway, Sensor
     from brokerlab.formats.errors import BrokerlabError
     from brokerlab.testbed.field import Field
@@ -44,7 +44,7 @@ _HOMES = {
     "Field": "testbed.field",
     "BrokerlabError": "formats.errors",
     "Lab": "testbed.lab",
-    "Policy": "controller_apps.policies",
+    "Policy": "controller_apps.virtual_ip.policies",
 }
 
 

@@ -12,7 +12,7 @@ from brokerlab.formats.errors import CannotRun
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios import folder
-from brokerlab.testbed import requirements
+from brokerlab.testbed.host import requirements
 
 METHOD = (
     f"Clients connect {crowd.AT_ONCE} at a time to one of three brokers. A greeting is a TCP "

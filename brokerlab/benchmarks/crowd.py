@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from brokerlab.brokers import rabbitmq
-from brokerlab.controller_apps.tables import Tables
+from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.scenarios.clients.amqp import AmqpSession
 from brokerlab.scenarios.clients.roles import RETRY_S

@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 
 from brokerlab.benchmarks import handover
 from brokerlab.benchmarks.shipped import sweep
-from brokerlab.benchmarks.sweep_summary import Estimate
 from brokerlab.election.optimum import smallest_cover
 from brokerlab.election.radio import Radio, Site
+from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.result import Result
-from brokerlab.testbed import requirements
+from brokerlab.testbed.host import requirements
 
 SIZES = (200, 400, 600, 800, 1000)
 PROFILES = ("coverage", "thesis")

@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from brokerlab.benchmarks.shipped import sweep
-from brokerlab.benchmarks.sweep_summary import Estimate
+from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.dots import dot_plot
 from brokerlab.reports.page import Section

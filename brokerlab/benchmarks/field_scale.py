@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from brokerlab.benchmarks.shipped import SCENARIOS, say, sweep
+from brokerlab.experiments.run_processes import run_in_child
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios import folder
-from brokerlab.scenarios.child import run_in_child
-from brokerlab.testbed import requirements
+from brokerlab.testbed.host import requirements
 
 _COSTS = ("sensors", "CPU (s)", "peak memory (MiB)", "election (ms)", "orphans")
 _UNHURRIED = [

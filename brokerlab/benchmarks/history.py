@@ -9,7 +9,7 @@ from pathlib import Path
 from brokerlab.benchmarks.shipped import say
 from brokerlab.formats import operations
 from brokerlab.formats.errors import CannotRun
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from brokerlab.benchmarks import failover
 from brokerlab.benchmarks.rates import hold
 from brokerlab.benchmarks.shipped import sweep
-from brokerlab.benchmarks.sweep_summary import Estimate
+from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios import folder

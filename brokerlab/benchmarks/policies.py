@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from brokerlab.benchmarks.shipped import SCENARIOS, sweep
-from brokerlab.benchmarks.sweep_summary import Estimate
+from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 

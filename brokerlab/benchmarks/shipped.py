@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from brokerlab.benchmarks import sweep_summary
-from brokerlab.benchmarks.sweep import Sweep, Variant
+from brokerlab.experiments import sweep_summary
+from brokerlab.experiments.sweep import Sweep, Variant
 from brokerlab.formats.errors import CannotRun
 from brokerlab.scenarios.result import Result
 from brokerlab.testbed.examples import EXAMPLES

@@ -7,15 +7,15 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from brokerlab.benchmarks.bare_brokers import boot_s
 from brokerlab.benchmarks.shipped import SCENARIOS, say
-from brokerlab.benchmarks.sweep_summary import Estimate
+from brokerlab.experiments.run_processes import run_in_child
+from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.formats.errors import CannotRun
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
-from brokerlab.scenarios.child import run_in_child
 from brokerlab.scenarios.history import History
-from brokerlab.testbed import requirements
-from brokerlab.testbed.bare_brokers import boot_s
+from brokerlab.testbed.host import requirements
 
 METHOD = (
     "A run is timed from the start of its command to time zero: network, switch, controller, "

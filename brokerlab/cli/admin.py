@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from brokerlab.controller_apps.admin import Reply
+    from brokerlab.controller_apps.admin.requests import Reply
 
 DEFAULT_CONFIG = Path("/etc/brokerlab/controller.yaml")
 
@@ -15,7 +15,7 @@ Force = Annotated[bool, typer.Option("--force", help="Even if no other broker se
 
 
 def _ask(path: Path, command: str, **arguments: object) -> "Reply":
-    from brokerlab.controller_apps.admin import Request, ask
+    from brokerlab.controller_apps.admin.requests import Request, ask
     from brokerlab.formats import documents
     from brokerlab.formats.controller_config import ControllerConfig
     from brokerlab.formats.errors import BadInput

@@ -22,7 +22,7 @@ def shell(file: File, out: Out = None, overrides: Overrides = None) -> None:
     from brokerlab.cli.scenario_output import show_run
     from brokerlab.reports import run_report
     from brokerlab.scenarios import runner
-    from brokerlab.scenarios.model import ScenarioFile
+    from brokerlab.scenarios.model.scenario import ScenarioFile
 
     finished = runner.run(ScenarioFile.load(file, overrides or ()), out, say, interactive=True)
     if (exit_code := finished.result["exit_code"]) not in (0, 1):
@@ -36,9 +36,9 @@ def ps(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """List the labs that are running."""
-    from brokerlab.testbed import beacon
+    from brokerlab.testbed.interactive import registry
 
-    labs = beacon.running()
+    labs = registry.running()
     if as_json:
         rows = [
             {"id": lab.id, "pid": lab.pid, "mode": lab.mode, "folder": lab.folder}
@@ -60,9 +60,9 @@ def exec(
     lab: Which = None,
 ) -> None:
     """Run a command on a node of a running lab, as root, and exit with its code."""
-    from brokerlab.testbed import beacon
+    from brokerlab.testbed.interactive import registry
 
-    raise typer.Exit(beacon.find(lab).run(host.lower(), command))
+    raise typer.Exit(registry.find(lab).run(host.lower(), command))
 
 
 def capture(
@@ -80,9 +80,11 @@ def capture(
     lab: Which = None,
 ) -> None:
     """Capture a link of a running lab until Ctrl-C, into a pcap file or a pipe to Wireshark."""
-    from brokerlab.testbed import beacon, captures, requirements
+    from brokerlab.testbed.host import requirements
+    from brokerlab.testbed.interactive import registry
+    from brokerlab.testbed.network import captures
 
-    running = beacon.find(lab)
+    running = registry.find(lab)
     requirements.demand(requirements.CAPTURE)
     switch, interface = running.link(link)
     out = out or Path(f"{link.lower()}.pcap" if sys.stdout.isatty() else "-")
@@ -108,7 +110,7 @@ def graph(
     """Draw a scenario's topology. Needs no root."""
     from brokerlab.reports import drawing, plan_map
     from brokerlab.scenarios import folder
-    from brokerlab.scenarios.model import ScenarioFile
+    from brokerlab.scenarios.model.scenario import ScenarioFile
 
     out = out or Path(f"{file.stem}.svg")
     if (form := out.suffix.lower()[1:]) not in drawing.FORMS:

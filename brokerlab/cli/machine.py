@@ -13,7 +13,7 @@ from brokerlab.formats.errors import BadInput, CannotRun
 
 def setup() -> None:
     """Install the system packages that labs need, on Debian or Ubuntu. It starts no service."""
-    from brokerlab.testbed import requirements
+    from brokerlab.testbed.host import requirements
 
     if sys.platform != "linux":
         raise CannotRun(requirements.NOT_LINUX)
@@ -24,7 +24,7 @@ def setup() -> None:
 
 def doctor() -> None:
     """Show what this machine has and lacks, and the command that mends each lack."""
-    from brokerlab.testbed.doctor import examine
+    from brokerlab.testbed.host.doctor import examine
 
     findings = examine()
     for finding in findings:
@@ -38,8 +38,8 @@ def doctor() -> None:
 
 def init(folder: Annotated[Path, typer.Argument()] = Path("examples")) -> None:
     """Write the example scenarios, scripts and deployment files into a folder."""
-    from brokerlab.testbed import caller
     from brokerlab.testbed.examples import EXAMPLES
+    from brokerlab.testbed.host import sudo_user
 
     sources = [
         path for path in EXAMPLES.rglob("*") if path.is_file() and "__pycache__" not in path.parts
@@ -49,9 +49,9 @@ def init(folder: Annotated[Path, typer.Argument()] = Path("examples")) -> None:
         raise BadInput(f"{taken[0]} exists, so nothing was written; name another folder")
     try:
         for source, copy in copies.items():
-            caller.make_folder(copy.parent)
+            sudo_user.make_folder(copy.parent)
             shutil.copyfile(source, copy)
-            caller.give(copy)
+            sudo_user.give(copy)
             print(copy)
     except OSError as error:
         raise BadInput(f"{error.filename}: {error.strerror}") from None

@@ -35,7 +35,7 @@ def run(
     from brokerlab.cli.scenario_output import show_run
     from brokerlab.reports.junit import document
     from brokerlab.scenarios import folder, runner
-    from brokerlab.scenarios.model import ScenarioFile
+    from brokerlab.scenarios.model.scenario import ScenarioFile
 
     scenario = ScenarioFile.load(file, overrides or ())
     if junit and (junit.is_dir() or not (junit.parent.is_dir() or junit.parent == out)):
@@ -57,7 +57,7 @@ def run(
 
 def validate(file: File, overrides: Overrides = None) -> None:
     """Check a scenario without running it. Needs no root. Exit 0 or 2."""
-    from brokerlab.scenarios.model import ScenarioFile
+    from brokerlab.scenarios.model.scenario import ScenarioFile
 
     scenario = ScenarioFile.load(file, overrides or ())
     for line in scenario.missing_here():
@@ -85,9 +85,9 @@ def sweep(
     ] = False,
 ) -> None:
     """Run a scenario over values and seeds. The same command resumes it."""
-    from brokerlab.benchmarks import sweep_summary
-    from brokerlab.benchmarks.sweep import Sweep, matrix
     from brokerlab.cli.scenario_output import show_table
+    from brokerlab.experiments import sweep_summary
+    from brokerlab.experiments.sweep import Sweep, matrix
 
     experiment = Sweep(file, matrix(vary or ()), seeds, out, overrides or ())
     if commands:
@@ -108,6 +108,6 @@ def sweep(
 
 def schema() -> None:
     """Print the JSON Schema of a scenario file, for editors."""
-    from brokerlab.scenarios.schema import json_schema
+    from brokerlab.scenarios.model.schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))

@@ -13,9 +13,10 @@ from os_ken.controller.ofp_handler import OFPHandler
 from os_ken.lib import hub
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
-from brokerlab.controller_apps import openflow, rules, threads
-from brokerlab.controller_apps.mastership import EventMastered
-from brokerlab.controller_apps.sessions import Sessions
+from brokerlab.controller_apps.membership.controller_role import EventMastered
+from brokerlab.controller_apps.openflow import codec, rules
+from brokerlab.controller_apps.ryu_apps import threads
+from brokerlab.controller_apps.switch_connections import SwitchConnections
 from brokerlab.formats.controller_config import Tls
 from brokerlab.formats.errors import BadInput
 
@@ -35,9 +36,9 @@ def _lists_flows(message: Any) -> bool:
 
 def _ours_alone(message: Any) -> bool:
     if message.msg_type == ofp.OFPT_PACKET_IN:
-        return _tagged(message) or message.reason == openflow.BEAT_REASON
+        return _tagged(message) or message.reason == codec.BEAT_REASON
     if _lists_flows(message):
-        return bool(message.xid & ~0xFF == openflow.DUMP_XID)
+        return bool(message.xid & ~0xFF == codec.DUMP_XID)
     return bool(message.msg_type == ofp.OFPT_ROLE_REPLY)
 
 
@@ -51,7 +52,7 @@ class ClusterApp(OFPHandler):  # type: ignore[misc]
     OFP_VERSIONS: ClassVar = [ofp.OFP_VERSION]
     _EVENTS: ClassVar = [EventMastered]
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: SwitchConnections) -> None:
         super().__init__()
         self._sessions = sessions
         self._loop = asyncio.get_running_loop()
@@ -127,7 +128,7 @@ def switch_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-def start(sessions: Sessions, others: Iterable[tuple[type, dict[str, object]]]) -> None:
+def start(sessions: SwitchConnections, others: Iterable[tuple[type, dict[str, object]]]) -> None:
     """Start our app and `others`, each of which comes with its arguments."""
     manager = AppManager.get_instance()
     manager.instantiate(ClusterApp, sessions)

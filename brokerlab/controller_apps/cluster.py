@@ -9,14 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from random import Random
 
-from brokerlab.controller_apps.connections import Connection, Connections
-from brokerlab.controller_apps.fabric import SETTLE_S, Fabric
-from brokerlab.controller_apps.membership import Membership
-from brokerlab.controller_apps.packets import ACK, BROADCAST, FIN, RST, SYN, Arp, Segment
-from brokerlab.controller_apps.pipeline import PROBE_PORTS, TO_BROKER, TO_CLIENT, Pipeline, Site
-from brokerlab.controller_apps.policies import Candidate, LeastConnections, Policy
-from brokerlab.controller_apps.probes import IDLE_PATIENCE, UNKNOWN, Probe
-from brokerlab.controller_apps.rules import (
+from brokerlab.controller_apps.fabric.switching import SETTLE_S, Fabric
+from brokerlab.controller_apps.membership.brokers import Membership
+from brokerlab.controller_apps.openflow.rules import (
     Add,
     Barrier,
     Dump,
@@ -24,16 +19,27 @@ from brokerlab.controller_apps.rules import (
     Outbox,
     Output,
     PacketIn,
-    Place,
     Remove,
     Rule,
     Send,
+    SwitchPort,
     fingerprint,
 )
-from brokerlab.controller_apps.tables import Tables
-from brokerlab.controller_apps.traffic import POLL_S, Traffic
+from brokerlab.controller_apps.openflow.tables import Tables
+from brokerlab.controller_apps.virtual_ip.connections import Connection, Connections
+from brokerlab.controller_apps.virtual_ip.pipeline import (
+    PROBE_PORTS,
+    TO_BROKER,
+    TO_CLIENT,
+    BrokerLocation,
+    Pipeline,
+)
+from brokerlab.controller_apps.virtual_ip.policies import Candidate, LeastConnections, Policy
+from brokerlab.controller_apps.virtual_ip.probes import IDLE_PATIENCE, UNKNOWN, Probe
+from brokerlab.controller_apps.virtual_ip.traffic import POLL_S, Traffic
 from brokerlab.formats.control import View
 from brokerlab.formats.controller_config import VirtualCluster
+from brokerlab.protocols.packets import ACK, BROADCAST, FIN, RST, SYN, Arp, Segment
 
 FENCE_S = 0.1
 """The longest wait for a broker's clients to answer. Some may have died with it."""
@@ -80,12 +86,12 @@ class Cluster:
         long, as they are with no client, brokers are asked and judged that much more slowly."""
         self._started = now
         self._policy_failed = False
-        self._suspects: set[Site] = set()
+        self._suspects: set[BrokerLocation] = set()
 
-    def _clock(self, site: Site) -> float:
+    def _clock(self, site: BrokerLocation) -> float:
         return self._clocks[site.place.dpid]
 
-    def _sites(self) -> list[Site]:
+    def _sites(self) -> list[BrokerLocation]:
         present = (name for name, record in self.members.records.items() if not record.removed)
         return [self.probes[name].site for name in present if name in self.probes]
 
@@ -96,9 +102,9 @@ class Cluster:
     def _probe_at(self, address: str) -> Probe | None:
         return next((p for p in self.probes.values() if p.site.address == address), None)
 
-    def _locate(self, name: str, mac: str, place: Place) -> None:
+    def _locate(self, name: str, mac: str, place: SwitchPort) -> None:
         records = self.members.records
-        site = Site(name, list(records).index(name), records[name].address, mac, place)
+        site = BrokerLocation(name, list(records).index(name), records[name].address, mac, place)
         for other in self._sites() if self.pipeline.mirror else ():
             if other.place == place and other.name != name:
                 self._out.warn(
@@ -113,7 +119,7 @@ class Cluster:
         if note and note["address"] == self.pipeline.address and self.members.recall(note, now):
             for name, (address, mac, *place) in note["sites"].items():
                 if self.members.records[name].address == address:
-                    self._locate(name, mac, Place(*place))
+                    self._locate(name, mac, SwitchPort(*place))
         self.audit(dpid, dump, False, now)
         self._suspects = {site for site in self._suspects if site.place.dpid != dpid}
         self._proposed = None
@@ -137,7 +143,7 @@ class Cluster:
                 )
                 self.traffic[site.name].counted(total, now)
 
-    def arp_seen(self, place: Place, arp: Arp) -> None:
+    def arp_seen(self, place: SwitchPort, arp: Arp) -> None:
         for name, record in self.members.records.items():
             if record.address == arp.sender_ip and not record.removed:
                 probe = self.probes.get(name)
@@ -295,7 +301,7 @@ class Cluster:
                 connections.fence(probe.site, now)
                 if members.records[name].cause != "port-down":
                     self._fences[name] = now + FENCE_S
-        connections.resets.nudge(now)
+        connections.resets.elicit_acks(now)
         self._fences = {
             name: deadline
             for name, deadline in self._fences.items()
@@ -313,7 +319,7 @@ class Cluster:
         if self._proposed and self._proposed.epoch % 2**32 == number:
             self.view = self._proposed
 
-    def _usable(self) -> list[Site]:
+    def _usable(self) -> list[BrokerLocation]:
         names = self.members.taking_clients()
         return [s for s in self._sites() if s.name in names and self._fabric.reaches(s.place.dpid)]
 
@@ -371,7 +377,7 @@ class Cluster:
             self._out.tell(site.place.dpid, change)
         self._suspects = suspects
 
-    def _slots(self, now: float) -> list[Site]:
+    def _slots(self, now: float) -> list[BrokerLocation]:
         """While a failover is being applied the switches place nothing: the controller holds it."""
         usable = self._usable() if self._policy.in_switch else []
         if any(self.members.holding(site.name, now) for site in usable):

@@ -14,16 +14,19 @@ from typing import Any, NamedTuple
 
 from prometheus_client import start_http_server
 
-from brokerlab.controller_apps import app, policies, threads, user_apps
-from brokerlab.controller_apps.datapaths import HANDSHAKE_S, SwitchConnection
-from brokerlab.controller_apps.endpoints import Admin, Listeners
+from brokerlab.controller_apps import app
+from brokerlab.controller_apps.admin.metrics import Metrics
+from brokerlab.controller_apps.admin.servers import Admin, Listeners
 from brokerlab.controller_apps.handover.app import HandoverApp
-from brokerlab.controller_apps.metrics import Metrics
-from brokerlab.controller_apps.sessions import Sessions
+from brokerlab.controller_apps.openflow.datapaths import HANDSHAKE_S, SwitchConnection
+from brokerlab.controller_apps.ryu_apps import loader, threads
+from brokerlab.controller_apps.switch_connections import SwitchConnections
+from brokerlab.controller_apps.virtual_ip import policies
 from brokerlab.formats import channel, documents
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.errors import BadInput, CannotRun
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.controller import ControllerReady
+from brokerlab.formats.events.log import EventLog
 
 _BACKLOG = 1024
 
@@ -73,7 +76,7 @@ def _prepare(config: ControllerConfig) -> _Prepared:
     cluster, credentials = config.cluster, config.credentials
     return _Prepared(
         policies.load(cluster.policy, cluster.options) if cluster else policies.Primary(),
-        user_apps.load(config.apps),
+        loader.load(config.apps),
         app.switch_context(config.tls) if config.tls else None,
         channel.tls_context(credentials, server=True) if credentials else None,
     )
@@ -100,8 +103,8 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
     policy, others, switch_context, context = _prepare(config)
     metrics = Metrics(events)
     if config.handover:
-        others.append((HandoverApp, {"config": config.handover, "emit": events.emit}))
-    sessions = Sessions(config, policy, metrics.emit)
+        others.append((HandoverApp, {"config": config.handover, "emit": events.write}))
+    sessions = SwitchConnections(config, policy, metrics.emit)
     admin = Admin(config.name, sessions, metrics.emit)
     metrics.watch(admin.status)
     async with contextlib.AsyncExitStack() as stack:
@@ -124,5 +127,5 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
         )
         stack.callback(server.close)
         gc.freeze()  # or each full collection walks every module, in the middle of a failover
-        metrics.emit("controller-ready")
+        metrics.emit(ControllerReady())
         await ended

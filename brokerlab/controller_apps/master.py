@@ -6,11 +6,9 @@ One is made at each takeover, and learns the rest from the switches' rules.
 from collections.abc import Iterator, Mapping
 from random import Random
 
-from brokerlab.controller_apps import packets
 from brokerlab.controller_apps.cluster import Cluster
-from brokerlab.controller_apps.fabric import SETTLE_S, Fabric, round_s
-from brokerlab.controller_apps.policies import Policy
-from brokerlab.controller_apps.rules import (
+from brokerlab.controller_apps.fabric.switching import SETTLE_S, Fabric, round_s
+from brokerlab.controller_apps.openflow.rules import (
     CONNECTION,
     Add,
     Command,
@@ -21,8 +19,11 @@ from brokerlab.controller_apps.rules import (
     Remove,
     fingerprint,
 )
-from brokerlab.controller_apps.tables import ENTRY, Tables
+from brokerlab.controller_apps.openflow.tables import ENTRY, Tables
+from brokerlab.controller_apps.virtual_ip.policies import Policy
 from brokerlab.formats.controller_config import ControllerConfig, Probes
+from brokerlab.formats.events.controller import SwitchLost
+from brokerlab.protocols import packets
 
 EVERY_TABLE = 255
 AUDIT_S = 30.0
@@ -68,7 +69,7 @@ class Master:
         self.fabric.switch_down(dpid)
         del self._installed[dpid]
         self._auditing.discard(dpid)
-        self._out.emit("switch-lost", dpid=dpid)
+        self._out.emit(SwitchLost(dpid))
 
     def packet_in(self, packet: PacketIn, now: float) -> None:
         if packet.table == self._tables.admit:

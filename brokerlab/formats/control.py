@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-SEAL_FLAGS = 0x20
+END_MARKER_FLAGS = 0x20
 """Of a made-up TCP segment that follows the last copies of an evicted broker's connections, with
 `Member.ended` as its sequence number. The view itself takes another way, and may overtake them."""
 

@@ -12,7 +12,7 @@ import zlib
 from collections import defaultdict
 from typing import Any
 
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 
 _ID = struct.Struct(">II")
 MIN_BODY_BYTES = _ID.size + 4

@@ -8,21 +8,21 @@ from typing import Any, Literal
 
 from brokerlab.formats.channel import tls_context
 from brokerlab.formats.control import Member, Status, View
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
-from brokerlab.listeners import peers
-from brokerlab.listeners.capture import Capture
-from brokerlab.listeners.control import Control
-from brokerlab.listeners.copy import Copy, Diverged, Surroundings
-from brokerlab.listeners.exchange import Exchange
-from brokerlab.listeners.feed import Checkpoint
-from brokerlab.listeners.ghosts import end_ghosts
-from brokerlab.listeners.intake import GATHER_S, Intake
-from brokerlab.listeners.jobs import Jobs
-from brokerlab.listeners.session import Owner, Session
-from brokerlab.listeners.tcp import Gap, Mark
-from brokerlab.listeners.warner import Warner
-from brokerlab.listeners.window import Window
+from brokerlab.listeners.capture.feed import Checkpoint
+from brokerlab.listeners.capture.raw_socket import Capture
+from brokerlab.listeners.capture.reader import GATHER_S, CaptureReader
+from brokerlab.listeners.capture.repair_buffer import RepairBuffer
+from brokerlab.listeners.capture.stale_connections import end_stale_connections
+from brokerlab.listeners.controller_client import ControllerClient
+from brokerlab.listeners.named_tasks import NamedTasks
+from brokerlab.listeners.peers import messages
+from brokerlab.listeners.peers.client import PeerClient
+from brokerlab.listeners.replica import Diverged, Replica, ReplicaContext
+from brokerlab.listeners.replication import Owner, Replication
+from brokerlab.listeners.warning_limiter import WarningLimiter
+from brokerlab.protocols.tcp import Gap, StreamPosition
 
 TICK_S = 0.1
 CAUGHT_UP_S = 0.3
@@ -37,7 +37,7 @@ class Listener:
     def __init__(
         self,
         config: ListenerConfig,
-        make_copy: Callable[[Surroundings], Copy],
+        make_copy: Callable[[ReplicaContext], Replica],
         capture: Capture,
         events: EventLog,
         tasks: asyncio.TaskGroup,
@@ -45,14 +45,14 @@ class Listener:
         self._config = config
         self._name = config.broker
         self._make_copy = make_copy
-        self._intake = Intake(capture, self._take)
+        self._intake = CaptureReader(capture, self._take)
         self._read = self._intake.read
         self._events = events
         self._tasks = tasks
         self._tls = tls_context(config.credentials, server=False)
-        self._window = Window(config.port, config.repair_window)
-        self._exchange = Exchange(config, self._tls, self._window)
-        self._control = Control(self._tls, self._status, self._viewed)
+        self._window = RepairBuffer(config.port, config.repair_window)
+        self._exchange = PeerClient(config, self._tls, self._window)
+        self._control = ControllerClient(self._tls, self._status, self._viewed)
         self._member_file = config.state / "member"
         self._state: State = "stale" if self._member_file.exists() else "new"
         self._reason = "its listener was restarted" if self._state == "stale" else ""
@@ -61,11 +61,11 @@ class Listener:
         self._gaps = 0
         self._unapplied: set[str] = set()
         self._confirmed: list[tuple[int, int, list[Any]]] = []
-        self._warn = Warner(events)
-        self._leaders: dict[str, peers.Wire] = {}
-        self._progress: peers.Progress | None = None
-        self._jobs = Jobs(tasks)
-        self._session: Session | None = None
+        self._warn = WarningLimiter(events)
+        self._leaders: dict[str, messages.PeerConnection] = {}
+        self._progress: messages.Progress | None = None
+        self._jobs = NamedTasks(tasks)
+        self._session: Replication | None = None
         self._begin()
 
     def start(self) -> None:
@@ -115,10 +115,10 @@ class Listener:
         if self._state != "stale":
             self._become("stale", reason)
 
-    def _begin(self) -> Session:
+    def _begin(self) -> Replication:
         self._read()
         owner = Owner(self._read, self._fetch, self._is_out, self._stale, self._warn, self._passed)
-        self._session = Session(self._config, self._make_copy, owner)
+        self._session = Replication(self._config, self._make_copy, owner)
         return self._session
 
     def _end(self, spare: str = "") -> None:
@@ -151,7 +151,7 @@ class Listener:
             self._applied = view.epoch
             self._control.report()
 
-    async def _fail_over(self, session: Session) -> None:
+    async def _fail_over(self, session: Replication) -> None:
         if self._config.replication == "mirror":
             failed = self._unapplied - {self._name}
             await session.await_copies({name: self._member(name).ended for name in failed})
@@ -192,19 +192,19 @@ class Listener:
 
     async def _adopt(self) -> None:
         if self._session is None:
-            await end_ghosts(self._config)
+            await end_stale_connections(self._config)
         session = self._session or self._begin()
         await session.copy.adopt()
         self._confirmed = []
         self._jobs.start("replay", session.replay.run())
 
     async def _copy_from(self, donor: str) -> None:
-        await end_ghosts(self._config)
+        await end_stale_connections(self._config)
         await self._hand_over()
         session = self._begin()
         session.feed.suspended = True
         async with self._exchange.call(donor) as wire:
-            await wire.send(peers.Donate(self._name, self._joining))
+            await wire.send(messages.SnapshotRequest(self._name, self._joining))
             await session.load(wire)
         self._jobs.start("replay", session.replay.run())
         await session.fail_over({name for name in self._exchange.names if self._is_out(name)})
@@ -213,7 +213,7 @@ class Listener:
     async def _hand_over(self) -> None:
         """Give the others what our broker confirmed and they never saw, before it is wiped."""
         merged = 0
-        message = peers.Return(self._name, self._joining, self._confirmed)
+        message = messages.Return(self._name, self._joining, self._confirmed)
         for standing in ("serving", "joining") if self._confirmed else ():
             for name in self._peers_that(standing) if merged or standing == "serving" else ():
                 async with self._exchange.call(name) as wire:
@@ -221,7 +221,7 @@ class Listener:
                     merged += await wire.receive()
         self._confirmed = []
 
-    async def _carry_on_stale(self, session: Session) -> None:
+    async def _carry_on_stale(self, session: Replication) -> None:
         """The controller keeps a stale broker when it has no better one."""
         with suppress(Diverged):
             if not self._jobs.is_running("replay"):
@@ -234,7 +234,7 @@ class Listener:
                 self._read()
                 return session.local_ports()
 
-            reset = await end_ghosts(self._config, followed)
+            reset = await end_stale_connections(self._config, followed)
             self._warn(
                 f"{self._name} is the only broker that serves, so its copy stands, although "
                 f"{self._reason}; {reset} clients that it could not follow were reset"
@@ -242,7 +242,7 @@ class Listener:
             self._become("in-sync")
 
     async def _fetch(
-        self, gap: Gap, marks: list[Mark], attempt: int, age_s: float
+        self, gap: Gap, marks: list[StreamPosition], attempt: int, age_s: float
     ) -> list[bytes] | None:
         if self._state == "stale":
             return None
@@ -271,7 +271,7 @@ class Listener:
                 reported = now
                 self._record_status()
 
-    def _tend(self, session: Session, now: float) -> None:
+    def _tend(self, session: Replication, now: float) -> None:
         session.review_doubts(now)
         # One tick late, so that the switch's copies are there before the word on them.
         if self._progress:
@@ -299,42 +299,44 @@ class Listener:
 
     async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Serve one connection of a peer."""
-        with closing(wire := peers.Wire(reader, writer)), suppress(OSError):
+        with closing(wire := messages.PeerConnection(reader, writer)), suppress(OSError):
             while True:
                 match request := await wire.receive():
-                    case peers.Follow(name):
+                    case messages.Follow(name):
                         await self._follow(name, wire)
-                    case peers.Mend(gap, marks, span_s):
+                    case messages.RepairRequest(gap, marks, span_s):
                         self._read()
                         await wire.send(self._window.missing(gap, marks, time.monotonic() - span_s))
-                    case peers.Return() if self._state == "catching-up":
+                    case messages.Return() if self._state == "catching-up":
                         self._start_join()  # our snapshot may be older than the donor's merge
                         await wire.send(0)
-                    case peers.Return() | peers.Donate():
+                    case messages.Return() | messages.SnapshotRequest():
                         work = self._help(request, wire)
                         await asyncio.wait([self._jobs.start(f"donate to {request.broker}", work)])
                         return
 
-    async def _follow(self, name: str, wire: peers.Wire) -> None:
+    async def _follow(self, name: str, wire: messages.PeerConnection) -> None:
         self._leaders[name] = wire
         while True:
             message = await wire.receive()
             if self._session is None:
                 continue
-            if not isinstance(message, peers.Progress):
+            if not isinstance(message, messages.Progress):
                 self._session.feed.put(message, sum(map(len, message)))
             elif self._member(name).standing == "serving":
                 self._read()
                 self._session.feed.put(Checkpoint(name, *message), 64 * len(message.marks))
 
-    async def _help(self, request: peers.Return | peers.Donate, wire: peers.Wire) -> None:
+    async def _help(
+        self, request: messages.Return | messages.SnapshotRequest, wire: messages.PeerConnection
+    ) -> None:
         try:
             async with asyncio.timeout(SLOW_JOIN_S):
                 while self._applied < request.epoch:
                     await asyncio.sleep(GATHER_S)
             if self._session is None or self._state != "in-sync":
                 raise Diverged("it is not in sync itself")
-            if isinstance(request, peers.Donate):
+            if isinstance(request, messages.SnapshotRequest):
                 await self._session.donate(wire)
                 return
             if merged := self._session.merge(request.confirmed):
@@ -342,4 +344,4 @@ class Listener:
                 self._events.emit("listener-merged", t=None, **fields)
             await wire.send(merged)
         except (Diverged, OSError) as error:
-            wire.post(peers.Failure(f"{self._name} cannot help: {str(error) or 'it timed out'}"))
+            wire.post(messages.Failure(f"{self._name} cannot help: {str(error) or 'it timed out'}"))

@@ -9,14 +9,14 @@ from pathlib import Path
 from brokerlab.formats import documents
 from brokerlab.formats.channel import tls_context
 from brokerlab.formats.errors import BadInput, CannotRun
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
-from brokerlab.listeners.amqp.copy import amqp_copies
-from brokerlab.listeners.capture import Capture
+from brokerlab.listeners.amqp.replica import amqp_replicas
+from brokerlab.listeners.capture.raw_socket import Capture
 from brokerlab.listeners.listener import Listener
-from brokerlab.listeners.mqtt.copy import mqtt_copies
+from brokerlab.listeners.mqtt.replica import mqtt_replicas
 
-_COPIES = {"amqp": amqp_copies, "mqtt": mqtt_copies}
+_COPIES = {"amqp": amqp_replicas, "mqtt": mqtt_replicas}
 
 
 def serve(path: Path) -> None:

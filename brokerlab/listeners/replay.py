@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
-from brokerlab.listeners.copy import Copy, Diverged
+from brokerlab.listeners.replica import Diverged, Replica
 from brokerlab.listeners.spool import Full, Spool
 
 BATCH = 4000
@@ -17,7 +17,7 @@ UPKEEP_S = 0.02
 class Replay:
     def __init__(
         self,
-        copy: Copy,
+        copy: Replica,
         spool: Spool[tuple[float, int, list[Any]]],
         diverged: Callable[[str], None],
     ) -> None:

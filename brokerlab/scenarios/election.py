@@ -7,13 +7,13 @@ from brokerlab.formats.documents import Misplaced
 from brokerlab.scenarios.workloads.base import Offset
 from brokerlab.scenarios.workloads.messaging import Clients
 from brokerlab.scenarios.workloads.readings import Readings
-from brokerlab.testbed import targets
+from brokerlab.testbed.faults import targets
 from brokerlab.testbed.field_choice import Choice
 from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import Shaping
 
 if TYPE_CHECKING:
-    from brokerlab.scenarios.model import Scenario
+    from brokerlab.scenarios.model.scenario import Scenario
 
 MAX_NODE_SECONDS = 10_000_000
 MAX_READINGS_PER_S = 20_000

@@ -1,6 +1,6 @@
 """The `emulated` engine: a scenario's field as agents in its lab."""
 
-from brokerlab.scenarios.model import Scenario
+from brokerlab.scenarios.model.scenario import Scenario
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.scenarios.workloads.readings import Readings
 from brokerlab.testbed.field import Agents

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from brokerlab.formats.errors import BadInput
-from brokerlab.testbed import caller
+from brokerlab.testbed.host import sudo_user
 
 
 def slug(name: str) -> str:
@@ -21,7 +21,7 @@ def default_path(name: str) -> Path:
     for attempt in count(1):
         path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
         try:
-            caller.make_folder(path.parent)
+            sudo_user.make_folder(path.parent)
             path.mkdir()
             break
         except FileExistsError:
@@ -42,8 +42,8 @@ def refuse_used(path: Path) -> None:
 
 def create(path: Path) -> Path:
     try:
-        caller.make_folder(path)
-        caller.give(path)
+        sudo_user.make_folder(path)
+        sudo_user.give(path)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     return path.resolve()
@@ -55,7 +55,7 @@ def save(path: Path, content: str | bytes) -> None:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as private:
             draft = Path(private, path.name)
             draft.write_bytes(content.encode() if isinstance(content, str) else content)
-            caller.give(draft)
+            sudo_user.give(draft)
             draft.replace(path)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None

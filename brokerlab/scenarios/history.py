@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.events import Event, EventReader
+from brokerlab.formats.events.log import EventReader, RawEvent
 from brokerlab.formats.operations import COLUMNS
 
 Ints = NDArray[np.int64]
@@ -37,13 +37,13 @@ class Client:
     confirming: bool = True
     left: int = NEVER
     excused: bool = False
-    connected: list[Event] = field(default_factory=list)
-    ended: list[Event] = field(default_factory=list)
+    connected: list[RawEvent] = field(default_factory=list)
+    ended: list[RawEvent] = field(default_factory=list)
     """`disconnected` or `closed`, one for each of `connected` that is over."""
     last_failure: str = ""
 
     @property
-    def disconnected(self) -> list[Event]:
+    def disconnected(self) -> list[RawEvent]:
         return [event for event in self.ended if event["event"] == "disconnected"]
 
     def __str__(self) -> str:
@@ -51,8 +51,8 @@ class Client:
 
 
 class History:
-    def __init__(self, events: Iterable[Event]) -> None:
-        self._events: defaultdict[str, list[Event]] = defaultdict(list)
+    def __init__(self, events: Iterable[RawEvent]) -> None:
+        self._events: defaultdict[str, list[RawEvent]] = defaultdict(list)
         columns = {
             kind: {name: array("q") for name in ("t", *names)} for kind, names in COLUMNS.items()
         }
@@ -85,11 +85,11 @@ class History:
             raise BadInput(f"{path}: not the history of a scenario: it has no `run` event")
         return history
 
-    def events(self, kind: str) -> list[Event]:
+    def events(self, kind: str) -> list[RawEvent]:
         """Events of one kind, in the order in which they were written."""
         return self._events.get(kind, [])
 
-    def first(self, kind: str) -> Event | None:
+    def first(self, kind: str) -> RawEvent | None:
         return next(iter(self.events(kind)), None)
 
     @property

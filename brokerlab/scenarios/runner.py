@@ -13,14 +13,14 @@ from pathlib import Path
 import yaml
 
 from brokerlab.formats.errors import BadInput, BrokerlabError
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 from brokerlab.scenarios import folder
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import History
-from brokerlab.scenarios.model import ScenarioFile
+from brokerlab.scenarios.model.scenario import ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.result import Result, judge
-from brokerlab.testbed import caller, requirements
+from brokerlab.testbed.host import requirements, sudo_user
 
 INTERRUPTED = 128 + signal.SIGINT
 TERMINATED = 128 + signal.SIGTERM
@@ -53,9 +53,9 @@ def demand_machine(file: ScenarioFile) -> None:
         raise BadInput("\n".join(missing))
     if not file.scenario.is_simulated:
         requirements.demand(requirements.NETWORK)  # Off Linux, the import below would fail.
-        from brokerlab.scenarios import live
+        from brokerlab.scenarios.engines import emulated
 
-        live.lab_for(file.scenario, None).demand_machine()
+        emulated.lab_for(file.scenario, None).demand_machine()
 
 
 def run(file: ScenarioFile, out: Path | None, progress: Progress, interactive: bool = False) -> Run:
@@ -99,9 +99,9 @@ def _perform(
 
         simulated.perform(file.scenario, events, progress)
     else:
-        from brokerlab.scenarios import live
+        from brokerlab.scenarios.engines import emulated
 
-        live.perform(file, run_folder, events, secrets, progress, interactive)
+        emulated.perform(file, run_folder, events, secrets, progress, interactive)
 
 
 def _open_history(file: ScenarioFile, run_folder: Path, secrets: Secrets) -> EventLog:
@@ -109,9 +109,9 @@ def _open_history(file: ScenarioFile, run_folder: Path, secrets: Secrets) -> Eve
     resolved = secrets.hide_in({"version": 1, "name": file.name} | scenario.resolved())
     text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
     folder.save(run_folder / "scenario.yaml", text)
-    caller.make_folder(run_folder / "logs")
+    sudo_user.make_folder(run_folder / "logs")
     events = EventLog(run_folder / "history.jsonl", "runner")
-    caller.give(run_folder / "history.jsonl")
+    sudo_user.give(run_folder / "history.jsonl")
     overrides = [word for item in file.overrides for word in ("--set", secrets.hide(item))]
     events.emit(
         "run",

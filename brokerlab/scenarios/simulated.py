@@ -8,11 +8,11 @@ from functools import partial
 from itertools import count
 
 from brokerlab.election.simulator import Medium, Simulation
-from brokerlab.formats.events import EventLog
-from brokerlab.scenarios.model import Scenario
-from brokerlab.scenarios.schedule import Firing, timetable
+from brokerlab.formats.events.log import EventLog
+from brokerlab.scenarios.model.faults import Firing, timetable
+from brokerlab.scenarios.model.scenario import Scenario
 from brokerlab.scenarios.workloads.base import Failed
-from brokerlab.testbed import targets
+from brokerlab.testbed.faults import targets
 from brokerlab.testbed.field_log import NS, announce
 from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import Shaping
@@ -40,12 +40,12 @@ def perform(scenario: Scenario, events: EventLog, progress: Callable[[str], None
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000, 50, 100)
     try:
-        _Performance(scenario, events, progress).run()
+        _Execution(scenario, events, progress).run()
     finally:
         gc.set_threshold(*thresholds)
 
 
-class _Performance:
+class _Execution:
     def __init__(
         self, scenario: Scenario, events: EventLog, progress: Callable[[str], None]
     ) -> None:

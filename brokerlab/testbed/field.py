@@ -16,13 +16,13 @@ from brokerlab.election.readings import WINDOW
 from brokerlab.formats.documents import from_arguments, suggestion
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.operations import Recorder
+from brokerlab.testbed.components.component import START_TIMEOUT_S
 from brokerlab.testbed.field_choice import Choice, ReadingPlan
 from brokerlab.testbed.field_log import NS, FieldLog, announce
 from brokerlab.testbed.field_radio import FieldRadio
 from brokerlab.testbed.field_vrrp import Vrrp
+from brokerlab.testbed.host.processes import Process
 from brokerlab.testbed.lab import Lab
-from brokerlab.testbed.parts import START_TIMEOUT_S
-from brokerlab.testbed.processes import Process
 from brokerlab.topologies.sensor_field import layout_of
 
 NOTICE_S = 0.1, 0.001

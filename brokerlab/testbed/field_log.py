@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from brokerlab.election.radio import Radio, Site
 from brokerlab.election.trace import OUTAGES, Change, Sent, Trace, Upset
-from brokerlab.formats.events import Event, EventLog
+from brokerlab.formats.events.log import EventLog, RawEvent
 
 NS = 1e9
 
@@ -23,13 +23,13 @@ def announce(
 class FieldLog:
     """Reads the newest election of a history, which may still be growing."""
 
-    def __init__(self, events: Callable[[str], list[Event]]) -> None:
+    def __init__(self, events: Callable[[str], list[RawEvent]]) -> None:
         self._events = events
 
     def _start(self) -> int:
         return max((event["t"] for event in self._events("election")), default=0)
 
-    def _since_election(self, kind: str) -> list[Event]:
+    def _since_election(self, kind: str) -> list[RawEvent]:
         start = self._start()
         stops = (event["t"] for event in self._events("field-stopped") if event["t"] >= start)
         stop = math.inf if kind == "transmitted" else min(stops, default=math.inf)

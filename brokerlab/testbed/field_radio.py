@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from brokerlab.election import wire
 from brokerlab.election.radio import AUDIENCES, Site
 from brokerlab.formats.handover_config import HandoverConfig
-from brokerlab.testbed.parts import START_TIMEOUT_S, Part
-from brokerlab.testbed.processes import run_tool
+from brokerlab.testbed.components.component import START_TIMEOUT_S, Component
+from brokerlab.testbed.host.processes import run_tool
 from brokerlab.topologies.sensor_field import Layout, layout_of
 from brokerlab.topologies.topology import Topology
 
@@ -80,7 +80,7 @@ def radio_rules(topology: Topology, layout: Layout) -> Iterator[str]:
             yield f"{sender},nw_dst={address(audience)},actions={','.join(copies) or 'drop'}"
 
 
-class FieldRadio(Part):
+class FieldRadio(Component):
     """Gives a lab on a sensor field its addresses, routes and range."""
 
     @property

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from brokerlab.election import wire
-from brokerlab.testbed import requirements
 from brokerlab.testbed.field_radio import RADIO_TABLE, SWITCH
+from brokerlab.testbed.host import requirements
 
 if TYPE_CHECKING:
     from brokerlab.testbed.lab import Lab

@@ -16,31 +16,34 @@ from brokerlab.brokers.definitions import Login
 from brokerlab.formats.channel import create_credentials
 from brokerlab.formats.documents import Misplaced, from_arguments
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.events import Event, EventLog
-from brokerlab.testbed import beacon, caller, doors, faults, requirements
-from brokerlab.testbed.brokers import Brokers
-from brokerlab.testbed.captures import capturing
-from brokerlab.testbed.cluster import Cluster
-from brokerlab.testbed.controller import Controllers
+from brokerlab.formats.events.journal import Journal
+from brokerlab.formats.events.log import EventLog, RawEvent
+from brokerlab.testbed.components.brokers import Brokers
+from brokerlab.testbed.components.component import Component, Frontend
+from brokerlab.testbed.components.controllers import Controllers
+from brokerlab.testbed.components.haproxy import Proxy
+from brokerlab.testbed.components.listeners import Listeners
+from brokerlab.testbed.components.mosquitto import Mosquittos
+from brokerlab.testbed.components.rabbitmq import Rabbits
+from brokerlab.testbed.components.settings import Cluster
 from brokerlab.testbed.extras import Extras
+from brokerlab.testbed.faults import kinds
 from brokerlab.testbed.field_radio import FieldRadio
-from brokerlab.testbed.journal import Journal
-from brokerlab.testbed.listener import Listeners
-from brokerlab.testbed.mosquitto import Mosquittos
-from brokerlab.testbed.network import Network
-from brokerlab.testbed.ovs import chosen_datapath
-from brokerlab.testbed.parts import Front, Part
-from brokerlab.testbed.processes import Process, run_tool, wait_until
-from brokerlab.testbed.proxy import Proxy
-from brokerlab.testbed.rabbitmq import Rabbits
+from brokerlab.testbed.host import requirements, sudo_user
+from brokerlab.testbed.host.processes import Process, run_tool, wait_until
+from brokerlab.testbed.interactive import registry
+from brokerlab.testbed.network import port_forwarding
+from brokerlab.testbed.network.captures import capturing
+from brokerlab.testbed.network.network import Network
+from brokerlab.testbed.network.ovs import chosen_datapath
 from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import VIRTUAL_IP, Shaping, Topology
 
-P = TypeVar("P", bound=Part)
+P = TypeVar("P", bound=Component)
 T = TypeVar("T")
 
 _BROKERS: dict[str, type[Brokers]] = {"rabbitmq": Rabbits, "mosquitto": Mosquittos}
-_FRONTS: dict[str, type[Front]] = {"sdc": Controllers, "haproxy": Proxy, "single": Brokers}
+_FRONTS: dict[str, type[Frontend]] = {"sdc": Controllers, "haproxy": Proxy, "single": Brokers}
 _ESTABLISHED = "01"
 
 
@@ -74,15 +77,15 @@ class Lab:
             raise BadInput(f"Lab(): {error.place[0]}: {error}") from None
         self.progress = progress
         self.login = Login()
-        self.faults: list[faults.Fault] = []
+        self.faults: list[kinds.Fault] = []
         self.victims: dict[str, list[Process]] = defaultdict(list)
         """The programs that `kill` and `freeze` hit, by target."""
         self._folder = Path(folder).absolute() if folder else None
         self.network = Network(self.topology, self._folder and self._folder / "logs")
 
-    def _assemble(self) -> list[Part]:
+    def _assemble(self) -> list[Component]:
         mode, apps = self.cluster.mode, self._extras.apps
-        parts: list[Part] = [] if mode == "none" else [_BROKERS[self.cluster.broker](self)]
+        parts: list[Component] = [] if mode == "none" else [_BROKERS[self.cluster.broker](self)]
         field = layout_of(self.topology)
         if mode == "sdc" or apps or field or self.topology.has_loop:
             parts.append(Controllers(self, apps, switching=not (apps and mode == "none")))
@@ -115,7 +118,7 @@ class Lab:
                 self.events.warn(warning)
             stack.enter_context(capturing(self, self._captured))
             if self._extras.reach:
-                doors.reach_out(self, self._extras.reach)
+                port_forwarding.reach_out(self, self._extras.reach)
             for part in self._parts:
                 part.start()
             if not any(isinstance(part, Controllers) for part in self._parts):
@@ -124,7 +127,7 @@ class Lab:
                 part.attach()
             for part in self._parts:
                 part.wait()
-            stack.enter_context(beacon.announcing(self))
+            stack.enter_context(registry.announcing(self))
             self._stack = stack.pop_all()
         return self
 
@@ -135,7 +138,7 @@ class Lab:
         self.folder = self._folder or self.network.scratch
         self.history = self.folder / "history.jsonl"
         self.events = EventLog(self.history, "lab")
-        caller.give(self.history)
+        sudo_user.give(self.history)
         self.journal: Journal = Journal(self.history)
         self.private = self.network.scratch / "private"
         self.private.mkdir(mode=0o700)
@@ -212,14 +215,14 @@ class Lab:
         """Sockets that this thread opens meanwhile belong to the host, and stay there."""
         return self.network.inside(host)
 
-    def inject(self, do: str, target: str, **settings: object) -> faults.Fault:
+    def inject(self, do: str, target: str, **settings: object) -> kinds.Fault:
         """Apply a fault now. It stays until its `heal` is called. `degrade` takes settings."""
         shaping = from_arguments(Shaping, "inject", **settings)
         try:
-            faults.check(do, target, self.topology, self.cluster, shaping)
+            kinds.check(do, target, self.topology, self.cluster, shaping)
         except Misplaced as error:
             raise BadInput(str(error)) from None
-        self.faults.append(faults.Fault(self, len(self.faults), do, target, shaping))
+        self.faults.append(kinds.Fault(self, len(self.faults), do, target, shaping))
         return self.faults[-1]
 
     def serving(self) -> list[str]:
@@ -228,16 +231,16 @@ class Lab:
 
     def prompt(self) -> None:
         """Open Mininet's prompt, and return when the user leaves it."""
-        from brokerlab.testbed.prompt import Prompt
+        from brokerlab.testbed.interactive.prompt import Prompt
 
         Prompt(self)
 
     def wait_for(
         self, event: str, *, after: int = 0, timeout: float = 60, **fields: object
-    ) -> Event:
+    ) -> RawEvent:
         """The first event of a kind with these fields, later than the time `after`."""
 
-        def first() -> Event | None:
+        def first() -> RawEvent | None:
             events = (each for each in self.journal.seen(event) if each["t"] > after)
             return next((each for each in events if fields.items() <= each.items()), None)
 
@@ -259,7 +262,7 @@ class Lab:
         return next(part for part in self._parts if isinstance(part, kind))
 
     @property
-    def front(self) -> Front:
+    def front(self) -> Frontend:
         return self.part(_FRONTS[self.cluster.mode])
 
     def is_struck(self, target: str) -> bool:

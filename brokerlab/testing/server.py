@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 from brokerlab.formats.documents import from_arguments
 from brokerlab.formats.errors import BadInput, BrokerlabError
-from brokerlab.scenarios.live import lab_for
-from brokerlab.scenarios.model import Scenario, ScenarioFile
-from brokerlab.testbed import doors
-from brokerlab.testbed.cluster import QUORUM, Cluster
-from brokerlab.testbed.parts import START_TIMEOUT_S
+from brokerlab.scenarios.engines.emulated import lab_for
+from brokerlab.scenarios.model.scenario import Scenario, ScenarioFile
+from brokerlab.testbed.components.component import START_TIMEOUT_S
+from brokerlab.testbed.components.settings import QUORUM, Cluster
+from brokerlab.testbed.network import port_forwarding
 
 
 def _scenario(file: str | None, settings: dict[str, Any]) -> Scenario:
@@ -45,7 +45,7 @@ class _Commands:
         parts = urlsplit(url)
         assert parts.hostname and parts.port
         client = self._lab.topology.clients[0]
-        address, port = doors.let_in(self._lab, client, (parts.hostname, parts.port))
+        address, port = port_forwarding.let_in(self._lab, client, (parts.hostname, parts.port))
         return url.replace(f"{parts.hostname}:{parts.port}", f"{address}:{port}")
 
     def inject(self, do: str, target: str, settings: dict[str, Any]) -> object:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import networkx as nx
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, StringConstraints
 
-from brokerlab.controller_apps import user_code
+from brokerlab.formats import user_code
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.documents import Misplaced, blaming, plain, suggestion
 from brokerlab.formats.files import read_bounded

@@ -11,7 +11,7 @@ from brokerlab.benchmarks import (
     mqtt_rejoin,
     throughput,
 )
-from brokerlab.benchmarks.sweep import Sweep
+from brokerlab.experiments.sweep import Sweep
 from brokerlab.formats.errors import BadInput
 
 

@@ -10,7 +10,7 @@ import pytest
 from scapy.all import ICMP, TCP, rdpcap
 
 from brokerlab.brokers import installs
-from brokerlab.testbed.processes import wait_until
+from brokerlab.testbed.host.processes import wait_until
 
 pytestmark = pytest.mark.root
 

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from brokerlab.testbed import kernel
-from brokerlab.testbed.processes import Process, wait_until
+from brokerlab.testbed.host import syscalls
+from brokerlab.testbed.host.processes import Process, wait_until
 
 _OVS_FOLDERS = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR")
 _TOOLS = {
@@ -44,7 +44,7 @@ class Machine:
         (self.home / "bin" / name).chmod(0o755)
 
     def inside(self):
-        return kernel.network_namespace(self.pid)
+        return syscalls.network_namespace(self.pid)
 
     def shell(self, script):
         argv = [*self._enter, "bash", "-euc", script]

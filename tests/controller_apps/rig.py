@@ -11,11 +11,11 @@ from signal import SIGCONT, SIGSTOP
 import yaml
 
 from brokerlab.formats.channel import create_credentials
-from brokerlab.testbed.controller import masters
-from brokerlab.testbed.journal import Journal
-from brokerlab.testbed.network import Network
-from brokerlab.testbed.parts import BROKERLAB
-from brokerlab.testbed.processes import wait_until
+from brokerlab.formats.events.journal import Journal
+from brokerlab.testbed.components.component import BROKERLAB
+from brokerlab.testbed.components.controllers import masters
+from brokerlab.testbed.host.processes import wait_until
+from brokerlab.testbed.network.network import Network
 from brokerlab.topologies.topology import VIRTUAL_IP
 
 PORT = 5672

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from brokerlab.controller_apps.admin import Request
-from brokerlab.controller_apps.endpoints import Admin
+from brokerlab.controller_apps.admin.requests import Request
+from brokerlab.controller_apps.admin.servers import Admin
 from brokerlab.controller_apps.master import Master
-from brokerlab.controller_apps.policies import Primary
+from brokerlab.controller_apps.virtual_ip.policies import Primary
 from tests.controller_apps.world import World
 
 

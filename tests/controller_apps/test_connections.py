@@ -2,10 +2,10 @@
 
 import pytest
 
-from brokerlab.controller_apps import connections, policies
-from brokerlab.controller_apps.packets import ACK, FIN, RST, SYN
-from brokerlab.controller_apps.rules import Place
-from brokerlab.formats.control import SEAL_FLAGS
+from brokerlab.controller_apps.openflow.rules import SwitchPort
+from brokerlab.controller_apps.virtual_ip import connections, policies
+from brokerlab.formats.control import END_MARKER_FLAGS
+from brokerlab.protocols.packets import ACK, FIN, RST, SYN
 from tests.controller_apps.world import World
 
 
@@ -94,11 +94,11 @@ def test_a_stranded_client_is_nudged_until_it_names_the_number_for_its_reset(wor
     world.connect()
     world.connect(40001)
     world.got.clear()
-    world.master.fabric.port_changed(Place(1, 1), False)
+    world.master.fabric.port_changed(SwitchPort(1, 1), False)
     world.wait(0.05)
     nudges = world.got.pop("client")
     assert len(nudges) > 1
-    assert {(nudge.target.port, nudge.size) for nudge in nudges} == {(40000, 1)}
+    assert {(elicit_acks.target.port, elicit_acks.size) for elicit_acks in nudges} == {(40000, 1)}
     assert len(world.rules) == 2, "the other broker's connection"
     world.client_sends(ACK, 555, 777)
     [reset] = world.got.pop("client")
@@ -111,13 +111,13 @@ def test_a_stranded_client_is_nudged_until_it_names_the_number_for_its_reset(wor
 def test_the_listeners_are_shown_where_a_stranded_client_stopped():
     world = World(replication="mirror")
     _, mapped = world.connect()
-    world.master.fabric.port_changed(Place(1, 1), False)
+    world.master.fabric.port_changed(SwitchPort(1, 1), False)
     world.wait(0.02)
     world.client_sends(ACK, 555, 777)
     world.client_sends(ACK, 555, 777)
     seal, witness = world.got["b2"]
     ended = world.cluster.members.records["b1"].ended
-    assert (seal.flags, seal.seq, seal.target.ip) == (SEAL_FLAGS, ended, "10.0.0.1")
+    assert (seal.flags, seal.seq, seal.target.ip) == (END_MARKER_FLAGS, ended, "10.0.0.1")
     assert (witness.source, witness.target.ip) == (world.end(mapped), "10.0.0.1")
     assert (witness.flags, witness.seq, witness.ack) == (RST | ACK, 555, 777)
 

@@ -15,11 +15,11 @@ from brokerlab.brokers import definitions, installs, rabbitmq
 from brokerlab.brokers.kinds import RABBITMQ
 from brokerlab.formats import documents
 from brokerlab.formats.controller_config import ControllerConfig
+from brokerlab.testbed.components.component import START_TIMEOUT_S
 from brokerlab.testbed.examples import EXAMPLES
-from brokerlab.testbed.ovs import chosen_datapath
-from brokerlab.testbed.parts import START_TIMEOUT_S
-from brokerlab.testbed.processes import wait_until
-from brokerlab.testbed.seal import enclosure
+from brokerlab.testbed.host.namespaces import enclosure
+from brokerlab.testbed.host.processes import wait_until
+from brokerlab.testbed.network.ovs import chosen_datapath
 from tests.controller_apps.machines import Machine
 
 GUIDE = Path(__file__).parents[2] / "docs" / "deployment.md"

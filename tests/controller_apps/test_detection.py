@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from brokerlab.controller_apps.packets import ACK
-from brokerlab.controller_apps.probes import IDLE_PATIENCE, MAX_RUSH_WAIT_S, MAX_STRETCH
+from brokerlab.controller_apps.virtual_ip.probes import IDLE_PATIENCE, MAX_RUSH_WAIT_S, MAX_STRETCH
+from brokerlab.protocols.packets import ACK
 from tests.controller_apps.world import World
 
 

@@ -5,7 +5,15 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import ARP, Ether
 
 from brokerlab.controller_apps.handover.mapping import MAC, Mapping
-from brokerlab.controller_apps.rules import Add, Outbox, Output, Place, Remove, Send, Set
+from brokerlab.controller_apps.openflow.rules import (
+    Add,
+    Outbox,
+    Output,
+    Remove,
+    Send,
+    Set,
+    SwitchPort,
+)
 from brokerlab.election import wire
 from brokerlab.election.machine import encode
 from brokerlab.formats.handover_config import HandoverConfig
@@ -24,7 +32,7 @@ class Switch:
 
     def hear(self, payload):
         packet = Ether(src=SENSOR_MAC, dst=MAC) / IP(src=SENSOR, dst=ADDRESS) / payload
-        self.app.packet_in(Place(1, SENSOR_PORT), bytes(packet))
+        self.app.packet_in(SwitchPort(1, SENSOR_PORT), bytes(packet))
 
     def bind(self, leader, term, boot=1):
         self.hear(UDP(sport=7400, dport=7402) / encode("bind", leader=leader, term=term, boot=boot))
@@ -95,7 +103,7 @@ def test_what_is_not_a_binding_is_ignored(switch, payload):
 
 
 def test_a_port_that_goes_down_is_told_once_to_the_other_gateways(switch):
-    for place in (Place(1, SENSOR_PORT), Place(2, 1), Place(1, 2), Place(1, 2)):
+    for place in (SwitchPort(1, SENSOR_PORT), SwitchPort(2, 1), SwitchPort(1, 2), SwitchPort(1, 2)):
         switch.app.port_changed(place, carrier=False)
     told = [(port, wire.decode(frame[UDP].load)) for port, frame in switch.said()]
     assert told == [(port, ("down", {"gateway": "g2"})) for port in (1, 3)]
@@ -104,6 +112,6 @@ def test_a_port_that_goes_down_is_told_once_to_the_other_gateways(switch):
 def test_the_gateway_address_answers_arp(switch):
     request = ARP(hwsrc=SENSOR_MAC, psrc=SENSOR, pdst=ADDRESS)
     frame = Ether(src=SENSOR_MAC, dst="ff:ff:ff:ff:ff:ff") / request
-    switch.app.packet_in(Place(1, SENSOR_PORT), bytes(frame))
+    switch.app.packet_in(SwitchPort(1, SENSOR_PORT), bytes(frame))
     [(port, reply)] = switch.said()
     assert (port, reply.psrc, reply.hwsrc) == (SENSOR_PORT, ADDRESS, MAC)

@@ -8,10 +8,10 @@ import yaml
 import brokerlab
 from brokerlab.election import wire
 from brokerlab.election.machine import encode
-from brokerlab.testbed.journal import Journal
-from brokerlab.testbed.network import Network
-from brokerlab.testbed.parts import BROKERLAB
-from brokerlab.testbed.processes import run_tool, wait_until
+from brokerlab.formats.events.journal import Journal
+from brokerlab.testbed.components.component import BROKERLAB
+from brokerlab.testbed.host.processes import run_tool, wait_until
+from brokerlab.testbed.network.network import Network
 
 pytestmark = pytest.mark.root
 

@@ -9,9 +9,9 @@ import subprocess
 import pytest
 
 import brokerlab
-from brokerlab.scenarios.child import run_in_child
+from brokerlab.experiments.run_processes import run_in_child
+from brokerlab.testbed.components.component import BROKERLAB
 from brokerlab.testbed.examples import EXAMPLES
-from brokerlab.testbed.parts import BROKERLAB
 from tests.controller_apps.rig import running
 
 NOSY = __file__.replace("test_live_shared", "nosy_app")

@@ -1,6 +1,6 @@
 from random import Random
 
-from brokerlab.controller_apps.mastership import TAKEOVER_S, Mastership
+from brokerlab.controller_apps.membership.controller_role import TAKEOVER_S, Mastership
 
 
 def standby(generation):

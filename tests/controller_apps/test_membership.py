@@ -2,12 +2,13 @@
 
 import pytest
 
-from brokerlab.controller_apps.membership import LISTENER_SILENT_S, Membership
-from brokerlab.controller_apps.probes import UNKNOWN
-from brokerlab.controller_apps.rules import Outbox
+from brokerlab.controller_apps.membership.brokers import LISTENER_SILENT_S, Membership
+from brokerlab.controller_apps.openflow.rules import Outbox
+from brokerlab.controller_apps.virtual_ip.probes import UNKNOWN
 from brokerlab.formats.control import Status
 from brokerlab.formats.controller_config import VirtualCluster
 from brokerlab.formats.errors import BadInput
+from tests.controller_apps.world import fields_of
 
 RISE_S = 1
 
@@ -61,7 +62,7 @@ class Story:
         return self.now - start
 
     def events(self, kind):
-        return [fields for event, fields in self.out.events if event == kind]
+        return fields_of(self.out.events, kind)
 
     @property
     def warnings(self):

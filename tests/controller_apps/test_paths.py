@@ -4,8 +4,8 @@ import networkx as nx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from brokerlab.controller_apps.paths import Paths
-from brokerlab.controller_apps.rules import Place
+from brokerlab.controller_apps.fabric.paths import Paths
+from brokerlab.controller_apps.openflow.rules import SwitchPort
 
 SWITCHES = range(1, 8)
 HOST_PORT = 1000
@@ -16,7 +16,7 @@ networks = st.lists(st.tuples(switches, switches), max_size=14)
 
 def wired(pairs):
     """Parallel links and links from a switch to itself included."""
-    links = [(Place(a, 2 * n), Place(b, 2 * n + 1)) for n, (a, b) in enumerate(pairs)]
+    links = [(SwitchPort(a, 2 * n), SwitchPort(b, 2 * n + 1)) for n, (a, b) in enumerate(pairs)]
     graph = nx.Graph(pairs)
     graph.add_nodes_from(SWITCHES)
     return Paths(SWITCHES, links), dict(links) | {far: near for near, far in links}, graph
@@ -24,18 +24,18 @@ def wired(pairs):
 
 def spread(start, ports_of, peers):
     """Every place by which a frame leaves the network."""
-    exits, arrivals = [], [Place(start, -1)]
+    exits, arrivals = [], [SwitchPort(start, -1)]
     for arrival in arrivals:
         assert len(arrivals) <= len(SWITCHES), "a loop"
         for port in set(ports_of(arrival.dpid)) - {arrival.port}:
-            place = Place(arrival.dpid, port)
+            place = SwitchPort(arrival.dpid, port)
             (arrivals if place in peers else exits).append(peers.get(place, place))
     return sorted(exits), len(arrivals) - 1
 
 
 @given(networks, switches, switches)
 def test_a_frame_takes_a_shortest_path(pairs, source, target):
-    (paths, peers, graph), host = wired(pairs), Place(target, HOST_PORT)
+    (paths, peers, graph), host = wired(pairs), SwitchPort(target, HOST_PORT)
     assert paths.joined(source, target) == nx.has_path(graph, source, target)
     if paths.joined(source, target):
         hops = nx.shortest_path_length(graph, source, target)
@@ -53,6 +53,6 @@ def test_a_broadcast_reaches_each_switch_of_its_side_once(pairs, source):
 
 @given(networks, switches, st.sets(switches))
 def test_a_mirror_copy_reaches_each_broker_once(pairs, root, homes):
-    (paths, peers, graph), brokers = wired(pairs), [Place(dpid, HOST_PORT) for dpid in homes]
+    (paths, peers, graph), brokers = wired(pairs), [SwitchPort(dpid, HOST_PORT) for dpid in homes]
     exits, _ = spread(root, lambda dpid: paths.branches(dpid, root, brokers), peers)
     assert exits == sorted(place for place in brokers if nx.has_path(graph, root, place.dpid))

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from brokerlab.controller_apps import policies
-from brokerlab.controller_apps.policies import Candidate
-from brokerlab.controller_apps.traffic import POLL_S, Traffic
+from brokerlab.controller_apps.virtual_ip import policies
+from brokerlab.controller_apps.virtual_ip.policies import Candidate
+from brokerlab.controller_apps.virtual_ip.traffic import POLL_S, Traffic
 from brokerlab.formats.errors import BadInput
 from brokerlab.testbed.examples import EXAMPLES
 

@@ -3,13 +3,23 @@
 from collections import defaultdict
 from random import Random
 
-from brokerlab.controller_apps import packets, policies
 from brokerlab.controller_apps.master import Master
-from brokerlab.controller_apps.packets import ACK, FIN, RST, SYN, Arp, End, Segment
-from brokerlab.controller_apps.pipeline import PROBE_PORTS, TO_BROKER, TO_CLIENT
-from brokerlab.controller_apps.rules import CONNECTION, Add, PacketIn, Place, Remove, Send, Set
+from brokerlab.controller_apps.openflow.rules import (
+    CONNECTION,
+    Add,
+    PacketIn,
+    Remove,
+    Send,
+    Set,
+    SwitchPort,
+)
+from brokerlab.controller_apps.virtual_ip import policies
+from brokerlab.controller_apps.virtual_ip.pipeline import PROBE_PORTS, TO_BROKER, TO_CLIENT
 from brokerlab.formats.control import Status
 from brokerlab.formats.controller_config import ControllerConfig
+from brokerlab.formats.events.controller import ControllerEvent
+from brokerlab.protocols import packets
+from brokerlab.protocols.packets import ACK, FIN, RST, SYN, Arp, End, Segment
 
 BROKERS = {"b1": 1, "b2": 2}
 CLIENT_PORT = 9
@@ -18,6 +28,16 @@ SERVICE = 5672
 
 def host(number, port):
     return End(f"02:00:00:00:00:{number:02x}", f"10.0.0.{number}", port)
+
+
+def fields_of(events, kind):
+    """The own fields of each event of one kind."""
+    stamps = ControllerEvent.__struct_fields__
+    return [
+        {name: getattr(event, name) for name in event.__struct_fields__ if name not in stamps}
+        for event in events
+        if event.tag() == kind
+    ]
 
 
 class World:
@@ -44,7 +64,7 @@ class World:
         return self.cluster.members.serving()
 
     def seen(self, kind):
-        return [fields for event, fields in self.events if event == kind]
+        return fields_of(self.events, kind)
 
     def wait(self, seconds):
         for _ in range(round(seconds / self.probes.interval)):
@@ -62,7 +82,7 @@ class World:
 
     def report(self, port, packet, table=None):
         table = self.tables.rewrite if table is None else table
-        self.master.packet_in(PacketIn(Place(1, port), table, packet.frame(), {}), self.now)
+        self.master.packet_in(PacketIn(SwitchPort(1, port), table, packet.frame(), {}), self.now)
 
     def client_sends(self, flags, seq=0, ack=0, port=40000, table=None):
         segment = Segment(host(CLIENT_PORT, port), self.end(SERVICE), flags, seq, ack)

@@ -3,7 +3,8 @@ import pickle
 
 import pytest
 
-from brokerlab.listeners import peers, spool
+from brokerlab.listeners import spool
+from brokerlab.listeners.peers import messages
 from brokerlab.listeners.spool import Full, Spool
 
 
@@ -23,8 +24,10 @@ def test_it_keeps_order_through_memory_and_disk_up_to_its_limit(tmp_path, monkey
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("callable_", [os.getcwd, Spool, peers.pack])
+@pytest.mark.parametrize("callable_", [os.getcwd, Spool, messages.pack])
 def test_a_peer_can_send_records_and_nothing_that_acts(callable_):
-    assert peers.unpack(peers.pack(peers.Donate("b1", 3))) == peers.Donate("b1", 3)
+    assert messages.unpack(
+        messages.pack(messages.SnapshotRequest("b1", 3))
+    ) == messages.SnapshotRequest("b1", 3)
     with pytest.raises(ConnectionError, match="no record"):
-        peers.unpack(pickle.dumps(callable_))
+        messages.unpack(pickle.dumps(callable_))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from brokerlab.formats import operations
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 from brokerlab.scenarios.history import History
 from brokerlab.scenarios.result import judge
 

@@ -1,4 +1,4 @@
-from brokerlab.scenarios.agenda import Agenda
+from brokerlab.scenarios.engines.timeline import Agenda
 
 
 def test_a_wait_moves_everything_later_back_by_as_much():

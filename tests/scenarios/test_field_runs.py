@@ -5,12 +5,12 @@ import os
 import pytest
 import yaml
 
-from brokerlab.benchmarks.sweep import Sweep, Variant
+from brokerlab.experiments.run_processes import run_in_child
+from brokerlab.experiments.sweep import Sweep, Variant
 from brokerlab.formats.errors import BadInput
 from brokerlab.reports import run_report
 from brokerlab.scenarios import runner
-from brokerlab.scenarios.child import run_in_child
-from brokerlab.scenarios.model import ScenarioFile
+from brokerlab.scenarios.model.scenario import ScenarioFile
 from brokerlab.testbed.examples import EXAMPLES
 
 FIELD = "topology: {kind: sensor-field}\n"

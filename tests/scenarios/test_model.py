@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from brokerlab.formats.errors import BadInput
-from brokerlab.scenarios.model import ScenarioFile
+from brokerlab.scenarios.model.faults import timetable
+from brokerlab.scenarios.model.scenario import ScenarioFile
+from brokerlab.scenarios.model.schema import json_schema
 from brokerlab.scenarios.redaction import Secrets
-from brokerlab.scenarios.schedule import timetable
-from brokerlab.scenarios.schema import json_schema
 from brokerlab.testbed.examples import EXAMPLES
 
 STAR = "topology: {kind: star}\n"

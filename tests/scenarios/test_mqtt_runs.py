@@ -2,7 +2,7 @@
 
 import pytest
 
-from brokerlab.scenarios.child import run_in_child
+from brokerlab.experiments.run_processes import run_in_child
 from brokerlab.scenarios.runner import Run
 from brokerlab.testbed.examples import EXAMPLES
 

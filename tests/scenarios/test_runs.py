@@ -17,7 +17,7 @@ from brokerlab.benchmarks.million import messages_left
 from brokerlab.scenarios.history import History
 from brokerlab.scenarios.runner import Run
 from brokerlab.testbed.examples import EXAMPLES
-from brokerlab.testbed.processes import wait_until
+from brokerlab.testbed.host.processes import wait_until
 
 CALLER = 65534
 SINGLE = "topology: {kind: star, brokers: 1}\ncluster: {mode: single}\n"

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from brokerlab.testbed.controller import masters
-from brokerlab.testbed.journal import Journal
+from brokerlab.formats.events.journal import Journal
+from brokerlab.testbed.components.controllers import masters
 
 
 @pytest.mark.parametrize(

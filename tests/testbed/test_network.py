@@ -8,8 +8,8 @@ import pytest
 
 import brokerlab
 from brokerlab.formats.errors import CannotRun
-from brokerlab.testbed.network import MANAGEMENT_ADDRESS, Network
-from brokerlab.testbed.processes import Died, wait_until
+from brokerlab.testbed.host.processes import Died, wait_until
+from brokerlab.testbed.network.network import MANAGEMENT_ADDRESS, Network
 from brokerlab.topologies.topology import Shaping
 
 pytestmark = pytest.mark.root

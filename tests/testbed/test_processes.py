@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from brokerlab.testbed.processes import Died, Process
+from brokerlab.testbed.host.processes import Died, Process
 
 
 def test_a_death_quotes_the_log_without_its_colours(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from brokerlab.testbed.processes import wait_until
+from brokerlab.testbed.host.processes import wait_until
 
 pytestmark = pytest.mark.root
 

@@ -3,8 +3,8 @@ import pytest
 import brokerlab
 from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.errors import BadInput
-from brokerlab.testbed import faults
-from brokerlab.testbed.cluster import Cluster
+from brokerlab.testbed.components.settings import Cluster
+from brokerlab.testbed.faults import kinds
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_key_with_no_effect_in_its_mode_is_noticed():
     ],
 )
 def test_targets_are_taken_as_people_type_them(do, target):
-    assert faults.check(do, target, brokerlab.star(), Cluster()) is None
+    assert kinds.check(do, target, brokerlab.star(), Cluster()) is None
 
 
 @pytest.mark.parametrize(
@@ -62,5 +62,5 @@ def test_targets_are_taken_as_people_type_them(do, target):
 )
 def test_a_fault_that_cannot_be_applied_is_refused(do, target, settings, message):
     with pytest.raises(Misplaced) as refusal:
-        faults.check(do, target, brokerlab.star(), Cluster(**settings))
+        kinds.check(do, target, brokerlab.star(), Cluster(**settings))
     assert message in str(refusal.value)

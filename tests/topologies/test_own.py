@@ -4,7 +4,7 @@ import networkx as nx
 import pytest
 
 from brokerlab.formats.errors import BadInput
-from brokerlab.scenarios.model import Scenario, ScenarioFile
+from brokerlab.scenarios.model.scenario import Scenario, ScenarioFile
 from brokerlab.topologies.topology import Shaping, crossing
 
 # Like Topology Zoo's: a label given twice, and an edge given twice in a graph not declared multi.

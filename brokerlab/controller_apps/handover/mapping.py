@@ -9,26 +9,27 @@ every other gateway are dropped, which is the fence.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from brokerlab.controller_apps import packets
-from brokerlab.controller_apps.handover.datagrams import IP_UDP, Datagram
-from brokerlab.controller_apps.packets import ETH_ARP, ETH_IP, Arp, End
-from brokerlab.controller_apps.rules import (
+from brokerlab.controller_apps.handover.events import GatewayDown, HandoverReady, SensorBound
+from brokerlab.controller_apps.openflow.rules import (
     CONTROLLER,
     Action,
     Add,
     Outbox,
     Output,
-    Place,
     Remove,
+    Resubmit,
     Rule,
     Set,
+    SwitchPort,
     Value,
-    Visit,
     rule,
 )
 from brokerlab.election import wire
 from brokerlab.election.machine import encode
 from brokerlab.formats.handover_config import HandoverConfig
+from brokerlab.protocols import packets
+from brokerlab.protocols.packets import ETH_ARP, ETH_IP, Arp, End
+from brokerlab.protocols.udp import IP_UDP, Datagram
 
 TAG = 0xB1AC << 48
 """The cookie of the app's fixed rules. A sensor's rules have its address in the low bits."""
@@ -71,22 +72,22 @@ class Mapping:
         self._out.tell(dpid, Remove(TAG))
         for fixed in self._fixed_rules():
             self._out.tell(dpid, Add(fixed, TAG))
-        self._out.emit("handover-ready", dpid=dpid)
+        self._out.emit(HandoverReady(dpid))
 
     def _fixed_rules(self) -> Iterator[Rule]:
         table, address = self._config.table, self._address
         yield rule(0, ENTRY_PRIORITY, Output(CONTROLLER), eth_type=ETH_ARP, arp_tpa=address)
-        yield rule(0, ENTRY_PRIORITY, Visit(table), eth_type=ETH_IP, ipv4_dst=address)
+        yield rule(0, ENTRY_PRIORITY, Resubmit(table), eth_type=ETH_IP, ipv4_dst=address)
         yield rule(table, 3, Output(CONTROLLER), **_UDP, ipv4_dst=address, udp_dst=wire.APP_PORT)
         yield rule(table, 1, eth_type=ETH_IP, ipv4_dst=address)
         yield rule(table, 1, **_UDP, udp_src=wire.READINGS_PORT)
         for gateway in self._config.gateways.values():
             acknowledging = {"in_port": gateway.port, "udp_src": wire.READINGS_PORT}
-            yield rule(0, ENTRY_PRIORITY, Visit(table), **_UDP, **acknowledging)
+            yield rule(0, ENTRY_PRIORITY, Resubmit(table), **_UDP, **acknowledging)
         if self._config.next_table:
-            yield rule(table, 0, Visit(self._config.next_table))
+            yield rule(table, 0, Resubmit(self._config.next_table))
 
-    def packet_in(self, place: Place, frame: bytes) -> None:
+    def packet_in(self, place: SwitchPort, frame: bytes) -> None:
         if datagram := Datagram.parse(frame):
             message = wire.decode(datagram.payload)
             if message and message[0] == "bind":
@@ -95,7 +96,7 @@ class Mapping:
             reply = Arp(2, MAC, self._address, arp.sender_mac, arp.sender_ip)
             self._out.send(place, reply.frame())
 
-    def _bind(self, place: Place, sensor: End, fields: dict[str, object]) -> None:
+    def _bind(self, place: SwitchPort, sensor: End, fields: dict[str, object]) -> None:
         boot, term, leader = (fields.get(key) for key in ("boot", "term", "leader"))
         known = leader is None or (isinstance(leader, str) and leader in self._config.gateways)
         if not (known and isinstance(boot, int) and isinstance(term, int)):
@@ -111,7 +112,7 @@ class Mapping:
             self._out.tell(place.dpid, Remove(cookie))
             for each in self._sensor_rules(sensor.ip, wanted):
                 self._out.tell(place.dpid, Add(each, cookie))
-            self._out.emit("sensor-bound", sensor=sensor.ip, leader=leader, term=term)
+            self._out.emit(SensorBound(sensor.ip, leader, term))
         self._say(
             place, sensor, encode("bound", leader=held.leader, term=held.term, boot=held.boot)
         )
@@ -129,10 +130,10 @@ class Mapping:
 
     def _deliver(self, mac: str, port: int) -> tuple[Action, ...]:
         if self._config.next_table:
-            return (Visit(self._config.next_table),)
+            return (Resubmit(self._config.next_table),)
         return Set("eth_src", MAC), Set("eth_dst", mac), Output(port)
 
-    def port_changed(self, place: Place, carrier: bool) -> None:
+    def port_changed(self, place: SwitchPort, carrier: bool) -> None:
         """Tell the other gateways at once what their heartbeats would tell them later."""
         down = self._names.get(place.port)
         if down is None or place.dpid != self._dpid or carrier != (down in self._down):
@@ -144,9 +145,9 @@ class Mapping:
         for name, gateway in self._config.gateways.items():
             if name not in self._down:
                 target = End(gateway.mac, str(gateway.address), wire.CONTROL_PORT)
-                self._say(Place(place.dpid, gateway.port), target, message)
-        self._out.emit("gateway-down", gateway=down)
+                self._say(SwitchPort(place.dpid, gateway.port), target, message)
+        self._out.emit(GatewayDown(down))
 
-    def _say(self, place: Place, target: End, payload: bytes) -> None:
+    def _say(self, place: SwitchPort, target: End, payload: bytes) -> None:
         source = End(MAC, self._address, wire.APP_PORT)
         self._out.send(place, Datagram(source, target, payload).frame())

@@ -14,7 +14,7 @@ from brokerlab.election import profiles
 from brokerlab.election.agents.orders import NEW_ORDERS, RESIGN, Orders
 from brokerlab.election.agents.station import Station
 from brokerlab.election.machine import Algorithm, Node
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 
 FLUSH_S = 0.25
 

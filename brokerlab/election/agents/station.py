@@ -9,7 +9,7 @@ from typing import Any
 
 from brokerlab.election import wire
 from brokerlab.election.machine import Gateway, Node
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 
 BUFFER_BYTES = 1 << 21
 BATCH = 256

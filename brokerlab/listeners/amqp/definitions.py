@@ -4,19 +4,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from brokerlab.listeners.amqp import wire
-from brokerlab.listeners.amqp.channel import AUTO_DELETE, EXCHANGE_AUTO_DELETE, EXCLUSIVE, PASSIVE
-from brokerlab.listeners.amqp.events import Queue
-from brokerlab.listeners.amqp.wire import M
+from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.channel_state import (
+    AUTO_DELETE,
+    EXCHANGE_AUTO_DELETE,
+    EXCLUSIVE,
+    PASSIVE,
+)
+from brokerlab.protocols.amqp.codec import M
+from brokerlab.protocols.amqp.events import Queue
 
-Exchange = Queue
+PeerClient = Queue
 """A vhost and a name."""
 
 ADDING = (M.QUEUE_DECLARE, M.EXCHANGE_DECLARE, M.QUEUE_BIND, M.EXCHANGE_BIND)
 
 
 def passive_declare(queue: bytes) -> bytes:
-    return wire.encode(M.QUEUE_DECLARE, 0, queue, PASSIVE, b"")
+    return codec.encode(M.QUEUE_DECLARE, 0, queue, PASSIVE, b"")
 
 
 class Binding(NamedTuple):
@@ -30,9 +35,9 @@ class Binding(NamedTuple):
     def method(self, *, undo: bool = False) -> bytes:
         fields = 0, self.destination, self.source, self.key
         if self.to_queue and undo:
-            return wire.encode(M.QUEUE_UNBIND, *fields, self.arguments)
+            return codec.encode(M.QUEUE_UNBIND, *fields, self.arguments)
         method = M.QUEUE_BIND if self.to_queue else M.EXCHANGE_UNBIND if undo else M.EXCHANGE_BIND
-        return wire.encode(method, *fields, 0, self.arguments)
+        return codec.encode(method, *fields, 0, self.arguments)
 
 
 @dataclass(slots=True)
@@ -73,7 +78,7 @@ Step = tuple[bytes, bytes, int]
 
 @dataclass(slots=True)
 class Definitions:
-    exchanges: dict[Exchange, bytes] = field(default_factory=dict)
+    exchanges: dict[PeerClient, bytes] = field(default_factory=dict)
     """Each one's declaration."""
     queues: dict[Queue, Declared] = field(default_factory=dict)
     bindings: dict[tuple[Queue, bool], set[Binding]] = field(default_factory=dict)
@@ -92,28 +97,28 @@ class Definitions:
 
     def apply(self, vhost: bytes, payload: bytes, stream: int = 0) -> list[Step]:
         """Do what a method does, and return the steps that would undo it."""
-        method, fields = wire.decode(payload)
+        method, fields = codec.decode(payload)
         name = Queue(vhost, fields[1])
         undo: list[Step] = []
         if method == M.QUEUE_DECLARE and fields[2] & PASSIVE:
             self.know(name)
         elif method == M.QUEUE_DECLARE and not self.queues.get(name, Declared()).method:
             if name not in self.queues:
-                undo = [(vhost, wire.encode(M.QUEUE_DELETE, 0, name.name, 0), 0)]
+                undo = [(vhost, codec.encode(M.QUEUE_DELETE, 0, name.name, 0), 0)]
             owner = stream if fields[2] & EXCLUSIVE else 0
-            self.queues[name] = Declared(payload, fields[2], wire.table(fields[3]), owner)
+            self.queues[name] = Declared(payload, fields[2], codec.table(fields[3]), owner)
             self.changes.append((vhost, payload))
         elif method == M.EXCHANGE_DECLARE and name not in self.exchanges:
             if not name.name.startswith(b"amq."):
                 self.exchanges[name] = payload
                 self.changes.append((vhost, payload))
-                undo = [(vhost, wire.encode(M.EXCHANGE_DELETE, 0, name.name, 0), 0)]
+                undo = [(vhost, codec.encode(M.EXCHANGE_DELETE, 0, name.name, 0), 0)]
         elif method == M.QUEUE_DELETE:
             undo = self.drop_queue(name)
         elif method == M.EXCHANGE_DELETE:
             undo = self.drop_exchange(name)
         elif method in (M.QUEUE_BIND, M.QUEUE_UNBIND, M.EXCHANGE_BIND, M.EXCHANGE_UNBIND):
-            arguments = wire.pack_table(dict(sorted(wire.table(fields[-1]).items())))
+            arguments = codec.pack_table(dict(sorted(codec.table(fields[-1]).items())))
             binding = Binding(vhost, fields[2], name.name, method >> 16 == 50, fields[3], arguments)
             adding = method in (M.QUEUE_BIND, M.EXCHANGE_BIND)
             undo = self.bind(binding) if adding else self._unbind([binding])
@@ -141,23 +146,23 @@ class Definitions:
             if not self.bindings[key]:
                 del self.bindings[key]
             undo.append((binding.vhost, binding.method(), 0))
-            source = Exchange(binding.vhost, binding.source)
+            source = PeerClient(binding.vhost, binding.source)
             declared = self.exchanges.get(source)
-            transient = declared and wire.decode(declared)[1][3] & EXCHANGE_AUTO_DELETE
+            transient = declared and codec.decode(declared)[1][3] & EXCHANGE_AUTO_DELETE
             if transient and not any(other[:2] == source for other in self.all_bindings()):
                 undo = self.drop_exchange(source) + undo
         return undo
 
     def drop_queue(self, queue: Queue) -> list[Step]:
         declared = self.queues.pop(queue, None)
-        self.changes.append((queue.vhost, wire.encode(M.QUEUE_DELETE, 0, queue.name, 0)))
+        self.changes.append((queue.vhost, codec.encode(M.QUEUE_DELETE, 0, queue.name, 0)))
         undo = [(queue.vhost, declared.method, declared.owner)] if declared else []
         unbound = self._unbind(list(self.bindings.get((queue, True), ())))
         return [step for step in undo if step[1]] + unbound
 
-    def drop_exchange(self, exchange: Exchange) -> list[Step]:
+    def drop_exchange(self, exchange: PeerClient) -> list[Step]:
         declared = self.exchanges.pop(exchange, None)
-        self.changes.append((exchange.vhost, wire.encode(M.EXCHANGE_DELETE, 0, exchange.name, 0)))
+        self.changes.append((exchange.vhost, codec.encode(M.EXCHANGE_DELETE, 0, exchange.name, 0)))
         bindings = [binding for binding in self.all_bindings() if binding[:2] == exchange]
         unbound = self._unbind([*bindings, *self.bindings.get((exchange, False), ())])
         return ([(exchange.vhost, declared, 0)] if declared else []) + unbound

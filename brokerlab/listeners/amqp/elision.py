@@ -10,9 +10,9 @@ slows the consumers, and the standbys then take on all the work that they were s
 from collections import deque
 from typing import NamedTuple
 
-from brokerlab.listeners.amqp.events import Delivered, Published, Queue
-from brokerlab.listeners.amqp.message import traits
 from brokerlab.listeners.amqp.operations import Claim, Operation, Take
+from brokerlab.protocols.amqp.events import Delivered, Published, Queue
+from brokerlab.protocols.amqp.message import traits
 
 BUSY_PER_S = 200
 """Below this many publishes a second, replay is immediate."""

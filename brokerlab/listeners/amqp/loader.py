@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import groupby
 
-from brokerlab.listeners.amqp import wire
-from brokerlab.listeners.amqp.broker import LOCKED, NOT_FOUND, PRECONDITION_FAILED, Broker
-from brokerlab.listeners.amqp.channel import DURABLE, EXCHANGE_AUTO_DELETE, INTERNAL
-from brokerlab.listeners.amqp.definitions import Binding, Definitions, Exchange
-from brokerlab.listeners.amqp.events import Queue
-from brokerlab.listeners.amqp.link import Line
-from brokerlab.listeners.amqp.message import SERVER_NAMED, Message, traits
-from brokerlab.listeners.amqp.wire import M
-from brokerlab.listeners.copy import Diverged
+from brokerlab.listeners.amqp.connection import Line
+from brokerlab.listeners.amqp.definitions import Binding, Definitions, PeerClient
+from brokerlab.listeners.amqp.local_broker import LOCKED, NOT_FOUND, PRECONDITION_FAILED, Broker
+from brokerlab.listeners.replica import Diverged
+from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.channel_state import DURABLE, EXCHANGE_AUTO_DELETE, INTERNAL
+from brokerlab.protocols.amqp.codec import M
+from brokerlab.protocols.amqp.events import Queue
+from brokerlab.protocols.amqp.message import SERVER_NAMED, Message, traits
 
 DETOUR = b"brokerlab.rejoin"
 """Stands in for an exchange whose type we do not know."""
@@ -47,7 +47,7 @@ class Loader:
         self._save = save
         self._warn = warn
         self._binding: Binding | None = None
-        self._stand_ins: set[Exchange] = set()
+        self._stand_ins: set[PeerClient] = set()
         self._lines: dict[bytes, Line] = {}
         self._loaded: Counter[Queue] = Counter()
 
@@ -55,7 +55,7 @@ class Loader:
         return await self._broker.attempt(vhost, method, NOT_FOUND, *excused) is not None
 
     async def _delete(self, method: int, name: Queue) -> None:
-        await self._do(name.vhost, wire.encode(method, 0, name.name, 0))
+        await self._do(name.vhost, codec.encode(method, 0, name.name, 0))
 
     async def _declare(self, name: Queue, declaration: bytes, delete: int) -> None:
         if not await self._do(name.vhost, declaration, PRECONDITION_FAILED, LOCKED):
@@ -78,12 +78,12 @@ class Loader:
             if declared.method:
                 await self._declare(queue, declared.method, M.QUEUE_DELETE)
             elif await self._broker.count(queue) is None:
-                self._warn(f"queue {wire.text(queue.name)} was made on some brokers only")
+                self._warn(f"queue {codec.text(queue.name)} was made on some brokers only")
                 await self._do(
-                    queue.vhost, wire.encode(M.QUEUE_DECLARE, 0, queue.name, DURABLE, b"")
+                    queue.vhost, codec.encode(M.QUEUE_DECLARE, 0, queue.name, DURABLE, b"")
                 )
             if not declared.is_stream:
-                await self._do(queue.vhost, wire.encode(M.QUEUE_PURGE, 0, queue.name, 0))
+                await self._do(queue.vhost, codec.encode(M.QUEUE_PURGE, 0, queue.name, 0))
         for exchange, declaration in wanted.exchanges.items():
             await self._declare(exchange, declaration, M.EXCHANGE_DELETE)
         self._save()
@@ -92,8 +92,8 @@ class Loader:
         """The binding to publish it through, and whether its exchange is a stand-in."""
         queue, message = entry
         name, key = message.exchange, message.routing_key
-        declaration = self._wanted.exchanges.get(Exchange(queue.vhost, name))
-        kind, flags = wire.decode(declaration)[1][2:4] if declaration else (_BUILT_IN.get(name), 0)
+        declaration = self._wanted.exchanges.get(PeerClient(queue.vhost, name))
+        kind, flags = codec.decode(declaration)[1][2:4] if declaration else (_BUILT_IN.get(name), 0)
         stand_in = bool(flags & (EXCHANGE_AUTO_DELETE | INTERNAL))
         if not name:
             own_name = key == queue.name or key.startswith(SERVER_NAMED)
@@ -112,11 +112,11 @@ class Loader:
         self._binding = binding
         if not (binding and binding.source):
             return
-        exchange = Exchange(binding.vhost, binding.source)
+        exchange = PeerClient(binding.vhost, binding.source)
         if stand_in and exchange not in self._stand_ins:
             self._stand_ins.add(exchange)
             await self._delete(M.EXCHANGE_DELETE, exchange)
-            fanout = wire.encode(M.EXCHANGE_DECLARE, 0, exchange.name, b"fanout", DURABLE, b"")
+            fanout = codec.encode(M.EXCHANGE_DECLARE, 0, exchange.name, b"fanout", DURABLE, b"")
             await self._broker.call(exchange.vhost, fanout)
         if self._present.bind(binding):
             self._save()
@@ -127,7 +127,7 @@ class Loader:
             line = self._lines[vhost] = await (
                 await self._broker.link(self._broker.admin(vhost))
             ).line()
-            await line.call(wire.encode(M.CONFIRM, 0))
+            await line.call(codec.encode(M.CONFIRM, 0))
         return self._lines[vhost]
 
     async def publish(self, entries: list[tuple[Queue, Message]]) -> None:
@@ -153,13 +153,13 @@ class Loader:
                 await self._broker.call(exchange.vhost, declaration)
         for binding in list(self._wanted.all_bindings()):
             if not await self._do(binding.vhost, binding.method()):
-                raise Diverged(f"its broker lacks the exchange {wire.text(binding.source)}")
+                raise Diverged(f"its broker lacks the exchange {codec.text(binding.source)}")
         for line in self._lines.values():
             await line.close()
         for queue, declared in self._wanted.queues.items():
             ready = 0 if declared.arguments else await self._broker.count(queue) or 0
             if ready > self._loaded[queue]:
                 self._warn(
-                    f"a rejoin left extra messages in {wire.text(queue.name)}, through a binding "
+                    f"a rejoin left extra messages in {codec.text(queue.name)}, through a binding "
                     "that neither a client nor the `definitions` file made"
                 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from brokerlab.listeners.amqp.events import Commit, Defined, Published, Queue, Source
+from brokerlab.protocols.amqp.events import Commit, Defined, Published, Queue, Source
 
 Claim = tuple[Source, int]
 """A delivery at another broker: its channel and tag."""

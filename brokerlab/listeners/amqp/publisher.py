@@ -7,12 +7,12 @@ and drops whatever follows it, so the first message of each kind goes alone.
 from collections.abc import Callable
 from itertools import groupby
 
-from brokerlab.listeners.amqp import wire
-from brokerlab.listeners.amqp.broker import Broker
-from brokerlab.listeners.amqp.events import Commit, Login, Published, Queue, Source
-from brokerlab.listeners.amqp.link import Line, Refused
-from brokerlab.listeners.amqp.message import DIRECT_REPLY, traits
-from brokerlab.listeners.amqp.wire import M
+from brokerlab.listeners.amqp.connection import Line, Refused
+from brokerlab.listeners.amqp.local_broker import Broker
+from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.codec import M
+from brokerlab.protocols.amqp.events import Commit, Login, Published, Queue, Source
+from brokerlab.protocols.amqp.message import DIRECT_REPLY, traits
 
 MAX_LOGIN_CHANGES = 8
 """In one batch. Each costs a wait for confirms; past this, order holds within each login only."""
@@ -41,7 +41,7 @@ class Publisher:
             self._lines = {known: one for known, one in self._lines.items() if not one.failure}
             self._replying.intersection_update(self._lines.values())
             line = await link.line()
-            await line.call(wire.encode(M.CONFIRM, 0))
+            await line.call(codec.encode(M.CONFIRM, 0))
             self._lines[login] = line
         return line
 
@@ -54,7 +54,7 @@ class Publisher:
             key = self._broker.name(Queue(publish.login.vhost, key))
         if traits(message.properties).direct_reply and line not in self._replying:
             # A broker takes such a message only from a channel that awaits the reply.
-            line.send(wire.encode(M.CONSUME, 0, DIRECT_REPLY, b"replies", 2 | 8, b""))
+            line.send(codec.encode(M.CONSUME, 0, DIRECT_REPLY, b"replies", 2 | 8, b""))
             self._replying.add(line)
         line.publish(message.exchange, key, message)
 
@@ -122,10 +122,10 @@ class Publisher:
             return
         try:
             line = await (await self._broker.link(first.login)).line()
-            await line.call(wire.encode(M.TX))
+            await line.call(codec.encode(M.TX))
             for publish in commit.publishes:
                 self._send(line, publish)
-            await line.call(wire.encode(M.COMMIT))
+            await line.call(codec.encode(M.COMMIT))
             self._replying.discard(line)
             await line.close()
         except Refused as refusal:

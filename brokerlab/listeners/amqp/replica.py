@@ -1,185 +1,148 @@
-"""Carrying the ledger's operations out on the local broker."""
+"""A RabbitMQ broker's copy: the ledger, the replica and rejoin, as the pipeline sees them."""
 
-import asyncio
-import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any
 
-from brokerlab.listeners.amqp import wire
-from brokerlab.listeners.amqp.broker import LOCKED, NOT_FOUND, PRECONDITION_FAILED, Broker
-from brokerlab.listeners.amqp.definitions import ADDING
-from brokerlab.listeners.amqp.events import Commit, Defined, Published, Queue, Source
-from brokerlab.listeners.amqp.ledger import Ledger
-from brokerlab.listeners.amqp.link import Refused
-from brokerlab.listeners.amqp.operations import (
-    Changed,
-    Drop,
-    Operation,
-    Renew,
-    Restore,
-    Settle,
-    Take,
-)
-from brokerlab.listeners.amqp.publisher import Publisher
-from brokerlab.listeners.amqp.shadows import Shadows
-from brokerlab.listeners.amqp.wire import M
-from brokerlab.listeners.copy import Diverged
-
-VERDICT_S = 2.0
-"""A channel that is still open this long after a method has had that method accepted."""
-VANISH_S = 0.5
-"""How long the local broker may take to delete a queue whose client has left."""
+from brokerlab.formats.errors import BadInput
+from brokerlab.formats.listener_config import ListenerConfig
+from brokerlab.listeners.amqp.applier import Applier
+from brokerlab.listeners.amqp.definitions import Definitions
+from brokerlab.listeners.amqp.definitions_file import seeds
+from brokerlab.listeners.amqp.definitions_store import Store
+from brokerlab.listeners.amqp.loader import Loader
+from brokerlab.listeners.amqp.local_broker import Broker
+from brokerlab.listeners.amqp.planner import Planner, State
+from brokerlab.listeners.amqp.snapshot import Donation, Gone, find_gone
+from brokerlab.listeners.replica import Replica, ReplicaContext, Snapshot
+from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.channel_state import AUTO_DELETE, EXCLUSIVE
+from brokerlab.protocols.amqp.codec import M
+from brokerlab.protocols.amqp.events import Commit, Defined, Delivered, Published
 
 
-class Refusal(NamedTuple):
-    """The copy refused a method on which its origin had not yet spoken."""
+def amqp_replicas(config: ListenerConfig) -> Callable[[ReplicaContext], Replica]:
+    """Check the files that a copy starts from, and return what makes one."""
+    try:
+        Store(config.state).read()
+        return partial(
+            AmqpReplica, seeds(config.definitions) if config.definitions else Definitions()
+        )
+    except (OSError, ValueError) as error:
+        raise BadInput(str(error)) from None
 
-    number: int
-    at: float
-    cause: str
 
+class AmqpReplica(Replica):
+    def __init__(self, seeded: Definitions, around: ReplicaContext) -> None:
+        self._around = around
+        self._store = Store(around.config.state)
+        definitions, self._ever, aliases = self._store.read()
+        self._seeded = seeded
+        self._broker = Broker(around, aliases)
+        self._planner = Planner(around, State(definitions))
+        self._replica = Applier(self._broker, self._planner, around.capture, around.warn)
 
-class Replica:
-    def __init__(
-        self,
-        broker: Broker,
-        ledger: Ledger,
-        capture: Callable[[], object],
-        warn: Callable[[str], None],
-    ) -> None:
-        self._broker = broker
-        self._ledger = ledger
-        self._capture = capture
-        self._warn = warn
-        self.shadows = Shadows(broker, ledger, capture)
-        self._publisher = Publisher(broker, self._is_doomed, self._publish_refused, warn)
-        self._refusals: dict[Source, Refusal] = {}
+    def opened(self, stream: int) -> None:
+        self._planner.opened(stream)
 
-    async def apply(self, operations: list[Operation]) -> None:
-        """In rounds of publishes, then takes and settlements, as long as order allows."""
-        publishes: list[Published] = []
-        takes: list[Take] = []
-        settles: list[Settle] = []
-        limited = returned = False
-        unsure: set[int] = set()
-        """What a take may not find, and must not find in a later, identical message."""
-        for operation in operations:
-            if type(operation) is Published:
-                ends_round = limited or bool(unsure and operation.message.fingerprint() in unsure)
-            elif type(operation) is Take:
-                ends_round = returned
-            else:
-                ends_round = type(operation) is not Settle
-            if ends_round:
-                await self._round(publishes, takes, settles)
-                publishes, takes, settles, unsure = [], [], [], set()
-                limited = returned = False
-            if type(operation) is Published:
-                publishes.append(operation)
-            elif type(operation) is Take:
-                takes.append(operation)
-                limited |= operation.limited
-                if operation.expires or operation.contested:
-                    unsure.add(operation.fingerprint)
-            elif type(operation) is Settle:
-                settles.append(operation)
-                returned |= operation.outcome != "ack"
-            else:
-                await self._change(operation)
-        await self._round(publishes, takes, settles)
+    def received(self, stream: int, side: int, data: bytes) -> None:
+        self._planner.received(stream, side, data)
 
-    async def _round(
-        self, publishes: list[Published], takes: list[Take], settles: list[Settle]
-    ) -> None:
-        if publishes:
-            await self._publisher.publish(publishes)
-        if takes or settles:
-            await self.shadows.run(takes, settles)
+    def closed(self, stream: int, failed: bool) -> None:
+        self._planner.closed(stream)
 
-    async def _change(self, operation: Operation) -> None:
-        broker = self._broker
-        match operation:
-            case Commit():
-                await self._publisher.commit(operation)
-            case Defined():
-                await self._define(operation)
-            case Renew(queue):
-                await broker.count(queue)
-            case Drop(queue):
-                await self._before_removal(queue, deleted=True)
-                # If unused: a local consumer may have come since, and the queue is then its own.
-                delete = wire.encode(M.QUEUE_DELETE, 0, queue.name, 1)
-                await broker.attempt(queue.vhost, delete, NOT_FOUND, LOCKED, PRECONDITION_FAILED)
-            case Restore(queue, methods):
-                await self._before_removal(queue, deleted=True)
-                await self._vanished(queue)
-                for method in methods:
-                    await broker.attempt(queue.vhost, method, NOT_FOUND, PRECONDITION_FAILED)
-            case Changed(queue):
-                self._publisher.accepted_kinds.clear()
-                if queue and queue not in self._ledger.definitions.queues:
-                    await self.shadows.forget(queue)
-                    broker.forget(queue)
+    def operations(self, now: float, flush: bool) -> tuple[list[Any], int]:
+        return self._planner.operations(now, flush)
 
-    async def _before_removal(self, queue: Queue, *, deleted: bool) -> None:
-        self._publisher.accepted_kinds.clear()
-        await self.shadows.settled()  # a reject must find its queue and its bindings still there
-        await (self.shadows.forget(queue) if deleted else self.shadows.put_spares_back(queue))
+    async def apply(self, operations: list[Any]) -> None:
+        self._save(self._planner.definitions)
+        await self._replica.apply(operations)
 
-    async def _vanished(self, queue: Queue) -> None:
-        deadline = time.monotonic() + VANISH_S
-        while await self._broker.count(queue) is not None and time.monotonic() < deadline:
-            await asyncio.sleep(0.002)
+    async def upkeep(self, now: float, up_to_date: bool) -> None:
+        up_to_date &= not self._planner.elision
+        self._save(self._planner.definitions, anew=up_to_date and self._store.is_long)
+        self._planner.tend(now, up_to_date)
+        self._broker.upkeep(now)
+        await self._replica.shadows.upkeep(now)
+        self._replica.judge_refusals(now, up_to_date)
 
-    async def _define(self, event: Defined) -> None:
-        if self._is_doomed(event.source, event.number):
-            return
-        method, fields = wire.decode(event.payload)
-        name = Queue(event.login.vhost, fields[1])
-        if method not in ADDING:
-            await self._before_removal(name, deleted=method == M.QUEUE_DELETE and not fields[2])
-        # What the origin has answered needs no check of rights. The rest goes as its client.
-        login = None if event.answered or self._broker.is_held(name) else event.login
+    def _save(self, definitions: Definitions, *, anew: bool = False) -> None:
         try:
-            try:
-                await self._broker.call(name.vhost, event.payload, login)
-            except Refused as refusal:
-                if refusal.code != LOCKED or not self._raced(name):
-                    raise
-                await self._vanished(name)  # its owner has just moved to another broker
-                await self._broker.call(name.vhost, event.payload, login)
-        except Refused as refusal:
-            named = [Queue(name.vhost, field) for field in fields[1:3] if isinstance(field, bytes)]
-            if self._raced(*named):
-                self._warn(
-                    f"clients of two brokers changed {wire.text(name.name)} at the same time"
-                )
-            elif event.answered:
-                raise Diverged(f"{refusal}, which another broker accepted") from None
-            else:
-                self._suspect(event.source, event.number, refusal)
+            (self._store.rewrite if anew else self._store.append)(definitions, self._broker.aliases)
+        except OSError as error:
+            self._around.warn(f"{self._store.path}: {error.strerror}; a rejoin may be inexact")
 
-    def _raced(self, *names: Queue) -> bool:
-        self._capture()
-        return any(self._ledger.touched_here.get(name, False) for name in names)
+    async def release_prefetched(self) -> None:
+        await self._replica.shadows.put_spares_back()
 
-    def _publish_refused(self, publish: Published, refusal: Refused) -> None:
-        exchange = Queue(publish.login.vhost, publish.message.exchange)
-        if refusal.code != NOT_FOUND or not self._raced(exchange):
-            self._suspect(publish.source, publish.number, refusal)
+    def is_idle(self) -> bool:
+        return not self._planner.elision and self._replica.shadows.is_idle
 
-    def _suspect(self, source: Source, number: int, refusal: Refused) -> None:
-        self._refusals.setdefault(source, Refusal(number, time.monotonic(), str(refusal)))
+    async def adopt(self) -> None:
+        definitions = self._planner.definitions
+        definitions.add(self._seeded)
+        _remove(definitions, await find_gone(self._broker, definitions))
 
-    def _is_doomed(self, source: Source, number: int) -> bool:
-        """The origin drops all that follows a refused method, and so do we."""
-        return source in self._refusals and number >= self._refusals[source].number
+    def snapshot(self) -> Snapshot:
+        return Donation(self._around, self._planner, self._broker, self._replica.shadows)
 
-    def judge_refusals(self, now: float, up_to_date: bool) -> None:
-        for source, refusal in list(self._refusals.items()):
-            accepted, is_open = self._ledger.accepted(source)
-            if accepted >= refusal.number or (is_open and now - refusal.at > VERDICT_S):
-                del self._refusals[source]
-                raise Diverged(f"{refusal.cause}, which another broker accepted")
-            if up_to_date and not is_open:
-                del self._refusals[source]
+    async def load(self, state: State, parts: AsyncIterator[Any]) -> None:
+        present = self._ever
+        present.add(self._seeded)
+        _remove(state.definitions, await anext(parts))
+        save = partial(self._save, present)
+        loader = Loader(self._broker, present, state.definitions, save, self._around.warn)
+        await loader.wipe()
+        planner = Planner(self._around, state)
+        replica = Applier(self._broker, planner, self._around.capture, self._around.warn)
+        # Held at once: a length limit counts only the messages that are ready.
+        unsettled = _unsettled(state)
+        while unsettled:
+            declared = state.definitions.queues.get(unsettled[0].queue)
+            size = 1 if declared and declared.is_limited else 256
+            some, unsettled = unsettled[:size], unsettled[size:]
+            await loader.publish([(delivery.queue, delivery.message) for delivery in some])
+            await replica.shadows.run(list(filter(None, map(planner.take_for, some))), [])
+        async for part in parts:
+            await loader.publish(part)
+        await loader.finish()
+        self._planner, self._replica = planner, replica
+        self._save(state.definitions, anew=True)
+
+    def confirmed(self, kept: list[Published | Commit | Defined]) -> list[Any]:
+        promised: list[Any] = []
+        for event in kept:
+            accepted, _ = self._planner.accepted(event.source)
+            if isinstance(event, Defined):
+                method, fields = codec.decode(event.payload)
+                lasting = method == M.QUEUE_DECLARE and not fields[2] & (EXCLUSIVE | AUTO_DELETE)
+                if event.answered and (lasting or method in (M.EXCHANGE_DECLARE, M.QUEUE_BIND)):
+                    promised.append(event)
+                continue
+            for publish in event.publishes if isinstance(event, Commit) else [event]:
+                if publish.confirming and publish.number <= accepted:
+                    promised.append(publish)
+        return promised
+
+    def merge(self, confirmed: list[Any]) -> None:
+        self._planner.merge(confirmed)
+
+    def close(self) -> None:
+        self._save(self._planner.definitions)
+        self._broker.close()
+
+
+def _remove(definitions: Definitions, gone: Gone) -> None:
+    for queue in gone.queues:
+        definitions.drop_queue(queue)
+    for exchange in gone.exchanges:
+        definitions.drop_exchange(exchange)
+
+
+def _unsettled(state: State) -> list[Delivered]:
+    found: list[Delivered] = []
+    for conversation in state.conversations.values():
+        for channel in conversation.channels.values():
+            found += (one for held in channel.uncommitted_settlements for one in held.deliveries)
+            found += channel.unsettled.values()
+    return sorted(found, key=lambda delivery: delivery.queue)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from brokerlab.listeners.mqtt.wire import Content, Login, Subscription
+from brokerlab.protocols.mqtt.codec import Content, Login, Subscription
 
 
 @dataclass(slots=True)

@@ -4,19 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from brokerlab.listeners.copy import Diverged
-from brokerlab.listeners.mqtt import wire
-from brokerlab.listeners.mqtt.ledger import State, attach, detach
-from brokerlab.listeners.mqtt.link import Link
+from brokerlab.listeners.mqtt.applier import Applier
+from brokerlab.listeners.mqtt.connection import BrokerConnection
 from brokerlab.listeners.mqtt.operations import Detach, Message, Operation, Subscribe, Unsubscribe
-from brokerlab.listeners.mqtt.replica import Replica
+from brokerlab.listeners.mqtt.planner import State, attach, detach
 from brokerlab.listeners.mqtt.sessions import Routes, Session
-from brokerlab.listeners.mqtt.wire import Connect, Content, Subscription
+from brokerlab.listeners.replica import Diverged
+from brokerlab.protocols.mqtt import codec
+from brokerlab.protocols.mqtt.codec import Connect, Content, Subscription
 
 _EVERYTHING = Subscription(b"#", 2)
 
 
-async def read_retained(replica: Replica) -> list[Content]:
+async def read_retained(replica: Applier) -> list[Content]:
     link, found = await replica.as_listener(), []
     try:
         link.wants_qos_0 = True
@@ -33,7 +33,7 @@ async def read_retained(replica: Replica) -> list[Content]:
     return found
 
 
-async def read_backlog(replica: Replica, session: Session, now: float) -> list[Content] | None:
+async def read_backlog(replica: Applier, session: Session, now: float) -> list[Content] | None:
     """What the broker holds for an absent client, which stays there. None if it has no session."""
     link = await replica.dial()
     try:
@@ -47,7 +47,7 @@ async def read_backlog(replica: Replica, session: Session, now: float) -> list[C
     return [content for _, content in arrived] if link.resumed else None
 
 
-async def _next_arrivals(link: Link) -> list[tuple[int, Content]]:
+async def _next_arrivals(link: BrokerConnection) -> list[tuple[int, Content]]:
     await link.sync()
     if not link.is_open:
         raise Diverged("its broker ended the connection that was reading it")
@@ -75,11 +75,11 @@ def rebuilding(state: State) -> Iterator[list[Operation]]:
         filters = {session: _catching(session, topics) for session in sessions}
         for session, catching in filters.items():
             yield [attach(session, wipe=False), Subscribe(session.login, catching)]
-            yield [Detach(session.login, wire.NEVER)]
+            yield [Detach(session.login, codec.NEVER)]
         yield [replace(m, content=m.content._replace(retain=False)) for m in backlog]
         for session, catching in filters.items():
             dropped = Unsubscribe(session.login, [each.filter for each in catching])
-            yield [attach(session, wipe=False), dropped, Detach(session.login, wire.NEVER)]
+            yield [attach(session, wipe=False), dropped, Detach(session.login, codec.NEVER)]
     for session in lasting(state):
         subscribe = Subscribe(session.login, session.filters(shared=False))
         parting = [detach(session, state.now)] if session.holder is None else []

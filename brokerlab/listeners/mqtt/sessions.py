@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from paho.mqtt.matcher import MQTTMatcher
 
-from brokerlab.listeners.mqtt import wire
 from brokerlab.listeners.mqtt.operations import Message
-from brokerlab.listeners.mqtt.wire import Content, Login, Subscription
+from brokerlab.protocols.mqtt import codec
+from brokerlab.protocols.mqtt.codec import Content, Login, Subscription
 
 CACHED_TOPICS = 10_000
 REMEMBERED_STRAYS = 1000
@@ -47,7 +47,7 @@ class Session:
     """When the newest acknowledged message was published."""
 
     def key(self, content: Content) -> int:
-        return key_of(content, self.version == wire.V5)
+        return key_of(content, self.version == codec.V5)
 
     def owe(self, message: Message) -> None:
         self.owed.setdefault(self.key(message.content), []).append(message)
@@ -60,7 +60,7 @@ class Session:
             self.owed_count -= 1
             if not alike:
                 del self.owed[key]
-        elif not content.retain or self.version == wire.V5:
+        elif not content.retain or self.version == codec.V5:
             self.strays.append((now, content))
         return key
 
@@ -121,7 +121,7 @@ class Routes:
         self.remove(session, subscription.filter)
         if subscription.options & 3 and not subscription.is_shared:
             members = self._members.setdefault(subscription.filter, {})
-            members[session] = bool(subscription.options & wire.NO_LOCAL)
+            members[session] = bool(subscription.options & codec.NO_LOCAL)
             self._tree[subscription.filter.decode("latin-1")] = members
 
     def remove(self, session: Session, topics: bytes) -> None:
@@ -143,6 +143,6 @@ class Routes:
         for members in self._tree.iter_match(topic.decode("latin-1")):  # type: ignore[no-untyped-call]
             for session, no_local in members.items():
                 # Mosquitto sends a copy for each filter in MQTT 5, and one in all before it.
-                if session.version == wire.V5 or session not in seen:
+                if session.version == codec.V5 or session not in seen:
                     seen.add(session)
                     yield session, no_local

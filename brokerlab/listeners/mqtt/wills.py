@@ -7,7 +7,7 @@ same whether it timed the client out or was itself killed, so that will waits to
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from brokerlab.listeners.mqtt.wire import Connect, Content, Login
+from brokerlab.protocols.mqtt.codec import Connect, Content, Login
 
 DOUBT_S = 1.0
 """Far longer than the controller takes to evict a broker that was killed."""

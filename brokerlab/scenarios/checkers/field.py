@@ -7,7 +7,7 @@ from typing import Any
 
 from brokerlab.election.radio import Radio
 from brokerlab.election.trace import Handover, Trace
-from brokerlab.formats.events import Event
+from brokerlab.formats.events.log import RawEvent
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import NEVER, History, milliseconds
 from brokerlab.testbed.field_log import NS, FieldLog
@@ -60,7 +60,7 @@ def summary(history: History, ledger: Ledger) -> dict[str, Any] | None:
     }
 
 
-def _cause(handover: Handover, history: History) -> Event:
+def _cause(handover: Handover, history: History) -> RawEvent:
     return min(history.events("fault"), key=lambda event: abs(event["t"] - handover.at * NS))
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from brokerlab.formats.events import Event
+from brokerlab.formats.events.log import RawEvent
 from brokerlab.scenarios.checkers import identity
 from brokerlab.scenarios.history import NEVER, History, Ints
 
@@ -57,7 +57,7 @@ class Ledger:
             self._judge_subscribers(history, subscribers, rows[known], received["consumer"][known])
 
     def _judge_subscribers(
-        self, history: History, subscribers: list[Event], rows: Ints, receivers: Ints
+        self, history: History, subscribers: list[RawEvent], rows: Ints, receivers: Ints
     ) -> None:
         """A queue's consumers share its messages; a topic's subscribers are each owed them all."""
         owed = defaultdict(list)

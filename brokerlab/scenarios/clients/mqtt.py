@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from brokerlab.brokers.mosquitto import PORT
-from brokerlab.listeners.mqtt import wire
+from brokerlab.protocols.mqtt import codec
 from brokerlab.scenarios.clients.session import Session, ignore
 
 
@@ -19,9 +19,9 @@ class MqttSession(Session):
         self._subscriber, self._qos, self._window = (
             subscriber,
             qos,
-            min(window or wire.MAX_ID, wire.MAX_ID),
+            min(window or codec.MAX_ID, codec.MAX_ID),
         )
-        self._splitter = wire.Splitter()
+        self._splitter = codec.Splitter()
         self._published = 0
         self._numbers: dict[int, int] = {}
         """By packet id."""
@@ -36,18 +36,18 @@ class MqttSession(Session):
         self.server = "{}:{}".format(*self._transport.get_extra_info("sockname"))
         client = b"brokerlab-%d" % number if number is not None else b""
         account = (unquote(each or "").encode() for each in (parts.username, parts.password))
-        login, expiry_s = wire.Login(client, *account), wire.NEVER if client else 0
-        asked = wire.Connect(login, clean=not client, expiry_s=expiry_s, keep_alive_s=0)
-        self.resumed, reason, _ = wire.read_connack(
-            await self._call(wire.connect(asked, self._window, marked=True)), wire.V5
+        login, expiry_s = codec.Login(client, *account), codec.NEVER if client else 0
+        asked = codec.Connect(login, clean=not client, expiry_s=expiry_s, keep_alive_s=0)
+        self.resumed, reason, _ = codec.read_connack(
+            await self._call(codec.connect(asked, self._window, marked=True)), codec.V5
         )
         if reason:
             raise ConnectionError(f"the login is refused with code {reason:#x}")
 
     async def subscribe(self, queue: str) -> None:
-        request = wire.subscribe(wire.Subscription(queue.encode(), self._qos), wire.MAX_ID)
-        _, (granted, *_) = wire.read_grants(await self._call(request), wire.V5)
-        if granted >= wire.FAILURE:
+        request = codec.subscribe(codec.Subscription(queue.encode(), self._qos), codec.MAX_ID)
+        _, (granted, *_) = codec.read_grants(await self._call(request), codec.V5)
+        if granted >= codec.FAILURE:
             raise ConnectionError(f"the subscription is refused with code {granted:#x}")
 
     async def consume(self, queue: str, window: int) -> None:
@@ -58,13 +58,13 @@ class MqttSession(Session):
         self.write(b"".join(self._delivered(time.monotonic_ns(), *each) for each in early))
 
     def message(self, queue: str, body: bytes) -> bytes:
-        packet_id = self._published % (wire.MAX_ID - 1) + 1
+        packet_id = self._published % (codec.MAX_ID - 1) + 1
         self._published += 1
         self._numbers[packet_id] = self._published
-        return wire.publish(wire.Content(queue.encode(), body, self._qos), packet_id)
+        return codec.publish(codec.Content(queue.encode(), body, self._qos), packet_id)
 
     async def ping(self) -> None:
-        await self._call(wire.PING)
+        await self._call(codec.PING)
 
     async def _call(self, packet: bytes) -> Any:
         self.write(packet)
@@ -73,27 +73,27 @@ class MqttSession(Session):
     async def _say_goodbye(self) -> None:
         self.on_delivery, self._leaving = ignore, True
         await self.ping()  # brings the last PUBRELs
-        self.write(wire.disconnect())
+        self.write(codec.disconnect())
         await self._reply()  # the broker hangs up
 
     def data_received(self, data: bytes) -> None:
         now, answers = time.monotonic_ns(), []
         for first, body in self._splitter.split(data):
             kind = first >> 4
-            if kind == wire.PUBLISH:
+            if kind == codec.PUBLISH:
                 if self._early is not None:
                     self._early.append((first, body))
                 elif not self._leaving:
                     answers.append(self._delivered(now, first, body))
-            elif kind in (wire.PUBACK, wire.PUBREC, wire.PUBCOMP):
-                packet_id, reason = wire.read_answer(body)
-                if kind == wire.PUBREC and reason < wire.FAILURE:
-                    answers.append(wire.answer(wire.PUBREL, packet_id))
+            elif kind in (codec.PUBACK, codec.PUBREC, codec.PUBCOMP):
+                packet_id, reason = codec.read_answer(body)
+                if kind == codec.PUBREC and reason < codec.FAILURE:
+                    answers.append(codec.answer(codec.PUBREL, packet_id))
                 elif number := self._numbers.pop(packet_id, 0):
-                    self.on_answer(now, number, False, reason < wire.FAILURE)
-            elif kind == wire.PUBREL:
-                answers.append(wire.answer(wire.PUBCOMP, wire.read_answer(body)[0]))
-            elif kind == wire.DISCONNECT:
+                    self.on_answer(now, number, False, reason < codec.FAILURE)
+            elif kind == codec.PUBREL:
+                answers.append(codec.answer(codec.PUBCOMP, codec.read_answer(body)[0]))
+            elif kind == codec.DISCONNECT:
                 self.abort(f"the broker disconnected with code 0x{body[:1].hex()}")
             else:
                 self._replies.put_nowait(body)
@@ -101,7 +101,7 @@ class MqttSession(Session):
         self.on_ready()
 
     def _delivered(self, now: int, first: int, body: bytes) -> bytes:
-        content, packet_id, _ = wire.read_publish(first, body, wire.V5)
+        content, packet_id, _ = codec.read_publish(first, body, codec.V5)
         self.on_delivery(now, content.payload)
-        kind = wire.PUBACK if content.qos == 1 else wire.PUBREC
-        return wire.answer(kind, packet_id) if content.qos else b""
+        kind = codec.PUBACK if content.qos == 1 else codec.PUBREC
+        return codec.answer(kind, packet_id) if content.qos else b""

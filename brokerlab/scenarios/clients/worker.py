@@ -11,7 +11,7 @@ import signal
 import sys
 from pathlib import Path
 
-from brokerlab.formats.events import EventLog, EventReader
+from brokerlab.formats.events.log import EventLog, EventReader
 from brokerlab.formats.operations import Recorder
 from brokerlab.scenarios.clients.factory import Device, Supervisor
 from brokerlab.scenarios.clients.plan import Plan, loads

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from brokerlab.brokers.kinds import Kind
 from brokerlab.formats.documents import Misplaced, Model, Place, suggestion
 from brokerlab.formats.errors import BrokerlabError
-from brokerlab.formats.events import EventLog
+from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.units import Seconds
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.topologies.topology import Topology

@@ -22,8 +22,8 @@ from brokerlab.scenarios.workloads.base import (
     check_host,
 )
 from brokerlab.scenarios.workloads.readiness import Ready, from_word
-from brokerlab.testbed import requirements
-from brokerlab.testbed.processes import Process
+from brokerlab.testbed.host import requirements
+from brokerlab.testbed.host.processes import Process
 from brokerlab.topologies.topology import Topology
 
 _OURS = "BROKERLAB_(?:URL|BROKER_URLS|RUN_DIR)"

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from brokerlab.formats.documents import Model
 from brokerlab.scenarios.workloads.base import Period, Word
-from brokerlab.testbed.processes import Process
+from brokerlab.testbed.host.processes import Process
 
 
 class Ready(Model):

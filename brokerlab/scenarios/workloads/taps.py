@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.scenarios.workloads.workers import await_exit
-from brokerlab.testbed.processes import Process
+from brokerlab.testbed.host.processes import Process
 
 MAX_CLIENTS_PER_HOST = 10_000
 
@@ -24,7 +24,7 @@ class Taps(Activity):
         stage, lab = self._stage, self._stage.lab
         name, numbers = stage.process_name("tap", host), stage.client_numbers(MAX_CLIENTS_PER_HOST)
         argv = [
-            *(sys.executable, "-Pm", "brokerlab.scenarios.wire.tap", str(lab.history), name, host),
+            *(sys.executable, "-Pm", "brokerlab.scenarios.tap.main", str(lab.history), name, host),
             *(stage.topology.uplink(host).near.interface, stage.topology.address(host)),
             *(lab.address, str(numbers.start), str(len(numbers))),
         ]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from brokerlab.scenarios.clients import plan
 from brokerlab.scenarios.workloads.base import Activity, Stage
-from brokerlab.testbed.processes import Process
+from brokerlab.testbed.host.processes import Process
 
 _EXIT_S = 240  # for the grace period, and then 20,000 goodbyes
 

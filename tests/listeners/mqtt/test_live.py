@@ -8,7 +8,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from brokerlab.brokers.definitions import Login
-from brokerlab.listeners.mqtt import wire
+from brokerlab.protocols.mqtt import codec
 from tests.listeners.mqtt.rig import LIMITED, V3, V5, name, properties, running
 
 pytestmark = pytest.mark.root
@@ -181,12 +181,12 @@ def test_a_will_waits_for_its_delay_and_follows_a_brokers_own_hang_up(rig):
         terms = properties("WILLMESSAGE", WillDelayInterval=delay_s)
         return {"topic": topic, "payload": payload, "qos": 1, "properties": terms}
 
-    asked = ReasonCode(wire.DISCONNECT, identifier=wire.WITH_WILL)
+    asked = ReasonCode(codec.DISCONNECT, identifier=codec.WITH_WILL)
     rig.connect("b1", will=will("asked")).leave(reasoncode=asked)
     rig.connect("b1", f"{topic}-back", keep=HOUR, will=will("back", 2)).die()
     rig.connect("b2", f"{topic}-back", keep=HOUR)
     rig.connect("b1", keep=HOUR, will=will("late", 2)).die()
-    invalid = wire.subscribe(wire.Subscription(b"#/no", 0), 1)
+    invalid = codec.subscribe(codec.Subscription(b"#/no", 0), 1)
     rig.connect("b3", will=will("thrown out")).tcp.sendall(invalid)
     rig.until(lambda: all(len(watcher.got) >= 3 for watcher in watchers))
     assert list(map(sorted, rests(rig, watchers))) == [["asked", "late", "thrown out"]] * 3
@@ -199,11 +199,11 @@ def test_a_will_waits_for_its_delay_and_follows_a_brokers_own_hang_up(rig):
 def test_bytes_that_are_no_mqtt_harm_only_their_own_connection(rig):
     topic, chance = name(), random.Random(2)
     subscriber = rig.connect("b2").listen(topic)
-    content = wire.Content(topic.encode(), b"after", 1)
+    content = codec.Content(topic.encode(), b"after", 1)
     for bad in (
         b"\x30\xff\xff\xff\xff\xff",
-        wire.publish(content._replace(topic=b"a/#"), 1) + wire.publish(content, 2),
-        wire.publish(content._replace(properties=b"\x03\x00\x01\xff"), 1),
+        codec.publish(content._replace(topic=b"a/#"), 1) + codec.publish(content, 2),
+        codec.publish(content._replace(properties=b"\x03\x00\x01\xff"), 1),
         *(chance.randbytes(200) for _ in range(3)),
     ):
         client = rig.connect("b1")
@@ -247,7 +247,7 @@ def test_a_failover_keeps_the_session_and_publishes_no_will(rig, do):
     rig.heal(fault)
     # A will that waits out its doubt is as late as any could be.
     marker = {"topic": f"{topic}/will", "payload": "marker"}
-    rig.connect("b3", will=marker).tcp.sendall(wire.subscribe(wire.Subscription(b"#/no", 0), 1))
+    rig.connect("b3", will=marker).tcp.sendall(codec.subscribe(codec.Subscription(b"#/no", 0), 1))
     rig.until(lambda: watcher.got)
     assert watcher.rest() == ["marker"]
     assert rests(rig, everywhere(rig, f"{topic}/#")) == [[]] * 3

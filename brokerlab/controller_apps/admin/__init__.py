@@ -1,0 +1,1 @@
+"""The controller's servers: for the admin commands, the listeners and Prometheus."""

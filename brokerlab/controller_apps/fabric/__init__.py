@@ -1,0 +1,1 @@
+"""Link discovery and ordinary switching."""

@@ -1,0 +1,1 @@
+"""Which brokers serve, and which controller is master."""

@@ -1,0 +1,48 @@
+"""The flow tables, in the order in which a packet meets them, and the notes kept in the last."""
+
+import json
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from brokerlab.controller_apps.openflow.rules import Found, Note, Rule, rule
+from brokerlab.formats.controller_config import TABLES_USED
+
+ENTRY = 0
+"""Shared with other apps, which have the priorities between ours."""
+ENTRY_PRIORITY = 40000
+
+
+class Tables(NamedTuple):
+    admit: int
+    """Drops what comes from a port of unknown kind, and reports new hosts."""
+    sort: int
+    """Parts the virtual IP's traffic from the rest."""
+    flags: int
+    """Shows the controller where connections begin and end."""
+    lookup: int
+    """One rule for each direction of each connection, which only loads registers."""
+    rewrite: int
+    """Rewrites and mirrors as the registers say, or asks the controller."""
+    pick: int
+    """With the `hash` policy: chooses a broker."""
+    remap: int
+    """With the `hash` policy: chooses a port that is not `taken`, and learns the rules."""
+    taken: int
+    forward: int
+    """Outputs by destination address."""
+    notes: int
+    """Only the master's beats come here."""
+
+    @classmethod
+    def starting_at(cls, first: int) -> "Tables":
+        return cls(*range(first, first + TABLES_USED))
+
+    def note(self, number: int, content: object) -> Rule:
+        return rule(self.notes, 1, Note(zlib.compress(json.dumps(content).encode())), reg0=number)
+
+    def read_note(self, number: int, dump: Iterable[Found]) -> Any:
+        for found in dump:
+            if found.table == self.notes and found.match.get("reg0") == number:
+                return json.loads(zlib.decompress(found.note))
+        return None

@@ -1,0 +1,1 @@
+"""Running users' Ryu and os-ken apps."""

@@ -1,0 +1,287 @@
+"""The rules of the virtual IP.
+
+A connection is rewritten, and mirrored, at its broker's switch. If the client is on another, a
+rule there steers it to the broker's MAC address, and the switches between forward by that alone.
+
+A connection's own rules only load registers, which is all that a rule learned by the switch can
+do. So the controller's and the switch's are alike, and either can be read back from a dump:
+
+    reg0      TO_BROKER, TO_CLIENT or STEERED; 0 when the connection is unknown
+    reg1      the port to write: the mapped one, or the client's
+    reg2      the client's IP address
+    metadata  the client's MAC address
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from brokerlab.controller_apps.fabric.paths import Paths
+from brokerlab.controller_apps.openflow.rules import (
+    CONNECTION,
+    CONTROLLER,
+    IN_PORT,
+    TAG,
+    Action,
+    Copy,
+    Hash,
+    Learn,
+    Output,
+    Resubmit,
+    Rule,
+    Set,
+    SwitchPort,
+    rule,
+)
+from brokerlab.controller_apps.openflow.tables import ENTRY, ENTRY_PRIORITY, Tables
+from brokerlab.formats.control import END_MARKER_FLAGS
+from brokerlab.protocols import packets
+from brokerlab.protocols.packets import ACK, ETH_ARP, ETH_IP, FIN, RST, SYN, End, Segment
+
+TO_BROKER, TO_CLIENT, STEERED = 1, 2, 3
+
+PROBE_PORTS = range(1, 1024)
+CONTROLLER_PORTS = range(1024, 32768)
+SWITCH_PORTS = range(32768, 65536)
+REMAP_TRIES = 4
+
+_MIRROR_MACS = ("02:b1:ab:01:00:00", "ff:ff:ff:ff:00:00")
+_TCP: dict[str, Any] = {"eth_type": ETH_IP, "ip_proto": packets.IP_TCP}
+_LOOKUP_PRIORITY = 2
+_REPORT = Output(CONTROLLER)
+# A switch never outputs to the port that a packet came by, and a rewritten one may need to.
+_FORGET_IN_PORT = Set("in_port_nxm", 0)
+
+
+@dataclass(frozen=True)
+class BrokerLocation:
+    """A broker, and where it was found."""
+
+    name: str
+    number: int
+    address: str
+    mac: str
+    place: SwitchPort
+
+    @property
+    def cookie(self) -> int:
+        return TAG | CONNECTION | packets.ip_number(self.address)
+
+    @property
+    def mirror_mac(self) -> str:
+        return packets.mac_text(packets.mac_number(_MIRROR_MACS[0]) | self.number)
+
+
+class Pipeline:
+    def __init__(self, tables: Tables, address: str, ports: Sequence[int], mirror: bool) -> None:
+        self.tables = tables
+        self.address = address
+        self.mac = packets.mac_text(0x06B1 << 32 | packets.ip_number(address))
+        self.ports = ports
+        self.mirror = mirror
+
+    def end(self, port: int) -> End:
+        return End(self.mac, self.address, port)
+
+    def seal(self, address: str, epoch: int) -> Segment:
+        """Tells listeners that no copy of a broker's connections, ended in this epoch, follows."""
+        broker = End(_MIRROR_MACS[0], address, self.ports[0])
+        return Segment(self.end(CONTROLLER_PORTS[0]), broker, END_MARKER_FLAGS, epoch % 2**32)
+
+    def to_broker(self, site: BrokerLocation, mapped: int) -> tuple[Action, ...]:
+        return Set("reg0", TO_BROKER), Set("reg1", mapped), Set("eth_dst", site.mac)
+
+    def to_client(self, client: End) -> tuple[Action, ...]:
+        return (
+            Set("reg0", TO_CLIENT),
+            Set("reg1", client.port),
+            Set("reg2", packets.ip_number(client.ip)),
+            Set("metadata", packets.mac_number(client.mac)),
+        )
+
+    def connection_rules(
+        self, client: End, entry: int, service: int, site: BrokerLocation, mapped: int
+    ) -> Iterator[tuple[int, Rule]]:
+        """Each rule of one connection, with the switch that holds it."""
+
+        def lookup(source: str, port: int, target_port: int, *loads: Action) -> Rule:
+            ends: dict[str, Any] = {"ipv4_src": source, "tcp_src": port, "tcp_dst": target_port}
+            return rule(self.tables.lookup, _LOOKUP_PRIORITY, *loads, **_TCP | ends)
+
+        home = site.place.dpid
+        yield home, lookup(site.address, service, mapped, *self.to_client(client))
+        yield home, lookup(client.ip, client.port, service, *self.to_broker(site, mapped))
+        if entry != home:
+            steer = Set("reg0", STEERED), Set("eth_dst", site.mac)
+            yield entry, lookup(client.ip, client.port, service, *steer)
+        if mapped in SWITCH_PORTS:
+            yield home, self._taken(mapped)
+
+    def _taken(self, port: int) -> Rule:
+        return rule(self.tables.taken, 1, Set("reg3", 1), reg1=port)
+
+    def rules(self, dpid: int, sites: Sequence[BrokerLocation], paths: Paths) -> Iterator[Rule]:
+        """What a switch holds whatever the connections."""
+        tables = self.tables
+        yield from self._entrance()
+        yield rule(tables.rewrite, 0, _REPORT)
+        yield rule(tables.rewrite, 1, Resubmit(tables.forward), reg0=STEERED)
+        yield rule(tables.forward, 2, eth_dst=_MIRROR_MACS)
+        for site in sites:
+            if (way := paths.toward(dpid, site.place)) is not None:
+                yield rule(tables.forward, 4, Output(way), eth_dst=site.mac)
+            others = [other.place for other in sites if other.place != site.place]
+            if self.mirror and (ports := paths.branches(dpid, site.place.dpid, others)):
+                yield rule(tables.forward, 4, *map(Output, ports), eth_dst=site.mirror_mac)
+            if site.place.dpid == dpid:
+                yield from self._rewrites(site)
+
+    def _entrance(self) -> Iterator[Rule]:
+        tables, admit = self.tables, Resubmit(self.tables.admit)
+        arp: dict[str, Any] = {"eth_type": ETH_ARP, "arp_tpa": self.address}
+        ours: dict[str, Any] = {"eth_type": ETH_IP, "ipv4_dst": self.address}
+        for match in (arp, ours, {"eth_src": self.mac}):
+            yield rule(ENTRY, ENTRY_PRIORITY + 1, admit, **match)
+        # Above the edge ports' rules and below the trunks': no host may forge our frames.
+        yield rule(tables.admit, 3, eth_src=self.mac)
+        yield rule(tables.admit, 3, eth_dst=_MIRROR_MACS)
+        turn_around = Copy("eth_src", "eth_dst", 48), Set("eth_src", self.mac)
+        arp_reply = (
+            *(Copy("arp_sha", "arp_tha", 48), Copy("arp_spa", "arp_tpa", 32)),
+            *(Set("arp_sha", self.mac), Set("arp_spa", self.address), Set("arp_op", 2)),
+        )
+        yield rule(tables.sort, 1, *turn_around, *arp_reply, Output(IN_PORT), **arp, arp_op=1)
+        yield rule(tables.sort, 1, _REPORT, **arp, arp_op=2)
+        ours["eth_dst"] = self.mac
+        yield rule(tables.sort, 1, eth_dst=self.mac, eth_type=ETH_IP)
+        pong = Copy("ipv4_src", "ipv4_dst", 32), Set("ipv4_src", self.address)
+        yield rule(
+            tables.sort,
+            2,
+            *(*turn_around, *pong, Set("icmpv4_type", 0), Output(IN_PORT)),
+            **ours | {"ip_proto": packets.IP_ICMP, "icmpv4_type": 8},
+        )
+        yield rule(tables.sort, 2, Set("reg0", 0), Resubmit(tables.flags), **_TCP | ours)
+
+    def flag_rules(self, in_switch: bool) -> Iterator[Rule]:
+        tables = self.tables
+        onward = Resubmit(tables.lookup), Resubmit(tables.rewrite)
+        yield rule(tables.flags, 0, *onward)
+        for flag in (FIN, RST):
+            yield rule(tables.flags, 1, _REPORT, *onward, **_TCP, tcp_flags=(flag, flag))
+        if not in_switch:
+            yield rule(tables.flags, 2, Resubmit(tables.rewrite), **_TCP, tcp_flags=(SYN, SYN))
+            return
+        for port in self.ports:
+            place = _REPORT, Resubmit(tables.lookup), Set("reg3", 0), Resubmit(tables.pick)
+            yield rule(tables.flags, 2, *place, **_TCP, tcp_dst=port, tcp_flags=(SYN, SYN | ACK))
+
+    def _copies(self, site: BrokerLocation) -> tuple[Action, ...]:
+        return (
+            (Set("eth_dst", site.mirror_mac), Resubmit(self.tables.forward)) if self.mirror else ()
+        )
+
+    def _rewrites(self, site: BrokerLocation) -> Iterator[Rule]:
+        """Each copy leaves before its original: what a broker confirms is already on its way."""
+        tables = self.tables
+        steered: dict[str, Any] = _TCP | {"ipv4_dst": self.address, "eth_dst": site.mac}
+        yield rule(tables.sort, 2, Set("reg0", 0), Resubmit(tables.flags), **steered)
+        disguise = Set("eth_src", self.mac), Set("ipv4_src", self.address)
+        yield rule(
+            tables.rewrite,
+            1,
+            *(_FORGET_IN_PORT, *disguise, Set("ipv4_dst", site.address)),
+            *(Copy("reg1", "tcp_src", 16), *self._copies(site)),
+            *(Set("eth_dst", site.mac), Output(site.place.port)),
+            **_TCP,
+            reg0=TO_BROKER,
+            eth_dst=site.mac,
+        )
+        yield rule(
+            tables.rewrite,
+            1,
+            *(_FORGET_IN_PORT, *self._copies(site), *disguise),
+            *(Copy("metadata", "eth_dst", 48), Copy("reg2", "ipv4_dst", 32)),
+            *(Copy("reg1", "tcp_dst", 16), Resubmit(tables.forward)),
+            **_TCP,
+            reg0=TO_CLIENT,
+            ipv4_src=site.address,
+            in_port=site.place.port,
+        )
+
+    def sign_of_life(self, site: BrokerLocation) -> Rule:
+        """Reports what a broker sends to its clients, for as long as it takes to see one."""
+        match: dict[str, Any] = _TCP | {"in_port": site.place.port, "ipv4_src": site.address}
+        match |= {"ipv4_dst": self.address}
+        return rule(
+            self.tables.sort, 3, _REPORT, Set("reg0", 0), Resubmit(self.tables.flags), **match
+        )
+
+    def placement_rules(self, dpid: int, slots: Sequence[BrokerLocation]) -> Iterator[Rule]:
+        """Let a switch place connections itself, on brokers listed once per unit of weight.
+
+        A SYN comes to `pick` with reg3 at 0, and returns with reg3 at 1 and its slot in reg1.
+        In `remap`, reg2 counts the ports tried, and reg3 says that the last one was taken.
+        """
+        tables = self.tables
+        yield rule(tables.pick, 0, Resubmit(tables.rewrite))
+        if not slots:
+            return
+        choose = (
+            Set("reg1", 0),
+            Hash("reg1", 16, len(slots), 0),
+            Set("reg3", 1),
+            Resubmit(tables.pick),
+        )
+        yield rule(tables.pick, 1, *choose, reg0=0, reg3=0, eth_dst=self.mac)
+        remap = Set("reg2", 0), Set("reg3", 1), Resubmit(tables.remap)
+        for slot, site in enumerate(slots):
+            steer = Set("reg0", STEERED), Set("eth_dst", site.mac)
+            then: tuple[Action, ...] = remap
+            if site.place.dpid != dpid:
+                then = self._learn_from_client(site, *steer), Resubmit(tables.forward)
+            yield rule(tables.pick, 1, steer[1], *then, **_TCP, reg0=0, reg3=1, reg1=slot)
+        for site in dict.fromkeys(site for site in slots if site.place.dpid == dpid):
+            yield rule(tables.pick, 1, *remap, reg0=0, reg3=0, eth_dst=site.mac)
+            yield rule(tables.remap, 1, *self._commit(site), **_TCP, reg3=0, eth_dst=site.mac)
+        yield rule(tables.remap, 0, Resubmit(tables.rewrite))
+        for tried in range(REMAP_TRIES):
+            draw = Set("reg1", SWITCH_PORTS.start), Hash("reg1", 15, len(SWITCH_PORTS), tried + 1)
+            check = (
+                Set("reg3", 0),
+                Resubmit(tables.taken),
+                Set("reg2", tried + 1),
+                Resubmit(tables.remap),
+            )
+            yield rule(tables.remap, 1, *draw, *check, reg3=1, reg2=tried)
+        yield from (self._taken(port) for port in self.ports if port in SWITCH_PORTS)
+
+    def _learn(
+        self, site: BrokerLocation, ends: tuple[Set | Copy, ...], *loads: Set | Copy
+    ) -> Learn:
+        match = *(Set(*pair) for pair in _TCP.items()), *ends
+        return Learn(self.tables.lookup, _LOOKUP_PRIORITY, site.cookie, match, loads)
+
+    def _learn_from_client(self, site: BrokerLocation, *loads: Set | Copy) -> Learn:
+        fields = ("ipv4_src", 32), ("tcp_src", 16), ("tcp_dst", 16)
+        return self._learn(site, tuple(Copy(name, name, bits) for name, bits in fields), *loads)
+
+    def _commit(self, site: BrokerLocation) -> tuple[Action, ...]:
+        mapped = Copy("reg1", "reg1", 32)
+        return (
+            self._learn_from_client(site, Set("reg0", TO_BROKER), mapped, Set("eth_dst", site.mac)),
+            self._learn(
+                site,
+                (
+                    Set("ipv4_src", site.address),
+                    Copy("tcp_dst", "tcp_src", 16),
+                    Copy("reg1", "tcp_dst", 16),
+                ),
+                Set("reg0", TO_CLIENT),
+                Copy("tcp_src", "reg1", 16),
+                Copy("ipv4_src", "reg2", 32),
+                Copy("eth_src", "metadata", 48),
+            ),
+            Learn(self.tables.taken, 1, site.cookie, (mapped,), (Set("reg3", 1),)),
+            *(_REPORT, Set("reg0", TO_BROKER), Resubmit(self.tables.rewrite)),
+        )

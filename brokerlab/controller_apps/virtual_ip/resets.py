@@ -1,0 +1,107 @@
+"""Ending a connection at a host whose peer is gone.
+
+Linux takes a reset only at the very sequence number that it expects, which we do not know. A
+segment that carries data outside its window draws an ACK at once (an empty one is rate-limited),
+and that ACK, which no rule matches any more, comes to the controller and names the number. We
+nudge until the host answers with a reset of its own, which shows that the connection is gone.
+"""
+
+import heapq
+import itertools
+from dataclasses import dataclass
+from random import Random
+
+from brokerlab.controller_apps.openflow.rules import Action, Outbox, Send
+from brokerlab.formats.events.controller import ClientReset
+from brokerlab.protocols.packets import ACK, RST, End, Segment
+
+GIVE_UP_S = 60.0
+FIRST_RETRY_S = 0.002
+"""The switch's cache sends answers to the old broker for a few milliseconds more."""
+RETRY_PER_PENDING_S = 0.001
+CONFIRM_AFTER_S = 0.1
+BATCH = 32
+
+Key = tuple[str, int, int]
+"""A host's address and port, and the port of the virtual IP that it talks to."""
+
+
+def key_of(segment: Segment) -> Key:
+    return segment.source.ip, segment.source.port, segment.target.port
+
+
+@dataclass
+class Stranded:
+    host: End
+    virtual: End
+    dpid: int
+    actions: tuple[Action, ...]
+    ttl: int
+    broker: str | None
+    """The broker that a client has lost. None when the host is the broker."""
+    since: float
+    due: float = 0.0
+    answered: bool = False
+    mirrored: tuple[End, End] | None = None
+    """The source and target that the copies of this client's segments had."""
+
+
+class Resets:
+    def __init__(self, rng: Random, out: Outbox) -> None:
+        self._rng = rng
+        self._out = out
+        self._pending: dict[Key, Stranded] = {}
+        self._queue: list[tuple[float, int, Key]] = []
+        self._order = itertools.count()
+
+    @property
+    def next_due(self) -> float | None:
+        return self._queue[0][0] if self._queue else None
+
+    def awaits_clients_of(self, broker: str) -> bool:
+        return any(end.broker == broker and not end.answered for end in self._pending.values())
+
+    def begin(self, end: Stranded) -> None:
+        key = end.host.ip, end.host.port, end.virtual.port
+        self._pending[key] = end
+        self._schedule(key, end, end.since)
+
+    def cancel(self, key: Key) -> None:
+        self._pending.pop(key, None)
+
+    def _schedule(self, key: Key, end: Stranded, due: float) -> None:
+        end.due = due
+        heapq.heappush(self._queue, (due, next(self._order), key))
+
+    def elicit_acks(self, now: float) -> None:
+        """Send a batch of what is due. The rest waits, so that answers are read in between."""
+        sent = 0
+        while self._queue and self._queue[0][0] <= now and sent < BATCH:
+            due, _, key = heapq.heappop(self._queue)
+            end = self._pending.get(key)
+            if end is None or end.due != due:
+                continue
+            if now - end.since > GIVE_UP_S:
+                del self._pending[key]
+                continue
+            numbers = self._rng.getrandbits(32), self._rng.getrandbits(32)
+            elicit_acks = Segment(end.virtual, end.host, ACK, *numbers, size=1)
+            self._out.tell(end.dpid, Send(elicit_acks.frame(end.ttl), end.actions))
+            sent += 1
+            backlog_s = RETRY_PER_PENDING_S * (len(self._pending) - 1)
+            wait_s = max(FIRST_RETRY_S, (now - end.since) / 4, backlog_s)
+            self._schedule(key, end, now + min(wait_s, 1.0))
+
+    def heard(self, segment: Segment, now: float) -> Stranded | None:
+        """A segment of no connection is being answered with a reset. Returns whose first it is."""
+        key = key_of(segment)
+        if segment.flags & RST:
+            self.cancel(key)
+        if (end := self._pending.get(key)) is None or end.answered:
+            return None
+        end.answered = True
+        backlog_s = RETRY_PER_PENDING_S * len(self._pending)
+        self._schedule(key, end, now + CONFIRM_AFTER_S + backlog_s)
+        if end.broker:
+            self._out.emit(ClientReset(end.host.ip, end.host.port))
+        return end

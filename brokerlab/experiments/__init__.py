@@ -1,0 +1,1 @@
+"""Many runs of a scenario: sweeps, and the processes that run them."""

@@ -1,0 +1,1 @@
+"""Typed events, and the history file that a run's processes append them to."""

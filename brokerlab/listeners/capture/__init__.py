@@ -1,0 +1,1 @@
+"""The listener's packets: capturing them, putting them in order and repairing gaps."""

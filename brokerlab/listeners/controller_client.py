@@ -1,0 +1,52 @@
+"""A listener's connections to the controllers: its status out, their views in."""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from brokerlab.formats.channel import MAX_MESSAGE_BYTES, Endpoint, encode
+from brokerlab.formats.control import Status, View
+from brokerlab.listeners.peers.messages import CONNECT_S, give_up_when_silent
+
+REDIAL_S = 0.05
+
+
+class ControllerClient:
+    def __init__(
+        self, tls: ssl.SSLContext, status: Callable[[], Status], viewed: Callable[[View], None]
+    ) -> None:
+        self._tls = tls
+        self._status = status
+        self._viewed = viewed
+        self._writers: set[asyncio.StreamWriter] = set()
+
+    def report(self) -> None:
+        line = encode(self._status())
+        for writer in self._writers:
+            if not writer.is_closing() and not writer.transport.get_write_buffer_size():
+                writer.write(line)
+
+    async def follow(self, controller: Endpoint, refused: Callable[[str], None]) -> None:
+        while True:
+            with suppress(OSError, ValueError):
+                try:
+                    await self._converse(controller)
+                except ssl.SSLCertVerificationError:
+                    refused(f"the controller at {controller} has other `credentials`")
+            await asyncio.sleep(REDIAL_S)
+
+    async def _converse(self, controller: Endpoint) -> None:
+        async with asyncio.timeout(CONNECT_S):
+            reader, writer = await asyncio.open_connection(
+                *controller, ssl=self._tls, limit=MAX_MESSAGE_BYTES
+            )
+        with closing(writer):
+            give_up_when_silent(writer)
+            self._writers.add(writer)
+            try:
+                self.report()
+                while line := await reader.readline():
+                    self._viewed(View.model_validate_json(line))
+            finally:
+                self._writers.remove(writer)

@@ -1,0 +1,1 @@
+"""The messages between listeners, and the connections that carry them."""

@@ -1,0 +1,165 @@
+"""The interface between the listener, which knows TCP, and the code for a broker's protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import IO, Any
+
+from brokerlab.formats.listener_config import ListenerConfig
+from brokerlab.protocols.tcp import origin_of
+
+
+class Diverged(Exception):
+    """The local copy is not, or may not be, what the feed says. The text tells an operator why."""
+
+
+@dataclass
+class ReplicaContext:
+    """What the listener offers a replica."""
+
+    config: ListenerConfig
+    warn: Callable[[str], None]
+    """Says each text once in a while."""
+    capture: Callable[[], None]
+    """Reads and decodes the packets that are waiting, as far as that needs no waiting."""
+    catch_up: Callable[[], Awaitable[None]]
+    """Returns when every packet captured so far has been decoded."""
+    is_stalled: Callable[[int], bool]
+    """Whether a stream's client has stopped reading."""
+    keep: Callable[[int, object], None]
+    """Keeps what a local client's newest bytes did, until every peer is known to have them."""
+    hung_up: Callable[[int], bool] = lambda stream: False
+    """Whether it was the client that ended a stream, which has just closed."""
+    reset: Callable[[int, str], None] = lambda stream, reason: None
+    """Has a stream that cannot be followed reset. A client that keeps causing this is shut out."""
+    diverged: Callable[[str], None] = lambda reason: None
+    """Declares the local copy incomplete, from code that cannot raise `Diverged`."""
+
+    def __post_init__(self) -> None:
+        self._address = int(self.config.brokers[self.config.broker].address)
+
+    def is_local(self, stream: int) -> bool:
+        return origin_of(stream) == self._address
+
+
+class Snapshot(ABC):
+    """A copy as it stood at one position in the feed."""
+
+    state: Any
+    """The open connections and the definitions, encoded."""
+
+    @abstractmethod
+    async def read(self) -> None:
+        """Collect the messages. Replay has reached that position, and waits meanwhile.
+
+        However it ends, the broker keeps every message. Raises Diverged.
+        """
+
+    @abstractmethod
+    def parts(self) -> AsyncIterator[Any]:
+        """The messages, encoded in portions. It runs beside `read`, and ends after it."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Replica(ABC):
+    """One broker's copy. It reads the feed's streams, its own broker's too, and says what to do.
+
+    Reading does no I/O and never waits. The operations that it yields may pass through the spool
+    before they come back to `apply`. An exception from reading resets that stream's connection
+    and makes the copy incomplete. A replica is used once: it begins with `adopt` or `load`.
+    """
+
+    @abstractmethod
+    def opened(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def received(self, stream: int, side: int, data: bytes) -> None: ...
+
+    @abstractmethod
+    def closed(self, stream: int, failed: bool) -> None: ...
+
+    @abstractmethod
+    def operations(self, now: float, flush: bool) -> tuple[list[Any], int]:
+        """The operations that are due, or with `flush` all, and about how many bytes they hold."""
+
+    @abstractmethod
+    async def apply(self, operations: list[Any]) -> None:
+        """Carry operations out on the local broker. Raises Diverged."""
+
+    @abstractmethod
+    async def upkeep(self, now: float, up_to_date: bool) -> None:
+        """Do periodic work. Called between `apply`s, many times a second. Raises Diverged."""
+
+    @abstractmethod
+    async def release_prefetched(self) -> None:
+        """Prepare for a failed broker's clients: give back the messages fetched in advance.
+
+        On return, all that was applied is as safe on this broker as if they had published it
+        here, since the listener then records the copy as complete. Raises Diverged.
+        """
+
+    @abstractmethod
+    def is_idle(self) -> bool: ...
+
+    def obstacle(self) -> str:
+        """Why the local broker cannot take messages now, such as an alarm. Empty if it can."""
+        return ""
+
+    def unreplicated(self) -> list[str]:
+        """The names of the queues whose type cannot be replicated."""
+        return []
+
+    async def summarize(self) -> bytes:
+        """What the local broker holds, for the peers' `compare`. Raises Diverged.
+
+        Clients and replay carry on meanwhile.
+        """
+        return b""
+
+    def compare(self, summary: bytes, is_primary: bool) -> None:
+        """Plan the comparison of the local copy with a peer's summary, as an operation.
+
+        The feed has been decoded at least as far as the peer's had when it finished the summary.
+        `is_primary` says that the peer has clients, or had them last. If the local copy is the
+        wrong one, `apply` mends it or raises Diverged.
+        """
+        return
+
+    @abstractmethod
+    async def adopt(self) -> None:
+        """Start from what the local broker holds, which is kept. Raises Diverged."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot: ...
+
+    @abstractmethod
+    async def load(self, state: Any, parts: AsyncIterator[Any]) -> None:
+        """Replace what the local broker holds with a peer's snapshot. Raises Diverged."""
+
+    async def merge_snapshot(self, state: bytes, parts: AsyncIterator[bytes]) -> int:
+        """Add what a peer's snapshot holds and the local broker lacks, and return how much.
+
+        It follows `adopt`, while no broker has clients. Nothing is removed. On return the
+        additions are as safe as confirmed messages. Raises Diverged.
+        """
+        raise NotImplementedError
+
+    async def save_messages(self, file: IO[bytes]) -> int:
+        """Write all waiting messages for `brokerlab republish`, and return how many.
+
+        It follows `adopt`, while this broker has no clients. Raises Diverged or OSError.
+        """
+        raise NotImplementedError
+
+    @abstractmethod
+    def confirmed(self, kept: Any) -> list[Any]:
+        """The part of something given to `keep` that the local broker confirmed, encoded."""
+
+    @abstractmethod
+    def merge(self, confirmed: list[Any]) -> None:
+        """Take in what a returning peer had confirmed and this listener never saw."""
+
+    @abstractmethod
+    def close(self) -> None: ...

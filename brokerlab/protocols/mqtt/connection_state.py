@@ -1,0 +1,207 @@
+"""One MQTT connection as a bystander sees it: bytes of both sides in, events out."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from brokerlab.protocols.mqtt import codec
+from brokerlab.protocols.mqtt.codec import Connect, Content, Malformed, Splitter, Subscription
+from brokerlab.protocols.tcp import CLIENT
+
+MAX_BEFORE_LOGIN = 16 << 20
+
+
+class Connected(NamedTuple):
+    """The broker let the client in. `connect` has the terms that the broker imposed."""
+
+    connect: Connect
+    resumed: bool
+
+
+class Published(NamedTuple):
+    packet_id: int
+    content: Content
+
+
+class Answered(NamedTuple):
+    """The broker's PUBACK or PUBREC. Before MQTT 5 it never refuses."""
+
+    packet_id: int
+    refused: bool
+
+
+class Released(NamedTuple):
+    packet_id: int
+
+
+class Delivered(NamedTuple):
+    packet_id: int
+    content: Content
+
+
+class Settled(NamedTuple):
+    """The client is done with a delivery. At QoS 2 that is PUBCOMP: many keep it until PUBREL."""
+
+    packet_id: int
+
+
+class Subscribed(NamedTuple):
+    granted: list[Subscription]
+
+
+class Unsubscribed(NamedTuple):
+    filters: list[bytes]
+
+
+class Left(NamedTuple):
+    """The client's DISCONNECT."""
+
+    with_will: bool
+    expiry_s: int | None
+
+
+class Unreadable(NamedTuple):
+    cause: str
+
+
+Event = (
+    Connected
+    | Published
+    | Answered
+    | Released
+    | Delivered
+    | Settled
+    | Subscribed
+    | Unsubscribed
+    | Left
+    | Unreadable
+)
+
+
+def _splitters() -> list[Splitter]:
+    return [Splitter(), Splitter()]
+
+
+@dataclass
+class ConnectionState:
+    asked: Connect | None = None
+    is_open: bool = False
+    silent: list[bool] = field(default_factory=lambda: [False, False])
+    """For each side, whether nothing more that it sends counts."""
+    splitters: list[Splitter] = field(default_factory=_splitters)
+    aliases: list[dict[int, bytes]] = field(default_factory=lambda: [{}, {}])
+    max_alias: list[int] = field(default_factory=lambda: [0, codec.MAX_ID])
+    eager: list[tuple[int, bytes]] = field(default_factory=list)
+    """What the client sent without waiting for its CONNACK."""
+    early_bytes: int = 0
+    requests: dict[int, list[Subscription]] = field(default_factory=dict)
+
+    def receive(self, side: int, data: bytes) -> list[Event]:
+        events: list[Event] = []
+        if self.silent[side]:
+            return events
+        handle = self._from_client if side == CLIENT else self._from_broker
+        try:
+            if not self.is_open:
+                self.early_bytes += len(data)
+                if self.early_bytes > MAX_BEFORE_LOGIN:
+                    raise Malformed("too much comes before the login")
+            for first, body in self.splitters[side].split(data):
+                handle(first, body, events)
+                if self.silent[side]:
+                    break
+        except Malformed as error:
+            self._give_up(side, error, events)
+        return events
+
+    def _give_up(self, side: int, error: Malformed, events: list[Event]) -> None:
+        self.silent[side], self.splitters[side] = True, Splitter()
+        events.append(Unreadable(str(error)))
+
+    def _from_client(self, first: int, body: bytes, events: list[Event]) -> None:
+        kind = first >> 4
+        if self.asked is None:
+            if kind != codec.CONNECT:
+                raise Malformed("the first packet is no CONNECT")
+            self.asked = codec.read_connect(body)
+        elif not self.is_open:
+            self.eager.append((first, body))
+        elif kind == codec.PUBLISH:
+            events.append(Published(*self._message(CLIENT, first, body, self.asked.version)))
+        elif kind in (codec.PUBACK, codec.PUBCOMP, codec.PUBREC):
+            packet_id, reason = codec.read_answer(body)
+            if kind != codec.PUBREC or reason >= codec.FAILURE:
+                events.append(Settled(packet_id))
+        elif kind == codec.PUBREL:
+            events.append(Released(codec.read_answer(body)[0]))
+        elif kind in (codec.SUBSCRIBE, codec.UNSUBSCRIBE):
+            packet_id, self.requests[packet_id] = codec.read_request(kind, body, self.asked.version)
+        elif kind == codec.DISCONNECT:
+            events.append(_left(body, self.asked.version))
+            self.silent[CLIENT] = True
+        elif kind not in (codec.PINGREQ, codec.AUTH):
+            raise Malformed(f"a client sends a packet of type {kind}")
+
+    def _from_broker(self, first: int, body: bytes, events: list[Event]) -> None:
+        if self.asked is None:
+            return
+        kind, version = first >> 4, self.asked.version
+        if not self.is_open:
+            if kind == codec.CONNACK:
+                self._admit(self.asked, body, events)
+        elif kind == codec.PUBLISH:
+            events.append(Delivered(*self._message(1 - CLIENT, first, body, version)))
+        elif kind in (codec.PUBACK, codec.PUBREC):
+            packet_id, reason = codec.read_answer(body)
+            events.append(Answered(packet_id, reason >= codec.FAILURE))
+        elif kind == codec.SUBACK:
+            packet_id, codes = codec.read_grants(body, version)
+            pairs = zip(self.requests.pop(packet_id, ()), codes, strict=False)
+            granted = [s._replace(options=s.options & ~3 | qos) for s, qos in pairs if qos <= 2]
+            events.append(Subscribed(granted))
+        elif kind == codec.UNSUBACK:
+            packet_id, codes = codec.read_grants(body, version)
+            asked = self.requests.pop(packet_id, [])
+            pairs = zip(asked, codes or bytes(len(asked)), strict=False)
+            events.append(Unsubscribed([s.filter for s, code in pairs if code < codec.FAILURE]))
+
+    def _admit(self, asked: Connect, body: bytes, events: list[Event]) -> None:
+        present, reason, (numbers, strings, _) = codec.read_connack(body, asked.version)
+        eager, self.eager = self.eager, []
+        if reason:
+            self.silent = [True, True]
+            return
+        self.is_open, self.max_alias[CLIENT] = True, numbers.get(codec.ALIAS_MAXIMUM, 0)
+        self.asked = asked._replace(
+            login=asked.login._replace(client=strings.get(codec.ASSIGNED_ID, asked.login.client)),
+            expiry_s=numbers.get(codec.SESSION_EXPIRY, asked.expiry_s),
+            keep_alive_s=numbers.get(codec.SERVER_KEEP_ALIVE, asked.keep_alive_s),
+        )
+        # MQTT 3.1 does not say whether the session was there.
+        resumed = not asked.clean if asked.version == codec.V31 else present
+        events.append(Connected(self.asked, resumed))
+        try:
+            for packet in eager:
+                self._from_client(*packet, events)
+                if packet[0] >> 4 == codec.DISCONNECT:
+                    break
+        except Malformed as error:
+            self._give_up(CLIENT, error, events)
+
+    def _message(self, side: int, first: int, body: bytes, version: int) -> tuple[int, Content]:
+        content, packet_id, alias = codec.read_publish(first, body, version)
+        if alias is not None:
+            if not 0 < alias <= self.max_alias[side]:
+                raise Malformed("a topic alias is out of range")
+            topic = self.aliases[side][alias] = content.topic or self.aliases[side].get(alias, b"")
+            content = content._replace(topic=topic)
+        if side == CLIENT:
+            codec.checked_topic(content.topic)
+        return packet_id, content
+
+
+def _left(body: bytes, version: int) -> Left:
+    if version != codec.V5 or not body:
+        return Left(False, None)
+    fields = codec.Fields(body, 1)
+    numbers = fields.properties(version).numbers if fields.more else {}
+    return Left(body[0] == codec.WITH_WILL, numbers.get(codec.SESSION_EXPIRY))

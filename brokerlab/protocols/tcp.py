@@ -1,0 +1,280 @@
+"""TCP reassembly: packets in, each connection's bytes out, in an order that respects cause.
+
+A segment that arrives early waits, as it does at its receiver. A *gap* is something else: bytes
+that their receiver has acknowledged and that we never saw. They will not be sent again, so a
+packet that shows a gap is handed back, and the caller mends the gap or abandons the stream.
+"""
+
+import struct
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from brokerlab.formats.control import END_MARKER_FLAGS
+
+FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
+CLIENT, BROKER = 0, 1
+"""Who sent a segment."""
+CRAFTED_TTL = 1
+"""Marks a segment that a controller or a listener made up."""
+MAX_EARLY_BYTES = 16 << 20
+REMEMBERED_STREAMS = 20_000
+
+_MASK, _HALF, _NEAR = 0xFFFFFFFF, 1 << 31, 1 << 25
+_IP = struct.Struct("!BxH4xB3xII")
+_TCP = struct.Struct("!HHIIBBH")
+
+
+class Segment(NamedTuple):
+    flow_key: int
+    """The broker's address and the client's port. One stream at a time has it."""
+    side: int
+    seq: int
+    ack: int
+    flags: int
+    window: int
+    crafted: bool
+    payload: bytes
+
+
+def parse(packet: bytes, port: int) -> Segment | None:
+    try:
+        first, length, ttl, source, target = _IP.unpack_from(packet)
+        start = (first & 15) * 4
+        from_port, to_port, seq, ack, words, flags, window = _TCP.unpack_from(packet, start)
+    except struct.error:
+        return None
+    payload = packet[start + (words >> 4) * 4 : length or None]
+    if to_port == port:
+        flow_key, side = target << 16 | from_port, CLIENT
+    else:
+        flow_key, side = source << 16 | to_port, BROKER
+    return Segment(flow_key, side, seq, ack, flags, window, ttl == CRAFTED_TTL, payload)
+
+
+def ahead(a: int, b: int) -> int:
+    """How far sequence number `a` lies after `b`; negative if before."""
+    return ((a - b + _HALF) & _MASK) - _HALF
+
+
+def flow_key_of(stream: int) -> int:
+    return stream >> 32
+
+
+def origin_of(stream: int) -> int:
+    """The address of the stream's broker."""
+    return stream >> 48
+
+
+@dataclass(slots=True)
+class Stream:
+    id: int
+    """Its slot and the client's first sequence number: the same for every observer."""
+    next: list[int]
+    """For each side, the sequence number that comes next. -1 until the broker has answered."""
+    early: list[dict[int, bytes]] = field(default_factory=lambda: [{}, {}])
+    fin: list[int] = field(default_factory=lambda: [-1, -1])
+    stalled: bool = False
+    """The client has stopped reading, so the broker may hold bytes that we cannot see."""
+    ended: bool = False
+
+
+class StreamPosition(NamedTuple):
+    """How far another observer has followed a stream."""
+
+    stream: int
+    client: int
+    broker: int
+    ended: bool
+
+
+class Gap(NamedTuple):
+    flow_key: int
+    side: int
+    until: int
+    """The sequence number up to which that side's bytes are needed."""
+
+
+class Reader(Protocol):
+    def opened(self, stream: int) -> None: ...
+    def received(self, stream: int, side: int, data: bytes) -> None: ...
+    def closed(self, stream: int, failed: bool) -> None:
+        """`failed`: the stream was cut short, and not ended by one of its two hosts."""
+
+
+class Reassembler:
+    def __init__(self, port: int, reader: Reader) -> None:
+        self._port = port
+        self._reader = reader
+        self.live: dict[int, Stream] = {}
+        """By slot."""
+        self.past: OrderedDict[int, StreamPosition] = OrderedDict()
+        """Where the latest streams ended, by id."""
+        self._last: dict[int, StreamPosition] = {}
+        self.unverified: set[int] = set()
+        """Streams that were cut short with nothing to show that we saw all of them."""
+        self.end_markers: dict[int, int] = {}
+        """By broker's address: the newest eviction behind which no copy is on its way."""
+        self.hung_up = 0
+        """The newest stream that was ended by its client, and not by its broker."""
+
+    def feed(self, packet: bytes) -> Gap | None:
+        """Take a packet in, unless it shows a gap."""
+        segment = parse(packet, self._port)
+        if segment is None:
+            return None
+        flow_key, side, seq, ack, flags, window, crafted, payload = segment
+        stream = self.live.get(flow_key)
+        if crafted:
+            if flags & RST:
+                self._reset_by_controller(stream, segment)
+            elif flags == END_MARKER_FLAGS:
+                self.end_markers[flow_key >> 16] = seq
+            return None
+        if flags & SYN:
+            return self._handshake(stream, segment)
+        if stream is None:
+            return self._stray(segment)
+        expected = stream.next
+        if expected[BROKER] < 0:
+            if not flags & RST:
+                return Gap(flow_key, BROKER, seq if side == BROKER else ack)
+            self.end(stream)
+            return None
+        offset = ahead(seq, expected[side]) if seq != expected[side] else 0
+        if not -_NEAR < offset < _NEAR:
+            return self._stray(segment)
+        if flags & ACK and ack != expected[1 - side] and 0 < ahead(ack, expected[1 - side]) < _NEAR:
+            return Gap(flow_key, 1 - side, ack)
+        if flags & RST:
+            if side == BROKER and offset > 1:
+                self.unverified.add(stream.id)
+            if side == CLIENT:
+                stream.fin[CLIENT] = seq
+            self.end(stream)
+            return None
+        if side == CLIENT:
+            stream.stalled = not window
+        if flags & FIN:
+            stream.fin[side] = (seq + len(payload)) & _MASK
+        if payload and offset == 0 and not stream.early[side]:
+            expected[side] = (seq + len(payload)) & _MASK
+            self._reader.received(stream.id, side, payload)
+        elif payload:
+            self._place(stream, side, seq, payload)
+        if stream.fin[side] == expected[side]:
+            expected[side] = (expected[side] + 1) & _MASK
+            if side == BROKER:
+                self.end(stream)
+        return None
+
+    def _handshake(self, stream: Stream | None, segment: Segment) -> Gap | None:
+        first = segment.seq if segment.side == CLIENT else (segment.ack - 1) & _MASK
+        name = segment.flow_key << 32 | first
+        if stream is None or stream.id != name:
+            # A SYN that a broker refused, or that found it dead, may be sent to it again.
+            if name in self.past and self.past[name].broker >= 0:
+                return None
+            # Only the broker's answer shows that the slot's last stream is over.
+            if stream and stream.next[BROKER] >= 0 and segment.side == CLIENT:
+                return None
+            if stream:
+                self.end(stream)
+            stream = self.live[segment.flow_key] = Stream(name, [(first + 1) & _MASK, -1])
+            self._reader.opened(name)
+        if segment.side == BROKER and stream.next[BROKER] < 0:
+            stream.next[BROKER] = (segment.seq + 1) & _MASK
+        return None
+
+    def _stray(self, segment: Segment) -> Gap | None:
+        """Data from a broker shows a stream whose start we missed, unless it is a late repeat."""
+        if segment.side == CLIENT or not segment.payload or segment.flags & RST:
+            return None
+        last = self._last.get(segment.flow_key)
+        if last and last.broker >= 0 and abs(ahead(segment.seq, last.broker)) < _NEAR:
+            return None
+        return Gap(segment.flow_key, BROKER, segment.seq)
+
+    def _reset_by_controller(self, stream: Stream | None, segment: Segment) -> None:
+        """With ACK, it repeats a stranded client's last word: how much of the broker's it has."""
+        mark = self.mark(stream) if stream else self._last.get(segment.flow_key)
+        if mark is None or segment.side != CLIENT or abs(ahead(segment.seq, mark.client)) > _NEAR:
+            return
+        if stream:
+            self.end(stream, failed=True)
+        if segment.flags & ACK and ahead(segment.ack, mark.broker) <= 0:
+            self.unverified.discard(mark.stream)
+
+    def _place(self, stream: Stream, side: int, seq: int, payload: bytes) -> None:
+        early = stream.early[side]
+        if len(payload) > len(early.get(seq, b"")):
+            early[seq] = payload
+        if ahead(seq, stream.next[side]) > 0:
+            if len(early) % 256 == 0 and sum(map(len, early.values())) > MAX_EARLY_BYTES:
+                early.clear()  # if they were real, an acknowledgement will show the gap
+            return
+        base = stream.next[side]
+        for start in sorted(early, key=lambda start: ahead(start, base)):
+            seen = ahead(stream.next[side], start)
+            if seen < 0:
+                break
+            if fresh := early.pop(start)[seen:]:
+                stream.next[side] = (stream.next[side] + len(fresh)) & _MASK
+                self._reader.received(stream.id, side, fresh)
+
+    def check(self, mark: StreamPosition) -> Gap | None:
+        """Compare with a broker's own listener, which shows gaps that no packet follows."""
+        if mark.stream in self.past or mark.broker < 0:
+            return None
+        flow_key = flow_key_of(mark.stream)
+        stream = self.live.get(flow_key)
+        if stream is None or stream.id != mark.stream or stream.next[BROKER] < 0:
+            return Gap(flow_key, BROKER, mark.broker)
+        for side, until in enumerate((mark.client, mark.broker)):
+            if ahead(until, stream.next[side]) > 0:
+                return Gap(flow_key, side, until)
+        if mark.ended:
+            self.end(stream)
+        return None
+
+    def end(self, stream: Stream, *, failed: bool = False) -> None:
+        stream.ended = True
+        if stream.fin[CLIENT] >= 0:
+            self.hung_up = stream.id
+        del self.live[flow_key_of(stream.id)]
+        self.remember(self.mark(stream))
+        if failed and stream.next[BROKER] >= 0:
+            self.unverified.add(stream.id)
+        self._reader.closed(stream.id, failed)
+
+    def abandon(self, gap: Gap) -> None:
+        """Give up the stream with a gap, and ignore the rest of it."""
+        if stream := self.live.get(gap.flow_key):
+            self.end(stream, failed=True)
+            self.unverified.discard(stream.id)
+        if gap.side == BROKER:
+            self.remember(StreamPosition(gap.flow_key << 32, 0, gap.until, True))
+
+    def remember(self, mark: StreamPosition) -> None:
+        self.past[mark.stream] = self._last[flow_key_of(mark.stream)] = mark
+        if len(self.past) > REMEMBERED_STREAMS:
+            _, oldest = self.past.popitem(last=False)
+            if self._last.get(flow_key_of(oldest.stream)) is oldest:
+                del self._last[flow_key_of(oldest.stream)]
+
+    @staticmethod
+    def mark(stream: Stream) -> StreamPosition:
+        return StreamPosition(stream.id, stream.next[CLIENT], stream.next[BROKER], stream.ended)
+
+    def marks(self) -> list[StreamPosition]:
+        return [self.mark(stream) for stream in self.live.values()]
+
+    def resume(self, marks: list[StreamPosition]) -> None:
+        """Carry on from where another observer stood."""
+        for mark in marks:
+            if mark.ended:
+                self.remember(mark)
+            else:
+                self.live[flow_key_of(mark.stream)] = Stream(
+                    mark.stream, [mark.client, mark.broker]
+                )

@@ -1,0 +1,1 @@
+"""The programs that make up a lab's cluster: brokers, controllers, listeners and HAProxy."""

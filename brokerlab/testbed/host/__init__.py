@@ -1,0 +1,1 @@
+"""The machine that a lab runs on: its requirements, namespaces and processes."""

@@ -1,0 +1,159 @@
+"""The programs that a lab starts: their logs, their faults, and noticing when one dies."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from brokerlab.formats.errors import CannotRun
+from brokerlab.testbed.host import sudo_user
+
+URGENT_NICENESS = -10
+TAIL_LINES = 15
+# Colours and the like, which a page or a CI server would show as litter.
+_CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\x7f]")
+
+T = TypeVar("T")
+
+
+class Died(CannotRun):
+    """A part of the lab ended without being told to."""
+
+
+class Process:
+    """A running program whose output goes to a log. It can be killed and started again."""
+
+    def __init__(
+        self,
+        name: str,
+        argv: Sequence[str],
+        log: Path,
+        env: Mapping[str, str],
+        cwd: Path | None = None,
+        *,
+        urgent: bool = False,
+        descriptors: Sequence[int] = (),
+        output: int | None = None,
+    ) -> None:
+        """A switch, controller or proxy is `urgent`: it would have a machine to itself.
+
+        It inherits `descriptors`. With an `output` descriptor, the log gets only its errors.
+        """
+        self.name = name
+        self.log = log
+        self._argv, self._env, self._cwd, self._urgent = argv, env, cwd, urgent
+        self._descriptors, self._output = descriptors, output
+        self.start()
+
+    def start(self) -> None:
+        # The log's folder is the caller's, so a link there must not steer root's writes.
+        log = os.open(self.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+        try:
+            sudo_user.give(self.log)
+            self._popen = subprocess.Popen(
+                self._argv,
+                stdin=subprocess.DEVNULL,
+                stdout=log if self._output is None else self._output,
+                stderr=log,
+                env=self._env,
+                cwd=self._cwd,
+                start_new_session=True,
+                pass_fds=self._descriptors,
+            )
+        finally:
+            os.close(log)
+        if self._urgent:
+            with contextlib.suppress(OSError):  # Some containers forbid it; the lab still works.
+                os.setpriority(os.PRIO_PGRP, self.pid, URGENT_NICENESS)
+                # Where the kernel shares time between sessions first, only this has an effect.
+                Path(f"/proc/{self.pid}/autogroup").write_text(str(URGENT_NICENESS))
+        self.bidden = False
+        """Whether we ended it."""
+
+    @property
+    def pid(self) -> int:
+        return self._popen.pid
+
+    def poll(self) -> int | None:
+        """Its exit code, or None while it runs."""
+        return self._popen.poll()
+
+    def wait(self, timeout_s: float | None = None) -> int:
+        return self._popen.wait(timeout_s)
+
+    def signal(self, number: int) -> None:
+        """Signal its whole process group."""
+        self.bidden |= number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.wait()
+
+    def stop(self, grace_s: float = 2) -> None:
+        """Ask it to end, and kill it if it does not."""
+        self.signal(signal.SIGTERM)
+        self.signal(signal.SIGCONT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(grace_s)
+        self.kill()
+
+    def usage(self) -> tuple[float, int] | None:
+        """The CPU seconds that it has used and the bytes that it holds, while it runs."""
+        if self.poll() is not None:
+            return None
+        process = psutil.Process(self.pid)
+        times = process.cpu_times()
+        return times.user + times.system, process.memory_info().rss
+
+    def tail(self) -> str:
+        with self.log.open("rb") as log:
+            log.seek(max(0, self.log.stat().st_size - 65_536))
+            lines = _CONTROLS.sub("", log.read().decode(errors="replace")).strip().splitlines()
+        # RabbitMQ says why it could not boot, and then buries that under a crash report.
+        if "BOOT FAILED" in lines:
+            lines = lines[: lines.index("BOOT FAILED") + 6]
+        return "\n".join(f"    {line}" for line in lines[-TAIL_LINES:])
+
+    def check(self) -> None:
+        if not self.bidden and (code := self.poll()) is not None:
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+            tail = self.tail()
+            log = f"The end of {self.log.name}:\n{tail}" if tail else f"{self.log.name} is empty."
+            raise Died(f"{self.name} {how}. {log}")
+
+
+def run_tool(*argv: str | Path, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+    """Run one of the system's tools to its end, and return what it printed."""
+    done = subprocess.run(
+        argv, input=stdin, capture_output=True, text=True, env=env, start_new_session=True
+    )
+    if done.returncode:
+        command = " ".join(map(str, argv[:8]))
+        raise CannotRun(f"`{command}` failed: {(done.stderr or done.stdout).strip()}")
+    return done.stdout
+
+
+def wait_until(
+    condition: Callable[[], T | None],
+    what: str,
+    timeout_s: float,
+    check: Callable[[], None] = lambda: None,
+) -> T:
+    """Poll for a true value. `check` raises if there is no point in waiting on."""
+    start = time.monotonic()
+    while not (value := condition()):
+        check()
+        waited_s = time.monotonic() - start
+        if waited_s > timeout_s:
+            raise CannotRun(f"gave up after {timeout_s:g} s of waiting for {what}")
+        time.sleep(min(0.002 + waited_s / 20, 0.05))
+    return value

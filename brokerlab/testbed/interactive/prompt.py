@@ -1,0 +1,121 @@
+"""Mininet's prompt on a running lab, with commands for faults and for what the cluster does."""
+
+import shlex
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from mininet.cli import CLI
+from mininet.log import setLogLevel
+
+from brokerlab.formats.documents import suggestion
+from brokerlab.formats.errors import BadInput, BrokerlabError
+from brokerlab.testbed.faults import targets
+from brokerlab.testbed.field_log import FieldLog
+
+if TYPE_CHECKING:
+    from brokerlab.testbed.lab import Lab
+
+
+class Prompt(CLI):  # type: ignore[misc]
+    """Runs until the user leaves it."""
+
+    readlineInited = True  # Mininet would keep a history file in root's home.
+
+    def __init__(self, lab: "Lab") -> None:
+        self._lab = lab
+        exports = [f"{name}={shlex.quote(value)}" for name, value in lab.variables.items()]
+        for client in lab.topology.clients:
+            lab.mininet[client].cmd("export", *exports)
+        setLogLevel("output")
+        print("Try `inject link-down b1`, `brokers` and `heal`; `help` lists the rest.")
+        super().__init__(lab.mininet)
+
+    def getLocals(self) -> dict[str, object]:
+        return {**super().getLocals(), "lab": self._lab}
+
+    def onecmd(self, line: str) -> object:
+        try:
+            return super().onecmd(line)
+        except BrokerlabError as error:
+            print(error)
+        except Exception as error:  # A slip at the prompt must not end the lab.
+            print(f"{type(error).__name__}: {error}")
+        return None
+
+    def do_inject(self, line: str) -> None:
+        """Apply a fault: inject link-down b1, or inject degrade h1-s1 delay=50ms loss=1%"""
+        words = line.split()
+        if len(words) < 2 or not all("=" in word for word in words[2:]):
+            raise BadInput("write it like: inject link-down b1, or inject degrade h1 delay=50ms")
+        settings = dict(word.split("=", 1) for word in words[2:])
+        print(self._lab.inject(words[0], words[1], **settings))
+
+    def do_heal(self, line: str) -> None:
+        """Undo every fault, or those of one target: heal b1"""
+        self._heal(line)
+
+    def do_link(self, line: str) -> None:
+        """Cut a link or mend it, as a fault: link h1 s1 down, link h1 s1 up"""
+        match line.split():
+            case [near, far, "down"]:
+                self.do_inject(f"link-down {near}-{far}")
+            case [near, far, "up"]:
+                self._heal(f"{near}-{far}", "link-down")
+            case _:
+                raise BadInput("write it like: link h1 s1 down, or link h1 s1 up")
+
+    def do_switch(self, line: str) -> None:
+        """Stop a switch or start it again, as a fault: switch s1 stop, switch s1 start"""
+        match line.split():
+            case [switch, "stop"]:
+                self.do_inject(f"kill {self._switch(switch)}")
+            case [switch, "start"]:
+                self._heal(self._switch(switch), "kill")
+            case _:
+                raise BadInput("write it like: switch s1 stop, or switch s1 start")
+
+    def _heal(self, target: str, do: str | None = None) -> None:
+        target = targets.tidy(target)
+        if link := self._lab.topology.link(target):
+            target = link.name
+        faults = [
+            fault
+            for fault in self._lab.faults
+            if not fault.healed and target in ("", fault.target) and do in (None, fault.do)
+        ]
+        if not faults:
+            raise BadInput("no such fault is in force")
+        for fault in faults:
+            fault.heal()
+            print(fault)
+
+    def do_brokers(self, line: str) -> None:
+        """Show each broker's address, and whether it takes clients."""
+        serving = self._lab.serving()
+        for name in self._lab.topology.brokers:
+            print(name, self._lab.topology.address(name), "serving" if name in serving else "out")
+
+    def do_connections(self, line: str) -> None:
+        """Show how many connections each client has, and the broker of its oldest."""
+        if self._lab.cluster.mode == "none":
+            raise BadInput("this lab has no cluster")
+        for name in self._lab.topology.named("client", "gateway"):
+            print(name, len(self._lab.open_ports(name)), self._lab.front.broker_of(name) or "-")
+
+    def do_leaders(self, line: str) -> None:
+        """Show each leader of a sensor field, and how many sensors follow it."""
+        if not self._lab.journal.seen("election"):
+            raise BadInput("this lab has held no election")
+        leaders = FieldLog(self._lab.journal.seen).trace().leaders()
+        for leader, sensors in Counter(leaders.values()).most_common():
+            print(leader or "(none)", sensors)
+
+    def do_flows(self, line: str) -> None:
+        """Show the rules of every OpenFlow switch, or of one: flows s1"""
+        for switch in map(self._switch, line.split() or self._lab.topology.switches):
+            print(f"{switch}:\n{self._lab.network.ovs.ofctl('--no-stats', 'dump-flows', switch)}")
+
+    def _switch(self, name: str) -> str:
+        if name not in (switches := self._lab.topology.switches):
+            raise BadInput(f"no OpenFlow switch is named {name!r}; {suggestion(name, switches)}")
+        return name

@@ -1,0 +1,1 @@
+"""A topology made real: Open vSwitch, Mininet hosts and links."""

@@ -1,0 +1,227 @@
+"""A topology made real: sealed Mininet hosts on a private Open vSwitch, with no brokers yet."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Any, Self
+
+from brokerlab.formats.documents import suggestion
+from brokerlab.formats.errors import BadInput
+from brokerlab.testbed.host import sudo_user, syscalls
+from brokerlab.testbed.host.namespaces import enclosure
+from brokerlab.testbed.host.processes import Process, run_tool
+from brokerlab.testbed.network.links import Wires
+from brokerlab.testbed.network.ovs import OpenVSwitch
+from brokerlab.topologies.topology import Topology
+
+MANAGEMENT_ADDRESS = "172.17.0.1"
+"""The lab's own namespace, where controllers run, as managed hosts see it."""
+OUTSIDE = "(outside)"
+"""In the place of a host: the machine's own network, where the lab's first process stayed."""
+
+
+class Network:
+    """A context manager. Wherever a host is named, None means the lab's own namespace.
+
+    That namespace holds the switches' ports, whose frames also reach its IP stack, so it has no
+    address on the data network. Brokers and gateways each have a management link to it instead.
+    """
+
+    def __init__(self, topology: Topology, logs: Path | None = None) -> None:
+        self.topology = topology
+        self.processes: list[Process] = []
+        self._logs = logs
+        self._essential: list[Process] = []
+        self._managed = {
+            host: str(IPv4Address(MANAGEMENT_ADDRESS) + number)
+            for number, host in enumerate(topology.named("broker", "gateway"), 1)
+        }
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            addresses = {host: self.topology.address(host) for host in self.topology.hosts}
+            self.scratch = stack.enter_context(enclosure(addresses))
+            self.logs = self._logs or self.scratch / "logs"
+            sudo_user.make_folder(self.logs)
+            self.ovs = OpenVSwitch(self.topology, self.scratch / "ovs", self.logs)
+            stack.enter_context(self.ovs.running())
+            self.processes += self.ovs.daemons
+            self._essential += self.ovs.daemons
+            self.mininet = _empty_mininet()
+            stack.callback(self._end_processes)
+            self._build()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._stack.close()
+
+    def start(
+        self,
+        host: str | None,
+        argv: Sequence[str | Path],
+        *,
+        name: str,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        as_caller: bool = False,
+        essential: bool = True,
+        urgent: bool = False,
+        inherit_env: bool = True,
+        descriptors: Sequence[int] = (),
+        output: int | None = None,
+    ) -> Process:
+        """Start a program, with its output in `name`.log. If essential, `check` minds it."""
+        prefix, names = sudo_user.as_caller() if as_caller else ([], {})
+        environment = {**(os.environ if inherit_env else {}), **names, **(env or {})}
+        command = [*self._entering(host), *prefix, *map(str, argv)]
+        log = self.logs / f"{name}.log"
+        process = Process(
+            name,
+            command,
+            log,
+            environment,
+            cwd,
+            urgent=urgent,
+            descriptors=descriptors,
+            output=output,
+        )
+        self.processes.append(process)
+        if essential:
+            self._essential.append(process)
+        return process
+
+    def run(
+        self,
+        host: str | None,
+        argv: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a program to its end, and return its exit code and output."""
+        if isinstance(argv, str):
+            raise BadInput(f"a command is a list of words, like {argv.split()}")
+        return subprocess.run(
+            [*self._entering(host), *argv],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env={**os.environ, **(env or {})},
+            timeout=timeout,
+        )
+
+    def inside(self, node: str | None) -> contextlib.AbstractContextManager[None]:
+        """Sockets that this thread opens meanwhile belong to the node, and stay there."""
+        return syscalls.network_namespace(self._pid(node))
+
+    def check(self) -> None:
+        """Raise Died, with the end of its log, if an essential program has ended unbidden."""
+        for process in self._essential:
+            process.check()
+
+    def stop_switch(self, switch: str) -> Callable[[], None]:
+        """Take a switch away with its rules. Returns what brings it back, empty."""
+        self.ovs.remove_bridge(switch)
+
+        def restore() -> None:
+            self.ovs.add_bridges([switch])
+            self.wires.resume(switch)
+
+        return restore
+
+    def management_address(self, host: str) -> str:
+        return self._managed[host]
+
+    def management_interface(self, node: str) -> str | None:
+        """The lab's end of a node's management link, if it has one. Its own end is `mgmt`."""
+        return f"{node}-mgmt" if node in self._managed else None
+
+    def link_bytes(self) -> dict[str, int]:
+        """What each link has carried so far, both directions summed."""
+        totals = {}
+        for line in Path(f"/proc/{self._pid(None)}/net/dev").read_text().splitlines()[2:]:
+            interface, counters = line.split(":")
+            received, *_, sent = counters.split()[:9]
+            totals[interface.strip()] = int(received) + int(sent)
+        return {link.name: totals[link.far.interface] for link in self.topology.links}
+
+    def _pid(self, node: str | None) -> int:
+        if node is None:
+            return self.ovs.daemons[0].pid
+        if node == OUTSIDE:
+            return 1
+        if node not in self.topology.graph:
+            raise BadInput(f"no node is named {node!r}; {suggestion(node, self.topology.graph)}")
+        return int(self.mininet[node].pid)
+
+    def _entering(self, host: str | None) -> list[str]:
+        return ["mnexec", "-a", str(self._pid(host)), "--"]
+
+    def _build(self) -> None:
+        topology, net = self.topology, self.mininet
+        switches = topology.named("switch", "plain-switch")
+        for switch in switches:
+            net.addSwitch(switch, dpid=f"{topology.dpid(switch):x}", datapath="user")
+        for host in topology.hosts:
+            net.addHost(host, ip=str(topology.uplink(host).near.address))
+            with self.inside(host):
+                syscalls.disable_ipv6()
+        for link in topology.links:
+            near, far = link.near, link.far
+            made = net.addLink(
+                near.node, far.node, near.port, far.port, addr1=near.mac or net.randMac()
+            )
+            if near.address and near.port:
+                made.intf1.setIP(str(near.address))
+            if near.address:
+                # The userspace datapath forwards frames as they are: ping works, and TCP hangs.
+                with self.inside(near.node):
+                    run_tool("ethtool", "-K", near.interface, "tx", "off")
+        net.build()
+        for host, address in self._managed.items():
+            self._add_management_link(host, address)
+        self.ovs.add_bridges(switches)
+        self.wires = Wires(self)
+        self.wires.shape_as_planned()
+
+    def _add_management_link(self, host: str, address: str) -> None:
+        ours = self.management_interface(host)
+        run_tool(
+            *("ip", "-batch", "-"),
+            stdin=f"link add {ours} up type veth peer name mgmt netns {self._pid(host)}\n"
+            f"address add {MANAGEMENT_ADDRESS} peer {address} dev {ours}\n",
+        )
+        with self.inside(host):
+            run_tool(
+                *("ip", "-batch", "-"),
+                stdin=f"address add {address} peer {MANAGEMENT_ADDRESS} dev mgmt\n"
+                "link set mgmt up\n",
+            )
+
+    def _end_processes(self) -> None:
+        # All stop before any dies, so that none reports another's end as a failure.
+        for process in self.processes:
+            process.signal(signal.SIGSTOP)
+        for process in reversed(self.processes):
+            process.kill()
+        nodes = list(self.mininet.values())
+        for node in nodes:
+            if node.shell:
+                node.shell.kill()
+        for node in nodes:
+            node.cleanup()
+
+
+def _empty_mininet() -> Any:
+    # Imported late: a machine that only validates files or runs a controller has no Mininet.
+    from mininet.net import Mininet
+    from mininet.node import OVSSwitch
+
+    Mininet.inited = True  # Its first-time set-up raises the whole machine's sysctls.
+    return Mininet(controller=None, switch=OVSSwitch, build=False)

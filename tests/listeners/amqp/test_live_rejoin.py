@@ -1,0 +1,242 @@
+"""Failing over and catching up, with two brokers, so that the donor is always serving."""
+
+import contextlib
+import os
+import threading
+
+import pika
+import pytest
+
+from brokerlab.testbed.components.rabbitmq import Rabbits
+from tests.listeners.amqp.rig import broker_of, deliveries, fill, numbers, running, sync, wait
+
+pytestmark = pytest.mark.root
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("lab"), 2) as rig:
+        yield rig
+
+
+@pytest.fixture
+def rig(shared):
+    with shared.test():
+        yield shared
+
+
+@contextlib.contextmanager
+def publishing(channel, queue, body):
+    """Publish confirmed messages until the block ends, and list them."""
+    sent, stop = [], threading.Event()
+
+    def run():
+        while not stop.wait(0.002):
+            channel.basic_publish("", queue, body(len(sent)))
+            sent.append(body(len(sent)))
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield sent
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_a_lagging_listener_marks_what_was_delivered_and_returned_meanwhile(rig):
+    channel, queue = rig.channel("b1"), rig.name()
+    fill(channel, queue, numbers(3))
+    rig.lab.settle()
+    frozen = rig.lab.inject("freeze", "listener-of:b2")
+    for _ in range(2):
+        channel.basic_get(queue)
+    channel.close()
+    frozen.heal()
+    rig.lab.settle()
+    copy = [(body, method.redelivered) for method, _, body in rig.read("b2", queue)]
+    assert copy == [(b"0", True), (b"1", True), (b"2", False)]
+
+
+def test_a_client_fails_over_to_what_it_had_not_settled(rig):
+    channel, queue, mine = rig.channel("b1"), rig.name(), rig.name()
+    channel.queue_declare(mine, exclusive=True)
+    fill(channel, queue, numbers(10))
+    tags = [channel.basic_get(queue)[0].delivery_tag for _ in range(5)]
+    channel.basic_ack(tags[2], multiple=True)
+    sync(channel)
+    rig.fail("link-down", "b1")
+    channel = rig.channel("b2")
+    channel.queue_declare(mine, exclusive=True)
+    got = deliveries(channel, queue, 7)
+    assert [body for _, body in got] == numbers(3, 10)
+    assert [method.redelivered for method, _ in got[:3]] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("do", "target"), [("link-down", "b1"), ("kill", "b1"), ("kill", "listener-of:b1")]
+)
+def test_a_broker_returns_with_exactly_what_the_other_holds(rig, do, target):
+    channel, topic = rig.channel("b2"), rig.name("x")
+    backlog, held, doomed, live, mine = (rig.name() for _ in range(5))
+    channel.exchange_declare(topic, "topic")
+    for queue in (backlog, held, doomed, live):
+        fill(channel, queue, [b"settled meanwhile"])
+    channel.queue_bind(backlog, topic, "old.#")
+    rig.lab.settle()
+    fault = rig.fail(do, target)
+
+    for queue in (backlog, held, live):
+        channel.basic_get(queue, auto_ack=True)
+    channel.queue_delete(doomed)
+    channel.queue_unbind(backlog, topic, "old.#")
+    channel.queue_bind(backlog, topic, "new.#")
+    channel.queue_declare(mine, exclusive=True)
+    properties = pika.BasicProperties(headers={"n": 1}, user_id=rig.lab.login.user)
+    big = os.urandom(300_000)
+    for body in (b"twin", b"twin", big):
+        channel.basic_publish(topic, "new.key", body, properties)
+    channel.basic_publish("seeded", "", b"seed")
+    fill(channel, held, numbers(6))
+    tags = [channel.basic_get(held)[0].delivery_tag for _ in range(3)]
+    with publishing(rig.channel("b2"), live, lambda number: b"%d" % number) as sent:
+        rig.heal(fault)
+
+    channel.basic_ack(tags[1])
+    channel.basic_publish(topic, "old.key", b"unbound")
+    channel.basic_publish(topic, "new.key", b"after")
+    channel.basic_recover(requeue=True)
+    rig.everywhere(live, sent)
+    rig.everywhere(backlog, [b"twin", b"twin", big, b"after"])
+    rig.everywhere(held, [b"0", *numbers(2, 6)])
+    rig.everywhere(doomed, None)
+    rig.everywhere(mine, "locked")
+    rig.everywhere("seeded", [b"seed"])
+    channel.queue_purge("seeded")
+    method, found, _ = rig.read("b1", backlog)[0]
+    assert (method.exchange, method.routing_key, vars(found)) == (
+        topic,
+        "new.key",
+        vars(properties),
+    )
+
+
+def test_a_rejoin_under_identical_messages_loses_none(rig):
+    channel, queue = rig.channel("b2"), rig.name()
+    fault = rig.fail("link-down", "b1")
+    fill(channel, queue, [b"same"] * 50)
+    with publishing(channel, queue, lambda _: b"same") as sent:
+        rig.heal(fault)
+    copies = rig.bodies(queue)
+    assert len(copies["b2"]) == 50 + len(sent)
+    assert len(copies["b2"]) <= len(copies["b1"]) < len(copies["b2"]) + len(sent) / 2
+
+
+def test_a_rejoin_leaves_a_working_consumer_its_order(rig):
+    consumer, queue = rig.channel("b2"), rig.name()
+    fill(consumer, queue, [])
+    fault = rig.fail("link-down", "b1")
+    got = deliveries(consumer, queue, 0, auto_ack=True)
+    with publishing(rig.channel("b2"), queue, lambda number: b"%d" % number) as sent:
+        fault.heal()
+        wait(consumer, lambda: len(rig.lab.serving()) == 2, 90)
+    wait(consumer, lambda: len(got) >= len(sent))
+    assert [(method.redelivered, body) for method, body in got] == [(False, one) for one in sent]
+    rig.everywhere(queue, [])
+
+
+def test_a_failover_waits_for_the_copies_that_a_slow_link_still_holds(rig):
+    channel, queue = rig.channel("b1"), rig.name()
+    fill(channel, queue, [b"early"])
+    rig.lab.settle()
+    rig.lab.inject("freeze", "listener-of:b1")  # so that it cannot supply them
+    rig.lab.inject("degrade", "b2-s1", delay="400ms")
+    channel.basic_publish("", queue, b"on its way")
+    rig.fail("link-down", "b1")
+    rig.lab.wait_until(lambda: rig.events("listener-applied"), "the failover")
+    rig.lab.faults[-2].heal()
+    rig.everywhere(queue, [b"early", b"on its way"])
+
+
+def lose_copies(rig, broker):
+    """The broker's host sees none of the switch's copies until the block ends."""
+    hook = f"type filter hook egress device {rig.lab.topology.uplink(broker).far.interface}"
+    address = rig.lab.topology.address(broker)
+    rules = (
+        f"table netdev copies {{ chain lost {{ {hook} priority 0; "
+        f"ip protocol tcp ip daddr != {address} drop; }}; }}"
+    )
+    assert rig.lab.run(None, ["nft", rules]).returncode == 0
+    stack = contextlib.ExitStack()
+    stack.callback(rig.lab.run, None, ["nft", "delete", "table", "netdev", "copies"])
+    return stack
+
+
+def test_copies_lost_on_their_way_are_fetched_from_the_origin(rig):
+    channel, queue = rig.channel("b1"), rig.name()
+    fill(channel, queue, [b"seen"])
+    with lose_copies(rig, "b2"):
+        fill(channel, queue, numbers(50))
+        other = rig.channel("b1")
+        other.basic_get(queue, auto_ack=True)
+        other.connection.close()
+        rig.lab.wait_until(lambda: mended(rig), "mending")
+    rig.lab.wait_until(lambda: rig.bodies(queue)["b2"] == numbers(50), "the same messages")
+
+
+def mended(rig):
+    gaps = [
+        event["gaps"]
+        for event in rig.lab.journal.seen("listener-status")
+        if event["broker"] == "b2"
+    ]
+    return gaps[-1] > gaps[0]
+
+
+def test_what_a_lost_broker_alone_saw_is_warned_of_and_merged_on_its_return(rig):
+    channel, queue = rig.channel("b1"), rig.name()
+    fill(channel, queue, [b"seen"])
+    rig.lab.settle()
+    frozen = rig.lab.inject("freeze", "listener-of:b1")  # so that it cannot mend the gap
+    with lose_copies(rig, "b2"):
+        fill(channel, queue, [b"unseen"])
+    fault = rig.fail("link-down", "b1")
+    frozen.heal()
+    rig.warned("confirmed messages may be lost")
+    rig.everywhere(queue, [b"seen"])
+    rig.heal(fault)
+    rig.everywhere(queue, [b"seen", b"unseen"])
+
+
+def test_the_last_broker_outlives_its_listener_and_still_donates(rig):
+    channel, queue = rig.channel("b2"), rig.name()
+    fault = rig.fail("link-down", "b1")
+    fill(channel, queue, numbers(3))
+    channel.basic_get(queue)
+    rig.lab.settle()
+    rig.lab.inject("kill", "listener-of:b2").heal()
+    rig.warned("1 clients that it could not follow were reset")
+    with pytest.raises(pika.exceptions.AMQPConnectionError):
+        wait(channel, lambda: False)
+    assert broker_of(rig.connect()) == "b2"
+    rig.heal(fault)
+    rig.everywhere(queue, numbers(3))
+
+
+def test_a_blocked_copy_spools_and_loses_nothing(rig):
+    channel, queue, body = rig.channel("b1"), rig.name(), os.urandom(1 << 20)
+    fill(channel, queue, [])
+    brokers = rig.lab.part(Rabbits)
+    alarm = "{resource_limit, memory, node()}"
+    assert brokers.evaluate("b2", f"rabbit_alarm:set_alarm({{{alarm}, []}}).") == "ok"
+    try:
+        fill(channel, queue, [body] * 24)
+        rig.warned("blocks publishers")
+        rig.lab.wait_until(
+            lambda: any(event["spooled_bytes"] for event in rig.events("listener-status")),
+            "a spool",
+        )
+    finally:
+        brokers.evaluate("b2", f"rabbit_alarm:clear_alarm({alarm}).")
+    rig.everywhere(queue, [body] * 24)
+    channel.queue_delete(queue)

@@ -1,0 +1,158 @@
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pika import spec
+
+from brokerlab.listeners.amqp.definitions import Definitions
+from brokerlab.listeners.amqp.definitions_store import Store
+from brokerlab.listeners.amqp.operations import Settle, Take
+from brokerlab.listeners.amqp.planner import AGE_S, Planner, State
+from brokerlab.protocols.amqp.events import Published
+from brokerlab.protocols.tcp import BROKER, CLIENT
+from tests.protocols.traffic import OPENING, ack, deliver, method, publish
+
+REMOTE = 1
+
+
+def ledger_after(*talk):
+    config = SimpleNamespace(replay_delay=0.1)
+    around = SimpleNamespace(config=config, is_local=lambda stream: False, warn=print)
+    planner = Planner(around, State(Definitions()))
+    planner.opened(REMOTE)
+    tell(planner, *OPENING, *talk)
+    planner.operations(0.0, flush=True)
+    return planner
+
+
+def tell(planner, *talk):
+    for side, data in talk:
+        planner.received(REMOTE, side, data)
+
+
+def busy_ledger():
+    planner = ledger_after(*[publish(b"load", "elsewhere")] * 200)
+    planner.operations(0.1, flush=False)
+    return planner
+
+
+def test_a_busy_standby_skips_what_is_consumed_at_once_and_nothing_else():
+    planner = busy_ledger()
+    tell(planner, *map(publish, (b"acked", b"held", b"ready")), publish(b"routed", exchange="x"))
+    tell(planner, deliver(1, b"acked"), deliver(2, b"held"), ack(CLIENT, 1))
+    assert planner.operations(0.11, flush=False)[0] == []
+    operations, _ = planner.operations(0.12, flush=True)
+    assert [one.message.body for one in operations[:3]] == [b"held", b"ready", b"routed"]
+    assert [one.claim[1] for one in operations[3:]] == [2]
+
+
+@pytest.mark.parametrize(("consumer_lag", "spared"), [(1, True), (6, True), (20, False)])
+def test_the_wait_follows_a_slow_consumer_but_only_so_far(consumer_lag, spared):
+    planner, step_s, each, replayed = busy_ledger(), 0.05, 20, []
+    for step in range(60):
+        tell(planner, *(publish(b"%d" % (step * each + n)) for n in range(each)))
+        if (old := step - consumer_lag) >= 0:
+            tell(planner, *(deliver(n + 1, b"%d" % n) for n in range(old * each, (old + 1) * each)))
+            tell(planner, ack(CLIENT, (old + 1) * each, multiple=True))
+        operations, _ = planner.operations(0.1 + (step + 1) * step_s, flush=False)
+        replayed.append(sum(isinstance(one, Published) for one in operations))
+    assert sum(replayed[40:]) == pytest.approx(
+        0 if spared else 20 * each, abs=0 if spared else each
+    )
+
+
+@given(st.lists(st.sampled_from(["a", "b", "deliver", "ack", "wait"]), max_size=60))
+@settings(max_examples=200)
+def test_skipping_never_changes_what_a_copy_ends_up_with(steps):
+    planner, now, operations = busy_ledger(), 0.1, []
+    ready, unacked, tag = [], [], 0
+    for step in steps:
+        if step in "ab":
+            ready.append(step.encode())
+            tell(planner, publish(ready[-1]))
+        elif step == "deliver" and ready:
+            unacked.append(tag := tag + 1)
+            tell(planner, deliver(tag, ready.pop(0)))
+        elif step == "ack" and unacked:
+            tell(planner, ack(CLIENT, unacked.pop()))
+        elif step == "wait":
+            tell(planner, *[publish(b"load", "elsewhere")] * 60)
+            now += 0.04
+        operations += planner.operations(now, flush=False)[0]
+    copy, bodies, held = [], {}, set()
+    for one in operations + planner.operations(now, flush=True)[0]:
+        if isinstance(one, Published) and one.message.routing_key == b"q":
+            copy.append(bodies.setdefault(one.message.fingerprint(), one.message.body))
+        elif isinstance(one, Take):
+            copy.remove(bodies[one.fingerprint])
+            held.add(one.claim)
+        elif isinstance(one, Settle):
+            assert held >= set(one.claims)
+            held -= set(one.claims)
+    assert (sorted(copy), sorted(tag for _, tag in held)) == (sorted(ready), unacked)
+
+
+@pytest.mark.parametrize("local", [1, 2])
+def test_consumers_on_two_brokers_are_warned_of_unless_ours_may_have_moved(local):
+    warnings, config = [], SimpleNamespace(replay_delay=0.1)
+    around = SimpleNamespace(config=config, is_local=local.__eq__, warn=warnings.append, keep=print)
+    planner = Planner(around, State(Definitions()))
+    for stream in 1, 2:
+        planner.opened(stream)
+        for side, data in OPENING:
+            planner.received(stream, side, data)
+    planner.tend(2 * AGE_S, up_to_date=True)
+    assert len(warnings) == (local == 2)
+    planner.tend(4 * AGE_S, up_to_date=True)
+    assert "on different brokers" in warnings[-1]
+
+
+def test_a_refused_nowait_method_leaves_the_definitions_as_they_were():
+    bind = spec.Queue.Bind(queue="q", exchange="amq.topic", routing_key="k")
+    bound = method(CLIENT, bind), method(BROKER, spec.Queue.BindOk())
+    delete = method(CLIENT, spec.Queue.Delete(queue="q", nowait=True))
+    before = list(ledger_after(*bound).definitions.steps())
+    assert not list(ledger_after(*bound, delete).definitions.steps())
+    refusal = method(BROKER, spec.Channel.Close(403, "", 50, 40))
+    assert list(ledger_after(*bound, delete, refusal).definitions.steps()) == before
+
+
+def test_definitions_outlive_the_listener(tmp_path):
+    declare = spec.Exchange.Declare(exchange="x", type="topic", auto_delete=True, nowait=True)
+    bind = spec.Queue.Bind(queue="q", exchange="x", arguments={"b": 1, "a": 2}, nowait=True)
+    known = ledger_after(method(CLIENT, declare), method(CLIENT, bind)).definitions
+    store, before, aliases = Store(tmp_path), list(known.steps()), {(b"/", b"q"): b"alias"}
+    store.append(known, aliases)
+    assert list(Store(tmp_path).read().current.steps()) == before
+    known.drop_queue(next(iter(known.queues)))  # an auto-delete exchange goes with its last binding
+    store.append(known, aliases)
+    with store.path.open("a") as file:
+        file.write('["method", "2f", "00')  # as a crash leaves it
+    current, ever, names = Store(tmp_path).read()
+    assert (list(current.steps()), list(ever.steps()), names) == ([], before, aliases)
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**4), st.integers(0, 255)), min_size=1, max_size=4))
+@settings(max_examples=500)
+def test_damaged_bytes_spare_other_connections(damage):
+    bind = spec.Queue.Bind(queue="q", exchange="x", arguments={"a": [1]}, nowait=True)
+    declare = spec.Queue.Declare(queue="r", exclusive=True, arguments={"x-expires": 9}, nowait=True)
+    talk = [
+        *OPENING,
+        method(CLIENT, bind),
+        method(CLIENT, declare),
+        publish(b"x"),
+        deliver(1, b"x"),
+    ]
+    talk = [(side, bytearray(data)) for side, data in talk]
+    for place, value in damage:
+        data = talk[place % len(talk)][1]
+        data[place // len(talk) % len(data)] = value
+    planner = ledger_after()
+    planner.opened(2)
+    for side, data in talk:
+        planner.received(2, side, bytes(data))
+    planner.closed(2)
+    tell(planner, publish(b"fine"))
+    assert planner.operations(1.0, flush=True)[0][-1].message.body == b"fine"

@@ -1,0 +1,112 @@
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pika import spec
+
+from brokerlab.listeners.peers import messages
+from brokerlab.protocols.amqp.connection_state import ConnectionState
+from brokerlab.protocols.amqp.events import (
+    Confirmed,
+    Defined,
+    Delivered,
+    Published,
+    Settled,
+    Unreadable,
+)
+from brokerlab.protocols.tcp import BROKER, CLIENT
+from tests.protocols.traffic import OPENING, ack, deliver, method, publish
+
+HEADERS = {"n": 1, "deep": {"list": [1, "two"]}}
+TALK = [
+    *OPENING,
+    publish(b"x" * 50, piece=16, headers=HEADERS),
+    publish(b""),
+    deliver(1, b"x" * 50, headers=HEADERS),
+    ack(BROKER, 2, multiple=True),
+    deliver(2, b""),
+    ack(CLIENT, 1),
+    method(CLIENT, spec.Channel.Close(200, "", 0, 0)),
+    method(BROKER, spec.Channel.CloseOk()),
+]
+
+
+def hear(talk, conversation=None):
+    conversation, events = conversation or ConnectionState(1), []
+    for side, data in talk:
+        conversation.receive(side, data, events)
+    return events
+
+
+def only(kind, events):
+    return [event for event in events if isinstance(event, kind)]
+
+
+def test_a_conversation_reads_as_what_happened():
+    events = hear(TALK)
+    published, delivered = only(Published, events), only(Delivered, events)
+    assert [one.message.body for one in published] == [b"x" * 50, b""]
+    assert published[0].login == (b"/", b"PLAIN", b"\0user\0secret")
+    assert "secret" not in repr(events)
+    assert only(Confirmed, events)[0].publishes == published
+    assert [one.queue for one in delivered] == [(b"/", b"q")] * 2
+    settled = [(one.outcome, one.deliveries) for one in only(Settled, events)]
+    assert settled == [("ack", delivered[:1]), ("requeue", delivered[1:])]
+
+
+@given(st.randoms(use_true_random=False))
+@settings(max_examples=50)
+def test_any_split_gives_the_same_events_even_across_a_handover(random):
+    pieces = []
+    for side, data in TALK:
+        cuts = sorted({0, len(data), *random.sample(range(len(data)), 3)})
+        pieces += [(side, data[a:b]) for a, b in pairwise(cuts)]
+    conversation, middle = ConnectionState(1), random.randrange(len(pieces))
+    events = hear(pieces[:middle], conversation)
+    events += hear(pieces[middle:], messages.unpack(messages.pack(conversation)))
+    assert events == hear(TALK)
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**4), st.integers(0, 255)), min_size=1, max_size=4))
+@settings(max_examples=1000)
+def test_damaged_bytes_raise_nothing(damage):
+    talk = [(side, bytearray(data)) for side, data in TALK]
+    for place, value in damage:
+        data = talk[place % len(talk)][1]
+        data[place // len(talk) % len(data)] = value
+    events = hear([(side, bytes(data)) for side, data in talk])
+    assert len(only(Unreadable, events)) <= 1
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        b"\x01\x00\x01\xff\xff\xff\xff",
+        b"\x03\x00\x01\x00\x00\x00\x01x\xce",
+        publish(b"x", headers={"a": 1})[1].replace(b"\x01aI", b"\x01a?"),
+    ],
+)
+def test_malformed_bytes_end_the_conversation_and_return_its_messages(bad):
+    events = hear([*OPENING, deliver(1, b"held"), (CLIENT, bad), publish(b"after")])
+    assert only(Unreadable, events) and not only(Published, events)
+    assert [one.outcome for one in only(Settled, events)] == ["requeue"]
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_what_follows_a_request_counts_only_if_the_request_is_granted(answered):
+    answer = spec.Queue.DeleteOk(0) if answered else spec.Channel.Close(406, "", 50, 40)
+    request = method(CLIENT, spec.Queue.Delete(queue="q", if_empty=True))
+    events = hear([*OPENING, request, publish(b"behind"), method(BROKER, answer)])
+    assert len(only(Published, events)) == len(only(Defined, events)) - 1 == answered
+
+
+def test_a_fingerprint_ignores_only_what_brokers_write():
+    def fingerprint(body=b"x", **more):
+        return only(Published, hear([*OPENING, publish(body, **more)]))[0].message.fingerprint()
+
+    plain = fingerprint()
+    assert plain == fingerprint(headers={"x-delivery-count": 2, "BCC": ["a"], "x-death": []})
+    assert fingerprint(headers={"a": 1, "b": 2}) == fingerprint(headers={"b": 2, "a": 1})
+    others = fingerprint(b"y"), fingerprint(key="other"), fingerprint(headers={"a": 1})
+    assert len({plain, *others, fingerprint(priority=1)}) == 5
