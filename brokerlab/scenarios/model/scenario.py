@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from brokerlab.formats import documents
-from brokerlab.formats.documents import Document, Misplaced, Model, blaming
+from brokerlab.formats.documents import Document, Misplaced, blaming
 from brokerlab.formats.errors import CannotRun
-from brokerlab.formats.units import Seconds
 from brokerlab.scenarios.election import Election, check_simulated_fault
+from brokerlab.scenarios.model.expect import NEEDS, NONE_BY_DEFAULT, Expect
 from brokerlab.scenarios.model.faults import MAX_FAULTS, Fault
 from brokerlab.scenarios.workloads.base import Period
 from brokerlab.scenarios.workloads.command import Command
@@ -29,27 +29,6 @@ from brokerlab.topologies.topology import Topology
 DEFAULT_DURATION_S = 10
 MAX_PROCESSES = 500
 MAX_MESSAGES = 100_000_000
-
-_NEEDS = {
-    "lost": "a publisher or an AMQP command",
-    "unexpected": "a publisher, a consumer or an AMQP command",
-    "duplicated": "a consumer or an AMQP command",
-    "reordered": "a consumer or an AMQP command",
-    "outage": "a fault, and a publisher, a consumer or an AMQP command",
-    "orphans": "a sensor field",
-}
-_NONE_BY_DEFAULT = ("lost", "unexpected")
-
-
-class Expect(Model):
-    """Upper bounds. A run that passes one fails."""
-
-    lost: int | None = Field(default=None, ge=0)
-    unexpected: int | None = Field(default=None, ge=0)
-    duplicated: int | None = Field(default=None, ge=0)
-    reordered: int | None = Field(default=None, ge=0)
-    outage: Seconds | None = None
-    orphans: int | None = Field(default=None, ge=0)
 
 
 class Scenario(Extras):
@@ -103,7 +82,7 @@ class Scenario(Extras):
                     else:
                         kinds.check(do, target, self.network, self.cluster, shaping)
                     self._check_leadership(fault, target)
-        for name, needs in _NEEDS.items():
+        for name, needs in NEEDS.items():
             if getattr(self.expect, name) is not None and name not in self.measures:
                 raise Misplaced(("expect", name), f"not measured here: it needs {needs}")
         self._check_size()
@@ -148,7 +127,7 @@ class Scenario(Extras):
         data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
         # Commands alone are judged by their exit codes, unless the file asks for more.
         bounded = not all(isinstance(workload, Command) for workload in self.workloads)
-        defaults = {name: 0 for name in _NONE_BY_DEFAULT if bounded and name in self.measures}
+        defaults = {name: 0 for name in NONE_BY_DEFAULT if bounded and name in self.measures}
         extras = {key: value for key in Extras.model_fields if (value := data.pop(key))}
         return data | extras | {"expect": defaults | data["expect"]}
 
