@@ -1,5 +1,6 @@
 """A Mosquitto broker's copy: the ledger, the replica and rejoin, as the pipeline sees them."""
 
+import asyncio
 import resource
 import time
 from collections.abc import AsyncIterator, Callable
@@ -10,6 +11,7 @@ from brokerlab.formats.errors import BadInput
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.mqtt import rejoin, session_store
 from brokerlab.listeners.mqtt.applier import Applier
+from brokerlab.listeners.mqtt.encoding import decode, decode_state, encode, encode_state
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.listeners.mqtt.planner import Planner, State
 from brokerlab.listeners.replica import Replica, ReplicaContext, Snapshot
@@ -36,15 +38,18 @@ class _Donation(Snapshot):
     """Retained messages are read after the cut. What is replayed over them sets them right."""
 
     def __init__(self, state: State, replica: Applier) -> None:
-        self.state, self._replica = state, replica
+        self.state, self._replica = encode_state(state), replica
+        self._is_read = asyncio.Event()
         self._retained: list[Content] = []
 
     async def read(self) -> None:
         self._retained = await rejoin.read_retained(self._replica)
+        self._is_read.set()
 
-    async def parts(self) -> AsyncIterator[Any]:
+    async def parts(self) -> AsyncIterator[bytes]:
+        await self._is_read.wait()
         for at in range(0, len(self._retained), PART):
-            yield self._retained[at : at + PART]
+            yield encode(self._retained[at : at + PART])
 
     def close(self) -> None:
         self._retained = []
@@ -129,12 +134,13 @@ class MqttReplica(Replica):
         self._planner.tick()
         return _Donation(self._planner.state, self._replica)
 
-    async def load(self, state: State, parts: AsyncIterator[Any]) -> None:
-        self._begin(state)
+    async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
+        loaded = decode_state(state)
+        self._begin(loaded)
         planner, replica = self._planner, self._replica
         replica.is_loading = True
         await replica.begin()
-        clients = session_store.load(self._path).clients | {*state.sessions, *state.wills.waiting}
+        clients = session_store.load(self._path).clients | {*loaded.sessions, *loaded.wills.waiting}
         for client in clients:
             await (await replica.as_listener(client)).leave()
         self._save()
@@ -142,17 +148,19 @@ class MqttReplica(Replica):
         deletions = [Content(each.topic, b"", retain=True) for each in old]
         await replica.apply(rejoin.retaining(deletions, planner.tick()))
         async for part in parts:
-            await replica.apply(rejoin.retaining(part, planner.tick()))
-        for operations in rejoin.rebuilding(state):
+            await replica.apply(rejoin.retaining(decode(part, list[Content]), planner.tick()))
+        for operations in rejoin.rebuilding(loaded):
             await replica.apply(operations)
         replica.is_loading = False
 
-    def confirmed(self, kept: list[Message]) -> list[Any]:
-        return [each for each in kept if each.content.qos and each.accepted is not False]
+    def confirmed(self, kept: list[Message]) -> list[bytes]:
+        return [encode(each) for each in kept if each.content.qos and each.accepted is not False]
 
-    def merge(self, confirmed: list[Message]) -> None:
+    def merge(self, confirmed: list[bytes]) -> None:
         self._planner.tick()
-        for message in confirmed:  # a newer message may be retained by now
+        for data in confirmed:
+            message = decode(data, Message)
+            # A newer message may be retained by now.
             content = message.content._replace(retain=False)
             self._planner.publish(replace(message, content=content, awaited=False), is_local=False)
 

@@ -1,7 +1,6 @@
 """The cluster's MQTT sessions: who subscribes to what, and what each is still owed."""
 
 import math
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -39,9 +38,7 @@ class Session:
     """Deliveries by that broker, by packet id."""
     unreleased: dict[int, Content] = field(default_factory=dict)
     """QoS 2 publishes that the broker will not take a second time."""
-    strays: deque[tuple[float, Content]] = field(
-        default_factory=lambda: deque(maxlen=REMEMBERED_STRAYS)
-    )
+    strays: list[tuple[float, Content]] = field(default_factory=list)
     """Acknowledged though not owed, as is a will that its own broker published before we knew."""
     passed_at: float = 0
     """When the newest acknowledged message was published."""
@@ -62,6 +59,7 @@ class Session:
                 del self.owed[key]
         elif not content.retain or self.version == codec.V5:
             self.strays.append((now, content))
+            del self.strays[:-REMEMBERED_STRAYS]
         return key
 
     def forgive(self, message: Message) -> None:

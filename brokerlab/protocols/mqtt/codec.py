@@ -31,8 +31,9 @@ ALIAS_MAXIMUM, TOPIC_ALIAS, USER_PROPERTY = 0x22, 0x23, 0x26
 
 WITH_WILL, FAILURE, TAKEN_OVER = 0x04, 0x80, 0x8E
 """Reason codes. Every one from FAILURE on is a refusal."""
-NO_LOCAL, NO_RETAINED, RETAIN_HANDLING = 0x04, 0x20, 0x30
-"""Subscription options, above the two bits of the QoS."""
+QOS_BITS, NO_LOCAL, RETAIN_AS_PUBLISHED = 0x03, 0x04, 0x08
+RETAINED_IF_NEW, NO_RETAINED, RETAIN_HANDLING = 0x10, 0x20, 0x30
+"""Subscription options."""
 NEVER = 0xFFFFFFFF
 """As a session's expiry."""
 MAX_ID = 0xFFFF
@@ -53,6 +54,7 @@ _FORWARDED = {0x01, 0x03, 0x08, 0x09, USER_PROPERTY}
 """The properties that a broker hands from publisher to subscriber untouched."""
 _OF_PUBLISH = {MESSAGE_EXPIRY, SUBSCRIPTION_ID, TOPIC_ALIAS}
 _NOT_IN_TOPIC = re.compile("[+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff]")
+_BRIDGE_BIT = 0x80
 _MAX_LEVELS = 200  # Mosquitto's
 
 
@@ -93,6 +95,8 @@ class Connect(NamedTuple):
     will_delay_s: int = 0
     challenged: bool = False
     """It logs in by an exchange of AUTH packets, which cannot be repeated."""
+    bridge: bool = False
+    """A bridge before MQTT 5. Its subscriptions imply No Local and Retain As Published."""
 
 
 class Subscription(NamedTuple):
@@ -240,11 +244,14 @@ def read_publish(first: int, body: bytes, version: int) -> tuple[Content, int, i
 
 def read_connect(body: bytes) -> Connect:
     fields = Fields(body)
-    name, version = fields.binary(), fields.number(1) & 0x7F  # a bridge sets the top bit
+    name, version = fields.binary(), fields.number(1)
+    bridge, version = bool(version & _BRIDGE_BIT), version & ~_BRIDGE_BIT
     if (name, version) not in ((b"MQIsdp", V31), (b"MQTT", V311), (b"MQTT", V5)):
         raise Malformed("this is no MQTT 3.1, 3.1.1 or 5")
     flags, keep_alive_s = fields.number(1), fields.number(2)
-    numbers, strings, _ = fields.properties(version)
+    # With the bridge bit, Mosquitto reads the rest of the header as that of MQTT 3.1.1.
+    header_version = V311 if bridge else version
+    numbers, strings, _ = fields.properties(header_version)
     client, clean, will, delay_s = fields.binary(), bool(flags & 0x02), None, 0
     if flags & 0x04:
         terms, _, forwarded = fields.properties(version)
@@ -252,11 +259,22 @@ def read_connect(body: bytes) -> Connect:
         qos, delay_s = min(flags >> 3 & 3, 2), terms.get(WILL_DELAY, 0)
         retain = bool(flags & 0x20)
         will = Content(topic, payload, qos, retain, forwarded, terms.get(MESSAGE_EXPIRY, 0))
-    user = fields.binary() if flags & 0x80 and fields.more else None
-    password = fields.binary() if flags & 0x40 and fields.more else None
-    expiry_s = numbers.get(SESSION_EXPIRY, 0) if version == V5 or clean else NEVER
+    user = _credential(fields, version) if flags & 0x80 else None
+    password = _credential(fields, version) if flags & 0x40 else None
+    expiry_s = numbers.get(SESSION_EXPIRY, 0) if header_version == V5 or clean else NEVER
     login, challenged = Login(client, user, password), AUTH_METHOD in strings
-    return Connect(login, version, clean, expiry_s, keep_alive_s, will, delay_s, challenged)
+    bridge = bridge and version != V5
+    return Connect(login, version, clean, expiry_s, keep_alive_s, will, delay_s, challenged, bridge)
+
+
+def _credential(fields: Fields, version: int) -> bytes | None:
+    """A user name or password. MQTT 3.1 may announce one and leave it out."""
+    try:
+        return fields.binary()
+    except Malformed:
+        if version == V31:
+            return None
+        raise
 
 
 def read_connack(body: bytes, version: int) -> tuple[bool, int, Properties]:

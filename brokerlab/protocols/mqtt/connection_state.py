@@ -8,6 +8,8 @@ from brokerlab.protocols.mqtt.codec import Connect, Content, Malformed, Splitter
 from brokerlab.protocols.tcp import CLIENT
 
 MAX_BEFORE_LOGIN = 16 << 20
+_IGNORED = (codec.PINGREQ, codec.PINGRESP, codec.AUTH, codec.SUBACK, codec.UNSUBACK)
+"""Packets from a client that change nothing. Some versions of Mosquitto take all of them."""
 
 
 class Connected(NamedTuple):
@@ -136,9 +138,9 @@ class ConnectionState:
         elif kind in (codec.SUBSCRIBE, codec.UNSUBSCRIBE):
             packet_id, self.requests[packet_id] = codec.read_request(kind, body, self.asked.version)
         elif kind == codec.DISCONNECT:
-            events.append(_left(body, self.asked.version))
+            events.append(_left(first, body, self.asked.version))
             self.silent[CLIENT] = True
-        elif kind not in (codec.PINGREQ, codec.AUTH):
+        elif kind not in _IGNORED:
             raise Malformed(f"a client sends a packet of type {kind}")
 
     def _from_broker(self, first: int, body: bytes, events: list[Event]) -> None:
@@ -156,7 +158,12 @@ class ConnectionState:
         elif kind == codec.SUBACK:
             packet_id, codes = codec.read_grants(body, version)
             pairs = zip(self.requests.pop(packet_id, ()), codes, strict=False)
-            granted = [s._replace(options=s.options & ~3 | qos) for s, qos in pairs if qos <= 2]
+            implied = codec.NO_LOCAL | codec.RETAIN_AS_PUBLISHED if self.asked.bridge else 0
+            granted = [
+                asked._replace(options=asked.options & ~codec.QOS_BITS | implied | qos)
+                for asked, qos in pairs
+                if qos <= 2
+            ]
             events.append(Subscribed(granted))
         elif kind == codec.UNSUBACK:
             packet_id, codes = codec.read_grants(body, version)
@@ -199,9 +206,12 @@ class ConnectionState:
         return packet_id, content
 
 
-def _left(body: bytes, version: int) -> Left:
+def _left(first: int, body: bytes, version: int) -> Left:
+    # To Mosquitto a DISCONNECT with reserved flags or surplus bytes is an error, not a goodbye.
+    if first & 0x0F and version != codec.V31:
+        return Left(True, None)
     if version != codec.V5 or not body:
-        return Left(False, None)
+        return Left(bool(body), None)
     fields = codec.Fields(body, 1)
     numbers = fields.properties(version).numbers if fields.more else {}
     return Left(body[0] == codec.WITH_WILL, numbers.get(codec.SESSION_EXPIRY))
