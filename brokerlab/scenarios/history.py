@@ -1,19 +1,40 @@
-"""A run's history, read into memory: operations as arrays, and all other events as they are."""
+"""A run's history: its typed events, and its batches of operations as arrays."""
 
+import contextlib
+import json
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.events.log import EventReader, RawEvent
+from brokerlab.formats.events.clients import (
+    Batch,
+    ClientExcused,
+    ClientLeft,
+    ClientStarted,
+    Closed,
+    Connected,
+    ConnectFailed,
+    Disconnected,
+)
+from brokerlab.formats.events.log import E, EventReader, RawEvent, decode, header
+from brokerlab.formats.events.run import (
+    FaultHealed,
+    FaultInjected,
+    LoadStopped,
+    RunAborted,
+    RunEnded,
+    RunStarted,
+    TimeZero,
+)
 from brokerlab.formats.operations import COLUMNS
 
 Ints = NDArray[np.int64]
@@ -33,80 +54,141 @@ class Client:
     window: int
     started: int
     wire: bool = False
-    """Whether it is a user's program, seen on the wire."""
+    """Whether it is a user's program, seen by the tap."""
     confirming: bool = True
     left: int = NEVER
     excused: bool = False
-    connected: list[RawEvent] = field(default_factory=list)
-    ended: list[RawEvent] = field(default_factory=list)
-    """`disconnected` or `closed`, one for each of `connected` that is over."""
-    last_failure: str = ""
+    connected: list[Connected] = field(default_factory=list)
+    ended: list[Disconnected | Closed] = field(default_factory=list)
+    """One for each of `connected` that is over."""
+    failed_connects: list[ConnectFailed] = field(default_factory=list)
 
     @property
-    def disconnected(self) -> list[RawEvent]:
-        return [event for event in self.ended if event["event"] == "disconnected"]
+    def disconnected(self) -> list[Disconnected]:
+        return [event for event in self.ended if isinstance(event, Disconnected)]
 
     def __str__(self) -> str:
         return ("a program's" if self.wire else "the") + f" {self.role} on {self.host}"
 
 
 class History:
-    def __init__(self, events: Iterable[RawEvent]) -> None:
-        self._events: defaultdict[str, list[RawEvent]] = defaultdict(list)
-        columns = {
-            kind: {name: array("q") for name in ("t", *names)} for kind, names in COLUMNS.items()
-        }
+    """Lines are decoded when their kind is first asked for, so any package can define events."""
+
+    def __init__(self, lines: Iterable[bytes], source: str = "the history") -> None:
+        self._source = source
+        self._lines: defaultdict[str, list[bytes]] = defaultdict(list)
+        self._decoded: dict[type | str, list[Any]] = {}
+        self._columns: dict[type, dict[str, Ints]] = {}
         self.last = 0
-        for event in events:
-            kind = event["event"]
-            self.last = max(self.last, event["t"])
-            if kind not in COLUMNS:
-                self._events[kind].append(event)
-                continue
-            columns[kind]["t"].extend([event["t"] - 1000 * age for age in event["age_us"]])
-            for name in COLUMNS[kind]:
-                columns[kind][name].extend(event[name])
-        self.operations: dict[str, dict[str, Ints]] = {
-            kind: {name: np.frombuffer(values, np.int64) for name, values in table.items()}
-            for kind, table in columns.items()
-        }
-        """For each kind of operation, its columns, and its times under `t`."""
+        """The time of the latest event."""
+        with self._decoding():
+            for line in lines:
+                found = header(line)
+                self.last = max(self.last, found.t)
+                self._lines[found.event].append(line)
 
     @classmethod
     def read(cls, folder: Path) -> "History":
         path = folder / "history.jsonl"
         try:
-            history = cls(EventReader(path).news())
+            history = cls(EventReader(path).lines(), str(path))
         except OSError as error:
             raise BadInput(f"{path}: {error.strerror}; is {folder} a run folder?") from None
-        except (ValueError, KeyError, TypeError) as error:
-            raise BadInput(f"{path}: not a history of a run: {error}") from None
-        if not history.events("run"):
+        if not history.events(RunStarted):
             raise BadInput(f"{path}: not the history of a scenario: it has no `run` event")
         return history
 
-    def events(self, kind: str) -> list[RawEvent]:
-        """Events of one kind, in the order in which they were written."""
-        return self._events.get(kind, [])
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OverflowError) as error:
+            raise BadInput(f"{self._source}: not a history of a run: {error}") from None
 
-    def first(self, kind: str) -> RawEvent | None:
+    @overload
+    def events(self, tag: str, /) -> list[RawEvent]: ...
+
+    @overload
+    def events(self, *kinds: type[E]) -> list[E]: ...
+
+    def events(self, *kinds: Any) -> list[Any]:
+        """Events of one kind in the order of writing, or of several kinds in the order of time."""
+        if isinstance(kinds[0], str):
+            return self.raw(kinds[0])
+        with self._decoding():
+            for kind in kinds:
+                if kind not in self._decoded:
+                    self._decoded[kind] = [decode(line, kind) for line in self._lines[kind.tag()]]
+        if len(kinds) == 1:
+            return self._decoded[kinds[0]]
+        return sorted((e for kind in kinds for e in self._decoded[kind]), key=lambda e: e.t)
+
+    @overload
+    def first(self, kind: str) -> RawEvent | None: ...
+
+    @overload
+    def first(self, kind: type[E]) -> E | None: ...
+
+    def first(self, kind: Any) -> Any:
         return next(iter(self.events(kind)), None)
+
+    def columns(self, kind: type[Batch]) -> dict[str, Ints]:
+        """All batches of one kind joined: an array for each column, and the times under `t`."""
+        if kind not in self._columns:
+            with self._decoding():
+                self._columns[kind] = self._join(kind)
+        return self._columns[kind]
+
+    def _join(self, kind: type[Batch]) -> dict[str, Ints]:
+        times, columns = array("q"), {name: array("q") for name in kind.column_names()}
+        for line in self._lines[kind.tag()]:
+            batch = decode(line, kind)
+            times.extend([batch.t - 1000 * age for age in batch.age_us])
+            for name, column in columns.items():
+                # A column that a later release added is empty in older batches.
+                column.extend(getattr(batch, name) or [0] * len(batch.age_us))
+                if len(column) != len(times):
+                    raise ValueError(f"a `{kind.tag()}` event has columns of unequal lengths")
+        return {name: np.frombuffer(c, np.int64) for name, c in {"t": times, **columns}.items()}
+
+    def raw(self, tag: str) -> list[RawEvent]:
+        """Events of one kind, untyped."""
+        if tag not in self._decoded:
+            self._decoded[tag] = [json.loads(line) for line in self._lines[tag]]
+        return self._decoded[tag]
+
+    @cached_property
+    def operations(self) -> dict[str, dict[str, Ints]]:
+        """For each kind of operation, its columns, and its times under `t`."""
+        tables = {}
+        for kind, names in COLUMNS.items():
+            table = {name: array("q") for name in ("t", *names)}
+            for event in map(json.loads, self._lines[kind]):
+                table["t"].extend([event["t"] - 1000 * age for age in event["age_us"]])
+                for name in names:
+                    table[name].extend(event[name])
+            tables[kind] = {name: np.frombuffer(c, np.int64) for name, c in table.items()}
+        return tables
+
+    @property
+    def run(self) -> RunStarted:
+        return self.events(RunStarted)[0]
 
     @property
     def scenario(self) -> dict[str, Any]:
-        """The scenario, resolved and redacted."""
-        return dict(self.events("run")[0]["scenario"])
+        """The scenario, with its defaults filled in and without secrets."""
+        return dict(self.run.scenario)
 
     @property
     def zero(self) -> int:
         """Time zero, or the last moment of a run that never got that far."""
-        return int(event["t"]) if (event := self.first("zero")) else self.last
+        return event.t if (event := self.first(TimeZero)) else self.last
 
     @property
     def stop(self) -> int:
         """When the load ended."""
-        event = self.first("stop") or self.first("aborted")
-        return int(event["t"]) if event else self.last
+        event = self.first(LoadStopped) or self.first(RunAborted)
+        return event.t if event else self.last
 
     @property
     def duration_s(self) -> float:
@@ -114,44 +196,61 @@ class History:
 
     @property
     def complete(self) -> bool:
-        return bool(self.events("end"))
+        return bool(self.events(RunEnded))
 
     def offset_ms(self, t: int) -> float:
         return milliseconds(t - self.zero)
 
+    @property
+    def faults(self) -> list[FaultInjected]:
+        return self.events(FaultInjected)
+
+    def healed(self, fault: FaultInjected) -> int:
+        """When a fault was healed, or NEVER."""
+        return self._heals.get(fault.number, NEVER)
+
+    @cached_property
+    def _heals(self) -> dict[int, int]:
+        return {event.number: event.t for event in self.events(FaultHealed)}
+
     @cached_property
     def network(self) -> "nx.Graph[str]":
         """The topology: nodes have a `role`."""
-        run = self.events("run")[0]
         graph: nx.Graph[str] = nx.Graph()
-        graph.add_nodes_from((name, {"role": role}) for name, role in run["nodes"].items())
-        graph.add_edges_from(run["links"])
+        graph.add_nodes_from((name, {"role": role}) for name, role in self.run.nodes.items())
+        graph.add_edges_from((near, far) for near, far in self.run.links)
         return graph
 
     @cached_property
     def brokers(self) -> list[str]:
-        return [name for name, role in self.events("run")[0]["nodes"].items() if role == "broker"]
+        return [name for name, role in self.run.nodes.items() if role == "broker"]
 
     @cached_property
     def clients(self) -> dict[int, Client]:
         clients = {
-            e["client"]: Client(
-                *(e["client"], e["role"], e["host"], e["queue"], e.get("window", NEVER), e["t"]),
-                wire=e.get("wire", False),
-                confirming=e.get("confirming", True),
+            event.client: Client(
+                event.client,
+                event.role,
+                event.host,
+                event.queue,
+                window=NEVER if event.window is None else event.window,
+                started=event.t,
+                wire=event.wire,
+                confirming=event.confirming,
             )
-            for e in self.events("client")
+            for event in self.events(ClientStarted)
         }
-        for event in self.events("connected"):
-            clients[event["client"]].connected.append(event)
-        for event in self.events("disconnected") + self.events("closed"):
-            clients[event["client"]].ended.append(event)
-        for event in self.events("connect-failed"):
-            clients[event["client"]].last_failure = event["cause"]
-        for event in self.events("client-left"):
-            clients[event["client"]].left = event["t"]
-        for event in self.events("client-excused"):
-            if client := clients.get(event["client"]):
+        for connected in self.events(Connected):
+            clients[connected.client].connected.append(connected)
+        ends: list[Disconnected | Closed] = [*self.events(Disconnected), *self.events(Closed)]
+        for end in sorted(ends, key=lambda event: event.t):
+            clients[end.client].ended.append(end)
+        for failure in self.events(ConnectFailed):
+            clients[failure.client].failed_connects.append(failure)
+        for left in self.events(ClientLeft):
+            clients[left.client].left = left.t
+        for excuse in self.events(ClientExcused):
+            if client := clients.get(excuse.client):
                 client.excused = True
         return clients
 

@@ -111,10 +111,10 @@ def _clients(history: History, measured: Result, found: list[Outage]) -> Iterato
     shut_out = [
         client
         for client in history.with_role("publisher", "consumer")
-        if client.last_failure and not client.connected and client.host not in isolated
+        if client.failed_connects and not client.connected and client.host not in isolated
     ]
     if shut_out:
-        yield f"{_some(shut_out)} never connected: {shut_out[0].last_failure}"
+        yield f"{_some(shut_out)} never connected: {shut_out[0].failed_connects[-1].cause}"
     yield from _stranded(history, measured, found, judged=True)
 
 
@@ -163,23 +163,23 @@ def _bounds(history: History, measured: Result) -> Iterator[str]:
 
 
 def _warnings(history: History) -> Iterator[str]:
-    for event in history.events("warning"):
-        yield event["text"]
+    for warning in history.events("warning"):
+        yield warning["text"]
     yield from field.warnings(history)
     first_fault = min((event["t"] for event in history.events("fault")), default=history.stop)
     for client in history.with_role("publisher", "consumer"):
         for event in client.disconnected:
-            if event["t"] < first_fault and not client.wire:
-                yield f"{client} lost its connection with no fault to blame: {event['cause']}"
+            if event.t < first_fault and not client.wire:
+                yield f"{client} lost its connection with no fault to blame: {event.cause}"
     if history.events("fault"):
         hosts = {client.host for client in history.clients.values()}
         for host in sorted(hosts & cut_off(history)):
             yield f"{host} was cut off for good, so its clients are left out of the outage"
-    for event in history.events("drained"):
-        if event["failure"]:
-            yield f"the final drain failed, so what it missed counts as lost: {event['failure']}"
-        elif len(event["emptied"]) < event["wanted"]:
-            yield f"the cluster's address led the final drain only to {', '.join(event['emptied'])}"
+    for drain in history.events("drained"):
+        if drain["failure"]:
+            yield f"the final drain failed, so what it missed counts as lost: {drain['failure']}"
+        elif len(drain["emptied"]) < drain["wanted"]:
+            yield f"the cluster's address led the final drain only to {', '.join(drain['emptied'])}"
 
 
 def _tally(texts: list[str]) -> list[str]:

@@ -3,6 +3,26 @@
 from brokerlab.formats.events.log import Event
 
 
+class Batch(Event):
+    """Many operations of one kind. A subclass adds a `list[int]` for each column."""
+
+    age_us: list[int]
+    """How long before `t` each operation happened."""
+
+    @classmethod
+    def column_names(cls) -> list[str]:
+        return [name for name in cls.__struct_fields__ if name not in Batch.__struct_fields__]
+
+
+class AttemptFailed(Event, tag="attempt-failed"):
+    """A program tried to connect and never got a working connection. `t` is when it gave up."""
+
+    host: str
+    started: int
+    """When it sent its first SYN."""
+    cause: str
+
+
 class ClientEvent(Event):
     client: int
     """Its number, which is unique in the run."""
@@ -21,6 +41,9 @@ class ClientStarted(ClientEvent, tag="client"):
 
 class Connected(ClientEvent, tag="connected"):
     server: str
+    """The broker's name, or else the client's own end as `address:port`."""
+    started: int | None = None
+    """When it sent its first SYN, if a tap saw that."""
 
 
 class ConnectFailed(ClientEvent, tag="connect-failed"):

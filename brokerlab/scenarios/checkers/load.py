@@ -61,10 +61,10 @@ def brokers(history: History) -> list[dict[str, Any]]:
     }
     reached, client_bytes = Counter[str](), Counter[str]()
     for client in (each for each in history.clients.values() if not each.wire):
-        servers = [behind.get(name, name) for name in (str(e["server"]) for e in client.connected)]
+        servers = [behind.get(name, name) for name in (e.server for e in client.connected)]
         reached.update(servers)
         for server, end in zip(servers, client.ended, strict=False):
-            client_bytes[server] += end["wire_bytes"]
+            client_bytes[server] += end.wire_bytes
     # Only built-in clients report their traffic, and only an unclustered broker gives its name.
     kinds = {workload["kind"] for workload in history.scenario["workloads"]}
     named = bool(reached) and set(reached) <= set(history.brokers)

@@ -102,8 +102,8 @@ def repeats(history: History, ledger: Ledger) -> list[dict[str, int | None]]:
         for consumer in history.with_role("consumer"):
             delivered = ledger.delivery_time[ledger.deliveries_to(consumer.number)]
             for loss in consumer.disconnected:
-                if start <= loss["t"] < end:
-                    first, last = np.searchsorted(delivered, [recent, loss["t"]])
+                if start <= loss.t < end:
+                    first, last = np.searchsorted(delivered, [recent, loss.t])
                     in_flight += min(int(last - first), consumer.window)
         duplicated = int(((extra >= start) & (extra < end)).sum())
         found.append({"duplicated": duplicated, "in_flight": in_flight})

@@ -70,7 +70,7 @@ def outages(history: History, ledger: Ledger) -> list[Outage]:
 
 
 def _publisher(client: Client, window: _Window, ledger: Ledger) -> int:
-    losses = [e["t"] for e in client.disconnected if window.start <= e["t"] < window.end]
+    losses = [e.t for e in client.disconnected if window.start <= e.t < window.end]
     if not client.confirming:  # Nothing but its connections shows how it fared.
         return _reconnection(client, losses[0]) - window.start if losses else 0
     rows = ledger.messages_of(client.number)
@@ -81,7 +81,7 @@ def _publisher(client: Client, window: _Window, ledger: Ledger) -> int:
         if not len(later):
             return _reconnection(client, since)
         # With nothing left to send, as at the end of a run, being connected again is all it can do.
-        idle = (int(event["t"]) for event in client.connected if event["t"] > sent[-1])
+        idle = (int(event.t) for event in client.connected if event.t > sent[-1])
         return min(int(later.min()), next(idle, NEVER))
 
     back = recovery(window.applied)
@@ -148,7 +148,7 @@ def _consumer(client: Client, window: _Window, ledger: Ledger, queue: _Queue) ->
     longest = 0
     owed = len(confirms) and confirms[0] < window.end
     if _was_out(client, window, back if owed else min(back, window.end)):
-        losses = [e["t"] for e in client.disconnected if window.start <= e["t"] < back]
+        losses = [e.t for e in client.disconnected if window.start <= e.t < back]
         back = _reconnection(client, losses[0] if losses else window.start)
         longest = back - window.start
     elif first and len(confirms) > 2 * queue.consumers:
@@ -157,7 +157,7 @@ def _consumer(client: Client, window: _Window, ledger: Ledger, queue: _Queue) ->
         usual = delivered[before] - ledger.sent[rows[before]]
         if back - int(confirms[queue.consumers - 1]) > _patience(usual):
             longest = back - window.start
-    for loss in (event["t"] for event in client.disconnected):
+    for loss in (event.t for event in client.disconnected):
         if back < loss < window.end:
             last_done = int(delivered[delivered <= loss].max(initial=back))
             longest = max(longest, _reconnection(client, loss) - max(last_done, back))
@@ -170,13 +170,13 @@ def _patience(usual_waits: Ints) -> float:
 
 
 def _connected_since(client: Client, t: int) -> int:
-    return max((int(event["t"]) for event in client.connected if event["t"] <= t), default=0)
+    return max((int(event.t) for event in client.connected if event.t <= t), default=0)
 
 
 def _was_out(client: Client, window: _Window, until: int) -> bool:
     """Whether it was without a connection at any time from the fault to `until`."""
     return any(
-        event["t"] <= until and _reconnection(client, event["t"]) > window.start
+        event.t <= until and _reconnection(client, event.t) > window.start
         for event in client.disconnected
     )
 
@@ -184,7 +184,7 @@ def _was_out(client: Client, window: _Window, until: int) -> bool:
 def _reconnection(client: Client, since: int) -> int:
     """When it next had a connection that outlived `since`; `since` if it never lost the last."""
     if len(client.disconnected) == len(client.connected) > 0 and not any(
-        event["t"] > since for event in client.connected
+        event.t > since for event in client.connected
     ):
         return NEVER
-    return min((int(event["t"]) for event in client.connected if event["t"] > since), default=since)
+    return min((int(event.t) for event in client.connected if event.t > since), default=since)

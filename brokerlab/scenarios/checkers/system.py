@@ -1,0 +1,26 @@
+"""How a system that runs on the testbed takes part in the verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from brokerlab.scenarios.checkers.findings import Finding
+from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.history import History
+
+
+@dataclass(frozen=True)
+class SystemOutcome:
+    section: object = None
+    """Its part of result.json: anything that msgspec can encode. None if it did not run."""
+    findings: Sequence[Finding] = ()
+    excused: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
+    """For each host, the spans of time in which its clients were owed no service."""
+
+
+class SystemChecker(Protocol):
+    @property
+    def key(self) -> str:
+        """Where its section goes in result.json."""
+
+    def check(self, history: History, ledger: Ledger) -> SystemOutcome: ...
