@@ -10,6 +10,7 @@ from brokerlab.listeners.amqp.applier import Applier
 from brokerlab.listeners.amqp.definitions import Definitions
 from brokerlab.listeners.amqp.definitions_file import seeds
 from brokerlab.listeners.amqp.definitions_store import Store
+from brokerlab.listeners.amqp.encoding import Part, Promise, SnapshotState, decode, encode
 from brokerlab.listeners.amqp.loader import Loader
 from brokerlab.listeners.amqp.local_broker import Broker
 from brokerlab.listeners.amqp.planner import Planner, State
@@ -86,10 +87,13 @@ class AmqpReplica(Replica):
     def snapshot(self) -> Snapshot:
         return Donation(self._around, self._planner, self._broker, self._replica.shadows)
 
-    async def load(self, state: State, parts: AsyncIterator[Any]) -> None:
+    async def load(self, encoded: bytes, parts: AsyncIterator[bytes]) -> None:
+        given = decode(encoded, SnapshotState)
+        state = State(given.definitions(), {one.stream: one for one in given.connections})
         present = self._ever
         present.add(self._seeded)
-        _remove(state.definitions, await anext(parts))
+        first = decode(await anext(parts), Part)
+        _remove(state.definitions, Gone(first.gone_queues, first.gone_exchanges))
         save = partial(self._save, present)
         loader = Loader(self._broker, present, state.definitions, save, self._around.warn)
         await loader.wipe()
@@ -104,28 +108,29 @@ class AmqpReplica(Replica):
             await loader.publish([(delivery.queue, delivery.message) for delivery in some])
             await replica.shadows.run(list(filter(None, map(planner.take_for, some))), [])
         async for part in parts:
-            await loader.publish(part)
+            await loader.publish(decode(part, Part).messages)
         await loader.finish()
         self._planner, self._replica = planner, replica
         self._save(state.definitions, anew=True)
 
-    def confirmed(self, kept: list[Published | Commit | Defined]) -> list[Any]:
-        promised: list[Any] = []
+    def confirmed(self, kept: list[Published | Commit | Defined]) -> list[bytes]:
+        promised: list[bytes] = []
         for event in kept:
             accepted, _ = self._planner.accepted(event.source)
             if isinstance(event, Defined):
                 method, fields = codec.decode(event.payload)
                 lasting = method == M.QUEUE_DECLARE and not fields[2] & (EXCLUSIVE | AUTO_DELETE)
                 if event.answered and (lasting or method in (M.EXCHANGE_DECLARE, M.QUEUE_BIND)):
-                    promised.append(event)
+                    promised.append(encode(Promise(defined=event)))
                 continue
             for publish in event.publishes if isinstance(event, Commit) else [event]:
                 if publish.confirming and publish.number <= accepted:
-                    promised.append(publish)
+                    promised.append(encode(Promise(publish)))
         return promised
 
-    def merge(self, confirmed: list[Any]) -> None:
-        self._planner.merge(confirmed)
+    def merge(self, confirmed: list[bytes]) -> None:
+        promises = [decode(one, Promise) for one in confirmed]
+        self._planner.merge([one.published or one.defined for one in promises])
 
     def close(self) -> None:
         self._save(self._planner.definitions)

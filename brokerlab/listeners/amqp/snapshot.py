@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from brokerlab.listeners.amqp.ack_replay import AckReplay
 from brokerlab.listeners.amqp.definitions import Definitions
+from brokerlab.listeners.amqp.encoding import Part, SnapshotState, encode
 from brokerlab.listeners.amqp.held_messages import HeldMessages
 from brokerlab.listeners.amqp.local_broker import NOT_FOUND, Broker
 from brokerlab.listeners.amqp.planner import Planner
@@ -75,7 +76,9 @@ class Donation(Snapshot):
     def __init__(
         self, around: ReplicaContext, planner: Planner, broker: Broker, shadows: AckReplay
     ) -> None:
-        self.state = planner.state
+        steps = list(planner.definitions.steps())
+        self.state = encode(SnapshotState(steps, list(planner.state.conversations.values())))
+        self._is_read = asyncio.Event()
         self._around = around
         self._planner = planner
         self._broker = broker
@@ -239,6 +242,7 @@ class Donation(Snapshot):
             await self._pause(0)
             found = await find_gone(self._broker, self._planner.definitions)
             self._gone = found._replace(queues=[q for q in found.queues if q in self._queues])
+            self._is_read.set()
         finally:
             self._planner.watchers.remove(self._watch)
             await asyncio.shield(self._put_back())
@@ -247,8 +251,9 @@ class Donation(Snapshot):
         while self._shelves:
             await self._shelves.pop(0).close()
 
-    async def parts(self) -> AsyncIterator[object]:
-        yield self._gone
+    async def parts(self) -> AsyncIterator[bytes]:
+        await self._is_read.wait()
+        yield encode(Part([], *self._gone))
         # Of a kind published after the cut, the number to keep is known only after a whole pass.
         config, first = self._around.config, Counter[tuple[Queue, int]]()
         again: Spool[list[tuple[Queue, Message]]] = Spool(config.state, 2 * config.spool_limit)
@@ -257,7 +262,7 @@ class Donation(Snapshot):
             keys = ((queue, _kind(queue.vhost, message)) for queue, message in part)
             first.update(key for key in keys if key[1] in self._published)
             again.put(part, PART_BYTES)
-            yield []
+            yield encode(Part())
         self._old = again
         keep = {
             key: count + min(-self._confirmed[key[1]], self._seen[key] - self._published[key[1]])
@@ -271,7 +276,7 @@ class Donation(Snapshot):
                     keep[key] -= 1
                 if keep.get(key, 0) >= 0:
                     kept.append((queue, message))
-            yield kept
+            yield encode(Part(kept))
 
     def close(self) -> None:
         if self._watch in self._planner.watchers:

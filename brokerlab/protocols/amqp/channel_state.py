@@ -4,7 +4,6 @@ A broker handles a channel's methods in order, and drops all that follow one tha
 whatever a client says behind an unanswered request waits here for the answer.
 """
 
-from collections import deque
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
@@ -67,7 +66,7 @@ class Channel:
     login: Login
     asked: bytes = b""
     """The request that awaits its answer."""
-    behind: deque[Message | bytes] = field(default_factory=deque)
+    behind: list[Message | bytes] = field(default_factory=list)
     doomed: bool = False
     """The broker is bound to close it, and will heed nothing more."""
     last_queue: bytes = b""
@@ -197,8 +196,9 @@ class Channel:
         method, fields = codec.decode(self.asked)
         self.asked, self.accepted = b"", self.unanswerable
         self._done(method, fields, answer, out)
-        while self.behind and not self.asked:
-            self.client_said(self.behind.popleft(), out)
+        waiting, self.behind = self.behind, []
+        for said in waiting:
+            self.client_said(said, out)
 
     def _queue(self, name: bytes) -> Queue:
         return Queue(self.login.vhost, _clean(name) or self.last_queue)
@@ -219,6 +219,8 @@ class Channel:
         if method == M.GET or (method == M.QUEUE_DECLARE and fields[2] & PASSIVE):
             if answer is not None:
                 out.append(Used(self.source, self._queue(fields[1]), 0))
+        elif method == M.QUEUE_DECLARE and fields[1].startswith(DIRECT_REPLY):
+            return  # RabbitMQ only looks whether the caller is still there
         elif method == M.CONSUME:
             queue = self._queue(fields[1])
             self.consumers[answer[0] if answer else fields[2]] = Consumer(

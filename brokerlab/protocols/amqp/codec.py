@@ -9,10 +9,11 @@ from enum import IntEnum
 from typing import Any
 
 GREETING = b"AMQP\x00\x00\x09\x01"
+GREETINGS = (GREETING, b"AMQP\x01\x01\x00\x09", b"AMQP\x01\x01\x08\x00", b"AMQP\x01\x01\x09\x01")
+"""RabbitMQ also serves those of AMQP 0-9 and 0-8, with the same methods."""
 METHOD, HEADER, BODY, HEARTBEAT, END = 1, 2, 3, 8, 0xCE
 FRAME = struct.Struct("!BHI")
-MAX_FRAME_BYTES = 128 << 20
-MAX_NESTING = 64
+MAX_FRAME_BYTES = 512 << 20
 
 
 class Malformed(Exception):
@@ -94,7 +95,7 @@ LAYOUTS: dict[int, str] = {
 _SIZES = {"B": 1, "H": 2, "I": 4, "Q": 8, "s": 1, "S": 4}
 _VALUE_SIZES = {
     ord(kind): size
-    for kinds, size in {"V": 0, "tbB": 1, "su": 2, "Iif": 4, "D": 5, "ldT": 8}.items()
+    for kinds, size in {"V": 0, "tbB": 1, "su": 2, "Iif": 4, "D": 5, "lLdT": 8}.items()
     for kind in kinds
 }
 
@@ -159,31 +160,24 @@ def split(buffer: bytearray, data: bytes) -> Iterator[tuple[int, int, bytes]]:
     buffer += data[at:]
 
 
-def _value_end(data: bytes, at: int, depth: int) -> int:
+def _value_end(data: bytes, at: int) -> int:
+    """Where a value ends. Nested tables and arrays are skipped whole."""
     kind = data[at : at + 1]
     if kind and kind[0] in _VALUE_SIZES:
         return at + 1 + _VALUE_SIZES[kind[0]]
-    if kind not in (b"S", b"x", b"F", b"A") or depth > MAX_NESTING:
-        raise Malformed(f"a table holds a value of type {kind!r}, at depth {depth}")
-    (inner,), end = unpack("S", data, at + 1)
-    if kind == b"F":
-        table(inner, depth + 1)
-    elif kind == b"A":
-        at = 0
-        while at < len(inner):
-            at = _value_end(inner, at, depth + 1)
-        if at > len(inner):
-            raise Malformed("a value is longer than its array")
-    return end
+    if kind not in (b"S", b"x", b"F", b"A"):
+        raise Malformed(f"a table holds a value of type {kind!r}")
+    return at + 5 + int.from_bytes(data[at + 1 : at + 5])
 
 
-def table(data: bytes, depth: int = 0) -> dict[bytes, bytes]:
+def table(data: bytes) -> dict[bytes, bytes]:
     """A field table's values by name, each still encoded, with its type first."""
-    entries, at = {}, 0
+    entries: dict[bytes, bytes] = {}
+    at = 0
     while at < len(data):
         start = at + 1 + data[at]
-        end = _value_end(data, start, depth)
-        entries[data[at + 1 : start]] = data[start:end]
+        end = _value_end(data, start)
+        entries.setdefault(data[at + 1 : start], data[start:end])  # RabbitMQ reads the first
         at = end
     if at > len(data):
         raise Malformed("a value is longer than its table")

@@ -11,7 +11,7 @@ from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import Channel
 from brokerlab.protocols.amqp.codec import BODY, HEADER, HEARTBEAT, METHOD, M, Malformed
 from brokerlab.protocols.amqp.events import Event, Login, Source, Unreadable
-from brokerlab.protocols.amqp.message import Message, traits
+from brokerlab.protocols.amqp.message import Message
 from brokerlab.protocols.tcp import BROKER, CLIENT
 
 MAX_MESSAGE_BYTES = 512 << 20
@@ -64,7 +64,7 @@ class ConnectionState:
             if side == CLIENT and len(self.greeting) < len(codec.GREETING):
                 needed = len(codec.GREETING) - len(self.greeting)
                 self.greeting, data = self.greeting + data[:needed], data[needed:]
-                if not codec.GREETING.startswith(self.greeting):
+                if not any(known.startswith(self.greeting) for known in codec.GREETINGS):
                     raise Malformed("it does not begin as AMQP 0-9-1 does")
             self._assemble(side, data, out)
         except Malformed as error:
@@ -110,7 +110,6 @@ class ConnectionState:
         method, body = content.method, b"".join(content.parts)
         if (side == CLIENT) != (method[3] == M.PUBLISH & 0xFF):
             raise Malformed("a message travels the wrong way")
-        traits(content.properties)
         if side == BROKER:
             channel.broker_sent(method, content.properties, body, out)
             return

@@ -62,9 +62,12 @@ class Traits(NamedTuple):
 
 @lru_cache(maxsize=64)
 def traits(encoded: bytes) -> Traits:
-    """Raises Malformed for properties that a broker could not read."""
-    found = properties(encoded)
-    headers = codec.table(found.pop("headers", b""))
+    """Properties that cannot be read are opaque: whether they pass is for the broker to say."""
+    try:
+        found = properties(encoded)
+        headers = codec.table(found.pop("headers", b""))
+    except codec.Malformed:
+        return Traits(hash(encoded), (encoded,), False, False, False)
     direct_reply = found.get("reply_to", b"").startswith(DIRECT_REPLY)
     if direct_reply:
         found["reply_to"] = DIRECT_REPLY

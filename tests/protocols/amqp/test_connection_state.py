@@ -1,11 +1,11 @@
 from itertools import pairwise
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pika import spec
 
-from brokerlab.listeners.peers import messages
 from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.protocols.amqp.events import (
     Confirmed,
@@ -64,7 +64,8 @@ def test_any_split_gives_the_same_events_even_across_a_handover(random):
         pieces += [(side, data[a:b]) for a, b in pairwise(cuts)]
     conversation, middle = ConnectionState(1), random.randrange(len(pieces))
     events = hear(pieces[:middle], conversation)
-    events += hear(pieces[middle:], messages.unpack(messages.pack(conversation)))
+    handed_over = msgspec.json.decode(msgspec.json.encode(conversation), type=ConnectionState)
+    events += hear(pieces[middle:], handed_over)
     assert events == hear(TALK)
 
 
@@ -84,13 +85,32 @@ def test_damaged_bytes_raise_nothing(damage):
     [
         b"\x01\x00\x01\xff\xff\xff\xff",
         b"\x03\x00\x01\x00\x00\x00\x01x\xce",
-        publish(b"x", headers={"a": 1})[1].replace(b"\x01aI", b"\x01a?"),
     ],
 )
 def test_malformed_bytes_end_the_conversation_and_return_its_messages(bad):
     events = hear([*OPENING, deliver(1, b"held"), (CLIENT, bad), publish(b"after")])
     assert only(Unreadable, events) and not only(Published, events)
     assert [one.outcome for one in only(Settled, events)] == ["requeue"]
+
+
+@pytest.mark.parametrize("kind", [b"L", b"l", b"d", b"T", b"?"])
+def test_properties_pass_as_they_were_written(kind):
+    side, data = publish(b"x", headers={"a": 2**40})
+    events = hear([*OPENING, (side, data.replace(b"\x01al", b"\x01a" + kind)), publish(b"next")])
+    first, second = (one.message for one in only(Published, events))
+    assert b"\x01a" + kind in first.properties and first.fingerprint() != second.fingerprint()
+
+
+@pytest.mark.parametrize("version", [b"\1\1\0\x09", b"\1\1\x08\0", b"\1\1\x09\1"])
+def test_the_older_greetings_that_rabbitmq_serves_are_followed(version):
+    assert hear([(CLIENT, b"AMQP" + version), *TALK[1:]]) == hear(TALK)
+
+
+def test_declaring_a_direct_reply_name_defines_nothing():
+    name = "amq.rabbitmq.reply-to.g1h2"
+    declare = method(CLIENT, spec.Queue.Declare(queue=name))
+    events = hear([*OPENING, declare, method(BROKER, spec.Queue.DeclareOk(name, 0, 1))])
+    assert events == hear(OPENING)
 
 
 @pytest.mark.parametrize("answered", [True, False])
