@@ -1,4 +1,4 @@
-"""Commands as os-ken's OpenFlow 1.3 messages, and its flow statistics as plain data.
+"""Commands as os-ken's OpenFlow 1.3 messages, and a switch's messages as plain data.
 
 TCP flags, registers and learning are Open vSwitch's extensions, so no other switch will do.
 """
@@ -11,7 +11,7 @@ from os_ken.ofproto import nicira_ext, ofproto_protocol
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from brokerlab.controller_apps.openflow import rules
+from brokerlab.controller_apps.openflow import messages, rules
 from brokerlab.protocols import packets
 
 BEAT_REASON = ofp.OFPR_INVALID_TTL
@@ -21,6 +21,13 @@ _PROTOCOL = ofproto_protocol.ProtocolDesc(ofp.OFP_VERSION)
 _PACKET_OUT = struct.Struct("!BBHIIIH6x")
 _SYMMETRIC_L3L4 = 2
 _BITS = {"eth_type": 16, "ip_proto": 8, "eth_dst": 48}
+_NO_GENERATION = 2**64 - 1
+_ROLES: dict[int, rules.Role] = {
+    ofp.OFPCR_ROLE_MASTER: "master",
+    ofp.OFPCR_ROLE_SLAVE: "slave",
+    ofp.OFPCR_ROLE_EQUAL: "equal",
+}
+_ROLE_NUMBERS = {None: ofp.OFPCR_ROLE_NOCHANGE} | {role: n for n, role in _ROLES.items()}
 
 
 def _flow_spec(kind: Any, part: rules.Set | rules.Copy) -> Any:
@@ -74,7 +81,7 @@ class _Encoded(parser.OFPAction):  # type: ignore[misc]
 _encoded = lru_cache(maxsize=4096)(_Encoded)
 
 
-def _message(command: rules.Add | rules.Remove | rules.Barrier | rules.Dump) -> Any:
+def _message(command: rules.Command) -> Any:
     match command:
         case rules.Add(rule, cookie):
             encoded = list(map(_encoded, rule.actions))
@@ -108,6 +115,11 @@ def _message(command: rules.Add | rules.Remove | rules.Barrier | rules.Dump) -> 
             )
             request.set_xid(DUMP_XID | table)
             return request
+        case rules.RequestRole(role, generation):
+            return parser.OFPRoleRequest(_PROTOCOL, _ROLE_NUMBERS[role], generation)
+        case rules.Echo():
+            return parser.OFPEchoRequest(_PROTOCOL)
+    raise ValueError(f"{command} is not an OpenFlow message")
 
 
 DUMP_XID = 0xB1AB0000
@@ -143,3 +155,35 @@ def found(stats: Any) -> rules.Found:
 
 def has_carrier(port: Any) -> bool:
     return not (port.state & ofp.OFPPS_LINK_DOWN or port.config & ofp.OFPPC_PORT_DOWN)
+
+
+def subscription() -> bytes:
+    """The request for packet-ins as a master, for beats alone as a slave, and for port changes."""
+    beats = 1 << BEAT_REASON
+    packet_ins = beats | 1 << ofp.OFPR_NO_MATCH | 1 << ofp.OFPR_ACTION
+    message = parser.OFPSetAsync(_PROTOCOL, [packet_ins, beats], [7, 7], [15, 0])
+    message.serialize()
+    return bytes(message.buf)
+
+
+def decode(message: Any) -> messages.Message | None:
+    """A message that stands alone. None for port changes, parts of dumps and other errors."""
+    match message.msg_type:
+        case ofp.OFPT_PACKET_IN if message.reason == BEAT_REASON:
+            return messages.Beat(bytes(message.data), bool(message.match.get("reg0")))
+        case ofp.OFPT_PACKET_IN:
+            registers = dict(message.match.items())
+            port = rules.SwitchPort(message.datapath.id, registers["in_port"])
+            return rules.PacketIn(port, message.table_id, bytes(message.data), registers)
+        case ofp.OFPT_BARRIER_REPLY:
+            return messages.BarrierReply(message.xid)
+        case ofp.OFPT_ECHO_REPLY:
+            return messages.EchoReply()
+        case ofp.OFPT_ROLE_REPLY:
+            generation = None if message.generation_id == _NO_GENERATION else message.generation_id
+            return messages.RoleReply(_ROLES[message.role], generation)
+        case ofp.OFPT_ERROR if message.type == ofp.OFPET_ROLE_REQUEST_FAILED:
+            return messages.RoleRefused()
+        case ofp.OFPT_ERROR if message.type == ofp.OFPET_BAD_REQUEST:
+            return messages.NotMaster() if message.code == ofp.OFPBRC_IS_SLAVE else None
+    return None

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from brokerlab.formats.events.controller import ControllerEvent, ControllerWarning
 
@@ -163,7 +163,27 @@ class Dump:
     table: int
 
 
-Command = Add | Remove | Send | Barrier | Dump
+Role = Literal["master", "slave", "equal"]
+
+
+@dataclass(frozen=True, slots=True)
+class RequestRole:
+    role: Role | None
+    """None changes nothing, and only asks for the present role and generation."""
+    generation: int
+
+
+@dataclass(frozen=True, slots=True)
+class Echo:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Disconnect:
+    """Close the connection to the switch, which will then connect again."""
+
+
+Command = Add | Remove | Send | Barrier | Dump | RequestRole | Echo | Disconnect
 
 
 @dataclass
