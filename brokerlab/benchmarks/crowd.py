@@ -10,7 +10,7 @@ from typing import Any
 from brokerlab.brokers import rabbitmq
 from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.formats.controller_config import ControllerConfig
-from brokerlab.scenarios.clients.amqp import AmqpSession
+from brokerlab.scenarios.clients.amqp import AmqpConnection
 from brokerlab.scenarios.clients.roles import RETRY_S
 from brokerlab.testbed.lab import Lab
 from brokerlab.topologies.kinds import star
@@ -51,9 +51,9 @@ async def _per_second(count: int, task: Callable[[], Awaitable[None]]) -> float:
     return count / (time.monotonic() - start)
 
 
-async def _log_in(url: str) -> AmqpSession:
+async def _log_in(url: str) -> AmqpConnection:
     while True:
-        session = AmqpSession(PATIENCE_S)
+        session = AmqpConnection(PATIENCE_S)
         try:
             await session.open(url)
             return session
@@ -68,7 +68,7 @@ def _rules(lab: Lab) -> int:
 
 
 async def _crowd(lab: Lab, count: int) -> Figures:
-    sessions: list[AmqpSession] = []
+    sessions: list[AmqpConnection] = []
     ours = lab.cluster.mode == "sdc"
 
     async def greet() -> None:
@@ -80,7 +80,7 @@ async def _crowd(lab: Lab, count: int) -> Figures:
     async def join() -> None:
         sessions.append(await _log_in(lab.url))
 
-    async def fail_over(session: AmqpSession) -> tuple[float, AmqpSession, float]:
+    async def fail_over(session: AmqpConnection) -> tuple[float, AmqpConnection, float]:
         await session.ended
         return time.monotonic(), await _log_in(lab.url), time.monotonic()
 

@@ -100,6 +100,7 @@ def _commands(history: History) -> Iterator[str]:
             what = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             what += ", but a background command must stay up" if event["background"] else ""
         tail = f". The end of {event['name']}.log:\n{event['tail']}" if event["tail"] else ""
+        tail = tail or f"; see logs/{event['name']}.log"
         yield f"{event['name']} {what}{tail}"
 
 

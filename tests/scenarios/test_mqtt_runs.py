@@ -29,7 +29,7 @@ def test_a_backlog_that_is_not_replicated_is_counted_as_lost(tmp_path):
     finished = Run.read(tmp_path)
     (publisher,) = finished.history.with_role("publisher")
     (reset,) = publisher.disconnected
-    assert result["messages"]["lost"] >= (finished.ledger.confirmed <= reset["t"]).sum() > 0
+    assert result["messages"]["lost"] >= (finished.ledger.confirmed <= reset.t).sum() > 0
     assert result["reasons"][0].startswith("lost: ")
 
 

@@ -37,17 +37,22 @@ class ClientStarted(ClientEvent, tag="client"):
     wire: bool = False
     """Whether it is a user's program, seen by the tap."""
     confirming: bool = True
+    rate: float | None = None
+    """A built-in publisher's messages a second. None is as fast as its window allows."""
 
 
 class Connected(ClientEvent, tag="connected"):
     server: str
     """The broker's name, or else the client's own end as `address:port`."""
     started: int | None = None
-    """When it sent its first SYN, if a tap saw that."""
+    """When it sent this connection's first SYN."""
 
 
 class ConnectFailed(ClientEvent, tag="connect-failed"):
+    """A built-in client's attempt failed. Of a run of equal causes, only the first is recorded."""
+
     cause: str
+    started: int | None = None
 
 
 class Disconnected(ClientEvent, tag="disconnected"):

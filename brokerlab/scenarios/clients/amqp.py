@@ -4,13 +4,14 @@ import struct
 import time
 from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pika import frame, spec
 from pika.amqp_object import Method
 
-from brokerlab.scenarios.clients.session import Session, ignore
+from brokerlab.scenarios.clients.connection import Connection, ignore
 
 _FRAME = struct.Struct(">BHI")
 _METHOD_ID = struct.Struct(">I")
@@ -34,19 +35,19 @@ def _publish_head(queue: str, size: int) -> bytes:
     return method.marshal() + header.marshal()
 
 
-class AmqpSession(Session):
-    def __init__(self, patience_s: float) -> None:
-        super().__init__(patience_s)
+class AmqpConnection(Connection):
+    def __init__(self, timeout_s: float) -> None:
+        super().__init__(timeout_s)
         self._searching = False
         self._unread = b""
         self._body_max = _FRAME_MAX - 8
         self._tag = self._acked = self._arriving_tag = self._missing_bytes = 0
         self._parts: list[bytes] = []
 
-    async def open(self, url: str) -> None:
+    async def open(self, url: str, ca: str | Path | None = None) -> None:
         """Connect, log in and open the channel. Any failure is an OSError."""
         parts = urlsplit(url)
-        await self._dial(parts, 5672)
+        await self._connect(parts, 5672, ca)
         self.write(frame.ProtocolHeader().marshal())
         self.server = str((await self._reply()).server_properties.get("cluster_name", ""))
         capabilities = {"consumer_cancel_notify": True, "authentication_failure_close": True}
@@ -63,11 +64,11 @@ class AmqpSession(Session):
         await self.call(spec.Connection.Open(unquote(parts.path[1:]) or "/"), channel=0)
         await self.call(spec.Channel.Open())
 
-    async def provide(self, queues: Iterable[str]) -> None:
+    async def declare_all(self, queues: Iterable[str]) -> None:
         for queue in queues:
             await self.declare(queue)
 
-    async def ask_for_answers(self) -> None:
+    async def enable_confirms(self) -> None:
         await self.call(spec.Confirm.Select())
 
     async def consume(self, queue: str, window: int) -> None:
@@ -77,7 +78,7 @@ class AmqpSession(Session):
     def message(self, queue: str, body: bytes) -> bytes:
         return _publish_head(queue, len(body)) + self._body_frames(body)
 
-    async def _say_goodbye(self) -> None:
+    async def _close_gracefully(self) -> None:
         self.on_delivery, self._acked = ignore, 1 << 64
         await self.call(spec.Connection.Close(200, "done", 0, 0), channel=0)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pika import spec
 
 from brokerlab.formats.operations import Recorder
-from brokerlab.scenarios.clients.amqp import AmqpSession
+from brokerlab.scenarios.clients.amqp import AmqpConnection
 
 _CONNECTIONS_PER_BROKER = 16  # a hash misses one broker in this many tries once in 10 million
 _PREFETCH = 1000
@@ -33,7 +33,7 @@ class Drain:
 
     async def run(self) -> None:
         """Record `drained`, with the brokers that were emptied and the last failure, if any."""
-        sessions: list[AmqpSession] = []
+        sessions: list[AmqpConnection] = []
         emptied: list[str] = []
         failure = None
         deadline = time.monotonic() + _PATIENCE_S
@@ -41,7 +41,7 @@ class Drain:
         while (
             len(emptied) < self.brokers and len(sessions) < self.brokers * _CONNECTIONS_PER_BROKER
         ):
-            session = AmqpSession(_PATIENCE_S)
+            session = AmqpConnection(_PATIENCE_S)
             try:
                 await session.open(self.url)
                 sessions.append(session)
@@ -59,7 +59,7 @@ class Drain:
         self.recorder.flush()
         self.recorder.events.emit("drained", emptied=emptied, wanted=self.brokers, failure=failure)
 
-    async def _empty(self, session: AmqpSession, number: int) -> None:
+    async def _empty(self, session: AmqpConnection, number: int) -> None:
         last_delivery = time.monotonic_ns()
 
         def delivered(t: int, body: bytes) -> None:

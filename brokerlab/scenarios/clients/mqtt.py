@@ -1,107 +1,209 @@
-"""One MQTT 5 connection. A queue is a topic, and a client that consumes has a lasting session."""
+"""One MQTT 5 connection of a built-in client. A queue is a topic.
 
+paho-mqtt speaks the protocol, so that the clients share no codec with the listeners that they
+test. asyncio carries its bytes, since paho's own loop blocks to connect and takes a thread for each
+client.
+"""
+
+import io
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
 from brokerlab.brokers.mosquitto import PORT
-from brokerlab.protocols.mqtt import codec
-from brokerlab.scenarios.clients.session import Session, ignore
+from brokerlab.scenarios.clients.connection import Connection, ignore
+
+_MAX_WINDOW = 0xFFFF
+_NEVER_EXPIRES = 0xFFFFFFFF
+_FIRST_FAILURE_CODE = 0x80
+_PING = bytes([paho.PINGREQ, 0])
 
 
-class MqttSession(Session):
-    def __init__(
-        self, patience_s: float, subscriber: int | None = None, qos: int = 1, window: int = 0
-    ) -> None:
-        """`subscriber` is the client number that names the session."""
-        super().__init__(patience_s)
-        self.resumed = False
-        self._subscriber, self._qos, self._window = (
-            subscriber,
-            qos,
-            min(window or codec.MAX_ID, codec.MAX_ID),
+def session_name(client: int) -> str:
+    """The client id of a built-in consumer's persistent session."""
+    return f"brokerlab-{client}"
+
+
+class _MemorySocket:
+    """The socket that paho reads and writes: two buffers."""
+
+    def __init__(self) -> None:
+        self._incoming, self.unread = io.BytesIO(), 0
+        self._outgoing = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        data = self._incoming.read() + data
+        self._incoming, self.unread = io.BytesIO(data), len(data)
+
+    def take(self) -> bytes:
+        data = bytes(self._outgoing)
+        self._outgoing.clear()
+        return data
+
+    def recv(self, size: int) -> bytes:
+        if not self.unread:
+            raise BlockingIOError
+        data = self._incoming.read(size)
+        self.unread -= len(data)
+        return data
+
+    def send(self, data: bytes) -> int:
+        self._outgoing += data
+        return len(data)
+
+    def close(self) -> None:
+        self.unread = 0
+
+    setblocking = staticmethod(ignore)
+
+
+class _Paho(paho.Client):
+    """paho's client on a `_MemorySocket`. Everything that needs paho's private names is here."""
+
+    def __init__(self, client_id: str, on_pong: Callable[[], None]) -> None:
+        super().__init__(
+            CallbackAPIVersion.VERSION2, client_id, protocol=paho.MQTTv5, reconnect_on_failure=False
         )
-        self._splitter = codec.Splitter()
-        self._published = 0
-        self._numbers: dict[int, int] = {}
-        """By packet id."""
-        self._early: list[tuple[int, bytes]] | None = []
-        """A session's backlog comes with the login, before anyone listens."""
-        self._leaving = False
+        self.buffers = _MemorySocket()
+        self.refused: set[int] = set()
+        """The packet ids of QoS 2 publishes that the broker refused, which paho does not report."""
+        self._on_pong = on_pong
 
-    async def open(self, url: str) -> None:
-        parts, number = urlsplit(url), self._subscriber
-        await self._dial(parts, PORT)
+    def unreleased(self) -> list[paho.MQTTMessage]:
+        """Take the QoS 2 deliveries that paho keeps until their PUBREL.
+
+        The broker will not send them again, so they would be lost with the connection.
+        """
+        messages = list(self._in_messages.values())
+        self._in_messages.clear()
+        return messages
+
+    def _create_socket(self) -> Any:
+        return self.buffers
+
+    def _handle_pingresp(self) -> MQTTErrorCode:
+        self._on_pong()
+        return super()._handle_pingresp()
+
+    def _handle_pubrec(self) -> MQTTErrorCode:
+        packet = self._in_packet["packet"]
+        if len(packet) > 2 and packet[2] >= _FIRST_FAILURE_CODE:
+            self.refused.add(int.from_bytes(packet[:2]))
+        return super()._handle_pubrec()
+
+
+class MqttConnection(Connection):
+    """With a `session`, which is its client id, the session is persistent."""
+
+    def __init__(self, timeout_s: float, session: str = "", qos: int = 1, window: int = 0) -> None:
+        super().__init__(timeout_s)
+        self.resumed = False
+        """Whether the broker had the session."""
+        self.on_message: Callable[[int, paho.MQTTMessage], None] = self._deliver_body
+        self._session, self._qos = session, qos
+        self._window = min(window or _MAX_WINDOW, _MAX_WINDOW)
+        self._published = self._read_at = 0
+        self._numbers: dict[int, int] = {}
+        """The number of each unanswered publish, by packet id."""
+        self._paused = False
+        """A session's backlog follows the CONNACK, and stays unread until `start_reading`."""
+        client = self._client = _Paho(session, lambda: self._replies.put_nowait(True))
+        client.max_inflight_messages_set(0)  # the publisher keeps to its own window
+        client.on_connect, client.on_disconnect = self._connected, self._disconnected
+        client.on_publish = self._answered
+        client.on_subscribe = lambda _, __, ___, codes, ____: self._replies.put_nowait(codes[0])
+        client.on_message = lambda _, __, message: self.on_message(self._read_at, message)
+
+    async def open(self, url: str, ca: str | Path | None = None) -> None:
+        parts = urlsplit(url)
+        await self._connect(parts, PORT, ca)
         assert self._transport
         self.server = "{}:{}".format(*self._transport.get_extra_info("sockname"))
-        client = b"brokerlab-%d" % number if number is not None else b""
-        account = (unquote(each or "").encode() for each in (parts.username, parts.password))
-        login, expiry_s = codec.Login(client, *account), codec.NEVER if client else 0
-        asked = codec.Connect(login, clean=not client, expiry_s=expiry_s, keep_alive_s=0)
-        self.resumed, reason, _ = codec.read_connack(
-            await self._call(codec.connect(asked, self._window, marked=True)), codec.V5
+        terms: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        terms.SessionExpiryInterval = _NEVER_EXPIRES if self._session else 0
+        terms.ReceiveMaximum = self._window
+        terms.UserProperty = ("product", "brokerlab")  # tells the tap to leave this one out
+        self._client.username_pw_set(unquote(parts.username or ""), unquote(parts.password or ""))
+        self._client.connect(
+            parts.hostname or "", keepalive=0, clean_start=not self._session, properties=terms
         )
-        if reason:
-            raise ConnectionError(f"the login is refused with code {reason:#x}")
+        if (code := await self._call()).is_failure:
+            raise ConnectionError(f"the login is refused: {code}")
 
-    async def subscribe(self, queue: str) -> None:
-        request = codec.subscribe(codec.Subscription(queue.encode(), self._qos), codec.MAX_ID)
-        _, (granted, *_) = codec.read_grants(await self._call(request), codec.V5)
-        if granted >= codec.FAILURE:
-            raise ConnectionError(f"the subscription is refused with code {granted:#x}")
+    async def subscribe(self, topic: str) -> None:
+        self.start_reading()
+        self._client.subscribe(topic, self._qos)
+        if (code := await self._call()).is_failure:
+            raise ConnectionError(f"the subscription is refused: {code}")
 
     async def consume(self, queue: str, window: int) -> None:
-        """A session that the broker says it has is trusted to hold the subscription."""
-        if not self.resumed:
+        """Start receiving. A session that the broker kept is trusted to hold its subscription."""
+        if self.resumed:
+            self.start_reading()
+        else:
             await self.subscribe(queue)
-        early, self._early = self._early or [], None
-        self.write(b"".join(self._delivered(time.monotonic_ns(), *each) for each in early))
+
+    def start_reading(self) -> None:
+        self._paused = False
+        self.data_received(b"")
 
     def message(self, queue: str, body: bytes) -> bytes:
-        packet_id = self._published % (codec.MAX_ID - 1) + 1
         self._published += 1
-        self._numbers[packet_id] = self._published
-        return codec.publish(codec.Content(queue.encode(), body, self._qos), packet_id)
+        self._numbers[self._client.publish(queue, body, self._qos).mid] = self._published
+        return self._client.buffers.take()
 
     async def ping(self) -> None:
-        await self._call(codec.PING)
+        """Wait for one round trip to the broker."""
+        self.write(_PING)
+        await self._reply()
 
-    async def _call(self, packet: bytes) -> Any:
-        self.write(packet)
+    async def _call(self) -> Any:
+        self.write(self._client.buffers.take())
         return await self._reply()
 
-    async def _say_goodbye(self) -> None:
-        self.on_delivery, self._leaving = ignore, True
-        await self.ping()  # brings the last PUBRELs
-        self.write(codec.disconnect())
-        await self._reply()  # the broker hangs up
+    async def _close_gracefully(self) -> None:
+        if not self._paused:
+            await self.ping()  # brings the last PUBRELs
+        self._paused = True
+        self._client.disconnect()
+        await self._call()  # ends when the broker hangs up
 
     def data_received(self, data: bytes) -> None:
-        now, answers = time.monotonic_ns(), []
-        for first, body in self._splitter.split(data):
-            kind = first >> 4
-            if kind == codec.PUBLISH:
-                if self._early is not None:
-                    self._early.append((first, body))
-                elif not self._leaving:
-                    answers.append(self._delivered(now, first, body))
-            elif kind in (codec.PUBACK, codec.PUBREC, codec.PUBCOMP):
-                packet_id, reason = codec.read_answer(body)
-                if kind == codec.PUBREC and reason < codec.FAILURE:
-                    answers.append(codec.answer(codec.PUBREL, packet_id))
-                elif number := self._numbers.pop(packet_id, 0):
-                    self.on_answer(now, number, False, reason < codec.FAILURE)
-            elif kind == codec.PUBREL:
-                answers.append(codec.answer(codec.PUBCOMP, codec.read_answer(body)[0]))
-            elif kind == codec.DISCONNECT:
-                self.abort(f"the broker disconnected with code 0x{body[:1].hex()}")
-            else:
-                self._replies.put_nowait(body)
-        self.write(b"".join(answers))
+        client = self._client
+        self._read_at = time.monotonic_ns()
+        client.buffers.feed(data)
+        while client.buffers.unread and not self._paused and not client.loop_read():
+            for message in client.unreleased():
+                self.on_message(self._read_at, message)
+        client.loop_write()
+        if answers := client.buffers.take():
+            self.write(answers)
         self.on_ready()
 
-    def _delivered(self, now: int, first: int, body: bytes) -> bytes:
-        content, packet_id, _ = codec.read_publish(first, body, codec.V5)
-        self.on_delivery(now, content.payload)
-        kind = codec.PUBACK if content.qos == 1 else codec.PUBREC
-        return codec.answer(kind, packet_id) if content.qos else b""
+    def _deliver_body(self, t: int, message: paho.MQTTMessage) -> None:
+        self.on_delivery(t, bytes(message.payload))
+
+    def _connected(
+        self, _: object, __: object, flags: paho.ConnectFlags, code: ReasonCode, ___: object
+    ) -> None:
+        self.resumed, self._paused = flags.session_present, bool(self._session)
+        self._replies.put_nowait(code)
+
+    def _answered(self, _: object, __: object, mid: int, code: ReasonCode, ___: object) -> None:
+        taken = not code.is_failure and mid not in self._client.refused
+        self._client.refused.discard(mid)
+        self.on_answer(self._read_at, self._numbers.pop(mid), False, taken)
+
+    def _disconnected(
+        self, _: object, __: object, flags: paho.DisconnectFlags, code: ReasonCode, ___: object
+    ) -> None:
+        if flags.is_disconnect_packet_from_server or code.is_failure:
+            self.abort(f"disconnected: {code}")

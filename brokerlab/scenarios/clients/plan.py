@@ -12,8 +12,8 @@ GRACE_S = 5.0
 
 
 @dataclass(frozen=True)
-class Slot:
-    """One client: a connection, and those that replace it."""
+class ClientPlan:
+    """When one client runs, and how fast. It keeps its number across reconnections."""
 
     number: int
     start_s: float = 0
@@ -26,16 +26,18 @@ class Slot:
 
 @dataclass(frozen=True)
 class Plan:
+    """The clients of one role on one host."""
+
     role: Role
     host: str
     queue: str
-    slots: list[Slot]
+    clients: list[ClientPlan]
     window: int
     """Unconfirmed publishes, or unacknowledged deliveries."""
     size: int = 0
     redeclare: bool = True
     """Whether a reconnection may find a broker that lacks the queue."""
-    patience_s: float = 1
+    timeout_s: float = 1
     """How long one step of connecting may take before the attempt is given up."""
     script: list[tuple[str, float]] = field(default_factory=list)
     """In a factory: the queues to call or answer to, each with its seconds of motion."""
@@ -53,6 +55,6 @@ def dumps(plans: Iterable[Plan]) -> str:
 
 def loads(text: str) -> list[Plan]:
     return [
-        Plan(**fields | {"slots": [Slot(**slot) for slot in fields["slots"]]})
+        Plan(**fields | {"clients": [ClientPlan(**each) for each in fields["clients"]]})
         for fields in json.loads(text)
     ]

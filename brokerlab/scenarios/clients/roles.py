@@ -3,137 +3,148 @@
 import asyncio
 import contextlib
 import math
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 from brokerlab.formats import operations
-from brokerlab.scenarios.clients.amqp import AmqpSession
-from brokerlab.scenarios.clients.mqtt import MqttSession
-from brokerlab.scenarios.clients.plan import GRACE_S, Plan, Slot
-from brokerlab.scenarios.clients.session import Session
+from brokerlab.formats.events import clients as events
+from brokerlab.scenarios.clients.amqp import AmqpConnection
+from brokerlab.scenarios.clients.connection import Connection
+from brokerlab.scenarios.clients.mqtt import MqttConnection, session_name
+from brokerlab.scenarios.clients.plan import GRACE_S, ClientPlan, Plan
 
 RETRY_S = 0.01
 _TIMER_SLACK_NS = 2_000_000
 _BATCH_BYTES = 1 << 18
-_SESSIONS: dict[str, Callable[[float, Plan, Slot], Session]] = {
-    "amqp": lambda patience_s, plan, slot: AmqpSession(patience_s),
-    "mqtt": lambda patience_s, plan, slot: MqttSession(
-        patience_s, slot.number if plan.consumes else None, plan.qos, plan.window
+_CONNECTIONS: dict[str, Callable[[float, Plan, ClientPlan], Connection]] = {
+    "amqp": lambda timeout_s, plan, own: AmqpConnection(timeout_s),
+    "mqtt": lambda timeout_s, plan, own: MqttConnection(
+        timeout_s, session_name(own.number) if plan.consumes else "", plan.qos, plan.window
     ),
 }
 
 
 class Client(ABC):
-    def __init__(self, plan: Plan, slot: Slot, url: str, recorder: operations.Recorder) -> None:
-        self._plan, self._slot, self._url, self._recorder = plan, slot, url, recorder
-        self._session: Session | None = None
+    """A built-in client, which reconnects for as long as it runs."""
+
+    def __init__(
+        self, plan: Plan, own: ClientPlan, url: str, recorder: operations.Recorder
+    ) -> None:
+        self._plan, self._own, self._url, self._recorder = plan, own, url, recorder
+        self._connection: Connection | None = None
         self._declared = False
         self._end = math.inf
         self._finished = asyncio.Event()
 
-    async def live(self, zero: float, stopping: asyncio.Event) -> None:
-        """Run from the slot's start until its end or `stopping`, whichever is first."""
-        plan, slot = self._plan, self._slot
-        if await until(stopping, zero + slot.start_s):
+    async def run(self, zero: float, stopping: asyncio.Event) -> None:
+        """Run from the planned start until its end or `stopping`, whichever is first."""
+        plan, own = self._plan, self._own
+        if await until(stopping, zero + own.start_s):
             return
         self._recorder.introduce(
-            slot.number, plan.role, plan.host, plan.queue, window=plan.window, rate=slot.rate
+            own.number, plan.role, plan.host, plan.queue, window=plan.window, rate=own.rate
         )
-        if slot.end_s is not None:
-            self._end = zero + slot.end_s
+        if own.end_s is not None:
+            self._end = zero + own.end_s
         async with asyncio.TaskGroup() as tasks:
             connecting = tasks.create_task(self._stay_connected())
-            await until(stopping, None if slot.end_s is None else self._end)
+            await until(stopping, None if own.end_s is None else self._end)
             self._end = min(self._end, time.monotonic())
             self._advance()
             await until(self._finished, time.monotonic() + GRACE_S)
             connecting.cancel()
-        if session := self._session:
-            self._session = None
-            await session.close()
-            self._emit("closed", wire_bytes=session.wire_bytes)
+        if connection := self._connection:
+            self._connection = None
+            await connection.close()
+            self._write(events.Closed(own.number, connection.wire_bytes))
         self._leave()
 
     async def _stay_connected(self) -> None:
-        patience_s, last_cause = self._plan.patience_s, ""
+        timeout_s, last_cause = self._plan.timeout_s, ""
+        protocol = self._url.partition(":")[0].removesuffix("s")
         while True:
-            session = _SESSIONS[self._url.partition(":")[0]](patience_s, self._plan, self._slot)
+            connection = _CONNECTIONS[protocol](timeout_s, self._plan, self._own)
+            started = time.monotonic_ns()
             try:
-                await session.open(self._url)
+                await connection.open(self._url, os.environ.get("BROKERLAB_CA"))
                 if self._plan.redeclare or not self._declared:
-                    await session.provide(self._queues())
+                    await connection.declare_all(self._queues())
                     self._declared = True
-                await self._set_up(session)
+                await self._set_up(connection)
             except OSError as error:
                 cause = str(error) or "no answer"
-                session.abort(cause)
+                connection.abort(cause)
                 if cause != last_cause:
-                    self._emit("connect-failed", cause=cause)
+                    self._write(events.ConnectFailed(self._own.number, cause, started))
                 if isinstance(error, TimeoutError):
-                    patience_s *= 1.25  # so that a slow path is not taken for a dead one for ever
+                    timeout_s *= 1.25  # so that a slow path is not taken for a dead one for ever
                 last_cause = cause
                 await asyncio.sleep(RETRY_S)
                 continue
-            self._emit("connected", server=session.server)
-            patience_s, last_cause = self._plan.patience_s, ""
-            self._session, session.on_ready = session, self._advance
+            self._write(events.Connected(self._own.number, connection.server, started))
+            timeout_s, last_cause = self._plan.timeout_s, ""
+            self._connection, connection.on_ready = connection, self._advance
             self._advance()
-            cause = await asyncio.shield(session.ended)
-            self._session = None
-            self._emit("disconnected", cause=cause, wire_bytes=session.wire_bytes)
+            cause = await asyncio.shield(connection.ended)
+            self._connection = None
+            self._write(events.Disconnected(self._own.number, cause, connection.wire_bytes))
 
     def _queues(self) -> list[str]:
         return [self._plan.queue]
 
-    def _emit(self, event: str, **fields: Any) -> None:
-        self._recorder.events.emit(event, client=self._slot.number, **fields)
+    def _write(self, event: events.ClientEvent) -> None:
+        self._recorder.events.write(event)
 
     @abstractmethod
-    async def _set_up(self, session: Session) -> None: ...
+    async def _set_up(self, connection: Connection) -> None: ...
 
     @abstractmethod
     def _advance(self) -> None:
         """Do what can be done now, and set `_finished` when nothing is left to wait for."""
 
     def _leave(self) -> None:
-        self._emit("client-left")
+        self._write(events.ClientLeft(self._own.number))
 
 
 class Consumer(Client):
-    async def _set_up(self, session: Session) -> None:
-        number, received = self._slot.number, self._recorder.received
-        session.on_delivery = lambda t, body: received(t, number, body)
-        await session.consume(self._plan.queue, self._plan.window)
+    """A client that records and acknowledges every delivery."""
+
+    async def _set_up(self, connection: Connection) -> None:
+        number, received = self._own.number, self._recorder.received
+        connection.on_delivery = lambda t, body: received(t, number, body)
+        await connection.consume(self._plan.queue, self._plan.window)
 
     def _advance(self) -> None:
-        if self._session and time.monotonic() >= self._end:
+        if self._connection and time.monotonic() >= self._end:
             self._finished.set()
 
 
 class Publisher(Client):
-    """Open-loop: messages fall due on a fixed schedule, and wait their turn through a stall.
+    """An open-loop publisher: messages fall due on a schedule, and queue up during a stall.
 
     One that got no answer is never sent again, so a duplicate is always the cluster's doing.
     """
 
-    def __init__(self, plan: Plan, slot: Slot, url: str, recorder: operations.Recorder) -> None:
-        super().__init__(plan, slot, url, recorder)
+    def __init__(
+        self, plan: Plan, own: ClientPlan, url: str, recorder: operations.Recorder
+    ) -> None:
+        super().__init__(plan, own, url, recorder)
         self._filler = bytes(plan.size - operations.MIN_BODY_BYTES)
         self._first_due: float | None = None
         self._next_seq = 0
         self._seq_of_tag_1 = 0
         self._unanswered: dict[int, bool] = {}  # by sequence number: False once returned
-        self._allowed_after_end = plan.window if slot.rate else 0
+        self._allowed_after_end = plan.window if own.rate else 0
         self._timer: asyncio.TimerHandle | None = None
 
-    async def _set_up(self, session: Session) -> None:
-        await session.ask_for_answers()
-        session.on_answer, session.on_return = self._answered, self._returned
+    async def _set_up(self, connection: Connection) -> None:
+        await connection.enable_confirms()
+        connection.on_answer, connection.on_return = self._answered, self._returned
         self._seq_of_tag_1, self._unanswered = self._next_seq, {}
         if self._first_due is None:
-            self._first_due = time.monotonic() + self._slot.phase / (self._slot.rate or math.inf)
+            self._first_due = time.monotonic() + self._own.phase / (self._own.rate or math.inf)
 
     def _answered(self, t: int, tag: int, multiple: bool, taken: bool) -> None:
         last = self._seq_of_tag_1 + tag - 1
@@ -141,7 +152,7 @@ class Publisher(Client):
         for seq in range(first, last + 1):
             if (routed := self._unanswered.pop(seq, None)) is not None:
                 record = self._recorder.confirmed if taken and routed else self._recorder.refused
-                record(t, self._slot.number, seq)
+                record(t, self._own.number, seq)
 
     def _returned(self, body: bytes) -> None:
         if (found := operations.identify(body)) and found[1] in self._unanswered:
@@ -149,29 +160,29 @@ class Publisher(Client):
 
     def _due(self, now: float) -> float:
         assert self._first_due is not None
-        return self._first_due + self._next_seq / self._slot.rate if self._slot.rate else now
+        return self._first_due + self._next_seq / self._own.rate if self._own.rate else now
 
     def _advance(self) -> None:
-        if not (session := self._session):
+        if not (connection := self._connection):
             return
-        while session.writable and (batch := self._batch(session)):
-            session.write(batch)
+        while connection.writable and (batch := self._batch(connection)):
+            connection.write(batch)
         now = time.monotonic()
         if now >= self._end:
-            if not self._unanswered and not session.ended.done():
+            if not self._unanswered and not connection.ended.done():
                 self._finished.set()
         elif not self._timer and (due := self._due(now)) > now:
             self._timer = asyncio.get_running_loop().call_at(due, self._wake)
-        elif not self._timer and session.writable and len(self._unanswered) < self._plan.window:
+        elif not self._timer and connection.writable and len(self._unanswered) < self._plan.window:
             self._timer = asyncio.get_running_loop().call_at(now, self._wake)
 
     def _wake(self) -> None:
         self._timer = None
         self._advance()
 
-    def _batch(self, session: Session) -> bytes:
+    def _batch(self, connection: Connection) -> bytes:
         t = time.monotonic_ns()
-        now, number, frames = t / 1e9, self._slot.number, []
+        now, number, frames = t / 1e9, self._own.number, []
         room = min(self._plan.window - len(self._unanswered), _BATCH_BYTES // self._plan.size + 1)
         for _ in range(room):
             due = self._due(now)
@@ -185,20 +196,21 @@ class Publisher(Client):
             # The event loop wakes up to a millisecond late, which is no latency of the cluster's.
             self._recorder.sent(t, number, seq, late_ns if late_ns > _TIMER_SLACK_NS else 0)
             frames.append(
-                session.message(self._plan.queue, operations.body(number, seq, self._filler))
+                connection.message(self._plan.queue, operations.body(number, seq, self._filler))
             )
             self._unanswered[seq] = True
             self._next_seq += 1
         return b"".join(frames)
 
     def _leave(self) -> None:
-        if self._slot.rate and self._first_due is not None:
-            offered = math.ceil((self._end - self._first_due) * self._slot.rate)
-            self._emit("offered", count=max(offered, self._next_seq))
+        if self._own.rate and self._first_due is not None:
+            offered = math.ceil((self._end - self._first_due) * self._own.rate)
+            self._write(events.Offered(self._own.number, max(offered, self._next_seq)))
         super()._leave()
 
 
 async def until(event: asyncio.Event, deadline: float | None) -> bool:
+    """Wait for the event until the deadline, and return whether it is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
             await event.wait()

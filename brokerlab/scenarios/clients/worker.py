@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 from brokerlab.formats.events.log import EventLog, EventReader
+from brokerlab.formats.events.run import TimeZero, WorkloadReady
 from brokerlab.formats.operations import Recorder
 from brokerlab.scenarios.clients.factory import Device, Supervisor
 from brokerlab.scenarios.clients.plan import Plan, loads
@@ -30,21 +31,21 @@ async def _work(history: Path, plans: list[Plan], name: str) -> None:
     recorder = Recorder(EventLog(history, name))
     url = os.environ["BROKERLAB_URL"]
     clients = [
-        _ROLES[plan.role](plan, slot, url, recorder) for plan in plans for slot in plan.slots
+        _ROLES[plan.role](plan, each, url, recorder) for plan in plans for each in plan.clients
     ]
     starting, stopping = asyncio.Event(), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, starting.set)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     gc.freeze()
-    recorder.events.emit("workload-ready", name=name)
+    recorder.events.write(WorkloadReady(name))
 
     await starting.wait()
-    zero = next(event["t"] for event in EventReader(history).news() if event["event"] == "zero")
-    lives = asyncio.gather(*(client.live(zero / 1e9, stopping) for client in clients))
-    while not lives.done():
-        await asyncio.wait([lives], timeout=_FLUSH_S)
+    zero = next(EventReader(history).read(TimeZero)).t
+    running = asyncio.gather(*(client.run(zero / 1e9, stopping) for client in clients))
+    while not running.done():
+        await asyncio.wait([running], timeout=_FLUSH_S)
         recorder.flush()
-    lives.result()
+    running.result()
     await stopping.wait()
 
 

@@ -66,7 +66,6 @@ def perform(
             events=events,
             scenario_folder=file.folder,
             run_folder=run_folder,
-            secrets=secrets,
             seed=scenario.seed,
             duration_s=None if any(f.when for f in scenario.faults) else scenario.duration_s,
             shared_queues=scenario.cluster.is_clustered,

@@ -9,7 +9,7 @@ import time
 
 from brokerlab.formats.errors import CannotRun
 from brokerlab.formats.operations import Recorder
-from brokerlab.scenarios.clients.mqtt import MqttSession
+from brokerlab.scenarios.clients.mqtt import MqttConnection, session_name
 from brokerlab.scenarios.workloads.base import Stage
 
 _PATIENCE_S = 5.0
@@ -25,7 +25,7 @@ def subscribe(stage: Stage, host: str) -> None:
     async def make(number: int, turns: asyncio.Semaphore) -> None:
         queue, qos = plans[number]
         async with turns:
-            session = MqttSession(_PATIENCE_S, number, qos)
+            session = MqttConnection(_PATIENCE_S, session_name(number), qos)
             try:
                 await session.open(stage.lab.url)
                 await session.subscribe(queue)
@@ -74,7 +74,7 @@ def drain(stage: Stage, host: str) -> None:
 
 async def _empty(url: str, number: int, queue: str, own: int, recorder: Recorder) -> str | None:
     """Returns why it could not."""
-    session, count = MqttSession(_PATIENCE_S, number, window=1000), 0
+    session, count = MqttConnection(_PATIENCE_S, session_name(number), window=1000), 0
 
     def delivered(t: int, body: bytes) -> None:
         nonlocal count

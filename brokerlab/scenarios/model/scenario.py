@@ -152,7 +152,7 @@ class Scenario(Extras):
             for workload in clients
             if isinstance(workload, Publisher) and workload.rate != "max"
         )
-        processes = len(self.workloads) + sum(len(workload.places) - 1 for workload in clients)
+        processes = len(self.workloads) + sum(len(workload.host_names) - 1 for workload in clients)
         for key, what, amount, limit in (
             ("workloads", "connections", sum(w.count for w in clients), MAX_CONNECTIONS),
             ("workloads", "processes", processes, MAX_PROCESSES),

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
@@ -12,11 +12,8 @@ from brokerlab.formats.documents import Misplaced, Model, Place, suggestion
 from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.units import Seconds
-from brokerlab.scenarios.redaction import Secrets
+from brokerlab.testbed.lab import Lab
 from brokerlab.topologies.topology import Topology
-
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
 
 MAX_DURATION_S = 24 * 3600
 _MAX_WORD_BYTES = 100_000  # under the kernel's limit for one argument
@@ -44,12 +41,11 @@ class Failed(BrokerlabError):
 class Stage:
     """A lab that is ready, just before time zero."""
 
-    lab: "Lab"
+    lab: Lab
     topology: Topology
     events: EventLog
     scenario_folder: Path
     run_folder: Path
-    secrets: Secrets
     seed: int
     duration_s: float | None
     shared_queues: bool
@@ -104,11 +100,11 @@ class Workload(Model):
 
     kind: str
     measures: ClassVar[frozenset[str]] = frozenset()
-    """The keys of `expect` that it gives a meaning to."""
+    """The keys of `expect` that it can measure."""
 
     @property
     def start_s(self) -> float:
-        """When the last of its parts starts."""
+        """When the last of its clients starts."""
         return 0
 
     @property

@@ -11,6 +11,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from brokerlab.formats.documents import Misplaced, Place
+from brokerlab.formats.events.run import CommandEnded, CommandStarted
 from brokerlab.scenarios.workloads.base import (
     Activity,
     Failed,
@@ -26,7 +27,7 @@ from brokerlab.testbed.host import requirements
 from brokerlab.testbed.host.processes import Process
 from brokerlab.topologies.topology import Topology
 
-_OURS = "BROKERLAB_(?:URL|BROKER_URLS|RUN_DIR)"
+_OURS = "BROKERLAB_(?:URL|BROKER_URLS|RUN_DIR|CA)"
 _REFERENCE = re.compile(rf"\$(?:({_OURS})\b|\{{({_OURS})\}})")
 _READY_POLL_S = 0.05
 
@@ -52,7 +53,7 @@ class Command(Workload):
     ) = None
 
     watched: ClassVar = frozenset({"lost", "unexpected", "duplicated", "reordered", "outage"})
-    """The keys of `expect` that its wire gives a meaning to."""
+    """The keys of `expect` that the tap can measure for it."""
 
     @model_validator(mode="after")
     def _one_start(self) -> Self:
@@ -77,7 +78,7 @@ class Command(Workload):
     def environment(self, ours: dict[str, str]) -> dict[str, str]:
         """The command's own variables, with ours expanded in them. Any other `$` is text."""
         return {
-            name: _REFERENCE.sub(lambda found: ours[found[1] or found[2]], value)
+            name: _REFERENCE.sub(lambda found: ours.get(found[1] or found[2], ""), value)
             for name, value in self.env.items()
         }
 
@@ -93,8 +94,8 @@ class Command(Workload):
             if not os.access(folder / program, os.X_OK):
                 raise Misplaced(place, f"{program} is not executable; `chmod +x` it")
             return
-        places = self.env.get("PATH", requirements.search_path()).split(os.pathsep)
-        if not shutil.which(program, path=os.pathsep.join(str(folder / p) for p in places)):
+        folders = self.env.get("PATH", requirements.search_path()).split(os.pathsep)
+        if not shutil.which(program, path=os.pathsep.join(str(folder / p) for p in folders)):
             remedy = "install it or give its full path (sudo has a PATH of its own)"
             if (folder / program).is_file():
                 remedy = f"write ./{program} for the file beside the scenario"
@@ -129,8 +130,7 @@ class _Running(Activity):
                 return
             if code is not None or time.monotonic() > deadline:
                 why = f"within {ready.within:g} s" if code is None else f"when it exited ({code})"
-                tail = f"The end of {process.log.name}:\n{process.tail()}"
-                raise Failed(f"{self.name} was not ready {why}. {tail}")
+                raise Failed(f"{self.name} was not ready {why}; see logs/{process.log.name}")
             time.sleep(_READY_POLL_S)
 
     def begin(self) -> None:
@@ -145,7 +145,7 @@ class _Running(Activity):
 
     def _launch(self) -> Process:
         self.process = self._start(self.command.run, self.name)
-        self.stage.events.emit("command-started", name=self.name, host=self.command.host)
+        self.stage.events.write(CommandStarted(self.name, self.command.host))
         return self.process
 
     def _start(self, argv: list[str], name: str) -> Process:
@@ -179,12 +179,5 @@ class _Running(Activity):
     def _record(self, process: Process, code: int | None) -> None:
         """`code` is None for a command that was still running when its time was up."""
         self.over = True
-        expected = None if self.command.background else 0
-        self.stage.events.emit(
-            "command-ended",
-            name=self.name,
-            host=self.command.host,
-            background=self.command.background,
-            code=code,
-            tail="" if code == expected else self.stage.secrets.hide(process.tail()),
-        )
+        command = self.command
+        self.stage.events.write(CommandEnded(self.name, command.host, command.background, code))

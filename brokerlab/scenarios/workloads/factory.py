@@ -10,7 +10,9 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from brokerlab.scenarios.clients.plan import Plan, Role, Slot
+from brokerlab.formats.events.clients import KitFinished
+from brokerlab.formats.events.run import Problem
+from brokerlab.scenarios.clients.plan import ClientPlan, Plan, Role
 from brokerlab.scenarios.workloads.base import (
     Activity,
     NodeName,
@@ -71,9 +73,9 @@ class Factory(Workload):
 
         def plan(role: Role, host: str, queue: str, rate: int | None = None, **more: Any) -> Plan:
             (number,) = stage.client_numbers(1)
-            slot = Slot(number, self.start, rate=rate, phase=number % 10 / 10)
+            client = ClientPlan(number, self.start, rate=rate, phase=number % 10 / 10)
             return Plan(
-                role, host, queue, [slot], _WINDOW, redeclare=not stage.shared_queues, **more
+                role, host, queue, [client], _WINDOW, redeclare=not stage.shared_queues, **more
             )
 
         script = [(f"{prefix}.{device}", motion_s / self.speed) for device, motion_s in _KIT]
@@ -94,7 +96,7 @@ class _Line(Workers):
         super().__init__(stage)
         self._supervisor = supervisor
         self._kit_s = sum(motion_s for _, motion_s in supervisor.script)
-        self._done, self._done_at_s, self._stuck = 0, supervisor.slots[0].start_s, False
+        self._done, self._done_at_s, self._stuck = 0, supervisor.clients[0].start_s, False
 
     def poll(self, elapsed_s: float) -> None:
         if (done := self._kits_done()) > self._done:
@@ -108,9 +110,9 @@ class _Line(Workers):
     def stop_sending(self) -> None:
         if (done := self._kits_done()) < self._supervisor.kits:
             text = f"the factory finished {done} of its {self._supervisor.kits} kits"
-            self.stage.events.emit("problem", text=text)
+            self.stage.events.write(Problem(text))
         super().stop_sending()
 
     def _kits_done(self) -> int:
-        number = self._supervisor.slots[0].number
-        return sum(event["client"] == number for event in self.stage.lab.journal.seen("kit"))
+        number = self._supervisor.clients[0].number
+        return sum(kit.client == number for kit in self.stage.lab.journal.events(KitFinished))

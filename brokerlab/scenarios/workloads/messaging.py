@@ -12,7 +12,7 @@ from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.names import QueueName
 from brokerlab.formats.operations import MIN_BODY_BYTES
 from brokerlab.formats.units import Bytes
-from brokerlab.scenarios.clients.plan import Plan, Slot
+from brokerlab.scenarios.clients.plan import ClientPlan, Plan
 from brokerlab.scenarios.workloads.base import (
     Activity,
     NodeName,
@@ -29,7 +29,7 @@ MAX_CONNECTIONS = 20_000
 MAX_RATE = 1_000_000
 MAX_BODY_BYTES = 16 << 20  # RabbitMQ 4's own limit
 
-_PATIENCE_PER_CLIENT_S = 0.01
+_TIMEOUT_PER_CLIENT_S = 0.01
 
 
 def _rate(value: object) -> float | str:
@@ -60,29 +60,29 @@ class Clients(Workload):
     """Of MQTT."""
 
     @model_validator(mode="after")
-    def _placed(self) -> Self:
+    def _has_hosts(self) -> Self:
         if self.host and self.hosts:
             raise Misplaced(("hosts",), "give `host` or `hosts`, not both")
-        if not self.places:
+        if not self.host_names:
             raise ValueError("`host` is required (or `hosts`, a list)")
-        if len(set(self.places)) < len(self.places):
+        if len(set(self.host_names)) < len(self.host_names):
             raise Misplaced(("hosts",), "a host is listed twice; use `connections` for more")
         return self
 
     @property
-    def places(self) -> list[str]:
+    def host_names(self) -> list[str]:
         return [self.host] if self.host else self.hosts or []
 
     @property
     def count(self) -> int:
-        return len(self.places) * self.connections
+        return len(self.host_names) * self.connections
 
     @property
     def start_s(self) -> float:
         return self._arrival_s(self.count - 1)
 
     def check(self, topology: Topology) -> None:
-        for index, host in enumerate(self.places):
+        for index, host in enumerate(self.host_names):
             check_host(
                 ("host",) if self.host else ("hosts", index), host, topology.clients, topology
             )
@@ -97,10 +97,10 @@ class Clients(Workload):
     def _arrival_s(self, index: int) -> float:
         return self.start + (index / self.arrivals if self.arrivals else 0)
 
-    def _slots(self, stage: Stage) -> list[Slot]:
+    def _clients(self, stage: Stage) -> list[ClientPlan]:
         starts = map(self._arrival_s, range(self.count))
         return [
-            Slot(number, start, start + self.lifetime if self.lifetime else None)
+            ClientPlan(number, start, start + self.lifetime if self.lifetime else None)
             for number, start in zip(stage.client_numbers(self.count), starts, strict=True)
         ]
 
@@ -108,24 +108,24 @@ class Clients(Workload):
         self,
         stage: Stage,
         role: Literal["publisher", "consumer"],
-        slots: list[Slot],
+        clients: list[ClientPlan],
         window: int,
         size: int = 0,
     ) -> Activity:
         stage.queues.add(self.queue)
         workers = Workers(stage)
-        for index, host in enumerate(self.places):
+        for index, host in enumerate(self.host_names):
             plan = Plan(
                 role,
                 host,
                 self.queue,
-                slots[index :: len(self.places)],
+                clients[index :: len(self.host_names)],
                 window,
                 size,
                 # Where the queue is known to exist, a declare could only hang or fail for want
                 # of a leader, and add to the outage of a rival that is otherwise ready.
                 redeclare=not stage.shared_queues,
-                patience_s=1 + _PATIENCE_PER_CLIENT_S * self.count,
+                timeout_s=1 + _TIMEOUT_PER_CLIENT_S * self.count,
                 qos=self.qos,
             )
             workers.launch(role, [plan])
@@ -155,23 +155,25 @@ class Publisher(Clients):
             raise Misplaced(("spread",), "`rate: max` has no rate to spread")
         return self
 
-    def rates(self, chance: random.Random) -> list[float]:
+    def rates(self, rng: random.Random) -> list[float]:
         """Log-uniform, and scaled so that their mean is `rate` whatever the seed."""
-        weights = [self.spread ** chance.random() for _ in range(self.count)]
+        weights = [self.spread ** rng.random() for _ in range(self.count)]
         scale = float(self.rate) * self.count / sum(weights)
         return [weight * scale for weight in weights]
 
     def prepare(self, stage: Stage) -> Activity:
-        slots = self._slots(stage)
-        chance = random.Random(f"rates {stage.seed} {slots[0].number}")
+        clients = self._clients(stage)
+        rng = random.Random(f"rates {stage.seed} {clients[0].number}")
         if self.rate != "max":
-            slots = [
-                replace(slot, rate=rate, phase=chance.random() if self.count > 1 else 0)
-                for slot, rate in zip(slots, self.rates(chance), strict=True)
+            clients = [
+                replace(client, rate=rate, phase=rng.random() if self.count > 1 else 0)
+                for client, rate in zip(clients, self.rates(rng), strict=True)
             ]
         if end_s := stage.duration_s:
-            slots = [replace(slot, end_s=min(slot.end_s or end_s, end_s)) for slot in slots]
-        return self._launch(stage, "publisher", slots, self.window, self.size)
+            clients = [
+                replace(client, end_s=min(client.end_s or end_s, end_s)) for client in clients
+            ]
+        return self._launch(stage, "publisher", clients, self.window, self.size)
 
 
 class Consumer(Clients):
@@ -181,4 +183,4 @@ class Consumer(Clients):
     measures: ClassVar = frozenset({"unexpected", "duplicated", "reordered", "outage"})
 
     def prepare(self, stage: Stage) -> Activity:
-        return self._launch(stage, "consumer", self._slots(stage), self.prefetch)
+        return self._launch(stage, "consumer", self._clients(stage), self.prefetch)

@@ -1,4 +1,4 @@
-"""A command's `ready:`: the sign that holds back time zero until the program is up."""
+"""A command's `ready:`: the check that holds back time zero until the program is up."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from brokerlab.testbed.host.processes import Process
 
 
 class Ready(Model):
-    """With neither `log` nor `run`, the sign is a connection from its host to the cluster."""
+    """With neither `log` nor `run`, it is ready once its host connects to the cluster."""
 
     log: str | None = Field(default=None, min_length=1)
     """A regular expression that its output comes to match."""
@@ -30,7 +30,7 @@ class Ready(Model):
         return pattern
 
     @model_validator(mode="after")
-    def _one_sign(self) -> Self:
+    def _one_check(self) -> Self:
         if self.log and self.run:
             raise ValueError("give `log` or `run`, not both")
         return self
@@ -38,7 +38,7 @@ class Ready(Model):
     def watcher(
         self, program: Process, start: Callable[[list[str]], Process], connected: Callable[[], bool]
     ) -> Callable[[], bool]:
-        """A test that never blocks, to be asked until it says yes."""
+        """A function that tells, without blocking, whether the program is ready."""
         if pattern := self.log:
             return lambda: bool(re.search(pattern, program.log.read_text(errors="replace"), re.M))
         if not self.run:

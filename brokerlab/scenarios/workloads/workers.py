@@ -7,14 +7,17 @@ import sys
 import time
 from collections.abc import Sequence
 
+from brokerlab.formats.events.run import Problem
 from brokerlab.scenarios.clients import plan
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.testbed.host.processes import Process
 
-_EXIT_S = 240  # for the grace period, and then 20,000 goodbyes
+_EXIT_S = 240  # for the grace period, and then closing 20,000 connections
 
 
 class Workers(Activity):
+    """The worker processes of one workload."""
+
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self._senders: list[Process] = []
@@ -23,8 +26,9 @@ class Workers(Activity):
     def launch(self, kind: str, plans: Sequence[plan.Plan]) -> None:
         """One process for these plans, which share a host."""
         stage, host = self.stage, plans[0].host
-        for each in (each for each in plans if each.consumes):
-            stage.subscribers |= {slot.number: (each.queue, each.qos) for slot in each.slots}
+        for each in plans:
+            if each.consumes:
+                stage.subscribers |= {own.number: (each.queue, each.qos) for own in each.clients}
         name = stage.process_name(kind, host)
         path = stage.lab.network.scratch / f"{name}.json"
         path.write_text(plan.dumps(plans))
@@ -58,11 +62,11 @@ def _signal(processes: list[Process], number: int) -> None:
 
 
 def await_exit(processes: list[Process], stage: Stage) -> None:
-    """One that does not end cleanly may not have recorded all that it did, so the run fails."""
+    """Wait for processes to exit. One that fails may not have recorded all, which fails the run."""
     deadline = time.monotonic() + _EXIT_S
     for process in processes:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(deadline - time.monotonic())
         if process.poll() != 0:
             process.kill()
-            stage.events.emit("problem", text=f"{process.name} did not end well:\n{process.tail()}")
+            stage.events.write(Problem(f"{process.name} failed; see logs/{process.log.name}"))

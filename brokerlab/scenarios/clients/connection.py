@@ -1,14 +1,17 @@
 """One connection of a built-in client, on asyncio: what is the same in every protocol.
 
-Publishes, their answers and deliveries are packed by hand and written in batches, because the
-load generator shares its cores with what it measures.
+Messages are read and written in batches, because the load generator shares its cores with what it
+measures.
 """
 
 import asyncio
 import socket
+import ssl
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
 from typing import Any, cast
 from urllib.parse import SplitResult
 
@@ -20,10 +23,15 @@ def ignore(*_: object) -> None:
     pass
 
 
-class Session(asyncio.Protocol, ABC):
-    """Callbacks get the time at which their bytes were read."""
+@cache
+def _tls_context(ca: str | Path | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca)
 
-    def __init__(self, patience_s: float) -> None:
+
+class Connection(asyncio.Protocol, ABC):
+    """A connection to a broker. Its callbacks get the time at which their bytes were read."""
+
+    def __init__(self, timeout_s: float) -> None:
         self.on_answer: Callable[[int, int, bool, bool], None] = ignore
         """A publish was answered: time, its number from 1, whether earlier ones too, if taken."""
         self.on_return: Callable[[bytes], None] = ignore
@@ -35,20 +43,21 @@ class Session(asyncio.Protocol, ABC):
         self.writable = True
         self.wire_bytes = 0
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._patience_s = patience_s
+        self._timeout_s = timeout_s
         self._transport: asyncio.Transport | None = None
+        self._duplicate: socket.socket | None = None
         self._cause = ""
         self._replies: asyncio.Queue[Any] = asyncio.Queue()
 
     @abstractmethod
-    async def open(self, url: str) -> None:
-        """Connect and log in. Any failure is an OSError."""
+    async def open(self, url: str, ca: str | Path | None = None) -> None:
+        """Connect and log in, trusting `ca` under TLS. Any failure is an OSError."""
 
-    async def provide(self, queues: Iterable[str]) -> None:
-        """Make the queues, where a client has to."""
+    async def declare_all(self, queues: Iterable[str]) -> None:
+        """Declare the queues, if the protocol has any."""
 
-    async def ask_for_answers(self) -> None:
-        """Have every publish answered."""
+    async def enable_confirms(self) -> None:
+        """Ask the broker to answer every publish, if it has to be asked."""
 
     @abstractmethod
     async def consume(self, queue: str, window: int) -> None: ...
@@ -58,12 +67,13 @@ class Session(asyncio.Protocol, ABC):
         """The next publish, to be given to `write`."""
 
     @abstractmethod
-    async def _say_goodbye(self) -> None: ...
+    async def _close_gracefully(self) -> None: ...
 
-    async def _dial(self, url: SplitResult, default_port: int) -> None:
-        async with asyncio.timeout(self._patience_s):
+    async def _connect(self, url: SplitResult, default_port: int, ca: str | Path | None) -> None:
+        tls = _tls_context(ca) if url.scheme.endswith("s") else None
+        async with asyncio.timeout(self._timeout_s):
             await asyncio.get_running_loop().create_connection(
-                lambda: self, url.hostname or "", url.port or default_port
+                lambda: self, url.hostname or "", url.port or default_port, ssl=tls
             )
 
     def write(self, data: bytes) -> None:
@@ -71,10 +81,10 @@ class Session(asyncio.Protocol, ABC):
             self._transport.write(data)
 
     async def close(self) -> None:
-        """Say goodbye, if the broker is still there to hear it."""
+        """Close in good order if the broker still answers, and abruptly if not."""
         try:
             if self._transport and not self.ended.done():
-                await self._say_goodbye()
+                await self._close_gracefully()
                 self._transport.close()
         except OSError:
             pass
@@ -89,7 +99,7 @@ class Session(asyncio.Protocol, ABC):
             self._transport.abort()
 
     async def _reply(self) -> Any:
-        async with asyncio.timeout(self._patience_s):
+        async with asyncio.timeout(self._timeout_s):
             reply = await self._replies.get()
         if reply is None:
             self._replies.put_nowait(None)
@@ -98,13 +108,17 @@ class Session(asyncio.Protocol, ABC):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._socket = transport.get_extra_info("socket")
+        if transport.get_extra_info("ssl_object"):
+            # A TLS transport closes its socket before `connection_lost` can read the counters.
+            self._socket = self._duplicate = self._socket.dup()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        assert self._transport
-        tcp = self._transport.get_extra_info("socket")
         sent, received, *segments = _TCP_INFO.unpack(
-            tcp.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
         )
+        if self._duplicate:
+            self._duplicate.close()
         self.wire_bytes = sent + received + sum(segments) * _SEGMENT_HEADER_BYTES
         self._cause = self._cause or str(exc or "closed by the other end")
         self.writable = False
