@@ -4,8 +4,8 @@ import secrets
 import time
 
 from brokerlab.brokers import definitions, installs, rabbitmq
-from brokerlab.brokers.kinds import RABBITMQ
 from brokerlab.testbed.components.component import START_TIMEOUT_S
+from brokerlab.testbed.components.rabbitmq import RabbitMQ
 from brokerlab.testbed.host.processes import wait_until
 from brokerlab.testbed.network.network import Network
 from brokerlab.topologies.kinds import star
@@ -21,7 +21,7 @@ def boot_s(count: int) -> float:
 
         def answers(host: str) -> bool:
             with network.inside(host):
-                return RABBITMQ.answers("127.0.0.1")
+                return RabbitMQ.kind.answers("127.0.0.1")
 
         start = time.monotonic()
         for host in topology.brokers:

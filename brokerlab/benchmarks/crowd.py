@@ -69,7 +69,7 @@ def _rules(lab: Lab) -> int:
 
 async def _crowd(lab: Lab, count: int) -> Figures:
     sessions: list[AmqpConnection] = []
-    ours = lab.cluster.mode == "sdc"
+    ours = lab.cluster.behaviour.has_virtual_ip
 
     async def greet() -> None:
         reader, writer = await asyncio.open_connection(lab.address, rabbitmq.PORT)

@@ -1,12 +1,15 @@
-"""HAProxy before the brokers: its config, and what its statistics socket says."""
+"""HAProxy in front of the brokers: its config, and what its statistics socket says."""
 
 import csv
 import re
 import socket
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
-from brokerlab.brokers.kinds import RABBITMQ, Kind
+from brokerlab.brokers.kinds import Kind
+
+Tuning = Literal["tuned", "patient", "default"]
 
 BALANCE = {
     "primary": "first",
@@ -70,38 +73,42 @@ frontend greeted
 
 
 def config(
+    kind: Kind,
     brokers: Mapping[str, str],
-    weights: Mapping[str, int],
-    policy: str,
-    tuned: bool,
     stats: Path,
-    round_trip_s: float = 0,
-    kind: Kind = RABBITMQ,
     *,
-    patient: bool = False,
+    weights: Mapping[str, int],
+    policy: str = "primary",
+    tuning: Tuning = "tuned",
+    round_trip_s: float = 0,
+    ca: Path | None = None,
 ) -> str:
-    """`brokers` maps names to addresses. Tuned checks allow for the longest round trip to one."""
+    """The text of haproxy.cfg. `brokers` maps names to addresses.
+
+    Tuned checks allow for the longest round trip to a broker. With `ca`, the brokers speak TLS:
+    clients' streams pass through unopened, and only the greeting check makes a handshake.
+    """
+    port = kind.client_port(ca is not None)
     slack_ms = round(2000 * round_trip_s)
     times = {"inter": 20, "connect": 200, "greet": 500, "answer": 700}
     times = {name: ms + slack_ms for name, ms in times.items()}
     # A publisher that is moved before the queue has a new leader writes to the old one, and is
     # stuck until Erlang gives that node up. Patient checks outlast the election.
-    times["fall"] = 45 if patient else 3
-    text = _SHARED.format(
-        socket=stats, protocol=kind.protocol, port=kind.port, balance=BALANCE[policy]
-    )
-    text += _TUNED.format_map(times) if tuned else _DEFAULT
+    times["fall"] = 45 if tuning == "patient" else 3
+    text = _SHARED.format(socket=stats, protocol=kind.protocol, port=port, balance=BALANCE[policy])
+    text += _DEFAULT if tuning == "default" else _TUNED.format_map(times)
     for name, address in brokers.items():
-        text += f"    server {name} {address}:{kind.port} weight {weights.get(name, 1)}\n"
-    if tuned:
-        text += _GREETING.format(**times, greeting=kind.greeting.hex(), reply=kind.answer.hex())
-        for name, address in brokers.items():
-            text += f"    server {name} {address}:{kind.port}\n"
-        text += _GREETED
-        for name in brokers:
-            text += (
-                f"    http-request return if {{ path /{name} }} {{ srv_is_up(greeting/{name}) }}\n"
-            )
+        text += f"    server {name} {address}:{port} weight {weights.get(name, 1)}\n"
+    if tuning == "default":
+        return text
+    text += _GREETING.format(**times, greeting=kind.greeting.hex(), reply=kind.answer.hex())
+    if ca:
+        text += f"    default-server check-ssl verify required ca-file {ca}\n"
+    for name, address in brokers.items():
+        text += f"    server {name} {address}:{port}\n"
+    text += _GREETED
+    for name in brokers:
+        text += f"    http-request return if {{ path /{name} }} {{ srv_is_up(greeting/{name}) }}\n"
     return text
 
 

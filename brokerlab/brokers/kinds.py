@@ -1,9 +1,11 @@
-"""What differs from one kind of broker to the next, for those who only talk to it."""
+"""The facts about a broker product that its clients and its proxy need."""
 
+import contextlib
 import socket
+import ssl
+from pathlib import Path
 from typing import NamedTuple
 
-from brokerlab.brokers import mosquitto, rabbitmq
 from brokerlab.brokers.definitions import Login
 
 
@@ -11,11 +13,15 @@ class Kind(NamedTuple):
     title: str
     protocol: str
     port: int
+    tls_port: int
     url_path: str
     library: str
     """What the built-in clients need."""
     config_file: str
     owned_settings: tuple[str, ...]
+    """The keys of the config file, and families of keys, that a lab sets itself."""
+    tls_settings: tuple[str, ...]
+    """Those that it also sets with TLS."""
     own_keys: tuple[str, ...]
     """The keys of `cluster:` that no other kind has."""
     greeting: bytes
@@ -33,47 +39,27 @@ class Kind(NamedTuple):
             return f"on {self.title} a queue is one plain topic, so it cannot hold `{found[0]}`"
         return None
 
-    def url(self, login: Login, address: str) -> str:
+    def client_port(self, tls: bool) -> int:
+        return self.tls_port if tls else self.port
+
+    def url(self, login: Login, address: str, *, tls: bool = False) -> str:
+        scheme = f"{self.protocol}s" if tls else self.protocol
         account = f"{login.user}:{login.password}"
-        return f"{self.protocol}://{account}@{address}:{self.port}{self.url_path}"
+        return f"{scheme}://{account}@{address}:{self.client_port(tls)}{self.url_path}"
 
-    def answers(self, address: str, timeout_s: float = 1) -> bool:
-        """Whether a broker there starts a handshake, which its kernel alone cannot do."""
-        try:
-            with socket.create_connection((address, self.port), timeout_s) as connection:
-                connection.sendall(self.greeting)
-                return self.answer in connection.recv(64)
-        except OSError:
-            return False
+    def answers(self, address: str, timeout_s: float = 1, ca: Path | None = None) -> bool:
+        """Whether a broker there starts a handshake, which its kernel alone cannot do.
 
-
-RABBITMQ = Kind(
-    title="RabbitMQ",
-    protocol="amqp",
-    port=rabbitmq.PORT,
-    url_path="/%2F",
-    library="pika",
-    config_file="rabbitmq.conf",
-    owned_settings=rabbitmq.OWNED_SETTINGS,
-    own_keys=("definitions", "rabbitmq", "plugins", "queue_type"),
-    greeting=rabbitmq.GREETING,
-    answer=rabbitmq.CONNECTION_START,
-    clusters=True,
-)
-MOSQUITTO = Kind(
-    title="Mosquitto",
-    protocol="mqtt",
-    port=mosquitto.PORT,
-    url_path="",
-    library="paho-mqtt",
-    config_file="mosquitto.conf",
-    owned_settings=mosquitto.OWNED_SETTINGS,
-    own_keys=("password_file", "acl_file"),
-    greeting=mosquitto.GREETING,
-    answer=mosquitto.CONNACK,
-    clusters=False,
-    not_in_queue=("+", "#", "$"),
-    max_qos=2,
-    max_window=65_000,  # packet ids
-)
-KINDS = {"rabbitmq": RABBITMQ, "mosquitto": MOSQUITTO}
+        With `ca`, it is asked over TLS and must have a certificate that `ca` signed.
+        """
+        endpoint = address, self.client_port(ca is not None)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            connection = stack.enter_context(socket.create_connection(endpoint, timeout_s))
+            if ca:
+                tls = ssl.create_default_context(cafile=ca)
+                connection = stack.enter_context(
+                    tls.wrap_socket(connection, server_hostname=address)
+                )
+            connection.sendall(self.greeting)
+            return self.answer in connection.recv(64)
+        return False

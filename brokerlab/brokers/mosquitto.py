@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from brokerlab.brokers.certificates import TlsFiles
 from brokerlab.brokers.definitions import USER, Login
 
 PORT = 1883
+TLS_PORT = 8883
 GREETING = b"\x10\x0c\x00\x04MQTT\x04\x02\x00\x3c\x00\x00"
 """A CONNECT with no id and no login. Taken or refused, it draws a CONNACK."""
 CONNACK = b"\x20\x02"
@@ -35,6 +37,7 @@ OWNED_SETTINGS = (
     *("connection", "address", "addresses", "topic", "auth_plugin", "plugin"),
 )
 """The keys of mosquitto.conf that a lab depends on, or that would reach outside it."""
+TLS_SETTINGS = ("cafile", "capath", "certfile", "keyfile", "require_certificate", "psk_hint")
 
 _HASH = re.compile(r"\$6\$[\w+/=]+\$[\w+/=]+|\$7\$\d+\$[\w+/=]+\$[\w+/=]+", re.ASCII)
 _RULE = re.compile(r"(?:topic|pattern) (?:(?:read|write|readwrite|deny) (.+)|([^ ]+))")
@@ -122,6 +125,8 @@ class Node:
     acl: Path | None = None
     hub: str | None = None
     """The address of the broker that it keeps a two-way bridge to."""
+    tls: TlsFiles | None = None
+    """With TLS, the plain port is open on loopback only."""
 
     @property
     def argv(self) -> list[str]:
@@ -129,7 +134,6 @@ class Node:
 
     def config(self) -> str:
         settings = {
-            "listener": str(PORT),
             "user": "root",  # or it could not read the lab's private folder
             "log_dest": "stderr",
             "persistence_location": str(self.folder),
@@ -138,10 +142,15 @@ class Node:
             **DEFAULTS,
             **self.settings,
         }
+        # A key about a listener belongs to the last one before it.
+        listeners = [("listener", str(PORT))]
+        if self.tls:
+            listeners = [("listener", f"{PORT} 127.0.0.1"), ("listener", str(TLS_PORT))]
+            settings |= {"certfile": str(self.tls.certificate), "keyfile": str(self.tls.key)}
         if self.hub:
             settings |= {
                 "connection": self.host,
-                "address": f"{self.hub}:{PORT}",
+                "address": f"{self.hub}:{TLS_PORT if self.tls else PORT}",
                 "topic": "# both 2",
                 "remote_clientid": self.host,
                 "remote_username": self.login.user,
@@ -151,8 +160,11 @@ class Node:
                 "keepalive_interval": "5",
                 "restart_timeout": "1",
             }
+            if self.tls:
+                settings["bridge_cafile"] = str(self.tls.ca)
         logged = [("log_type", level) for level in ("error", "warning", "notice")]
-        return "".join(f"{key} {value}\n" for key, value in (*logged, *settings.items()))
+        lines = [*logged, *listeners, *settings.items()]
+        return "".join(f"{key} {value}\n" for key, value in lines)
 
     def write(self) -> None:
         self.folder.mkdir(mode=0o700)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from brokerlab.brokers.certificates import TlsFiles
 from brokerlab.brokers.installs import Install
 
 PORT = 5672
+TLS_PORT = 5671
 GREETING = b"AMQP\x00\x00\x09\x01"
 CONNECTION_START = b"\x00\x0a\x00\x0a"
 """What the answer to the greeting holds after its 7-byte frame header."""
@@ -19,6 +21,10 @@ OWNED_SETTINGS = (
     *("log.console", "log.file", "log.dir", "default_user", "default_pass", "default_vhost"),
 )
 """The keys, and families of keys, of rabbitmq.conf that a lab depends on."""
+TLS_SETTINGS = (
+    *("listeners.ssl", "ssl_options.cacertfile", "ssl_options.certfile", "ssl_options.keyfile"),
+    *("ssl_options.verify", "ssl_options.fail_if_no_peer_cert", "ssl_options.password"),
+)
 
 # Idle schedulers otherwise spin, and several brokers share a few cores.
 _ERLANG_FLAGS = "+sbwt none +sbwtdcpu none +sbwtdio none"
@@ -43,6 +49,8 @@ class Node:
     tuned: bool = False
     settings: Mapping[str, str] = field(default_factory=dict)
     plugins: Sequence[str] = ()
+    tls: TlsFiles | None = None
+    """With TLS, the plain port is open on loopback only."""
 
     @property
     def argv(self) -> list[str]:
@@ -80,6 +88,16 @@ class Node:
             "log.console": "true",
             "log.console.use_colors": "off",
         }
+        if self.tls:
+            settings |= {
+                "listeners.tcp.default": f"127.0.0.1:{PORT}",
+                "listeners.ssl.default": f"0.0.0.0:{TLS_PORT}",
+                "ssl_options.cacertfile": str(self.tls.ca),
+                "ssl_options.certfile": str(self.tls.certificate),
+                "ssl_options.keyfile": str(self.tls.key),
+                "ssl_options.verify": "verify_none",
+                "ssl_options.fail_if_no_peer_cert": "false",
+            }
         if self.cluster:
             settings["cluster_formation.peer_discovery_backend"] = "classic_config"
             for number, host in enumerate(self.cluster, 1):

@@ -9,6 +9,7 @@ from brokerlab.scenarios.workloads.messaging import Clients
 from brokerlab.scenarios.workloads.readings import Readings
 from brokerlab.testbed.faults import targets
 from brokerlab.testbed.field_choice import Choice
+from brokerlab.testbed.field_extension import FieldExtension
 from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import Shaping
 
@@ -72,7 +73,7 @@ def check_simulated_fault(do: str, target: str, shaping: Shaping, scenario: "Sce
     for key in shaping.given:
         raise Misplaced((key,), f"`{do}` takes no settings")
     try:
-        nature = targets.nature(target, scenario.network, scenario.cluster)
+        nature = targets.kind_of(target, scenario.network, scenario.cluster, [FieldExtension()])
     except ValueError as error:
         raise Misplaced(("target",), str(error)) from None
     if (link := scenario.network.link(targets.tidy(target))) and do in ("link-down", "blackhole"):

@@ -130,7 +130,7 @@ class _Execution:
         elif word == "leader-of":
             node = simulation.trace.leaders().get(sensor)
         if node is None:
-            cause = f"the target {target} stood for nothing when its fault fired"
+            cause = f"the target {target} matched nothing when its fault fired"
             self._emit("problem", text=f"{firing.do} at {firing.at_s:.1f} s: {cause}")
             return
         number, now = next(self._numbers), round(simulation.now * NS)

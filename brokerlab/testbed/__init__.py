@@ -1,1 +1,1 @@
-"""The running lab: sealed namespaces, a private Open vSwitch, Mininet and faults."""
+"""The running lab: private namespaces, Open vSwitch, Mininet, brokers and faults."""

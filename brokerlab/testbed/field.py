@@ -56,7 +56,7 @@ class Agents:
             module = f"brokerlab.election.agents.{lab.topology.role(host)}"
             argv: list[str | Path] = [sys.executable, "-Pm", module, self._orders_file, *nodes]
             self._agents[host] = lab.start(host, argv, name=host, essential=True)
-            lab.victims[host] = [self._agents[host]]
+            lab.context.processes[host] = [self._agents[host]]
         if vrrp:
             vrrp.start(self._choice.arguments["heartbeat"])
         self._wait_for_all("agent-ready", set(self._agents), since)
@@ -70,7 +70,7 @@ class Agents:
         for agent in self._agents.values():
             agent.signal(signal.SIGTERM)
         for host in self._agents:
-            for process in lab.victims.pop(host):
+            for process in lab.context.processes.pop(host):
                 process.stop(FINISH_S)
 
     def elect(self, *, after_s: float = 0) -> None:
@@ -108,7 +108,7 @@ class Agents:
             raise BadInput(f"the field has no node {name!r}; {suggestion(name, sites)}")
         moved = [Site(name, sites[name].kind, *at) for name, at in positions.items()]
         self._lab.events.emit("moved", sites=moved)
-        self._lab.part(FieldRadio).move(moved)
+        self._lab.component(FieldRadio).move(moved)
 
     def leaders(self) -> dict[str, str | None]:
         """Whom each sensor follows now."""

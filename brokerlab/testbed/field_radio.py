@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from brokerlab.election import wire
 from brokerlab.election.radio import AUDIENCES, Site
 from brokerlab.formats.handover_config import HandoverConfig
-from brokerlab.testbed.components.component import START_TIMEOUT_S, Component
+from brokerlab.testbed.components.component import Component
 from brokerlab.testbed.host.processes import run_tool
 from brokerlab.topologies.sensor_field import Layout, layout_of
 from brokerlab.topologies.topology import Topology
@@ -85,29 +85,29 @@ class FieldRadio(Component):
 
     @property
     def layout(self) -> Layout:
-        layout = layout_of(self.lab.topology)
+        layout = layout_of(self.context.topology)
         assert layout
         return layout
 
     def attach(self) -> None:
-        self.lab.progress("laying out the field")
+        self.context.progress("laying out the field")
         for host, nodes in self.layout.hosts.items():
-            device = f"dev {self.lab.topology.uplink(host).near.interface}"
+            device = f"dev {self.context.topology.uplink(host).near.interface}"
             lines = [f"address add {wire.address_of(node)}/32 {device}" for node in nodes[1:]]
             lines += [
                 f"neighbour add {_NEXT_HOP} lladdr {_NEXT_HOP_MAC} nud permanent {device}",
                 f"route add {wire.FIELD_NETWORK} via {_NEXT_HOP} {device}",
             ]
-            with self.lab.inside(host):
+            with self.context.inside(host):
                 run_tool("ip", "-batch", "-", stdin="\n".join(lines))
         self.move([])
 
     def wait(self) -> None:
-        self.lab.wait_for("handover-ready", timeout=START_TIMEOUT_S)
+        self.context.wait_until(lambda: self.context.journal.seen("handover-ready"), "the handover")
 
     def move(self, sites: list[Site]) -> None:
         """Put nodes at new sites. The switch changes all of its rules in one step."""
         for site in sites:
             self.layout.radio.place(site)
-        rules = radio_rules(self.lab.topology, self.layout)
-        self.lab.network.ovs.pin(SWITCH, _COOKIE, list(rules))
+        rules = radio_rules(self.context.topology, self.layout)
+        self.context.network.ovs.pin(SWITCH, _COOKIE, list(rules))

@@ -69,4 +69,4 @@ class Vrrp:
             argv = ["keepalived", "--vrrp", "--dont-fork", "--log-console", "--no-syslog"]
             argv += [f"--use-file={config}", f"--pid={config}.pid", f"--vrrp_pid={config}.vrrp"]
             process = lab.start(gateway, argv, name=f"keepalived-{gateway}", essential=True)
-            lab.victims[gateway].append(process)
+            lab.context.processes[gateway].append(process)

@@ -1,50 +1,37 @@
-"""The running lab: a network with its brokers, and whatever stands in front of them."""
+"""`Lab`: the facade over a running network, its components and its faults."""
 
 import contextlib
 import importlib.metadata
 import os
 import platform
-import re
-import socket
 import subprocess
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from brokerlab.brokers.definitions import Login
-from brokerlab.formats.channel import create_credentials
+from brokerlab.brokers import certificates
 from brokerlab.formats.documents import Misplaced, from_arguments
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.events.journal import Journal
-from brokerlab.formats.events.log import EventLog, RawEvent
-from brokerlab.testbed.components.brokers import Brokers
+from brokerlab.formats.events.log import RawEvent
+from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.components.component import Component, Frontend
 from brokerlab.testbed.components.controllers import Controllers
-from brokerlab.testbed.components.haproxy import Proxy
-from brokerlab.testbed.components.listeners import Listeners
-from brokerlab.testbed.components.mosquitto import Mosquittos
-from brokerlab.testbed.components.rabbitmq import Rabbits
-from brokerlab.testbed.components.settings import Cluster
+from brokerlab.testbed.context import Context
+from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.extras import Extras
-from brokerlab.testbed.faults import kinds
-from brokerlab.testbed.field_radio import FieldRadio
-from brokerlab.testbed.host import requirements, sudo_user
-from brokerlab.testbed.host.processes import Process, run_tool, wait_until
+from brokerlab.testbed.faults.cluster_health import State
+from brokerlab.testbed.faults.injector import Fault, Injector
+from brokerlab.testbed.field_extension import FieldExtension
+from brokerlab.testbed.host import requirements
+from brokerlab.testbed.host.processes import Process, tool_version
 from brokerlab.testbed.interactive import registry
 from brokerlab.testbed.network import port_forwarding
 from brokerlab.testbed.network.captures import capturing
-from brokerlab.testbed.network.network import Network
 from brokerlab.testbed.network.ovs import chosen_datapath
-from brokerlab.topologies.sensor_field import layout_of
-from brokerlab.topologies.topology import VIRTUAL_IP, Shaping, Topology
+from brokerlab.topologies.topology import Topology
 
-P = TypeVar("P", bound=Component)
 T = TypeVar("T")
-
-_BROKERS: dict[str, type[Brokers]] = {"rabbitmq": Rabbits, "mosquitto": Mosquittos}
-_FRONTS: dict[str, type[Frontend]] = {"sdc": Controllers, "haproxy": Proxy, "single": Brokers}
-_ESTABLISHED = "01"
 
 
 class Lab:
@@ -65,6 +52,7 @@ class Lab:
         apps: Sequence[str | Path] = (),
         reach: Sequence[int] = (),
         capture: Sequence[str] = (),
+        extensions: Sequence[Extension] | None = None,
         **settings: object,
     ) -> None:
         self.cluster = cluster or from_arguments(Cluster, "Lab", **settings)
@@ -74,104 +62,136 @@ class Lab:
             self.topology = self.cluster.fit(topology)
             self._captured = self._extras.captured(self.topology)
         except Misplaced as error:
-            raise BadInput(f"Lab(): {error.place[0]}: {error}") from None
-        self.progress = progress
-        self.login = Login()
-        self.faults: list[kinds.Fault] = []
-        self.victims: dict[str, list[Process]] = defaultdict(list)
-        """The programs that `kill` and `freeze` hit, by target."""
-        self._folder = Path(folder).absolute() if folder else None
-        self.network = Network(self.topology, self._folder and self._folder / "logs")
+            raise _bad_argument(error) from None
+        if extensions is None:
+            extensions = self.default_extensions(self.topology)
+        self._extensions = extensions
+        self.context = Context(self.topology, Path(folder).absolute() if folder else None, progress)
+        self.progress, self.login = progress, self.context.login
+        self.network = self.context.network
+        self._injector = Injector(self.context, self.cluster, extensions)
+        self.faults = self._injector.faults
+        self._entered = False
 
-    def _assemble(self) -> list[Component]:
-        mode, apps = self.cluster.mode, self._extras.apps
-        parts: list[Component] = [] if mode == "none" else [_BROKERS[self.cluster.broker](self)]
-        field = layout_of(self.topology)
-        if mode == "sdc" or apps or field or self.topology.has_loop:
-            parts.append(Controllers(self, apps, switching=not (apps and mode == "none")))
-        if field:
-            parts.append(FieldRadio(self))
-        if self.cluster.has_listeners(self.topology):
-            parts.append(Listeners(self))
-        if self.cluster.mode == "haproxy":
-            requirements.demand(requirements.PROXY)
-            parts.append(Proxy(self))
-        return parts
+    def default_extensions(self, topology: Topology) -> Sequence[Extension]:
+        """What a lab on this topology gets when it is given no `extensions`."""
+        return [FieldExtension()]
+
+    @cached_property
+    def _components(self) -> list[Component]:
+        controller: dict[str, object] = {}
+        if self._extras.apps:
+            controller["apps"] = [app.absolute() for app in self._extras.apps]
+        for extension in self._extensions:
+            controller |= extension.controller_settings(self.topology)
+        components = self.cluster.behaviour.components(self.context, controller)
+        for extension in self._extensions:
+            components += extension.components(self.context)
+        return components
 
     def demand_machine(self) -> None:
         """Raise, with the remedy, if the machine lacks anything that this lab needs."""
         requirements.demand(requirements.NETWORK)
         requirements.demand(requirements.CAPTURE if self._captured else {})
         chosen_datapath()
-        self._parts = self._assemble()
+        self.context.components = [*self._components]
+        try:
+            self.cluster.check_installed()
+        except Misplaced as error:
+            raise _bad_argument(error) from None
 
     def __enter__(self) -> Self:
+        if self._entered:
+            raise BadInput("a Lab runs once; make a new one")
         self.demand_machine()
+        self._entered = True
         self.progress("building the network")
+        context = self.context
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self.network)
-            self._open_files()
-            stack.callback(self.events.close)
+            stack.enter_context(context.running())
+            self.folder, self.history = context.folder, context.history
+            self.private, self.credentials = context.private, context.credentials
+            self.events, self.journal = context.events, context.journal
             for key in self.cluster.idle_keys():
                 self.events.warn(f"`cluster.{key}` has no effect with these settings")
             for warning in self.topology.warnings:
                 self.events.warn(warning)
-            stack.enter_context(capturing(self, self._captured))
+            if self.cluster.tls:
+                context.tls = self._issue_certificate()
+            captures = self.folder / "captures"
+            stack.enter_context(capturing(self.network, self._captured, captures, self.events))
             if self._extras.reach:
-                port_forwarding.reach_out(self, self._extras.reach)
-            for part in self._parts:
-                part.start()
-            if not any(isinstance(part, Controllers) for part in self._parts):
-                self.network.ovs.learn()
-            for part in self._parts:
-                part.attach()
-            for part in self._parts:
-                part.wait()
-            stack.enter_context(registry.announcing(self))
+                port_forwarding.reach_out(self.network, self._extras.reach)
+            self._start_components()
+            stack.enter_context(
+                registry.announcing(self.network, self.cluster.mode, self.folder, self.variables)
+            )
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *failure: object) -> None:
         self._stack.close()
 
-    def _open_files(self) -> None:
-        self.folder = self._folder or self.network.scratch
-        self.history = self.folder / "history.jsonl"
-        self.events = EventLog(self.history, "lab")
-        sudo_user.give(self.history)
-        self.journal: Journal = Journal(self.history)
-        self.private = self.network.scratch / "private"
-        self.private.mkdir(mode=0o700)
-        self.credentials = self.private / "cluster.pem"
-        create_credentials(self.credentials)
+    def _issue_certificate(self) -> certificates.TlsFiles:
+        brokers = self.topology.brokers
+        return certificates.issue(
+            names=["localhost", *brokers, *self.topology.named("proxy")],
+            addresses=["127.0.0.1", self.address, *map(self.topology.address, brokers)],
+            public=self.network.scratch,
+            private=self.private,
+        )
+
+    def _start_components(self) -> None:
+        for component in self._components:
+            component.start()
+        if not any(isinstance(component, Controllers) for component in self._components):
+            self.network.ovs.learn()
+        for component in self._components:
+            component.attach()
+        for component in self._components:
+            component.wait()
+
+    @cached_property
+    def frontend(self) -> Frontend:
+        return next(each for each in self._components if isinstance(each, Frontend))
 
     @property
     def address(self) -> str:
-        single = self.cluster.mode == "single"
-        return self.topology.address(self.topology.brokers[0]) if single else str(VIRTUAL_IP)
+        return self.frontend.address
+
+    @property
+    def port(self) -> int:
+        return self.cluster.kind.client_port(self.cluster.tls)
+
+    @property
+    def tls(self) -> certificates.TlsFiles | None:
+        return self.context.tls
 
     @property
     def url(self) -> str:
         """The cluster's one address, with a login."""
-        return self.cluster.kind.url(self.login, self.address)
+        return self._url(self.address)
 
     @property
     def broker_urls(self) -> dict[str, str]:
         """Each broker's own address, by name. What is done there is never replicated."""
-        address = self.topology.address
-        return {
-            name: self.cluster.kind.url(self.login, address(name)) for name in self.topology.brokers
-        }
+        return {name: self._url(self.topology.address(name)) for name in self.topology.brokers}
+
+    def _url(self, address: str) -> str:
+        return self.cluster.kind.url(self.login, address, tls=self.cluster.tls)
 
     @property
     def variables(self) -> dict[str, str]:
         """What a command finds in its environment."""
-        brokers = self.cluster.mode != "none"
-        return {
-            "BROKERLAB_URL": self.url if brokers else "",
-            "BROKERLAB_BROKER_URLS": ",".join(self.broker_urls.values()) if brokers else "",
+        has_brokers = self.cluster.has_brokers
+        variables = {
+            "BROKERLAB_URL": self.url if has_brokers else "",
+            "BROKERLAB_BROKER_URLS": ",".join(self.broker_urls.values()) if has_brokers else "",
             "BROKERLAB_RUN_DIR": str(self.folder),
         }
+        if self.tls:
+            variables["BROKERLAB_CA"] = str(self.tls.ca)
+        return variables
 
     @property
     def mininet(self) -> Any:
@@ -215,25 +235,23 @@ class Lab:
         """Sockets that this thread opens meanwhile belong to the host, and stay there."""
         return self.network.inside(host)
 
-    def inject(self, do: str, target: str, **settings: object) -> kinds.Fault:
+    def inject(self, do: str, target: str, **settings: object) -> Fault:
         """Apply a fault now. It stays until its `heal` is called. `degrade` takes settings."""
-        shaping = from_arguments(Shaping, "inject", **settings)
-        try:
-            kinds.check(do, target, self.topology, self.cluster, shaping)
-        except Misplaced as error:
-            raise BadInput(str(error)) from None
-        self.faults.append(kinds.Fault(self, len(self.faults), do, target, shaping))
-        return self.faults[-1]
+        return self._injector.inject(do, target, **settings)
+
+    def steer_to(self, state: State, target: str) -> bool:
+        """Whether the state that a fault's `when:` asks for holds. Ask again until it does."""
+        return self._injector.steer_to(state, target)
 
     def serving(self) -> list[str]:
         """The brokers that take clients now."""
-        return [] if self.cluster.mode == "none" else self.front.serving()
+        return self.frontend.serving()
 
     def prompt(self) -> None:
         """Open Mininet's prompt, and return when the user leaves it."""
         from brokerlab.testbed.interactive.prompt import Prompt
 
-        Prompt(self)
+        Prompt(self.context, self._injector, self._extensions, self.variables, {"lab": self})
 
     def wait_for(
         self, event: str, *, after: int = 0, timeout: float = 60, **fields: object
@@ -247,37 +265,23 @@ class Lab:
         return self.wait_until(first, f"the event {event} {fields or ''}".strip(), timeout)
 
     def wait_until(self, condition: Callable[[], T | None], what: str, timeout_s: float = 60) -> T:
-        return wait_until(condition, what, timeout_s, self.check)
+        return self.context.wait_until(condition, what, timeout_s)
 
     def check(self) -> None:
-        """Raise Died, with the end of its log, if a part of the lab has ended unbidden."""
+        """Raise Died, with the end of its log, if a program of the lab has ended unexpectedly."""
         self.network.check()
 
     def settle(self, timeout_s: float = 30) -> None:
         """Once the load has stopped: wait a bounded time for the listeners to go idle."""
-        for part in self._parts:
-            part.settle(timeout_s)
+        for component in self._components:
+            component.settle(timeout_s)
 
-    def part(self, kind: type[P]) -> P:
-        return next(part for part in self._parts if isinstance(part, kind))
-
-    @property
-    def front(self) -> Frontend:
-        return self.part(_FRONTS[self.cluster.mode])
-
-    def is_struck(self, target: str) -> bool:
-        return any(target in fault.stops for fault in self.faults)
+    def component(self, kind: type[T]) -> T:
+        return self.context.component(kind)
 
     def open_ports(self, host: str) -> list[int]:
         """The local ports of a host's established connections to the cluster's address."""
-        with self.inside(host):
-            rows = Path("/proc/thread-self/net/tcp").read_text().splitlines()[1:]
-        cluster = f"{socket.ntohl(int.from_bytes(socket.inet_aton(self.address))):08X}:"
-        return [
-            int(local.partition(":")[2], 16)
-            for _, local, remote, state, *_ in map(str.split, rows)
-            if state == _ESTABLISHED and remote.startswith(cluster)
-        ]
+        return self.frontend.open_ports(host)
 
     def link_bytes(self) -> dict[str, int]:
         return self.network.link_bytes()
@@ -287,11 +291,12 @@ class Lab:
         libraries = ("brokerlab", "mininet", "os-ken", self.cluster.kind.library)
         versions = {name: importlib.metadata.version(name) for name in libraries}
         versions |= {"python": platform.python_version(), "kernel": platform.release()}
-        if self.cluster.mode != "none":
-            versions[self.cluster.broker] = self.part(Brokers).version
-        tools = {"openvswitch": ("ovs-vsctl", "--version")}
-        tools |= {"haproxy": ("haproxy", "-v")} if self.cluster.mode == "haproxy" else {}
-        for name, argv in tools.items():
-            versions[name] = re.findall(r"\d+(?:\.\d+)+", run_tool(*argv))[0]
+        versions["openvswitch"] = tool_version("ovs-vsctl", "--version")
+        for component in self._components:
+            versions |= component.versions()
         cores = len(os.sched_getaffinity(0))
         return {"versions": versions, "datapath": self.network.ovs.datapath, "cores": cores}
+
+
+def _bad_argument(error: Misplaced) -> BadInput:
+    return BadInput(f"Lab(): {'.'.join(map(str, error.place))}: {error}")

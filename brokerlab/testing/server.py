@@ -12,8 +12,9 @@ from brokerlab.formats.documents import from_arguments
 from brokerlab.formats.errors import BadInput, BrokerlabError
 from brokerlab.scenarios.engines.emulated import lab_for
 from brokerlab.scenarios.model.scenario import Scenario, ScenarioFile
+from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.components.component import START_TIMEOUT_S
-from brokerlab.testbed.components.settings import QUORUM, Cluster
+from brokerlab.testbed.modes import QUORUM
 from brokerlab.testbed.network import port_forwarding
 
 
@@ -36,7 +37,7 @@ class _Commands:
 
     def open(self, folder: str, scenario: str | None, settings: dict[str, Any]) -> object:
         wanted = _scenario(scenario, settings)
-        if wanted.cluster.mode == "none" or not wanted.network.clients:
+        if not wanted.cluster.has_brokers or not wanted.network.clients:
             raise BadInput("the fixture needs a lab with a cluster and a client")
         lab = self._lab = self._stack.enter_context(lab_for(wanted, Path(folder)))
         return self._door(lab.url), {name: self._door(url) for name, url in lab.broker_urls.items()}
@@ -45,7 +46,9 @@ class _Commands:
         parts = urlsplit(url)
         assert parts.hostname and parts.port
         client = self._lab.topology.clients[0]
-        address, port = port_forwarding.let_in(self._lab, client, (parts.hostname, parts.port))
+        address, port = port_forwarding.let_in(
+            self._lab.network, client, (parts.hostname, parts.port)
+        )
         return url.replace(f"{parts.hostname}:{parts.port}", f"{address}:{port}")
 
     def inject(self, do: str, target: str, settings: dict[str, Any]) -> object:

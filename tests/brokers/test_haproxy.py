@@ -2,12 +2,13 @@ import re
 from pathlib import Path
 
 from brokerlab.brokers import haproxy
+from brokerlab.testbed.components.rabbitmq import RabbitMQ
 
 BROKERS = {f"b{number}": f"10.0.0.{number}" for number in (1, 2, 3)}
 
 
 def tuned(**options):
-    return haproxy.config(BROKERS, {}, "primary", True, Path("haproxy.sock"), **options)
+    return haproxy.config(RabbitMQ.kind, BROKERS, Path("haproxy.sock"), weights={}, **options)
 
 
 def test_the_published_config_is_the_one_that_runs():

@@ -125,7 +125,7 @@ class Rig:
     @contextlib.contextmanager
     def fault(self, do, target):
         """Yields the time just before it."""
-        wires, before = self.network.wires, time.monotonic_ns()
+        wires, before = self.network.links, time.monotonic_ns()
         if do in ("link-down", "blackhole"):
             change = wires.cut if do == "link-down" else wires.silence
             apply, undo = (lambda n=n: change(wires.cables(target), n) for n in (1, -1))

@@ -12,10 +12,10 @@ import pika
 import pytest
 
 from brokerlab.brokers import definitions, installs, rabbitmq
-from brokerlab.brokers.kinds import RABBITMQ
 from brokerlab.formats import documents
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.testbed.components.component import START_TIMEOUT_S
+from brokerlab.testbed.components.rabbitmq import RabbitMQ
 from brokerlab.testbed.examples import EXAMPLES
 from brokerlab.testbed.host.namespaces import enclosure
 from brokerlab.testbed.host.processes import wait_until
@@ -72,7 +72,7 @@ def machines():
             start_rabbitmq(machines[name])
         for name in BROKERS:
             with machines[name].inside():
-                until(machines, lambda: RABBITMQ.answers("127.0.0.1"), name)
+                until(machines, lambda: RabbitMQ.kind.answers("127.0.0.1"), name)
         yield machines
 
 
@@ -101,7 +101,7 @@ def test_the_guide_ends_in_a_virtual_ip_that_survives_a_broker(machines):
 
     def connect(name):
         with machines["client"].inside():
-            url = RABBITMQ.url(LOGIN, "192.0.2.100")
+            url = RabbitMQ.kind.url(LOGIN, "192.0.2.100")
             connection = pika.BlockingConnection(pika.URLParameters(url))
         assert connection._impl.server_properties["cluster_name"] == name
         return connection.channel()

@@ -57,5 +57,5 @@ def test_it_maps_remaps_and_reports_a_port_by_itself(tmp_path):
                     gateway.sendto(leader.encode(), gateway.recvfrom(99)[1])
                 assert sensor.recvfrom(99) == (leader.encode(), (ADDRESS, wire.READINGS_PORT))
         with udp("b1", wire.CONTROL_PORT) as successor:
-            network.wires.cut(network.wires.cables("b2"), 1)
+            network.links.cut(network.links.cables("b2"), 1)
             assert wire.decode(successor.recv(99)) == ("down", {"gateway": "b2"})

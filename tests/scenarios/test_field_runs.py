@@ -60,7 +60,7 @@ def test_orphans_fail_a_run_that_expects_none(load, simulate):
 
 def test_a_target_that_stands_for_nothing_fails_the_run(load, simulate):
     result = simulate(load(SIMULATED + LOSES_LEADER, "election.start=2s")).result
-    assert "busiest-leader stood for nothing" in result["reasons"][0]
+    assert "busiest-leader matched nothing" in result["reasons"][0]
 
 
 def test_a_users_algorithm_gets_its_options_and_its_sites(simulate, load):

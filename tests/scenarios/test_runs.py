@@ -223,7 +223,7 @@ faults:
     )
     assert code == 1, output
     expected = [
-        "the target broker-of:h3 stood for nothing",
+        "the target broker-of:h3 matched nothing",
         "command-h2 exited with code 7; see logs/command-h2.log",
         "command-h2-2 was still running when `duration` was up",
         "command-h2-3 exited with code 0, but a background command must stay up",

@@ -48,7 +48,7 @@ def test_tcp_flows_and_is_counted_on_its_own_links(network):
 
 @pytest.mark.parametrize(("fault", "carrier"), [("cut", "0"), ("silence", "1")])
 def test_a_node_stays_cut_off_until_its_last_fault_heals(network, fault, carrier):
-    apply, wires = getattr(network.wires, fault), network.wires
+    apply, wires = getattr(network.links, fault), network.links
     apply(wires.cables("b1"), 1)
     assert network.run("b1", ["cat", "/sys/class/net/b1-eth0/carrier"]).stdout.strip() == carrier
     assert not reaches(network, "b1", MANAGEMENT_ADDRESS, 1)
@@ -62,7 +62,7 @@ def test_a_node_stays_cut_off_until_its_last_fault_heals(network, fault, carrier
 
 @contextlib.contextmanager
 def shaped(network, **settings):
-    undo = network.wires.shape(network.topology.links_in("h1-s1"), Shaping(**settings))
+    undo = network.links.shape(network.topology.links_in("h1-s1"), Shaping(**settings))
     yield
     undo()
 
@@ -123,7 +123,7 @@ def test_loss_is_in_force(network, delay):
 def test_a_fence_lets_only_its_own_addresses_through(network):
     topology = network.topology
     links = [*topology.links_of("h1"), *topology.links_of("b1")]
-    undo = network.wires.fence(links, [topology.address("h1"), topology.address("b1")])
+    undo = network.links.fence(links, [topology.address("h1"), topology.address("b1")])
     assert reaches(network, "h1", "b1", 10)
     assert not reaches(network, "h1", "h2", 1)
     undo()

@@ -3,7 +3,7 @@ import pytest
 import brokerlab
 from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.errors import BadInput
-from brokerlab.testbed.components.settings import Cluster
+from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.faults import kinds
 
 
@@ -45,7 +45,7 @@ def test_a_key_with_no_effect_in_its_mode_is_noticed():
     ],
 )
 def test_targets_are_taken_as_people_type_them(do, target):
-    assert kinds.check(do, target, brokerlab.star(), Cluster()) is None
+    assert kinds.check(do, target, brokerlab.star(), Cluster()) == kinds.KINDS[do].apply
 
 
 @pytest.mark.parametrize(

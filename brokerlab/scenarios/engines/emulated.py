@@ -18,7 +18,6 @@ from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.workloads.base import MAX_DURATION_S, Activity, Failed, Stage
 from brokerlab.scenarios.workloads.command import Command
 from brokerlab.scenarios.workloads.taps import Taps
-from brokerlab.testbed.faults import cluster_health
 from brokerlab.testbed.faults.targets import NoTarget
 from brokerlab.testbed.host.processes import Died
 from brokerlab.testbed.lab import Lab
@@ -176,7 +175,7 @@ class _Execution:
                 f"{firing.do} of {firing.target} waited {_WHOLE_WITHIN_S} s in vain for `when: "
                 f"{firing.when}`; serving then: {', '.join(self._lab.serving()) or 'no broker'}"
             )
-        return cluster_health.reach(self._lab, firing.when, firing.target)
+        return self._lab.steer_to(firing.when, firing.target)
 
     def _inject(self, firing: Firing) -> None:
         try:

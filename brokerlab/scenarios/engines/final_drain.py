@@ -53,9 +53,7 @@ def _fit_host(stage: Stage) -> str:
 
 def _drain_queues(stage: Stage, host: str) -> None:
     lab, cluster = stage.lab, stage.lab.cluster
-    # Under `primary` the address leads to one broker, and a client could get no more.
-    separate = cluster.mode == "sdc" and not cluster.is_clustered and cluster.policy != "primary"
-    brokers = max(len(lab.serving()), 1) if separate else 1
+    brokers = max(len(lab.serving()), 1) if cluster.has_separate_queues else 1
     for vhost, theirs in (programs_queues(stage) or {"/": set()}).items():
         ours = stage.queues if vhost == "/" else set()
         job = Drain(
@@ -87,6 +85,6 @@ def ask_for_counts(stage: Stage) -> None:
     """A broker that a fault hit may have started counting anew, and is not asked."""
     struck = {fault.target for fault in stage.lab.faults}
     for broker in stage.topology.brokers:
-        count = None if broker in struck else stage.lab.part(Brokers).published(broker)
+        count = None if broker in struck else stage.lab.component(Brokers).published(broker)
         if count is not None:
             stage.events.emit("broker-count", broker=broker, published=count)

@@ -19,9 +19,10 @@ from brokerlab.scenarios.workloads.base import Period
 from brokerlab.scenarios.workloads.command import Command
 from brokerlab.scenarios.workloads.kinds import AnyWorkload
 from brokerlab.scenarios.workloads.messaging import MAX_CONNECTIONS, Clients, Publisher
-from brokerlab.testbed.components.settings import Cluster, from_word
+from brokerlab.testbed.cluster import Cluster, from_word
 from brokerlab.testbed.extras import Extras
 from brokerlab.testbed.faults import kinds, targets
+from brokerlab.testbed.field_extension import FieldExtension
 from brokerlab.topologies.kinds import AnyPlan
 from brokerlab.topologies.sensor_field import SensorField
 from brokerlab.topologies.topology import Topology
@@ -69,7 +70,7 @@ class Scenario(Extras):
             with blaming("workloads", index):
                 workload.check(self.network)
                 workload.check_broker(self.cluster.kind)
-                if self.cluster.mode == "none" and not isinstance(workload, Command):
+                if not self.cluster.has_brokers and not isinstance(workload, Command):
                     raise Misplaced(("kind",), "with `cluster: none` only a `command` can run")
                 self._check_time("start", workload.start_s)
         for index, fault in enumerate(self.faults):
@@ -80,7 +81,9 @@ class Scenario(Extras):
                     if self.is_simulated:
                         check_simulated_fault(do, target, shaping, self)
                     else:
-                        kinds.check(do, target, self.network, self.cluster, shaping)
+                        kinds.check(
+                            do, target, self.network, self.cluster, shaping, [FieldExtension()]
+                        )
                     self._check_leadership(fault, target)
         for name, needs in NEEDS.items():
             if getattr(self.expect, name) is not None and name not in self.measures:
@@ -103,7 +106,7 @@ class Scenario(Extras):
     @property
     def is_watched(self) -> bool:
         """Whether its commands' messages are read off the wire."""
-        return self.cluster.mode != "none" and self.cluster.broker == "rabbitmq"
+        return self.cluster.has_brokers and self.cluster.kind.protocol == "amqp"
 
     @property
     def duration_s(self) -> float | None:
@@ -142,7 +145,7 @@ class Scenario(Extras):
     def _check_leadership(self, fault: Fault, target: str) -> None:
         if fault.when not in ("leader", "follower"):
             return
-        if "," in target or targets.nature(target, self.network, self.cluster) != "broker":
+        if targets.kind_of(target, self.network, self.cluster, [FieldExtension()]) != "broker":
             raise Misplaced(("when",), f"only a broker can be a {fault.when}; try `whole`")
 
     def _check_size(self) -> None:
@@ -196,7 +199,7 @@ class ScenarioFile:
             except Misplaced as error:
                 found.append(self.document.blame(("workloads", index, *error.place), str(error)))
         try:
-            self.scenario.cluster.check_plugins()
+            self.scenario.cluster.check_installed()
         except Misplaced as error:
             found.append(self.document.blame(("cluster", *error.place), str(error)))
         except CannotRun:

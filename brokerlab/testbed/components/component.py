@@ -1,25 +1,28 @@
-"""The shape of what a lab runs on its network: brokers, controllers, listeners, a proxy."""
+"""The base classes of what a lab runs on its network: brokers, controllers, listeners, a proxy."""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import yaml
 from pydantic import BaseModel
 
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
+from brokerlab.testbed.context import START_TIMEOUT_S, Context
+from brokerlab.topologies.topology import VIRTUAL_IP
+
+__all__ = ["BROKERLAB", "START_TIMEOUT_S", "Component", "Frontend"]
 
 # -P: a user's own `brokerlab` or `random.py` in the working folder must not shadow ours.
 BROKERLAB = (sys.executable, "-P", "-m", "brokerlab")
-START_TIMEOUT_S = 180
 
 
 class Component:
-    """All parts are started before any is waited for, so they come up side by side."""
+    """One part of a lab. Making one checks the machine for its programs, and starts nothing.
 
-    def __init__(self, lab: "Lab") -> None:
-        self.lab = lab
+    The lab takes each step for all components before the next, so they come up side by side.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
 
     def start(self) -> None:
         """Launch its programs."""
@@ -30,23 +33,42 @@ class Component:
     def wait(self) -> None:
         """Return once it is ready."""
 
+    def is_healthy(self) -> bool:
+        """Whether it has recovered from every fault so far. A fault's `when:` waits for this."""
+        return True
+
     def settle(self, timeout_s: float) -> None:
-        """The load has stopped: finish what is under way, and warn of what is amiss."""
+        """The load has stopped: finish what is under way, and warn of what is wrong."""
+
+    def versions(self) -> dict[str, str]:
+        """Those of its programs, by name, for a result."""
+        return {}
 
     def write_config(self, name: str, config: BaseModel) -> Path:
         """Save a config where only root reads it, and where it ends with the lab."""
-        path = self.lab.private / f"{name}.yaml"
+        path = self.context.private / f"{name}.yaml"
         path.write_text(yaml.safe_dump(config.model_dump(mode="json", exclude_none=True)))
         return path
 
 
 class Frontend(Component):
-    """What stands behind the cluster's one address."""
+    """What clients reach at the cluster's one address. A lab has exactly one.
+
+    This base class is that of a lab without brokers.
+    """
+
+    @property
+    def address(self) -> str:
+        return str(VIRTUAL_IP)
 
     def serving(self) -> list[str]:
         """The brokers that take clients now."""
-        raise NotImplementedError
+        return []
 
     def broker_of(self, client: str) -> str | None:
         """The broker of a host's oldest open connection."""
-        raise NotImplementedError
+        return None
+
+    def open_ports(self, client: str) -> list[int]:
+        """The local ports of a host's established connections to the cluster's address."""
+        return self.context.network.open_ports(client, self.address)

@@ -2,11 +2,13 @@
 
 import time
 
-from brokerlab.brokers import mosquitto
 from brokerlab.formats.errors import CannotRun
+from brokerlab.formats.events.listener import ListenerStatus
 from brokerlab.formats.listener_config import ListenerConfig
+from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.component import BROKERLAB, Component
-from brokerlab.testbed.components.controllers import Controllers
+from brokerlab.testbed.components.controllers import VirtualIp
+from brokerlab.testbed.context import Context
 from brokerlab.testbed.host.processes import Died
 from brokerlab.topologies.topology import VIRTUAL_IP
 
@@ -14,8 +16,13 @@ _PEER_PORT = 6656
 
 
 class Listeners(Component):
+    def __init__(self, context: Context, brokers: Brokers, controllers: VirtualIp) -> None:
+        super().__init__(context)
+        self._brokers = brokers
+        self._controllers = controllers
+
     def config(self, broker: str) -> ListenerConfig:
-        lab, topology, controllers = self.lab, self.lab.topology, self.lab.part(Controllers)
+        context, topology, controllers = self.context, self.context.topology, self._controllers
         return ListenerConfig.model_validate(
             {
                 "broker": broker,
@@ -27,44 +34,43 @@ class Listeners(Component):
                     for name in topology.brokers
                 },
                 "virtual_ip": VIRTUAL_IP,
-                "protocol": lab.cluster.kind.protocol,
                 "interface": topology.uplink(broker).near.interface,
-                "replication": lab.cluster.replication,
+                "replication": self._brokers.settings.replication,
                 "controllers": [controllers.config(name).listeners for name in controllers.names],
-                "credentials": lab.credentials,
-                "login": {"user": lab.login.user, "password": lab.login.password},
-                "state": lab.private / f"listener-{broker}",
-                "definitions": lab.cluster.definitions,
-                "backlog_limit": mosquitto.queue_limit(lab.cluster.config),
-                "events": lab.history,
+                "credentials": context.credentials,
+                "login": {"user": context.login.user, "password": context.login.password},
+                "state": context.private / f"listener-{broker}",
+                "events": context.history,
                 "status_interval": "200ms",
+                **self._brokers.listener_settings(),
             }
         )
 
     def start(self) -> None:
-        for broker in self.lab.topology.brokers:
+        for broker in self.context.topology.brokers:
             name = f"listener-{broker}"
             argv = [*BROKERLAB, "listener", str(self.write_config(name, self.config(broker)))]
-            process = self.lab.network.start(broker, argv, name=name)
-            self.lab.victims[f"listener-of:{broker}"].append(process)
+            process = self.context.network.start(broker, argv, name=name)
+            self.context.processes[f"listener-of:{broker}"].append(process)
 
     def settle(self, timeout_s: float) -> None:
         since = time.monotonic_ns()
-
-        def busy() -> list[str]:
-            statuses = self.lab.journal.seen("listener-status")
-            idle = {event["broker"]: event["idle"] for event in statuses if event["t"] > since}
-            return [
-                broker
-                for broker in self.lab.serving()
-                if not (idle.get(broker) or self.lab.is_struck(f"listener-of:{broker}"))
-            ]
-
         try:
-            self.lab.wait_until(lambda: not busy(), "idle listeners", timeout_s)
+            self.context.wait_until(lambda: not self._busy(since), "idle listeners", timeout_s)
         except Died:
             raise
         except CannotRun:
-            self.lab.events.warn(
-                f"the listeners of {', '.join(busy())} were still busy after {timeout_s:g} s"
+            busy = ", ".join(self._busy(since))
+            self.context.events.warn(
+                f"the listeners of {busy} were still busy after {timeout_s:g} s"
             )
+
+    def _busy(self, since: int) -> list[str]:
+        """The serving brokers whose listeners run, and have not reported idle since then."""
+        statuses = self.context.journal.events(ListenerStatus)
+        idle = {status.broker: status.idle for status in statuses if status.t > since}
+        return [
+            broker
+            for broker in self._controllers.serving()
+            if not (idle.get(broker) or self.context.is_down(f"listener-of:{broker}"))
+        ]

@@ -5,52 +5,81 @@ import re
 import subprocess
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from brokerlab.brokers import mosquitto
+from brokerlab.brokers.kinds import Kind
 from brokerlab.formats.errors import CannotRun
 from brokerlab.testbed.components.brokers import Brokers
-from brokerlab.testbed.components.component import START_TIMEOUT_S
+from brokerlab.testbed.context import Context
 from brokerlab.testbed.host import requirements
-
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
+from brokerlab.testbed.settings import ClusterSettings
 
 _ANSWER_S = 1.0
 
 
-class Mosquittos(Brokers):
-    def __init__(self, lab: "Lab") -> None:
-        super().__init__(lab)
+class Mosquitto(Brokers):
+    kind = Kind(
+        title="Mosquitto",
+        protocol="mqtt",
+        port=mosquitto.PORT,
+        tls_port=mosquitto.TLS_PORT,
+        url_path="",
+        library="paho-mqtt",
+        config_file="mosquitto.conf",
+        owned_settings=mosquitto.OWNED_SETTINGS,
+        tls_settings=mosquitto.TLS_SETTINGS,
+        own_keys=("password_file", "acl_file"),
+        greeting=mosquitto.GREETING,
+        answer=mosquitto.CONNACK,
+        clusters=False,
+        not_in_queue=("+", "#", "$"),
+        max_qos=2,
+        max_window=65_000,  # packet ids
+    )
+
+    def __init__(self, context: Context, settings: ClusterSettings, *, joined: bool) -> None:
+        super().__init__(context, settings, joined=joined)
         requirements.demand(requirements.MOSQUITTO)
         if int(self.version.partition(".")[0]) < 2:
             raise CannotRun(f"Mosquitto {self.version} is older than 2.0")
         # Bridges must form a tree, or messages loop. Its root is the last to be given clients.
-        *others, self._hub = lab.topology.brokers
-        self._spokes = others if lab.cluster.mode == "haproxy" else []
+        *others, self._hub = context.topology.brokers
+        self._spokes = others if joined else []
 
     @cached_property
     def version(self) -> str:
         usage = subprocess.run(["mosquitto", "-h"], capture_output=True, text=True).stdout
         return str(re.findall(r"\d+(?:\.\d+)+", usage)[0])
 
+    def listener_settings(self) -> dict[str, object]:
+        limit = mosquitto.queue_limit(self.settings.config)
+        return super().listener_settings() | {"backlog_limit": limit}
+
     def start(self) -> None:
-        lab, cluster = self.lab, self.lab.cluster
-        for host in lab.topology.brokers:
-            hub = lab.topology.address(self._hub) if host in self._spokes else None
-            files = cluster.password_file, cluster.acl_file
-            node = mosquitto.Node(host, lab.private / host, lab.login, cluster.config, *files, hub)
+        context, settings = self.context, self.settings
+        for host in context.topology.brokers:
+            node = mosquitto.Node(
+                host,
+                context.private / host,
+                context.login,
+                settings.config,
+                passwords=settings.password_file,
+                acl=settings.acl_file,
+                hub=context.topology.address(self._hub) if host in self._spokes else None,
+                tls=context.tls,
+            )
             node.write()
-            lab.victims[host].append(lab.network.start(host, node.argv, name=host))
+            context.processes[host].append(context.network.start(host, node.argv, name=host))
 
     def wait(self) -> None:
         super().wait()
-        self.lab.wait_until(self.is_joined, "the bridges", START_TIMEOUT_S)
+        self.context.wait_until(self.is_healthy, "the bridges")
 
-    def is_joined(self) -> bool:
+    def is_healthy(self) -> bool:
+        """Whether every bridge is up."""
         states = (
             self._retained(host, mosquitto.BRIDGE_STATE.format(host)) for host in self._spokes
         )
@@ -59,10 +88,10 @@ class Mosquittos(Brokers):
     def _retained(self, host: str, topic: str) -> bytes | None:
         found: list[bytes] = []
         client = Client(CallbackAPIVersion.VERSION2)
-        client.username_pw_set(self.lab.login.user, self.lab.login.password)
+        client.username_pw_set(self.context.login.user, self.context.login.password)
         client.on_message = lambda _, __, message: found.append(bytes(message.payload))
         deadline = time.monotonic() + _ANSWER_S
-        with self.lab.inside(host), contextlib.suppress(OSError):
+        with self.context.inside(host), contextlib.suppress(OSError):
             client.connect("127.0.0.1", mosquitto.PORT)
             client.subscribe(topic)
             while not found and time.monotonic() < deadline and not client.loop(0.1):

@@ -1,33 +1,35 @@
-"""Whether a cluster has got over its faults, with its queues' leaders where an experiment wants."""
+"""Whether a cluster has recovered from its faults, with its queue leaders where they are wanted."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from brokerlab.brokers import erlang
 from brokerlab.testbed.components.brokers import Brokers
-from brokerlab.testbed.components.rabbitmq import Rabbits
-from brokerlab.testbed.faults import targets
-
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
+from brokerlab.testbed.components.component import Component, Frontend
+from brokerlab.testbed.context import Context
 
 State = Literal["whole", "leader", "follower"]
 
 
-def reach(lab: "Lab", state: State, target: str) -> bool:
-    """Take a step towards the state, and say whether it holds. Ask again until it does.
+def is_whole(context: Context) -> bool:
+    """Whether every broker serves, and every component is healthy."""
+    if _brokers(context):
+        serving = context.component(Frontend).serving()
+        if set(serving) != set(context.topology.brokers):
+            return False
+    return all(each.is_healthy() for each in context.components if isinstance(each, Component))
 
-    Whole: every broker serves, and runs every quorum queue. Leader: the target also leads them
-    all. Follower: it leads none. Brokers that form no RabbitMQ cluster have no leaders.
+
+def place_leaders(context: Context, state: State, broker: str | None) -> bool:
+    """Start moving queue leaders as the state asks, and return whether they are there.
+
+    A `leader` leads every queue and a `follower` none. Only a cluster's queues have leaders.
     """
-    brokers = lab.topology.brokers
-    if set(lab.serving()) != set(brokers):
-        return False
-    try:
-        victim = None if state == "whole" else targets.resolve(target, lab)
-    except targets.NoTarget:
-        return False
-    if not lab.cluster.is_clustered:
-        return lab.part(Brokers).is_joined()
-    allowed = [broker for broker in brokers if (broker == victim) == (state == "leader")]
-    question = erlang.settle_leaders(brokers, allowed)
-    return all(lab.part(Rabbits).evaluate(host, question) == "true" for host in brokers)
+    allowed = context.topology.brokers
+    if state == "leader":
+        allowed = [name for name in allowed if name == broker]
+    elif state == "follower":
+        allowed = [name for name in allowed if name != broker]
+    return all(brokers.place_leaders(allowed) for brokers in _brokers(context))
+
+
+def _brokers(context: Context) -> list[Brokers]:
+    return [each for each in context.components if isinstance(each, Brokers)]

@@ -1,93 +1,74 @@
 """What a fault is aimed at: checked before a run, and resolved when the fault fires."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BrokerlabError
+from brokerlab.testbed.cluster import Cluster
+from brokerlab.testbed.components.component import Frontend
 from brokerlab.testbed.components.controllers import Controllers
-from brokerlab.testbed.components.settings import Cluster
-from brokerlab.testbed.field_log import FieldLog
-from brokerlab.topologies.sensor_field import layout_of
-from brokerlab.topologies.topology import Role, Topology
+from brokerlab.testbed.context import Context
+from brokerlab.testbed.extension import Extension, Selector
+from brokerlab.topologies.topology import Topology
 
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
+__all__ = ["NoTarget", "Selector", "kind_of", "resolve", "tidy"]
 
 
 class NoTarget(BrokerlabError):
-    """A well-formed target stood for nothing when its fault fired."""
+    """A well-formed target matched nothing when its fault fired."""
 
     exit_code = 1
 
 
-@dataclass(frozen=True)
-class Selector:
-    """A target written `word` or `word:node`, whose meaning depends on the moment."""
-
-    takes: tuple[Role, ...]
-    """The roles that its node may have. Empty, if it takes none."""
-    yields: str
-    resolve: Callable[["Lab", str], str | None]
-    needs: str = ""
-    possible: Callable[[Topology, Cluster], bool] = lambda topology, cluster: True
-
-
-SELECTORS = {
+_SELECTORS = {
     "broker-of": Selector(
         ("client", "gateway"),
         "broker",
-        lambda lab, host: lab.front.broker_of(host),
+        lambda context, host: context.component(Frontend).broker_of(host),
         "a cluster",
-        lambda topology, cluster: cluster.mode != "none",
+        lambda topology, cluster: cluster.has_brokers,
     ),
     "listener-of": Selector(
         ("broker",),
         "listener",
-        lambda lab, broker: f"listener-of:{broker}",
+        lambda context, broker: f"listener-of:{broker}",
         "listeners: `mode: sdc`, two brokers or more, and `replication: mirror` or `forward`",
         lambda topology, cluster: cluster.has_listeners(topology),
     ),
     "active-controller": Selector(
         (),
         "controller",
-        lambda lab, _: lab.part(Controllers).active(),
+        lambda context, _: context.component(Controllers).active(),
         "`mode: sdc`",
-        lambda topology, cluster: cluster.mode == "sdc",
-    ),
-    "leader-of": Selector(
-        ("sensor", "shared-sensor"),
-        "gateway",
-        lambda lab, sensor: FieldLog(lab.journal.seen).trace().leaders().get(sensor),
-        "a sensor field",
-        lambda topology, cluster: bool(layout_of(topology)),
-    ),
-    "busiest-leader": Selector(
-        (),
-        "gateway",
-        lambda lab, _: FieldLog(lab.journal.seen).trace().busiest_leader(),
-        "a sensor field",
-        lambda topology, cluster: bool(layout_of(topology)),
+        lambda topology, cluster: cluster.behaviour.has_virtual_ip,
     ),
 }
+
+
+def _selectors(extensions: Sequence[Extension]) -> dict[str, Selector]:
+    selectors = dict(_SELECTORS)
+    for extension in extensions:
+        selectors.update(extension.selectors)
+    return selectors
 
 
 def tidy(target: str) -> str:
     return "".join(target.lower().split())
 
 
-def nature(target: str, topology: Topology, cluster: Cluster) -> str:
-    """A node's role, or link, group, listener or controller; or else ValueError."""
-    target = tidy(target)
+def kind_of(
+    target: str, topology: Topology, cluster: Cluster, extensions: Sequence[Extension] = ()
+) -> str:
+    """A node's role, or else link, group, listener or controller. Raises ValueError."""
+    target, selectors, mode = tidy(target), _selectors(extensions), cluster.behaviour
     word, _, node = target.partition(":")
-    controllers = cluster.controller_names(topology) if cluster.mode == "sdc" else []
+    controllers = mode.controller_names(topology) if mode.has_virtual_ip else []
     if "," in target:
         for member in target.split(","):
-            if nature(member, topology, cluster) in ("link", "listener", "controller"):
+            if kind_of(member, topology, cluster, extensions) in ("link", "listener", "controller"):
                 raise ValueError(f"a group holds nodes, and {member} is not one")
         return "group"
-    if selector := SELECTORS.get(word):
+    if selector := selectors.get(word):
         if not selector.possible(topology, cluster):
             raise ValueError(f"`{word}` needs {selector.needs}")
         nodes = topology.named(*selector.takes)
@@ -104,18 +85,20 @@ def nature(target: str, topology: Topology, cluster: Cluster) -> str:
     if target in controllers:
         return "controller"
     links = [link.name for link in topology.links]
-    hint = suggestion(word, [*topology.graph, *controllers, *links, *SELECTORS])
+    hint = suggestion(word, [*topology.graph, *controllers, *links, *selectors])
     raise ValueError(f"no node or link is named {target!r}; {hint}")
 
 
-def resolve(target: str, lab: "Lab") -> str:
-    """The name of the node, link, listener or controller that a checked target stands for now."""
+def resolve(target: str, context: Context, extensions: Sequence[Extension] = ()) -> str:
+    """The name of the node, link, listener or controller that a checked target matches now."""
     target = tidy(target)
     word, _, node = target.partition(":")
     if "," in target:
-        return ",".join(resolve(member, lab) for member in target.split(","))
-    if link := lab.topology.link(target):
+        return ",".join(resolve(member, context, extensions) for member in target.split(","))
+    if link := context.topology.link(target):
         return link.name
-    if found := SELECTORS[word].resolve(lab, node) if word in SELECTORS else target:
+    if not (selector := _selectors(extensions).get(word)):
+        return target
+    if found := selector.resolve(context, node):
         return found
-    raise NoTarget(f"the target {target} stood for nothing when its fault fired")
+    raise NoTarget(f"the target {target} matched nothing when its fault fired")

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class Died(CannotRun):
-    """A part of the lab ended without being told to."""
+    """A program of the lab ended unexpectedly."""
 
 
 class Process:
@@ -74,7 +74,7 @@ class Process:
                 os.setpriority(os.PRIO_PGRP, self.pid, URGENT_NICENESS)
                 # Where the kernel shares time between sessions first, only this has an effect.
                 Path(f"/proc/{self.pid}/autogroup").write_text(str(URGENT_NICENESS))
-        self.bidden = False
+        self.exit_expected = False
         """Whether we ended it."""
 
     @property
@@ -90,7 +90,7 @@ class Process:
 
     def signal(self, number: int) -> None:
         """Signal its whole process group."""
-        self.bidden |= number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+        self.exit_expected |= number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, number)
 
@@ -124,7 +124,7 @@ class Process:
         return "\n".join(f"    {line}" for line in lines[-TAIL_LINES:])
 
     def check(self) -> None:
-        if not self.bidden and (code := self.poll()) is not None:
+        if not self.exit_expected and (code := self.poll()) is not None:
             how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             tail = self.tail()
             log = f"The end of {self.log.name}:\n{tail}" if tail else f"{self.log.name} is empty."
@@ -140,6 +140,11 @@ def run_tool(*argv: str | Path, stdin: str = "", env: Mapping[str, str] | None =
         command = " ".join(map(str, argv[:8]))
         raise CannotRun(f"`{command}` failed: {(done.stderr or done.stdout).strip()}")
     return done.stdout
+
+
+def tool_version(*argv: str) -> str:
+    """The first version number that a command prints."""
+    return str(re.findall(r"\d+(?:\.\d+)+", run_tool(*argv))[0])
 
 
 def wait_until(

@@ -1,19 +1,19 @@
 """Mininet's prompt on a running lab, with commands for faults and for what the cluster does."""
 
+import functools
 import shlex
-from collections import Counter
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 from mininet.cli import CLI
 from mininet.log import setLogLevel
 
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput, BrokerlabError
+from brokerlab.testbed.components.component import Frontend
+from brokerlab.testbed.context import Context
+from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.faults import targets
-from brokerlab.testbed.field_log import FieldLog
-
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
+from brokerlab.testbed.faults.injector import Injector
 
 
 class Prompt(CLI):  # type: ignore[misc]
@@ -21,17 +21,36 @@ class Prompt(CLI):  # type: ignore[misc]
 
     readlineInited = True  # Mininet would keep a history file in root's home.
 
-    def __init__(self, lab: "Lab") -> None:
-        self._lab = lab
-        exports = [f"{name}={shlex.quote(value)}" for name, value in lab.variables.items()]
-        for client in lab.topology.clients:
-            lab.mininet[client].cmd("export", *exports)
+    def __init__(
+        self,
+        context: Context,
+        injector: Injector,
+        extensions: Sequence[Extension],
+        variables: Mapping[str, str],
+        python_names: Mapping[str, object],
+    ) -> None:
+        """Clients' shells get the `variables`, and the command `py` gets the `python_names`."""
+        self._context = context
+        self._injector = injector
+        self._frontend = context.component(Frontend)
+        self._python_names = python_names
+        for extension in extensions:
+            for name, command in extension.prompt_commands.items():
+                bound = functools.partial(command, context)
+                setattr(self, f"do_{name}", functools.update_wrapper(bound, command))
+        exports = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+        for client in context.topology.clients:
+            context.network.mininet[client].cmd("export", *exports)
         setLogLevel("output")
         print("Try `inject link-down b1`, `brokers` and `heal`; `help` lists the rest.")
-        super().__init__(lab.mininet)
+        super().__init__(context.network.mininet)
+
+    def get_names(self) -> list[str]:
+        """Where `help` and completion look for commands. By default that is only the class."""
+        return dir(self)
 
     def getLocals(self) -> dict[str, object]:
-        return {**super().getLocals(), "lab": self._lab}
+        return {**super().getLocals(), **self._python_names}
 
     def onecmd(self, line: str) -> object:
         try:
@@ -48,7 +67,7 @@ class Prompt(CLI):  # type: ignore[misc]
         if len(words) < 2 or not all("=" in word for word in words[2:]):
             raise BadInput("write it like: inject link-down b1, or inject degrade h1 delay=50ms")
         settings = dict(word.split("=", 1) for word in words[2:])
-        print(self._lab.inject(words[0], words[1], **settings))
+        print(self._injector.inject(words[0], words[1], **settings))
 
     def do_heal(self, line: str) -> None:
         """Undo every fault, or those of one target: heal b1"""
@@ -76,11 +95,11 @@ class Prompt(CLI):  # type: ignore[misc]
 
     def _heal(self, target: str, do: str | None = None) -> None:
         target = targets.tidy(target)
-        if link := self._lab.topology.link(target):
+        if link := self._context.topology.link(target):
             target = link.name
         faults = [
             fault
-            for fault in self._lab.faults
+            for fault in self._injector.faults
             if not fault.healed and target in ("", fault.target) and do in (None, fault.do)
         ]
         if not faults:
@@ -91,31 +110,24 @@ class Prompt(CLI):  # type: ignore[misc]
 
     def do_brokers(self, line: str) -> None:
         """Show each broker's address, and whether it takes clients."""
-        serving = self._lab.serving()
-        for name in self._lab.topology.brokers:
-            print(name, self._lab.topology.address(name), "serving" if name in serving else "out")
+        serving = self._frontend.serving()
+        for name in self._context.topology.brokers:
+            print(
+                name, self._context.topology.address(name), "serving" if name in serving else "out"
+            )
 
     def do_connections(self, line: str) -> None:
         """Show how many connections each client has, and the broker of its oldest."""
-        if self._lab.cluster.mode == "none":
-            raise BadInput("this lab has no cluster")
-        for name in self._lab.topology.named("client", "gateway"):
-            print(name, len(self._lab.open_ports(name)), self._lab.front.broker_of(name) or "-")
-
-    def do_leaders(self, line: str) -> None:
-        """Show each leader of a sensor field, and how many sensors follow it."""
-        if not self._lab.journal.seen("election"):
-            raise BadInput("this lab has held no election")
-        leaders = FieldLog(self._lab.journal.seen).trace().leaders()
-        for leader, sensors in Counter(leaders.values()).most_common():
-            print(leader or "(none)", sensors)
+        for name in self._context.topology.named("client", "gateway"):
+            print(name, len(self._frontend.open_ports(name)), self._frontend.broker_of(name) or "-")
 
     def do_flows(self, line: str) -> None:
         """Show the rules of every OpenFlow switch, or of one: flows s1"""
-        for switch in map(self._switch, line.split() or self._lab.topology.switches):
-            print(f"{switch}:\n{self._lab.network.ovs.ofctl('--no-stats', 'dump-flows', switch)}")
+        for switch in map(self._switch, line.split() or self._context.topology.switches):
+            flows = self._context.network.ovs.ofctl("--no-stats", "dump-flows", switch)
+            print(f"{switch}:\n{flows}")
 
     def _switch(self, name: str) -> str:
-        if name not in (switches := self._lab.topology.switches):
+        if name not in (switches := self._context.topology.switches):
             raise BadInput(f"no OpenFlow switch is named {name!r}; {suggestion(name, switches)}")
         return name

@@ -13,18 +13,14 @@ import signal
 import socket
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.testbed.host import requirements, syscalls
-from brokerlab.testbed.network.network import OUTSIDE
-
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
+from brokerlab.testbed.network.network import OUTSIDE, Network
 
 _PREFIX = "brokerlab-lab-"
 
@@ -75,38 +71,41 @@ def _peer(connection: socket.socket) -> tuple[int, int]:
 
 
 @contextlib.contextmanager
-def announcing(lab: "Lab") -> Iterator[None]:
-    name, links = secrets.token_hex(3), lab.topology.links
+def announcing(
+    network: Network, mode: str, folder: Path, variables: Mapping[str, str]
+) -> Iterator[None]:
+    """Let other terminals find this lab meanwhile."""
+    name, links = secrets.token_hex(3), network.topology.links
     description = {
         "id": name,
-        "mode": lab.cluster.mode,
-        "folder": str(lab.folder),
-        "nodes": {name: node.pid for name, node in lab.mininet.items()},
+        "mode": mode,
+        "folder": str(folder),
+        "nodes": {name: node.pid for name, node in network.mininet.items()},
         "links": {link.name: (link.far.node, link.far.interface) for link in links},
-        "env": lab.variables | {"OVS_RUNDIR": os.environ["OVS_RUNDIR"]},
+        "env": {**variables, "OVS_RUNDIR": os.environ["OVS_RUNDIR"]},
     }
     answer = json.dumps(description).encode()
-    with lab.inside(OUTSIDE):
-        door = socket.socket(socket.AF_UNIX)
+    with network.inside(OUTSIDE):
+        server = socket.socket(socket.AF_UNIX)
 
     def serve() -> None:
         while True:
             try:
-                connection, _ = door.accept()
+                connection, _ = server.accept()
             except OSError:
                 return
             with connection, contextlib.suppress(OSError):
                 if _peer(connection)[1] == 0:
                     connection.sendall(answer)
 
-    with door:
-        door.bind(f"\0{_PREFIX}{name}")
-        door.listen()
-        threading.Thread(target=serve, name="beacon", daemon=True).start()
+    with server:
+        server.bind(f"\0{_PREFIX}{name}")
+        server.listen()
+        threading.Thread(target=serve, name="registry", daemon=True).start()
         try:
             yield
         finally:
-            door.shutdown(socket.SHUT_RDWR)
+            server.shutdown(socket.SHUT_RDWR)
 
 
 def running() -> list[RunningLab]:

@@ -6,13 +6,12 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from brokerlab.formats.events.log import EventLog
 from brokerlab.testbed.host import sudo_user
+from brokerlab.testbed.host.processes import wait_until
+from brokerlab.testbed.network.network import Network
 from brokerlab.topologies.topology import Link
-
-if TYPE_CHECKING:
-    from brokerlab.testbed.lab import Lab
 
 _BUFFER_KIB = 65_536
 
@@ -32,19 +31,23 @@ def create_pcap(path: Path) -> int:
 
 
 @contextmanager
-def capturing(lab: "Lab", links: Sequence[Link]) -> Iterator[None]:
-    """Save each link's packets as captures/LINK.pcap."""
+def capturing(
+    network: Network, links: Sequence[Link], folder: Path, events: EventLog
+) -> Iterator[None]:
+    """Save each link's packets in the folder, as LINK.pcap."""
     running = []
     for link in links:
-        sudo_user.make_folder(lab.folder / "captures")
-        output = create_pcap(lab.folder / "captures" / f"{link.name}.pcap")
+        sudo_user.make_folder(folder)
+        output = create_pcap(folder / f"{link.name}.pcap")
         argv, name = tcpdump(link.far.interface), f"capture-{link.name}"
-        running.append(lab.network.start(None, argv, name=name, output=output))
+        running.append(network.start(None, argv, name=name, output=output))
         os.close(output)
-    lab.wait_until(lambda: all("listening on" in each.tail() for each in running), "tcpdump")
+    wait_until(
+        lambda: all("listening on" in each.tail() for each in running), "tcpdump", 60, network.check
+    )
     yield
     for process in running:
         process.signal(signal.SIGINT)
         process.wait()
         if not re.search(r"\b0 packets dropped by kernel", process.tail()):
-            lab.events.warn(f"{process.name} is incomplete; see logs/{process.log.name}")
+            events.warn(f"{process.name} is incomplete; see logs/{process.log.name}")

@@ -7,16 +7,14 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Protocol
 
 from brokerlab.formats.errors import CannotRun
 from brokerlab.testbed.host import syscalls
-from brokerlab.testbed.host.processes import run_tool
+from brokerlab.testbed.host.processes import Process, run_tool
 from brokerlab.testbed.network import delay_line
-from brokerlab.topologies.topology import End, Link, Shaping
-
-if TYPE_CHECKING:
-    from brokerlab.testbed.network.network import Network
+from brokerlab.topologies.topology import End, Link, Shaping, Topology
 
 _MILLION = 1_000_000
 
@@ -30,10 +28,30 @@ class _Interface:
 _Cable = tuple[_Interface, _Interface]
 
 
-class Wires:
+class Hosts(Protocol):
+    """What `Links` needs of the running network."""
+
+    topology: Topology
+
+    def inside(self, node: str | None) -> contextlib.AbstractContextManager[None]: ...
+
+    def management_interface(self, node: str) -> str | None: ...
+
+    def start(
+        self,
+        host: str | None,
+        argv: Sequence[str | Path],
+        *,
+        name: str,
+        urgent: bool,
+        descriptors: Sequence[int],
+    ) -> Process: ...
+
+
+class Links:
     """Faults overlap, so each link keeps all the cuts, silences and shapings that hold it."""
 
-    def __init__(self, network: "Network") -> None:
+    def __init__(self, network: Hosts) -> None:
         self._network = network
         self._topology = network.topology
         self._cuts: Counter[_Interface] = Counter()

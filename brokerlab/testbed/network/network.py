@@ -1,8 +1,9 @@
-"""A topology made real: sealed Mininet hosts on a private Open vSwitch, with no brokers yet."""
+"""A topology made real: isolated Mininet hosts on a private Open vSwitch, with no brokers yet."""
 
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv4Address
@@ -14,7 +15,7 @@ from brokerlab.formats.errors import BadInput
 from brokerlab.testbed.host import sudo_user, syscalls
 from brokerlab.testbed.host.namespaces import enclosure
 from brokerlab.testbed.host.processes import Process, run_tool
-from brokerlab.testbed.network.links import Wires
+from brokerlab.testbed.network.links import Links
 from brokerlab.testbed.network.ovs import OpenVSwitch
 from brokerlab.topologies.topology import Topology
 
@@ -22,6 +23,7 @@ MANAGEMENT_ADDRESS = "172.17.0.1"
 """The lab's own namespace, where controllers run, as managed hosts see it."""
 OUTSIDE = "(outside)"
 """In the place of a host: the machine's own network, where the lab's first process stayed."""
+_ESTABLISHED = "01"
 
 
 class Network:
@@ -75,7 +77,7 @@ class Network:
         descriptors: Sequence[int] = (),
         output: int | None = None,
     ) -> Process:
-        """Start a program, with its output in `name`.log. If essential, `check` minds it."""
+        """Start a program, with its output in `name`.log. If essential, `check` watches it."""
         prefix, names = sudo_user.as_caller() if as_caller else ([], {})
         environment = {**(os.environ if inherit_env else {}), **names, **(env or {})}
         command = [*self._entering(host), *prefix, *map(str, argv)]
@@ -121,7 +123,7 @@ class Network:
         return syscalls.network_namespace(self._pid(node))
 
     def check(self) -> None:
-        """Raise Died, with the end of its log, if an essential program has ended unbidden."""
+        """Raise Died, with the end of its log, if an essential program has ended unexpectedly."""
         for process in self._essential:
             process.check()
 
@@ -131,7 +133,7 @@ class Network:
 
         def restore() -> None:
             self.ovs.add_bridges([switch])
-            self.wires.resume(switch)
+            self.links.resume(switch)
 
         return restore
 
@@ -141,6 +143,16 @@ class Network:
     def management_interface(self, node: str) -> str | None:
         """The lab's end of a node's management link, if it has one. Its own end is `mgmt`."""
         return f"{node}-mgmt" if node in self._managed else None
+
+    def open_ports(self, host: str, address: str) -> list[int]:
+        """The local ports of a host's established TCP connections to an address."""
+        rows = Path(f"/proc/{self._pid(host)}/net/tcp").read_text().splitlines()[1:]
+        peer = f"{socket.ntohl(int(IPv4Address(address))):08X}:"
+        return [
+            int(local.partition(":")[2], 16)
+            for _, local, remote, state, *_ in map(str.split, rows)
+            if state == _ESTABLISHED and remote.startswith(peer)
+        ]
 
     def link_bytes(self) -> dict[str, int]:
         """What each link has carried so far, both directions summed."""
@@ -187,8 +199,8 @@ class Network:
         for host, address in self._managed.items():
             self._add_management_link(host, address)
         self.ovs.add_bridges(switches)
-        self.wires = Wires(self)
-        self.wires.shape_as_planned()
+        self.links = Links(self)
+        self.links.shape_as_planned()
 
     def _add_management_link(self, host: str, address: str) -> None:
         ours = self.management_interface(host)

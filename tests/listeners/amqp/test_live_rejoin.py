@@ -7,7 +7,7 @@ import threading
 import pika
 import pytest
 
-from brokerlab.testbed.components.rabbitmq import Rabbits
+from brokerlab.testbed.components.rabbitmq import RabbitMQ
 from tests.listeners.amqp.rig import broker_of, deliveries, fill, numbers, running, sync, wait
 
 pytestmark = pytest.mark.root
@@ -226,7 +226,7 @@ def test_the_last_broker_outlives_its_listener_and_still_donates(rig):
 def test_a_blocked_copy_spools_and_loses_nothing(rig):
     channel, queue, body = rig.channel("b1"), rig.name(), os.urandom(1 << 20)
     fill(channel, queue, [])
-    brokers = rig.lab.part(Rabbits)
+    brokers = rig.lab.component(RabbitMQ)
     alarm = "{resource_limit, memory, node()}"
     assert brokers.evaluate("b2", f"rabbit_alarm:set_alarm({{{alarm}, []}}).") == "ok"
     try:

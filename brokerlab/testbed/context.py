@@ -1,0 +1,83 @@
+"""What the components of a lab share: its topology, network, events, processes and files."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from brokerlab.brokers.certificates import TlsFiles
+from brokerlab.brokers.definitions import Login
+from brokerlab.formats.channel import create_credentials
+from brokerlab.formats.events.journal import Journal
+from brokerlab.formats.events.log import E, EventLog
+from brokerlab.testbed.host import sudo_user
+from brokerlab.testbed.host.processes import Process, wait_until
+from brokerlab.testbed.network.network import Network
+from brokerlab.topologies.topology import Topology
+
+START_TIMEOUT_S = 180
+
+T = TypeVar("T")
+
+
+class Context:
+    """Making one starts nothing. Its network and files exist only inside `running`."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        folder: Path | None = None,
+        progress: Callable[[str], None] = lambda step: None,
+    ) -> None:
+        self.topology = topology
+        self.network = Network(topology, folder and folder / "logs")
+        self.progress = progress
+        self.login = Login()
+        self.tls: TlsFiles | None = None
+        self.processes: dict[str, list[Process]] = defaultdict(list)
+        """The programs that `kill` and `freeze` hit, by fault target."""
+        self.down: Counter[str] = Counter()
+        """For each target, how many faults now keep it from working."""
+        self.components: list[object] = []
+        self._folder = folder
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with self.network:
+            self.folder = self._folder or self.network.scratch
+            self.history = self.folder / "history.jsonl"
+            self.private = self.network.scratch / "private"
+            """A folder that only root reads, and that ends with the lab."""
+            self.private.mkdir(mode=0o700)
+            self.credentials = self.private / "cluster.pem"
+            create_credentials(self.credentials)
+            self.journal = Journal(self.history)
+            self.events = EventLog(self.history, "lab")
+            with contextlib.closing(self.events):
+                sudo_user.give(self.history)
+                yield
+
+    def component(self, kind: type[T]) -> T:
+        """The lab's component of this class."""
+        return next(each for each in self.components if isinstance(each, kind))
+
+    def is_down(self, target: str) -> bool:
+        return self.down[target] > 0
+
+    def inside(self, host: str | None) -> contextlib.AbstractContextManager[None]:
+        """Sockets that this thread opens meanwhile belong to the host, and stay there."""
+        return self.network.inside(host)
+
+    def wait_until(
+        self, condition: Callable[[], T | None], what: str, timeout_s: float = START_TIMEOUT_S
+    ) -> T:
+        """Poll for a true value. Raises at once if a program of the lab dies meanwhile."""
+        return wait_until(condition, what, timeout_s, self.network.check)
+
+    def wait_for(self, kind: type[E], matches: Callable[[E], bool] = lambda event: True) -> E:
+        """The first event of this kind that matches, once there is one."""
+        return self.wait_until(
+            lambda: next(filter(matches, self.journal.events(kind)), None),
+            f"the event {kind.tag()}",
+        )
