@@ -59,7 +59,7 @@ def _loads(result: Result) -> dict[str, float | None]:
     return {
         _OFFERED: sum(of("h")),
         _BROKER: max(of("b")),
-        _CLIENTS: None if None in clients else max(clients),
+        _CLIENTS: None if None in clients else max(filter(None, clients), default=0.0),
         _PROXY: max(of("p"), default=None),
         "all links": sum(of("")),
         "imbalance": result["imbalance"],

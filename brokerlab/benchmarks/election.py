@@ -16,7 +16,7 @@ from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
-from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.result import Result, section
 from brokerlab.testbed.host import requirements
 
 SIZES = (200, 400, 600, 800, 1000)
@@ -68,7 +68,7 @@ def _elect(out: Path, engine: str, sizes: Sequence[int], seeds: int, jobs: int) 
     optima = {size: [_optimum(result) for result in runs[names[first, size]]] for size in sizes}
     return {
         key: [
-            result["election"] | {"optimum": optimum}
+            section(result, "election") | {"optimum": optimum}
             for result, optimum in zip(runs[name], optima[key[1]], strict=True)
         ]
         for key, name in names.items()
@@ -76,7 +76,7 @@ def _elect(out: Path, engine: str, sizes: Sequence[int], seeds: int, jobs: int) 
 
 
 def _optimum(result: Result) -> int:
-    nodes = result["election"]["nodes"]
+    nodes = section(result, "election")["nodes"]
     return smallest_cover(Radio((Site(n["id"], n["kind"], n["x"], n["y"]) for n in nodes), RANGE_M))
 
 

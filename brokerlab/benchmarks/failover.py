@@ -13,7 +13,7 @@ from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table, spell
-from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.result import Fault, Result, count
 
 METHOD = (
     "Three brokers; one publisher at 200 messages a second and one consumer. The victim holds the "
@@ -131,19 +131,19 @@ def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:
 
 
 def _total(runs: list[Result], name: str) -> int | None:
-    counts = [run["messages"][name] for run in runs]
-    return None if None in counts else sum(counts)
+    counts = [count(run, name) for run in runs]
+    return None if None in counts else sum(filter(None, counts))
 
 
-def outage_ms(fault: Result) -> float:
+def outage_ms(fault: Fault) -> float:
     return math.inf if fault["outage_ms"] is None else float(fault["outage_ms"])
 
 
-def _outlasted(fault: Result) -> bool:
+def _outlasted(fault: Fault) -> bool:
     return bool(fault["at_ms"] + outage_ms(fault) >= (fault["healed_ms"] or math.inf))
 
 
-def _plot(faults: dict[tuple[str, str], list[Result]]) -> Figure:
+def _plot(faults: dict[tuple[str, str], list[Fault]]) -> Figure:
     names = list(dict.fromkeys(name for _, name in faults))
     figure = Figure((drawing.WIDTH_INCHES, 1.3 + 0.72 * len(names)))
     grid = figure.subplots(2, 2, sharex=True, sharey=True)

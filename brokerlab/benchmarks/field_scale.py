@@ -14,6 +14,7 @@ from brokerlab.experiments.run_processes import run_in_child
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios import folder
+from brokerlab.scenarios.result import section
 from brokerlab.testbed.host import requirements
 
 _COSTS = ("sensors", "CPU (s)", "peak memory (MiB)", "election (ms)", "orphans")
@@ -35,7 +36,7 @@ def whole_path(out: Path, quick: bool) -> Section:
     runs = sweep("whole_path.yaml", dict([*variants.items()][: 1 if quick else None]), out / "real")
     losses, costs = [], []
     for name, [result] in runs.items():
-        messages, election = result["messages"], result["election"]
+        messages, election = result["messages"], section(result, "election")
         counts = (messages[key] for key in ("confirmed", "lost", "duplicated"))
         losses.append([name, result["verdict"], *counts, election["orphans"]])
         costs.append([name, "full election", election["duration_ms"], election["messages"]])
@@ -81,7 +82,8 @@ def _cost(sensors: int, out: Path) -> list[Any]:
     area = [round(side * math.sqrt(sensors / 200)) for side in (600, 400)]
     with tempfile.TemporaryDirectory(dir=out) as run_folder:
         settings = [*_sized(sensors), f"topology.area={area}"]
-        election = run_in_child(SCENARIOS / "election.yaml", Path(run_folder), settings)["election"]
+        result = run_in_child(SCENARIOS / "election.yaml", Path(run_folder), settings)
+        election = section(result, "election")
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_s = used.ru_utime + used.ru_stime
     return [sensors, cpu_s, used.ru_maxrss >> 10, election["duration_ms"], election["orphans"]]

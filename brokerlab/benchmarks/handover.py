@@ -10,7 +10,7 @@ from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
-from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.result import Result, section
 
 PROFILES = ("coverage", "keepalived")
 FAULTS = ("freeze", "blackhole", "link-down")
@@ -44,7 +44,7 @@ def failing(out: Path, quick: bool) -> Section:
         [name, run["verdict"], run["messages"]["confirmed"], run["messages"]["lost"]]
         for name, [run] in runs.items()
     ]
-    anew = [runs["coverage"][0]["election"][key] for key in ("duration_ms", "messages")]
+    anew = [section(runs["coverage"][0], "election")[key] for key in ("duration_ms", "messages")]
     tables = [
         Table("Handover times", header, rows, labels=2),
         Table("Handover runs", ["profile", "verdict", "readings", "lost"], losses, labels=2),
@@ -59,7 +59,12 @@ def steady(out: Path, quick: bool) -> Section:
     settings = ["faults=[]", f"duration={10 if quick else 300}s"]
     runs = sweep("handover.yaml", _VARIANTS, out / "steady", overrides=settings, jobs=len(PROFILES))
     rows = [
-        [name, run["duration_s"], run["messages"]["confirmed"], run["election"]["leader_changes"]]
+        [
+            name,
+            run["duration_s"],
+            run["messages"]["confirmed"],
+            section(run, "election")["leader_changes"],
+        ]
         for name, [run] in runs.items()
     ]
     table = Table("With no fault", ["", "for (s)", "readings", "changes of leader"], rows)
@@ -69,7 +74,9 @@ def steady(out: Path, quick: bool) -> Section:
 
 def _outages_ms(result: Result, do: str) -> list[float]:
     """A fault that led to no handover counts as an endless one."""
-    times = {each["at_ms"]: each["acknowledged_ms"] for each in result["election"]["handovers"]}
+    times = {
+        each["at_ms"]: each["acknowledged_ms"] for each in section(result, "election")["handovers"]
+    }
     return [times.get(f["at_ms"]) or math.inf for f in result["faults"] if f["do"] == do]
 
 

@@ -9,7 +9,7 @@ from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios import folder
-from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.result import Result, count
 
 METHOD = (
     "Two brokers; one publisher and one persistent subscriber, both on the first broker that is "
@@ -86,7 +86,7 @@ def tables(struck: dict[tuple[str, str], Result], tried: dict[str, Trials]) -> l
     faults = [
         [
             *(*key, len(times[key]), str(outages[key]), max(times[key], default=None)),
-            *(run["messages"][count] for count in counts),
+            *(count(run, name) for name in counts),
         ]
         for key, run in struck.items()
     ]

@@ -1,5 +1,6 @@
 """How evenly each policy spreads unequal clients over the brokers."""
 
+import math
 from pathlib import Path
 
 from brokerlab.benchmarks.shipped import SCENARIOS, sweep
@@ -22,7 +23,9 @@ def run(out: Path, quick: bool) -> list[Section]:
     rows = []
     for file, seeds in _SEEDS.items():
         results = sweep(file, variants, out / file.stem, seeds=1 if quick else seeds, jobs=2)
-        figures = {name: [run["imbalance"] for run in runs] for name, runs in results.items()}
+        figures = {
+            name: [run["imbalance"] or math.nan for run in runs] for name, runs in results.items()
+        }
         pairs = list(zip(figures["bandwidth"], figures["round-robin"], strict=True))
         wins = f"{sum(ours < theirs for ours, theirs in pairs)} of {len(pairs)}"
         rows.append([file.name, *(str(Estimate.of(figures[name])) for name in POLICIES), wins])

@@ -1,6 +1,7 @@
 """The rate that each cluster sustains, and its latency against the load offered."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -157,7 +158,7 @@ def _against_rival(found: dict[_Setup, _Finding], out: Path) -> Table:
             continue
         shared = _rounded(min(our_rate, their_rate) / 2)
         our_ms, their_ms, floor_ms = (
-            setup.hold(out, shared, 10)["latency_ms"]["confirm"]["p50"]
+            setup.hold(out, shared, 10)["latency_ms"]["confirm"]["p50"] or math.nan
             for setup in (ours, rival, _Setup(_FLOOR, 1, size))
         )
         rates, waits = our_rate / their_rate, our_ms / their_ms

@@ -23,7 +23,7 @@ def report(
     """Judge a run again from its history, and write its result, page, plots and tables."""
     from brokerlab.cli.scenario_output import show_run
     from brokerlab.reports import run_report
-    from brokerlab.scenarios.runner import Run
+    from brokerlab.scenarios.run_folder import Run
 
     run = Run.read(folder)
     run.save_result()

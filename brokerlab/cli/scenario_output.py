@@ -1,6 +1,7 @@
 """Progress lines, tables and the verdict, as the terminal shows them."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,10 @@ from rich.text import Text
 from brokerlab.reports import tables
 
 if TYPE_CHECKING:
-    from brokerlab.scenarios.runner import Run
+    from brokerlab.scenarios.run_folder import Run
 
 _SHORT = ("faults", "messages", "latency", "election", "factory", "commands", "links")
+_STYLES = {"pass": "bold green", "fail": "bold red", "unknown": "bold yellow"}
 _MAX_ROWS = 12
 _PIPED_WIDTH = 240
 
@@ -33,7 +35,7 @@ def show_table(table: tables.Table) -> None:
     _console().print(Text(f"\n{table.title}", "bold"), grid)
 
 
-def show_run(run: "Run") -> None:
+def show_run(run: "Run", systems: Sequence[tables.SystemTables] = ()) -> None:
     result, console = run.result, _console()
     for name, table in tables.of_result(result).items():
         if name in _SHORT and len(table.rows) <= _MAX_ROWS:
@@ -42,10 +44,13 @@ def show_run(run: "Run") -> None:
             rows = sorted(table.rows, key=lambda row: -row[1]) if name == "links" else table.rows
             title = f"{table.title} ({_MAX_ROWS} of {len(rows)}; the rest are in result.json)"
             show_table(replace(table, title=title, rows=rows[:_MAX_ROWS]))
+    for system in systems:
+        for table in list(tables.of_system(result, system).values())[:1]:
+            show_table(table)
     console.print()
     for warning in result["warnings"]:
         console.print(Text.assemble(("warning: ", "yellow"), warning), soft_wrap=True)
-    style = "bold green" if result["verdict"] == "pass" else "bold red"
+    style = _STYLES[result["verdict"]]
     console.print(Text.assemble((result["verdict"].upper(), style), f"  {result['name']}"))
     for reason in result["reasons"]:
         console.print(f"  - {reason}", soft_wrap=True)

@@ -1,6 +1,5 @@
 """Runs scenarios in processes of their own, since a lab takes over the process that enters it."""
 
-import json
 import signal
 import subprocess
 import sys
@@ -8,9 +7,10 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from brokerlab.formats.errors import BadInput, CannotRun
+from brokerlab.scenarios.result import Result, read_result
 
 _WIND_DOWN_S = 30
 
@@ -20,7 +20,7 @@ class Children:
 
     def __init__(self, jobs: int = 1) -> None:
         self._pool = ThreadPoolExecutor(jobs)
-        self._runs: list[Future[dict[str, Any]]] = []
+        self._runs: list[Future[Result]] = []
         self._running: set[subprocess.Popen[str]] = set()
         self._lock = threading.Lock()
         self._closed = False
@@ -38,7 +38,7 @@ class Children:
 
     def submit(
         self, file: Path, out: Path, overrides: Sequence[str] = (), *, report: bool = False
-    ) -> Future[dict[str, Any]]:
+    ) -> Future[Result]:
         """The result of `brokerlab run FILE --out OUT --set ...`, whether it passed or failed.
 
         It raises BadInput or CannotRun with the command's own message.
@@ -54,7 +54,7 @@ class Children:
             for child in self._running:
                 child.send_signal(number)
 
-    def _run(self, argv: list[str], out: Path) -> dict[str, Any]:
+    def _run(self, argv: list[str], out: Path) -> Result:
         with self._lock:
             if self._closed:
                 raise CannotRun("the run was interrupted")
@@ -73,12 +73,11 @@ class Children:
             raise BadInput(errors)
         if child.returncode not in (0, 1) or not (out / "result.json").exists():
             raise CannotRun(errors or f"the run ended with code {child.returncode}")
-        result: dict[str, Any] = json.loads((out / "result.json").read_text())
-        return result
+        return read_result(out / "result.json")
 
 
 def run_in_child(
     file: Path, out: Path, overrides: Sequence[str] = (), *, report: bool = False
-) -> dict[str, Any]:
+) -> Result:
     with Children() as children:
         return children.submit(file, out, overrides, report=report).result()

@@ -20,7 +20,7 @@ from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.scenarios import folder
 from brokerlab.scenarios.model.scenario import ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
-from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.result import Result, read_result
 from brokerlab.scenarios.runner import demand_machine
 
 MAX_VARIANTS = 1_000
@@ -161,8 +161,8 @@ class Sweep:
         names = [variant.name for variant in self.variants]
         folder.save(manifest, json.dumps({"identity": self._identity, "variants": names}, indent=2))
         for index, cell in enumerate(self.cells):
-            if (result := _read(cell.path / "result.json")).get("exit_code") in (0, 1):
-                self.cells[index] = replace(cell, result=result)
+            if _read(cell.path / "result.json").get("exit_code") in (0, 1):
+                self.cells[index] = replace(cell, result=read_result(cell.path / "result.json"))
             elif cell.path.is_dir() and cell.path.resolve().is_relative_to(self.out.resolve()):
                 shutil.rmtree(cell.path)
 
@@ -174,7 +174,7 @@ def _concluded(cell: Cell, run: "Future[Result]") -> Cell:
         return replace(cell, error=str(error))
 
 
-def _read(path: Path) -> Result:
+def _read(path: Path) -> dict[str, object]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):

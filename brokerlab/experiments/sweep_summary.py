@@ -12,7 +12,7 @@ from brokerlab.experiments.sweep import Cell, Sweep
 from brokerlab.reports import drawing, tables
 from brokerlab.reports.dots import dot_plot
 from brokerlab.reports.page import Page, Section
-from brokerlab.reports.tables import HEADLINES, Table, ranked, spell
+from brokerlab.reports.tables import HEADLINES, Table, spell
 from brokerlab.scenarios import folder
 
 CONFIDENCE = 0.95
@@ -64,11 +64,11 @@ def write(sweep: Sweep) -> list[Table]:
         for name, cells in by_variant.items()
     }
     runs = [found for seeds in figures.values() for found in seeds.values()]
-    keys = list(dict.fromkeys(k for run in runs for k in run if ranked(run, k) is not None))
+    keys = list(dict.fromkeys(k for run in runs for k in run if run.get(k) is not None))
     estimates = {}
     for key in keys:
         values = {
-            name: {s: v for s, found in seeds.items() if (v := ranked(found, key)) is not None}
+            name: {s: v for s, found in seeds.items() if (v := found.get(key)) is not None}
             for name, seeds in figures.items()
         }
         baseline = next(iter(values.values()))

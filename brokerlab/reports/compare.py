@@ -16,7 +16,7 @@ from brokerlab.reports.tables import Table
 from brokerlab.scenarios import folder
 from brokerlab.scenarios.history import NEVER
 from brokerlab.scenarios.result import Result
-from brokerlab.scenarios.runner import Run
+from brokerlab.scenarios.run_folder import Run
 
 _SLOWER = np.geomspace(1, 1e-4, 200)
 
@@ -47,7 +47,7 @@ def compare(paths: Sequence[Path], out: Path) -> list[Table]:
 
     figures = {name: tables.figures(run.result) for name, run in runs.items()}
     keys = dict.fromkeys(k for found in figures.values() for k in found if found[k] is not None)
-    rows = [["verdict", *(run.result["verdict"] for run in runs.values())]]
+    rows: list[list[object]] = [["verdict", *(run.result["verdict"] for run in runs.values())]]
     rows += [[key, *(found.get(key) for found in figures.values())] for key in keys]
     measured = Table("Results", ["figure", *runs], rows)
     settings = [

@@ -10,18 +10,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from brokerlab.reports import drawing
-from brokerlab.reports.tables import HEADLINES, ranked, spell
+from brokerlab.reports.tables import SystemTables, headlines, spell
 
 _COLUMNS = 3
 _LOG_RATIO = 50
 
 
-def dot_plot(groups: Mapping[str, Sequence[Mapping[str, float | None]]]) -> Figure | None:
+def dot_plot(
+    groups: Mapping[str, Sequence[Mapping[str, float | None]]], systems: Sequence[SystemTables] = ()
+) -> Figure | None:
+    labels_by_key = headlines(systems)
     panels = {
-        key: [
-            [v for run in runs if (v := ranked(run, key)) is not None] for runs in groups.values()
-        ]
-        for key in HEADLINES
+        key: [[v for run in runs if (v := run.get(key)) is not None] for runs in groups.values()]
+        for key in labels_by_key
     }
     panels = {key: values for key, values in panels.items() if any(values)}
     if not panels:
@@ -34,7 +35,7 @@ def dot_plot(groups: Mapping[str, Sequence[Mapping[str, float | None]]]) -> Figu
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for axes, (key, values) in zip(grid.flat, panels.items(), strict=False):
         _panel(axes, values)
-        axes.set_xlabel(HEADLINES[key])
+        axes.set_xlabel(labels_by_key[key])
     for axes in grid.flat[len(panels) :]:
         axes.remove()
     grid[0, 0].set_yticks(range(len(groups)), labels)

@@ -10,7 +10,8 @@ from matplotlib.patches import Circle
 from brokerlab.election.radio import Radio
 from brokerlab.reports import drawing
 from brokerlab.scenarios.checkers.field import nodes_before
-from brokerlab.scenarios.runner import Run
+from brokerlab.scenarios.result import section
+from brokerlab.scenarios.run_folder import Run
 
 Nodes = list[dict[str, Any]]
 
@@ -29,7 +30,7 @@ _LOOKS["unreachable sensor"] = _LOOKS["sensor with no leader"]
 
 
 def draw(run: Run) -> Figure | None:
-    if not (election := run.result["election"]):
+    if not (election := section(run.result, "election")):
         return None
     states = {"At the end": election["nodes"]}
     if fault := run.history.first("fault"):

@@ -1,23 +1,25 @@
 """A verdict as JUnit XML, which CI servers display."""
 
 import re
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from brokerlab.reports import tables
 from brokerlab.scenarios.result import Result
 
+_OUTCOMES = {"pass": None, "fail": "failure", "unknown": "error"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def document(result: Result) -> str:
-    """One test case: a failure if the run failed, and an error if it could not be carried out."""
-    outcome = {0: None, 1: "failure"}.get(result["exit_code"], "error")
+def document(result: Result, systems: Sequence[tables.SystemTables] = ()) -> str:
+    """One test case: a failure if the run failed, and an error if its verdict is unknown."""
+    outcome = _OUTCOMES[result["verdict"]]
     timed = {"name": result["name"], "time": str(result["duration_s"])}
     counts = {f"{kind}s": str(int(outcome == kind)) for kind in ("failure", "error")}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", timed | counts, tests="1", skipped="0")
     properties = ElementTree.SubElement(suite, "properties")
-    for name, value in tables.figures(result).items():
+    for name, value in tables.figures(result, systems).items():
         if value is not None:
             ElementTree.SubElement(properties, "property", name=name, value=str(value))
     case = ElementTree.SubElement(suite, "testcase", timed, classname="brokerlab")

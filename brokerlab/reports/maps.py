@@ -10,7 +10,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from brokerlab.reports import drawing
 from brokerlab.reports.tables import spell
-from brokerlab.scenarios.runner import Run
+from brokerlab.scenarios.run_folder import Run
 
 _MAX_HOSTS = 20
 _MAX_LABELLED_LINKS = 30

@@ -1,25 +1,37 @@
 """report.html for one run, and its plots and tables as files of their own."""
 
 import shlex
+from collections.abc import Sequence
 
 import yaml
 
 from brokerlab.reports import drawing, field_map, maps, tables, timeline
 from brokerlab.reports.page import Page, Section
+from brokerlab.reports.system import SystemReport
 from brokerlab.reports.tables import Table, spell
 from brokerlab.scenarios import folder
-from brokerlab.scenarios.result import Result
-from brokerlab.scenarios.runner import Run
+from brokerlab.scenarios.result import Result, section
+from brokerlab.scenarios.run_folder import Run
 
 _PLOTS = {"timeline": timeline.draw, "topology": maps.topology, "field": field_map.draw}
 
 
-def write(run: Run, export: str | None = None) -> None:
+def write(run: Run, export: str | None = None, systems: Sequence[SystemReport] = ()) -> None:
     """With `export` (svg or pdf), also plots/ in that form, and tables/ as CSV."""
     listed = tables.of_result(run.result)
+    systems = [each for each in systems if section(run.result, each.key) is not None]
+    system_sections = []
     with drawing.house_style():
         figures = {name: figure for name, draw in _PLOTS.items() if (figure := draw(run))}
         svgs = {name: drawing.encode(figure, "svg") for name, figure in figures.items()}
+        for system in systems:
+            own_tables = tables.of_system(run.result, system)
+            listed |= own_tables
+            if figure := system.plot(run):
+                figures[system.plot_name] = figure
+                svgs[system.plot_name] = drawing.encode(figure, "svg")
+            svg = svgs.get(system.plot_name)
+            system_sections.append(Section(system.title, svg=svg, tables=[*own_tables.values()]))
         if export:
             plots = folder.create(run.path / "plots")
             for name, figure in figures.items():
@@ -28,10 +40,19 @@ def write(run: Run, export: str | None = None) -> None:
             sheets = folder.create(run.path / "tables")
             for name, table in listed.items():
                 folder.save(sheets / f"{name}.csv", table.csv())
-    folder.save(run.path / "report.html", _page(run, svgs, listed).html())
+    folder.save(
+        run.path / "report.html",
+        _page(run, svgs, listed, system_sections, _headlines(run.result, systems)).html(),
+    )
 
 
-def _page(run: Run, svgs: dict[str, bytes], listed: dict[str, Table]) -> Page:
+def _page(
+    run: Run,
+    svgs: dict[str, bytes],
+    listed: dict[str, Table],
+    system_sections: Sequence[Section],
+    headlines: dict[str, str],
+) -> Page:
     def pick(*names: str) -> list[Table]:
         return [listed[name] for name in names if name in listed]
 
@@ -42,7 +63,7 @@ def _page(run: Run, svgs: dict[str, bytes], listed: dict[str, Table]) -> Page:
         ["part", "value"],
         list((environment.pop("versions") | environment).items()),
     )
-    command = shlex.join(run.history.events("run")[0]["command"])
+    command = shlex.join(run.history.run.command)
     sections = [
         Section(
             "Timeline",
@@ -54,6 +75,7 @@ def _page(run: Run, svgs: dict[str, bytes], listed: dict[str, Table]) -> Page:
         Section(
             "Sensor field", svg=svgs.get("field"), tables=pick("election", "phases", "handovers")
         ),
+        *system_sections,
         Section(
             "Network",
             "Each link shows its mean load in Mbit/s, both directions summed.",
@@ -80,14 +102,14 @@ def _page(run: Run, svgs: dict[str, bytes], listed: dict[str, Table]) -> Page:
         result["verdict"],
         result["reasons"],
         result["warnings"],
-        _headlines(result),
+        headlines,
     )
 
 
-def _headlines(result: Result) -> dict[str, str]:
-    found = tables.figures(result)
+def _headlines(result: Result, systems: Sequence[SystemReport]) -> dict[str, str]:
+    found = tables.figures(result, systems)
     return {
-        tables.HEADLINES[key]: spell(found[key])
-        for key in tables.HEADLINES
+        label: spell(found[key])
+        for key, label in tables.headlines(systems).items()
         if found.get(key) is not None and key != "imbalance"
     }

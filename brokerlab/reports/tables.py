@@ -5,15 +5,17 @@ import io
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.result import Result, section
 
 NOT_MEASURED = "-"
 
 HEADLINES = {
     "outage_ms": "worst outage (ms)",
     "messages.lost": "messages lost",
+    "messages.vanished": "messages vanished",
+    "messages.missed": "messages missed",
     "messages.duplicated": "messages duplicated",
     "throughput_per_s": "confirmed (1/s)",
     "latency_ms.confirm.p50": "median confirm (ms)",
@@ -45,9 +47,38 @@ class Table:
         return text.getvalue()
 
 
+class SystemTables(Protocol):
+    """A system's section of a result, as tables and figures. The section is JSON data."""
+
+    @property
+    def key(self) -> str:
+        """Where its section is in the result."""
+
+    @property
+    def headlines(self) -> Mapping[str, str]:
+        """The keys of its figures that pages lead with, and their labels."""
+
+    def tables(self, section: Any) -> Mapping[str, Table]:
+        """By a name fit for a file. The terminal shows only the first."""
+
+    def figures(self, section: Any) -> Mapping[str, float | None]:
+        """Under names that begin with its key. What never ended is infinite."""
+
+
+def headlines(systems: Iterable[SystemTables] = ()) -> dict[str, str]:
+    return HEADLINES | {key: label for each in systems for key, label in each.headlines.items()}
+
+
+def of_system(result: Result, system: SystemTables) -> dict[str, Table]:
+    found = section(result, system.key)
+    return {} if found is None else _measured(system.tables(found))
+
+
 def spell(value: object) -> str:
     if value is None:
         return NOT_MEASURED
+    if value == math.inf:
+        return "endless"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
@@ -62,44 +93,44 @@ def _inert(value: object) -> object:
     return value
 
 
-def _listing(
+def listing(
     title: str, entries: Iterable[Mapping[str, Any]], columns: Mapping[str, str], labels: int = 1
 ) -> Table:
     rows = [[entry[key] for key in columns] for entry in entries]
     return Table(title, list(columns.values()), rows, labels)
 
 
-def _record(title: str, entry: Mapping[str, Any], columns: Mapping[str, str]) -> Table:
-    return _listing(title, [entry], {k: name for k, name in columns.items() if k in entry}, 0)
+def record(title: str, entry: Mapping[str, Any], columns: Mapping[str, str]) -> Table:
+    return listing(title, [entry], {k: name for k, name in columns.items() if k in entry}, 0)
 
 
 def of_result(result: Result) -> dict[str, Table]:
     """By a name fit for a file. Tables with nothing measured in them are left out."""
     faults = [
-        fault | {"outage_ms": "never recovered"} if fault["never_recovered"] else fault
+        {**fault, "outage_ms": "never recovered"} if fault["never_recovered"] else fault
         for fault in result["faults"]
     ]
     commands = [
-        command | {"exit_code": "stopped"} if command["exit_code"] is None else command
+        {**command, "exit_code": "stopped"} if command["exit_code"] is None else command
         for command in result["commands"]
     ]
     latencies = [
         {"name": name.replace("_", " "), **ranks} for name, ranks in result["latency_ms"].items()
     ]
-    election = result["election"] or {}
+    election = section(result, "election") or {}
     phases = election.get("phases_ms") or {}
     tables = {
-        "faults": _listing(
+        "faults": listing(
             "Faults",
             faults,
             {"do": "fault", "target": "target", "at_ms": "at (ms)", "outage_ms": "outage (ms)"},
             labels=2,
         ),
-        "messages": _record("Messages", result["messages"], {k: k for k in result["messages"]}),
-        "latency": _listing(
+        "messages": record("Messages", result["messages"], {k: k for k in result["messages"]}),
+        "latency": listing(
             "Latency (ms)", latencies, {"name": "until", "p50": "p50", "p99": "p99", "max": "max"}
         ),
-        "election": _record(
+        "election": record(
             "Election",
             election | {"slowest_ms": max(election.get("handover_ms") or [], default=None)},
             {
@@ -113,7 +144,7 @@ def of_result(result: Result) -> dict[str, Table]:
             },
         ),
         "phases": Table("Election, by phase", ["phase", "took (ms)"], [*phases.items()]),
-        "handovers": _listing(
+        "handovers": listing(
             "Handovers",
             election.get("handovers", ()),
             {
@@ -126,7 +157,7 @@ def of_result(result: Result) -> dict[str, Table]:
                 "messages": "messages meanwhile",
             },
         ),
-        "factory": _record(
+        "factory": record(
             "Factory, median kit",
             result["factory"] or {},
             {
@@ -136,8 +167,8 @@ def of_result(result: Result) -> dict[str, Table]:
                 "messaging_ms": "messaging (ms)",
             },
         ),
-        "commands": _listing("Commands", commands, {"name": "command", "exit_code": "exit code"}),
-        "links": _listing(
+        "commands": listing("Commands", commands, {"name": "command", "exit_code": "exit code"}),
+        "links": listing(
             "Links, both directions",
             result["links"],
             {
@@ -147,7 +178,7 @@ def of_result(result: Result) -> dict[str, Table]:
                 "peak_mbit": "peak (Mbit/s)",
             },
         ),
-        "brokers": _listing(
+        "brokers": listing(
             "Brokers",
             result["brokers"],
             {
@@ -158,9 +189,9 @@ def of_result(result: Result) -> dict[str, Table]:
                 "replica_mbit": "replication (Mbit/s)",
             },
         ),
-        "load": _record(
+        "load": record(
             "Load",
-            result["load"] | {"throughput": result["throughput_per_s"]},
+            {**result["load"], "throughput": result["throughput_per_s"]},
             {
                 "throughput": "confirmed a second",
                 "offered": "offered",
@@ -169,12 +200,16 @@ def of_result(result: Result) -> dict[str, Table]:
                 "sustained": "sustained",
             },
         ),
-        "components": _listing(
+        "components": listing(
             "Programs",
             result["components"],
             {"name": "program", "cores": "cores busy", "memory_mib": "memory (MiB)"},
         ),
     }
+    return _measured(tables)
+
+
+def _measured(tables: Mapping[str, Table]) -> dict[str, Table]:
     return {
         name: table
         for name, table in tables.items()
@@ -182,27 +217,29 @@ def of_result(result: Result) -> dict[str, Table]:
     }
 
 
-def figures(result: Result) -> dict[str, float | None]:
+def figures(result: Result, systems: Iterable[SystemTables] = ()) -> dict[str, float | None]:
     """A run's headline numbers under flat names, such as `messages.lost`."""
     faults = result["faults"]
-    outages = [fault["outage_ms"] for fault in faults]
-    election = result["election"] or {}
+    outages = [math.inf if fault["never_recovered"] else fault["outage_ms"] for fault in faults]
+    election = section(result, "election") or {}
     nested = {
-        "outage_ms": max(outages) if outages and None not in outages else None,
+        "outage_ms": max((ms for ms in outages if ms is not None), default=None),
         "never_recovered": sum(fault["never_recovered"] for fault in faults) if faults else None,
-        **{key: result[key] for key in ("messages", "throughput_per_s", "latency_ms", "load")},
+        "messages": result["messages"],
+        "throughput_per_s": result["throughput_per_s"],
+        "latency_ms": result["latency_ms"],
+        "load": result["load"],
         "imbalance": result["imbalance"],
         "factory": result["factory"],
         "busiest_link_mbit": max((link["mean_mbit"] for link in result["links"]), default=None),
         "election": election
         and election | {"handover_ms": max(election["handover_ms"] or [], default=None)},
     }
-    return dict(_flat(nested, ""))
-
-
-def ranked(found: Mapping[str, float | None], key: str) -> float | None:
-    """A figure for comparing runs by: an outage that never ended is longer than any other."""
-    return math.inf if key == "outage_ms" and found.get("never_recovered") else found.get(key)
+    flat = dict(_flat(nested, ""))
+    for system in systems:
+        if (found := section(result, system.key)) is not None:
+            flat |= system.figures(found)
+    return flat
 
 
 def _flat(data: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float | None]]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from brokerlab.reports import drawing
 from brokerlab.scenarios.history import NEVER, History, Ints
-from brokerlab.scenarios.runner import Run
+from brokerlab.scenarios.run_folder import Run
 
 _BINS = 200
 _MESSAGES_PER_BIN = 8

@@ -25,6 +25,7 @@ from brokerlab.formats.events.clients import (
     ConnectFailed,
     Disconnected,
 )
+from brokerlab.formats.events.controller import ConnectionOpened
 from brokerlab.formats.events.log import E, EventReader, RawEvent, decode, header
 from brokerlab.formats.events.run import (
     FaultHealed,
@@ -253,6 +254,22 @@ class History:
             if client := clients.get(excuse.client):
                 client.excused = True
         return clients
+
+    def broker_of(self, connection: Connected) -> str | None:
+        """The broker that a connection led to, if the broker or the controller says."""
+        if connection.server in self.brokers:
+            return connection.server
+        # A client's port may be used again, so the latest connection up to then is the one.
+        opened = self._opened.get(connection.server, [])
+        earlier = [event for event in opened if event.t <= connection.t] or opened[:1]
+        return earlier[-1].broker if earlier else None
+
+    @cached_property
+    def _opened(self) -> dict[str, list[ConnectionOpened]]:
+        by_end = defaultdict(list)
+        for event in self.events(ConnectionOpened):
+            by_end[f"{event.client}:{event.port}"].append(event)
+        return by_end
 
     def with_role(self, *roles: str) -> list[Client]:
         return [client for client in self.clients.values() if client.role in roles]

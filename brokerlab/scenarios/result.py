@@ -1,198 +1,175 @@
-"""result.json: the measurements and the verdict, as a pure function of the history."""
+"""The shape of result.json. docs/results.md defines each figure; None is "not measured"."""
 
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+import json
+from pathlib import Path
+from typing import Any, Literal, TypedDict, cast
 
-from brokerlab.formats.units import DURATION
-from brokerlab.scenarios.checkers import factory, field, load, messages
-from brokerlab.scenarios.checkers.ledger import Ledger
-from brokerlab.scenarios.checkers.outage import Outage, outages
-from brokerlab.scenarios.checkers.reach import cut_off
-from brokerlab.scenarios.history import Client, History, milliseconds
+from brokerlab.formats.errors import BadInput
 
-Result = dict[str, Any]
+VERSION = 2
 
-VERSION = 1
-_MAX_WARNINGS = 50
-
-_EXCESS = {
-    "lost": "confirmed and never received",
-    "unexpected": "received that nobody sent, or altered",
-    "duplicated": "delivered again",
-    "reordered": "delivered out of order",
-}
-_BASIS = {"lost": "publisher with confirms", "unexpected": "publisher or consumer"}
+Verdict = Literal["pass", "fail", "unknown"]
 
 
-def judge(history: History, ledger: Ledger | None = None) -> Result:
-    ledger = ledger or Ledger(history)
-    found = outages(history, ledger)
-    healed = {event["number"]: event["t"] for event in history.events("heal")}
-    brokers = load.brokers(history)
-    environment = history.first("environment") or history.events("run")[0]
-    measured: Result = {
-        "environment": environment["environment"],
-        "name": history.scenario["name"],
-        "seed": history.scenario["seed"],
-        "complete": history.complete,
-        "duration_s": round(history.duration_s, 3),
-        "messages": messages.counts(history, ledger),
-        "throughput_per_s": messages.throughput_per_s(history, ledger),
-        "latency_ms": messages.latency(ledger),
-        "faults": [
-            {
-                "at_ms": history.offset_ms(fault["t"]),
-                "do": fault["do"],
-                "target": fault["target"],
-                "outage_ms": outage.ms,
-                "apply_ms": milliseconds(fault["applied"] - fault["t"]),
-                "healed_ms": (t := healed.get(fault["number"])) and history.offset_ms(t),
-                "worst_client": outage.worst and outage.worst.host,
-                "never_recovered": len(outage.stranded),
-                **repeats,
-            }
-            for fault, outage, repeats in zip(
-                history.events("fault"), found, messages.repeats(history, ledger), strict=True
-            )
-        ],
-        "links": load.links(history),
-        "brokers": brokers,
-        "imbalance": load.imbalance(brokers),
-        "load": load.keeping_up(history, ledger),
-        "components": load.components(history),
-        "commands": [
-            {"name": event["name"], "host": event["host"], "exit_code": event["code"]}
-            for event in history.events("command-ended")
-        ],
-        "factory": factory.summary(history),
-        "election": field.summary(history, ledger),
-    }
-    reasons = [*_mishaps(history), *_commands(history)]
-    if history.complete:
-        reasons += [*_clients(history, measured, found), *_bounds(history, measured)]
-    aborted = history.first("aborted")
-    return {
-        "version": VERSION,
-        "verdict": "fail" if reasons else "pass",
-        "exit_code": aborted["exit_code"] if aborted else int(bool(reasons)),
-        "reasons": reasons,
-        "warnings": _tally([*_warnings(history), *_unjudged(history, measured, found)]),
-        **measured,
-    }
+class Check(TypedDict):
+    name: str
+    verdict: Verdict
+    reasons: list[str]
 
 
-def _mishaps(history: History) -> Iterator[str]:
-    for event in history.events("problem") + history.events("aborted"):
-        yield event["text"]
-    if not history.complete and not history.events("aborted"):
-        yield "the run was cut short: its history has no end"
+class Messages(TypedDict):
+    sent: int | None
+    confirmed: int | None
+    refused: int | None
+    indeterminate: int | None
+    received: int | None
+    lost: int | None
+    vanished: int | None
+    missed: int | None
+    duplicated: int | None
+    reordered: int | None
+    unexpected: int | None
 
 
-def _commands(history: History) -> Iterator[str]:
-    for event in history.events("command-ended"):
-        code = event["code"]
-        if code == (None if event["background"] else 0):
-            continue
-        if code is None:
-            what = "was still running when `duration` was up"
-        else:
-            what = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-            what += ", but a background command must stay up" if event["background"] else ""
-        tail = f". The end of {event['name']}.log:\n{event['tail']}" if event["tail"] else ""
-        tail = tail or f"; see logs/{event['name']}.log"
-        yield f"{event['name']} {what}{tail}"
+class Percentiles(TypedDict):
+    p50: float | None
+    p99: float | None
+    max: float | None
 
 
-def _clients(history: History, measured: Result, found: list[Outage]) -> Iterator[str]:
-    built_in = any(not client.wire for client in history.with_role("publisher"))
-    if built_in and measured["messages"]["confirmed"] == 0:
-        yield "the publishers had no message confirmed"
-    isolated = cut_off(history)
-    shut_out = [
-        client
-        for client in history.with_role("publisher", "consumer")
-        if client.failed_connects and not client.connected and client.host not in isolated
-    ]
-    if shut_out:
-        yield f"{_some(shut_out)} never connected: {shut_out[0].failed_connects[-1].cause}"
-    yield from _stranded(history, measured, found, judged=True)
+class ClientOutages(TypedDict):
+    """One fault's outage over all the clients. A rank that never recovered is None."""
+
+    clients: int
+    stalled: int
+    p50: float | None
+    p90: float | None
+    p99: float | None
+    max: float | None
 
 
-def _stranded(
-    history: History, measured: Result, found: list[Outage], *, judged: bool
-) -> Iterator[str]:
-    """A user's program may have had no wish to come back, so it is judged only on request."""
-    bounded = "outage" in history.scenario["expect"]
-    for fault, outage in zip(measured["faults"], found, strict=True):
-        if clients := [each for each in outage.stranded if (bounded or not each.wire) == judged]:
-            yield f"{_some(clients)} never recovered from {_named(fault)}"
+class Fault(TypedDict):
+    at_ms: float
+    do: str
+    target: str
+    outage_ms: float | None
+    client_outage_ms: ClientOutages | None
+    apply_ms: float
+    healed_ms: float | None
+    worst_client: str | None
+    never_recovered: int
+    duplicated: int | None
+    in_flight: int | None
 
 
-def _unjudged(history: History, measured: Result, found: list[Outage]) -> Iterator[str]:
-    yield from _stranded(history, measured, found, judged=False)
-    for event in history.events("drain-shared") if measured["messages"]["lost"] else ():
-        yield (
-            f"a broker still counted a dead consumer on {', '.join(event['queues'])}, "
-            "and what that consumer held counts as lost"
-        )
-    for name in "lost", "unexpected":
-        if name not in history.scenario["expect"] and (count := measured["messages"][name]):
-            yield f"{name}: {count:,} {_EXCESS[name]}; `expect: {{{name}: 0}}` would fail the run"
+class Link(TypedDict):
+    name: str
+    bytes: int
+    mean_mbit: float
+    peak_mbit: float
 
 
-def _bounds(history: History, measured: Result) -> Iterator[str]:
-    bounds = history.scenario["expect"]
-    only_commands = all(each["kind"] == "command" for each in history.scenario["workloads"])
-    for name, meaning in _EXCESS.items():
-        if name in bounds and only_commands and measured["messages"][name] is None:
-            yield f"{name}: not measured, since the wire showed no {_BASIS.get(name, 'consumer')}"
-        elif name in bounds and (count := measured["messages"][name] or 0) > bounds[name]:
-            yield f"{name}: {count:,} {meaning}; expected at most {bounds[name]:,}"
-    if "outage" in bounds:
-        limit_ms = DURATION.parse(bounds["outage"]) * 1000
-        for fault in measured["faults"]:
-            if fault["outage_ms"] is None and not fault["never_recovered"]:
-                yield f"outage: no client was there to measure {_named(fault)}"
-            elif (fault["outage_ms"] or 0) > limit_ms:
-                yield (
-                    f"outage: {fault['outage_ms']:,g} ms after {_named(fault)}; "
-                    f"expected at most {limit_ms:,g} ms"
-                )
-    if "orphans" in bounds and (count := measured["election"]["orphans"]) > bounds["orphans"]:
-        yield f"orphans: {count:,} left with no leader; expected at most {bounds['orphans']:,}"
+class Broker(TypedDict):
+    name: str
+    connections: int | None
+    client_mbit: float | None
+    replica_mbit: float | None
+    published: int | None
 
 
-def _warnings(history: History) -> Iterator[str]:
-    for warning in history.events("warning"):
-        yield warning["text"]
-    yield from field.warnings(history)
-    first_fault = min((event["t"] for event in history.events("fault")), default=history.stop)
-    for client in history.with_role("publisher", "consumer"):
-        for event in client.disconnected:
-            if event.t < first_fault and not client.wire:
-                yield f"{client} lost its connection with no fault to blame: {event.cause}"
-    if history.events("fault"):
-        hosts = {client.host for client in history.clients.values()}
-        for host in sorted(hosts & cut_off(history)):
-            yield f"{host} was cut off for good, so its clients are left out of the outage"
-    for drain in history.events("drained"):
-        if drain["failure"]:
-            yield f"the final drain failed, so what it missed counts as lost: {drain['failure']}"
-        elif len(drain["emptied"]) < drain["wanted"]:
-            yield f"the cluster's address led the final drain only to {', '.join(drain['emptied'])}"
+class Load(TypedDict):
+    offered: int | None
+    completed_share: float | None
+    max_lag_ms: float | None
+    lag_growth_ms: float | None
+    max_spooled_bytes: int | None
+    sustained: bool | None
 
 
-def _tally(texts: list[str]) -> list[str]:
-    lines = [text + (f" ({count} times)" * (count > 1)) for text, count in Counter(texts).items()]
-    if len(lines) > _MAX_WARNINGS:
-        lines[_MAX_WARNINGS:] = [f"{len(lines) - _MAX_WARNINGS} more warnings are in the history"]
-    return lines
+class Component(TypedDict):
+    name: str
+    cores: float
+    memory_mib: float
 
 
-def _some(clients: list[Client]) -> str:
-    return str(clients[0]) + (f" and {len(clients) - 1} more" * (len(clients) > 1))
+class Command(TypedDict):
+    name: str
+    host: str
+    exit_code: int | None
 
 
-def _named(fault: Result) -> str:
-    return f"{fault['do']} of {fault['target']} at {fault['at_ms'] / 1000:.1f} s"
+class Kit(TypedDict):
+    total_ms: float
+    motion_ms: float
+    messaging_ms: float
+
+
+class Factory(Kit):
+    """The median kit, and all of them."""
+
+    finished: int
+    kits: list[Kit]
+
+
+class Measurements(TypedDict):
+    environment: dict[str, Any]
+    name: str
+    seed: int
+    complete: bool
+    duration_s: float
+    messages: Messages
+    throughput_per_s: float | None
+    latency_ms: dict[str, Percentiles]
+    faults: list[Fault]
+    links: list[Link]
+    brokers: list[Broker]
+    imbalance: float | None
+    load: Load
+    components: list[Component]
+    commands: list[Command]
+    factory: Factory | None
+
+
+class Result(Measurements):
+    """Each system adds one more key, which `section` reads."""
+
+    version: int
+    verdict: Verdict
+    exit_code: int
+    reasons: list[str]
+    warnings: list[str]
+    checks: list[Check] | None
+
+
+def count(measured: Measurements, name: str) -> int | None:
+    """One of the figures under `messages`."""
+    return cast(int | None, measured["messages"].get(name))
+
+
+def section(result: Result, key: str) -> Any:
+    """A system's part of a result, as JSON data. None if the system did not run."""
+    return cast(dict[str, Any], result).get(key)
+
+
+def read_result(path: Path) -> Result:
+    """A stored result.json, of this version or an earlier one."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["version"] > VERSION:
+            raise BadInput(f"{path}: is of version {stored['version']}; upgrade brokerlab")
+        if stored["version"] == 1:
+            _upgrade_version_1(stored)
+        if missing := Result.__required_keys__ - stored.keys():
+            raise KeyError(min(missing))
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except (ValueError, TypeError, KeyError) as error:
+        raise BadInput(f"{path}: not the result of a run ({error!r})") from None
+    return cast(Result, stored)
+
+
+def _upgrade_version_1(stored: dict[str, Any]) -> None:
+    stored |= {"version": VERSION, "checks": None}
+    stored["messages"] |= {"vanished": None, "missed": None}
+    for fault in stored["faults"]:
+        fault["client_outage_ms"] = None

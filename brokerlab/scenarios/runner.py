@@ -1,12 +1,10 @@
 """From a scenario file to a run folder: perform the scenario, then judge its history."""
 
 import contextlib
-import json
 import os
 import platform
 import signal
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,36 +13,15 @@ import yaml
 from brokerlab.formats.errors import BadInput, BrokerlabError
 from brokerlab.formats.events.log import EventLog
 from brokerlab.scenarios import folder
-from brokerlab.scenarios.checkers.ledger import Ledger
-from brokerlab.scenarios.history import History
 from brokerlab.scenarios.model.scenario import ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
-from brokerlab.scenarios.result import Result, judge
+from brokerlab.scenarios.run_folder import Run
 from brokerlab.testbed.host import requirements, sudo_user
 
 INTERRUPTED = 128 + signal.SIGINT
 TERMINATED = 128 + signal.SIGTERM
 
 Progress = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Run:
-    """A judged run folder."""
-
-    path: Path
-    history: History
-    ledger: Ledger
-    result: Result
-
-    @classmethod
-    def read(cls, path: Path) -> "Run":
-        history = History.read(path)
-        ledger = Ledger(history)
-        return cls(path, history, ledger, judge(history, ledger))
-
-    def save_result(self) -> None:
-        folder.save(self.path / "result.json", json.dumps(self.result, indent=2) + "\n")
 
 
 def demand_machine(file: ScenarioFile) -> None:

@@ -52,7 +52,7 @@ def test_a_missed_target_and_a_client_that_never_recovered_show_in_the_tables():
         ("blackhole", 10, True),
         ("freeze", 10, True),
     ]
-    assert every.cells[0][2:] == ["3", "100", "inf", "1", "1", "2", "1"]
+    assert every.cells[0][2:] == ["3", "100", "endless", "1", "1", "2", "1"]
 
 
 def test_the_mqtt_tables_count_only_sustained_rates_and_show_a_miss():

@@ -5,7 +5,7 @@ from pathlib import Path
 from brokerlab.formats import operations
 from brokerlab.formats.events.log import EventLog
 from brokerlab.scenarios.history import History
-from brokerlab.scenarios.result import judge
+from brokerlab.scenarios.judge import judge
 
 ZERO = 10**9
 PUBLISHER, CONSUMER, DRAIN = 0, 1, 99
@@ -30,7 +30,7 @@ class Script:
             "seed": 1,
             "topology": {"kind": "star"},
             "workloads": [{"kind": kind}],
-            "expect": expect if kind == "command" else {"lost": 0, "unexpected": 0} | expect,
+            "expect": expect,
         }
         self.at(
             -5,

@@ -110,6 +110,8 @@ def test_each_fate_of_a_message_is_counted(tmp_path):
         "indeterminate": 1,
         "received": 3,
         "lost": 1,
+        "vanished": None,
+        "missed": None,
         "duplicated": 1,
         "reordered": 1,
         "unexpected": 1,
@@ -166,13 +168,12 @@ def test_publishing_without_confirms_is_warned_of_and_cannot_meet_a_bound_on_los
     result = wire.end()
     assert counts(result, "sent", "indeterminate", "lost") == [1, 1, None]
     assert "publishes without confirms" in result["warnings"][0]
-    assert result["reasons"] == [
-        "lost: not measured, since the wire showed no publisher with confirms"
-    ]
+    assert result["verdict"] == "unknown"
+    assert result["reasons"][0].startswith("lost: not measured, since no publish was confirmed")
 
 
-@pytest.mark.parametrize("bounds", [{}, {"lost": 0, "outage": "1s"}])
-def test_a_program_alone_fails_only_by_the_bounds_that_its_file_gives(tmp_path, bounds):
+@pytest.mark.parametrize("bounds", [{}, {"lost": "any", "never_recovered": "any"}])
+def test_a_program_alone_is_held_to_the_defaults_unless_its_file_lifts_them(tmp_path, bounds):
     wire = Wire(tmp_path, **bounds)
     program = wire.connect()
     program.publish(b"gone")
@@ -180,8 +181,8 @@ def test_a_program_alone_fails_only_by_the_bounds_that_its_file_gives(tmp_path, 
     wire.ms = 120
     program.reset()
     result = wire.end()
-    said = result["reasons" if bounds else "warnings"]
-    assert result["verdict"] == ("fail" if bounds else "pass")
+    said = result["warnings" if bounds else "reasons"]
+    assert result["verdict"] == ("pass" if bounds else "fail")
     assert ["never recovered" in said[0], said[1].startswith("lost: 1 ")] == [True, True]
 
 

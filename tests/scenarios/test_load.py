@@ -38,7 +38,8 @@ def test_a_rate_is_sustained_only_if_nothing_falls_behind(
     run.flow(0, 1000)
     run.at(1000, "offered", client=PUBLISHER, count=offered)
     for index, lag in enumerate(lags):
-        run.at(100 * index, "listener-status", broker="b2", lag_ms=lag, spooled_bytes=spooled)
+        status = {"idle": False, "gaps": 0, "dropped_packets": 0, "spooled_bytes": spooled}
+        run.at(100 * index, "listener-status", broker="b2", lag_ms=lag, **status)
     assert run.end()["load"]["sustained"] is sustained
 
 

@@ -22,7 +22,7 @@ def failing(result):
 def test_a_clean_run_passes(run):
     result = run.end(1000)
     assert (result["verdict"], result["reasons"], result["warnings"]) == ("pass", [], [])
-    assert {k: v for k, v in result["messages"].items() if v != 0} == dict.fromkeys(
+    assert {k: v for k, v in result["messages"].items() if v} == dict.fromkeys(
         ["sent", "confirmed", "received"], 10
     )
     assert result["throughput_per_s"] == 10
@@ -147,13 +147,14 @@ def test_a_client_that_never_got_in_fails_the_run(run):
     assert failing(run.end()) == "the consumer on h2 never connected: 403 ACCESS_REFUSED"
 
 
-def test_a_history_with_no_end_fails_and_claims_no_loss(run):
+def test_a_history_with_no_end_is_unknown_and_claims_no_loss(run):
     run.send(100, deliver=None)
     with (run.folder / "history.jsonl").open("a") as history:
         run.recorder.flush()
         history.write('{"t": 1, "ev')
     result = run.judge()
-    assert "cut short" in failing(result)
+    assert (result["verdict"], result["exit_code"]) == ("unknown", 1)
+    assert "cut short" in result["reasons"][0]
     assert (result["messages"]["sent"], result["messages"]["lost"]) == (11, None)
 
 

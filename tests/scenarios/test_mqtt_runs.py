@@ -3,7 +3,7 @@
 import pytest
 
 from brokerlab.experiments.run_processes import run_in_child
-from brokerlab.scenarios.runner import Run
+from brokerlab.scenarios.run_folder import Run
 from brokerlab.testbed.examples import EXAMPLES
 
 pytestmark = pytest.mark.root

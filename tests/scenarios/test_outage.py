@@ -161,9 +161,11 @@ def test_a_consumer_still_out_when_a_second_fault_comes_is_timed_to_its_return(r
     assert outages(run) == about(320, 220)
 
 
-def test_a_bound_with_no_client_to_measure_it_fails(tmp_path):
+def test_a_bound_with_no_client_to_measure_it_is_unknown(tmp_path):
     run = Script(tmp_path, consumer=False, outage="1s")
     run.send(0, to=99)
     run.at(500, "client-left", client=PUBLISHER)
     run.fault(1000)
-    assert "no client was there" in run.end()["reasons"][0]
+    result = run.end()
+    assert result["verdict"] == "unknown"
+    assert "no client was there" in result["reasons"][0]

@@ -15,7 +15,7 @@ import pytest
 
 from brokerlab.benchmarks.million import messages_left
 from brokerlab.scenarios.history import History
-from brokerlab.scenarios.runner import Run
+from brokerlab.scenarios.run_folder import Run
 from brokerlab.testbed.examples import EXAMPLES
 from brokerlab.testbed.host.processes import wait_until
 

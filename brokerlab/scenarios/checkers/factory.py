@@ -1,18 +1,29 @@
 """How long the factory took over its kits, and how much of that was messaging."""
 
-import statistics
-from typing import Any
+from statistics import median
 
+from brokerlab.formats.events.clients import KitFinished
 from brokerlab.scenarios.history import History, milliseconds
+from brokerlab.scenarios.result import Factory, Kit
 
 
-def summary(history: History) -> dict[str, Any] | None:
-    kits = []
-    for event in history.events("kit"):
-        total_ms, motion_ms = milliseconds(event["t"] - event["start"]), event["motion_ms"]
-        times = {"total_ms": total_ms, "motion_ms": motion_ms, "messaging_ms": total_ms - motion_ms}
-        kits.append({name: round(value, 3) for name, value in times.items()})
+def summary(history: History) -> Factory | None:
+    kits = [_kit(event) for event in history.events(KitFinished)]
     if not kits:
         return None
-    medians = {name: round(statistics.median(kit[name] for kit in kits), 3) for name in kits[0]}
-    return {"finished": len(kits), **medians, "kits": kits}
+    return Factory(
+        finished=len(kits),
+        total_ms=round(median(kit["total_ms"] for kit in kits), 3),
+        motion_ms=round(median(kit["motion_ms"] for kit in kits), 3),
+        messaging_ms=round(median(kit["messaging_ms"] for kit in kits), 3),
+        kits=kits,
+    )
+
+
+def _kit(event: KitFinished) -> Kit:
+    total_ms = milliseconds(event.t - event.start)
+    return Kit(
+        total_ms=total_ms,
+        motion_ms=round(event.motion_ms, 3),
+        messaging_ms=round(total_ms - event.motion_ms, 3),
+    )

@@ -8,7 +8,9 @@ from typing import Any
 from brokerlab.election.radio import Radio
 from brokerlab.election.trace import Handover, Trace
 from brokerlab.formats.events.log import RawEvent
+from brokerlab.scenarios.checkers.findings import failure, warning
 from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.checkers.system import SystemOutcome
 from brokerlab.scenarios.history import NEVER, History, milliseconds
 from brokerlab.testbed.field_log import NS, FieldLog
 
@@ -108,32 +110,38 @@ def warnings(history: History) -> Iterator[str]:
         yield "the field was still changing when the run ended, so its final state is a snapshot"
 
 
-class Excuses:
+def _excused(history: History) -> dict[str, list[tuple[int, int]]]:
     """When sensors could not be expected to have a reading confirmed: failed, or unreachable."""
+    spans: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+    if not (history.events("fault") and history.clients):
+        return spans
+    log = FieldLog(history.events)
+    radio, trace = log.radio(), log.trace()
+    out: set[str] = set()
+    for t in [0, *(upset.t for upset in trace.upsets)]:
+        before, dead = out, trace.dead(math.nextafter(t, math.inf))
+        out = {
+            name
+            for name, site in radio.sites.items()
+            if site.kind == "sensor"
+            and (name in dead or dead.issuperset(radio.around(name, "gateway")))
+        }
+        for name in out - before:
+            spans[name].append((round(t * NS) - _ROUNDING_NS, NEVER))
+        for name in before - out:
+            spans[name][-1] = spans[name][-1][0], round(t * NS) + _ROUNDING_NS
+    return spans
 
-    def __init__(self, history: History) -> None:
-        self._spans: defaultdict[str, list[list[float]]] = defaultdict(list)
-        if not (history.events("election") and history.events("fault") and history.clients):
-            return
-        log = FieldLog(history.events)
-        radio, trace = log.radio(), log.trace()
-        out: set[str] = set()
-        for t in [0, *(upset.t for upset in trace.upsets)]:
-            before, dead = out, trace.dead(math.nextafter(t, math.inf))
-            out = {
-                name
-                for name, site in radio.sites.items()
-                if site.kind == "sensor"
-                and (name in dead or dead.issuperset(radio.around(name, "gateway")))
-            }
-            for name in out - before:
-                self._spans[name].append([t * NS, NEVER])
-            for name in before - out:
-                self._spans[name][-1][1] = t * NS
 
-    def cover(self, host: str, fault_t: int) -> bool:
-        """Whether a sensor was out just before a fault, or was put out by it."""
-        spans = self._spans.get(host, ())
-        return any(
-            since - _ROUNDING_NS <= fault_t <= until + _ROUNDING_NS for since, until in spans
-        )
+class FieldChecker:
+    key = "election"
+
+    def check(self, history: History, ledger: Ledger) -> SystemOutcome:
+        if not (section := summary(history, ledger)):
+            return SystemOutcome()
+        findings = list(map(warning, warnings(history)))
+        count, bound = section["orphans"], history.scenario["expect"].get("orphans", math.inf)
+        if history.complete and count > bound:
+            text = f"orphans: {count:,} left with no leader; expected at most {bound:,}"
+            findings.append(failure(text))
+        return SystemOutcome(section, findings, _excused(history))

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import NEVER, History, Ints, milliseconds
+from brokerlab.scenarios.result import Messages, Percentiles
 
 
-def counts(history: History, ledger: Ledger) -> dict[str, int | None]:
+def counts(history: History, ledger: Ledger) -> Messages:
     publishing, consuming = history.with_role("publisher"), history.with_role("consumer")
     sent, confirmed = ledger.sent < NEVER, ledger.confirmed < NEVER
     refused = (ledger.refused < NEVER) & ~confirmed
@@ -25,11 +27,14 @@ def counts(history: History, ledger: Ledger) -> dict[str, int | None]:
             any(each.confirming for each in publishing) and drained,
             (confirmed & ledger.missed).sum(),
         ),
+        "vanished": (False, 0),
+        "missed": (False, 0),
         "duplicated": (consuming, (~ledger.delivery_is_first).sum()),
         "reordered": (consuming, _reordered(history, ledger)),
         "unexpected": (drained, _unexpected(ledger)),
     }
-    return {name: int(count) if basis else None for name, (basis, count) in measured.items()}
+    found = {name: int(count) if basis else None for name, (basis, count) in measured.items()}
+    return cast(Messages, found)
 
 
 def _reordered(history: History, ledger: Ledger) -> int:
@@ -59,7 +64,7 @@ def _unexpected(ledger: Ledger) -> int:
     return sum(most.values())
 
 
-def latency(ledger: Ledger) -> dict[str, dict[str, float | None]]:
+def latency(ledger: Ledger) -> dict[str, Percentiles]:
     """From when each message was due, so that time spent waiting out a stall counts."""
     return {
         name: _percentiles((done - ledger.due)[done < NEVER])
@@ -67,11 +72,11 @@ def latency(ledger: Ledger) -> dict[str, dict[str, float | None]]:
     }
 
 
-def _percentiles(waits: Ints) -> dict[str, float | None]:
-    return {
-        name: milliseconds(float(np.percentile(waits, rank))) if len(waits) else None
-        for name, rank in {"p50": 50, "p99": 99, "max": 100}.items()
-    }
+def _percentiles(waits: Ints) -> Percentiles:
+    if not len(waits):
+        return Percentiles(p50=None, p99=None, max=None)
+    p50, p99, longest = map(milliseconds, np.percentile(waits, [50, 99, 100]))
+    return Percentiles(p50=p50, p99=p99, max=longest)
 
 
 def throughput_per_s(history: History, ledger: Ledger) -> float | None:

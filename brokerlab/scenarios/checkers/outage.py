@@ -7,12 +7,12 @@ is out from its last completed operation instead.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from brokerlab.scenarios.checkers.field import Excuses
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.reach import cut_off
 from brokerlab.scenarios.history import NEVER, Client, History, Ints, milliseconds
@@ -38,7 +38,9 @@ class _Window:
     """When the next fault came."""
 
 
-def outages(history: History, ledger: Ledger) -> list[Outage]:
+def outages(
+    history: History, ledger: Ledger, excused: Mapping[str, Sequence[tuple[int, int]]]
+) -> list[Outage]:
     """One for each `fault` event."""
     faults = history.events("fault")
     isolated = cut_off(history)
@@ -47,12 +49,16 @@ def outages(history: History, ledger: Ledger) -> list[Outage]:
         for client in history.with_role("publisher", "consumer")
         if not client.excused and client.host not in isolated
     ]
-    queues, excuses = _queues(history, ledger), Excuses(history)
+    queues = _queues(history, ledger)
     found = []
     for fault, (_, end) in zip(faults, pairwise([*(f["t"] for f in faults), NEVER]), strict=True):
         window = _Window(fault["t"], fault["applied"], end)
         present = [client for client in clients if client.started < window.start < client.left]
-        present = [client for client in present if not excuses.cover(client.host, window.start)]
+        present = [
+            client
+            for client in present
+            if not any(a <= window.start <= b for a, b in excused.get(client.host, ()))
+        ]
         waits = [
             _publisher(client, window, ledger)
             if client.role == "publisher"

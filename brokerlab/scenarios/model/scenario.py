@@ -13,7 +13,7 @@ from brokerlab.formats import documents
 from brokerlab.formats.documents import Document, Misplaced, blaming
 from brokerlab.formats.errors import CannotRun
 from brokerlab.scenarios.election import Election, check_simulated_fault
-from brokerlab.scenarios.model.expect import NEEDS, NONE_BY_DEFAULT, Expect
+from brokerlab.scenarios.model.expect import NEEDS, Expect
 from brokerlab.scenarios.model.faults import MAX_FAULTS, Fault
 from brokerlab.scenarios.workloads.base import Period
 from brokerlab.scenarios.workloads.command import Command
@@ -85,9 +85,10 @@ class Scenario(Extras):
                             do, target, self.network, self.cluster, shaping, [FieldExtension()]
                         )
                     self._check_leadership(fault, target)
-        for name, needs in NEEDS.items():
-            if getattr(self.expect, name) is not None and name not in self.measures:
-                raise Misplaced(("expect", name), f"not measured here: it needs {needs}")
+        for name in self.expect.unmeasured(self.measures):
+            raise Misplaced(("expect", name), f"not measured here: it needs {NEEDS[name]}")
+        if self.expect.orphans is not None and not self.election:
+            raise Misplaced(("expect", "orphans"), "not measured here: it needs a sensor field")
         self._check_size()
         return self
 
@@ -128,11 +129,8 @@ class Scenario(Extras):
     def resolved(self) -> dict[str, Any]:
         """Plain data with every default filled in, which reads back as the same scenario."""
         data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
-        # Commands alone are judged by their exit codes, unless the file asks for more.
-        bounded = not all(isinstance(workload, Command) for workload in self.workloads)
-        defaults = {name: 0 for name in NONE_BY_DEFAULT if bounded and name in self.measures}
         extras = {key: value for key in Extras.model_fields if (value := data.pop(key))}
-        return data | extras | {"expect": defaults | data["expect"]}
+        return data | extras
 
     def _check_time(self, key: str, at_s: float) -> None:
         if self.duration_s is not None and at_s >= self.duration_s:

@@ -1,0 +1,16 @@
+"""The events that bear directly on a run's verdict."""
+
+from brokerlab.formats.events.log import Event
+
+
+class Doubt(Event, tag="doubt"):
+    """Something kept the run's messages from being counted, so the run cannot pass."""
+
+    text: str
+    """Why, and what to change."""
+
+
+class PolicyFailed(Event, tag="policy-failed"):
+    """A user's policy raised an error or chose no broker, and a built-in one chose instead."""
+
+    cause: str

@@ -1,0 +1,38 @@
+"""What the checkers are given: a run's history, its figures, and the bounds on them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.checkers.outage import Outage
+from brokerlab.scenarios.history import History
+from brokerlab.scenarios.model.expect import ANY, ZERO_BY_DEFAULT
+from brokerlab.scenarios.result import Measurements, count
+
+
+@dataclass(frozen=True)
+class Evidence:
+    history: History
+    ledger: Ledger
+    measured: Measurements
+    outages: Sequence[Outage]
+    """One for each fault."""
+
+    @property
+    def expect(self) -> dict[str, Any]:
+        """The bounds that the user wrote."""
+        return dict(self.history.scenario["expect"])
+
+    def count(self, name: str) -> int | None:
+        return count(self.measured, name)
+
+    def is_written(self, name: str) -> bool:
+        return bool(self.expect.get(name, ANY) != ANY)
+
+    def bound(self, name: str) -> float:
+        """The bound in force on a count: the user's, or else the default. Infinite if none is."""
+        if name in self.expect:
+            return math.inf if self.expect[name] == ANY else int(self.expect[name])
+        return 0 if name in ZERO_BY_DEFAULT and self.count("confirmed") else math.inf

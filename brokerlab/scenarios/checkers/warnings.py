@@ -1,0 +1,58 @@
+"""What the user should know of a run, and that leaves its verdict as it is."""
+
+import math
+from collections.abc import Iterator
+
+from brokerlab.formats.events.log import WarningEvent
+from brokerlab.scenarios.checkers import bounds, recovery
+from brokerlab.scenarios.checkers.evidence import Evidence
+from brokerlab.scenarios.checkers.reach import cut_off
+from brokerlab.scenarios.history import History
+
+
+def warnings(evidence: Evidence) -> Iterator[str]:
+    history = evidence.history
+    for event in history.events(WarningEvent):
+        yield event.text
+    yield from _unprovoked_disconnections(history)
+    if history.faults:
+        hosts = {client.host for client in history.clients.values()}
+        for host in sorted(hosts & cut_off(history)):
+            yield f"{host} was cut off for good, so its clients are left out of the outage"
+    yield from _drain(evidence)
+    if history.complete:
+        yield from _unbounded(evidence)
+
+
+def _unprovoked_disconnections(history: History) -> Iterator[str]:
+    first_fault = min((fault.t for fault in history.faults), default=history.stop)
+    for client in history.with_role("publisher", "consumer"):
+        for event in client.disconnected:
+            if event.t < first_fault and not client.wire:
+                yield f"{client} lost its connection with no fault to blame: {event.cause}"
+
+
+def _drain(evidence: Evidence) -> Iterator[str]:
+    history = evidence.history
+    for drain in history.events("drained"):
+        if drain["failure"]:
+            yield f"the final drain failed, so what it missed counts as lost: {drain['failure']}"
+        elif len(drain["emptied"]) < drain["wanted"]:
+            yield f"the cluster's address led the final drain only to {', '.join(drain['emptied'])}"
+    for event in history.events("drain-shared") if evidence.count("lost") else ():
+        yield (
+            f"a broker still counted a dead consumer on {', '.join(event['queues'])}, "
+            "and what that consumer held counts as lost"
+        )
+
+
+def _unbounded(evidence: Evidence) -> Iterator[str]:
+    """What would have kept the run from passing, had a bound been in force."""
+    if not recovery.is_required(evidence) and not recovery.is_bounded(evidence):
+        yield from recovery.stranded_clients(evidence)
+    for name in "lost", "vanished", "missed", "unexpected":
+        if evidence.bound(name) == math.inf and (count := evidence.count(name)):
+            excess = bounds.MEANINGS[name].excess
+            yield f"{name}: {count:,} {excess}; `expect: {{{name}: 0}}` would fail the run"
+    if not bounds.needs_observation(evidence):
+        yield from bounds.doubts(evidence)
