@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from scapy.utils import RawPcapReader
+from os_ken.lib import pcaplib
 
 from brokerlab.benchmarks.shipped import sweep
 from brokerlab.reports import drawing
@@ -78,12 +78,9 @@ def _against_capture(folder: Path) -> Table:
     start, end = ((each["t"] - zero["t"] + zero["unix_ns"]) // 1000 for each in (first, last))
     rows = []
     for link in _CAPTURED:
-        with RawPcapReader(str(folder / "captures" / f"{link}.pcap")) as packets:
-            captured = sum(
-                about.wirelen
-                for _, about in packets
-                if start < about.sec * 10**6 + about.usec <= end
-            )
+        with (folder / "captures" / f"{link}.pcap").open("rb") as file:
+            frames = pcaplib.Reader(file)
+            captured = sum(len(frame) for at_s, frame in frames if start < round(at_s * 1e6) <= end)
         counted = last["bytes"][link] - first["bytes"][link]
         rows.append([link, counted, captured, 100 * (counted - captured) / max(captured, 1)])
     header = ["link", "counted (bytes)", "captured (bytes)", "difference (%)"]

@@ -7,14 +7,15 @@ import secrets
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, FailFast, ValidationError, model_validator
 
 from brokerlab.formats.documents import explain
 from brokerlab.formats.files import read_bounded
 
 MAX_FILE_BYTES = 16 << 20
+MAX_OBJECTS = 500_000
 USER = "brokerlab"
 # An export names the cluster that it came from, and every broker here has a name of its own.
 _IDENTITY = ("cluster_name", "internal_cluster_id")
@@ -52,14 +53,14 @@ class _Permission(_InVhost):
 class Definitions(_Entry):
     """As much of the file as must be right for a broker to boot. The rest passes through."""
 
-    users: list[_Named] = []
-    vhosts: list[_Named] = []
-    permissions: list[_Permission] = []
-    global_parameters: list[_Named] = []
-    policies: list[_NamedInVhost] = []
-    exchanges: list[_NamedInVhost] = []
-    queues: list[_NamedInVhost] = []
-    bindings: list[_InVhost] = []
+    users: Annotated[list[_Named], FailFast()] = []
+    vhosts: Annotated[list[_Named], FailFast()] = []
+    permissions: Annotated[list[_Permission], FailFast()] = []
+    global_parameters: Annotated[list[_Named], FailFast()] = []
+    policies: Annotated[list[_NamedInVhost], FailFast()] = []
+    exchanges: Annotated[list[_NamedInVhost], FailFast()] = []
+    queues: Annotated[list[_NamedInVhost], FailFast()] = []
+    bindings: Annotated[list[_InVhost], FailFast()] = []
 
     @property
     def vhost_names(self) -> list[str]:
@@ -86,6 +87,8 @@ class Definitions(_Entry):
 def read(path: Path) -> Definitions:
     """Raises ValueError with the file, the place and the cause."""
     source = read_bounded(path, MAX_FILE_BYTES)
+    if source.count(b"{") + source.count(b"[") > MAX_OBJECTS:
+        raise ValueError(f"{path}: has more than {MAX_OBJECTS:,} objects and lists, the limit")
     try:
         return Definitions.model_validate(json.loads(source, object_pairs_hook=_once_each))
     except json.JSONDecodeError as error:

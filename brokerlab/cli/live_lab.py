@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from brokerlab.cli.scenario import File, Out, Overrides, say
+from brokerlab.formats import files
 from brokerlab.formats.errors import BadInput
 
 Which = Annotated[
@@ -89,10 +90,7 @@ def capture(
     switch, interface = running.link(link)
     out = out or Path(f"{link.lower()}.pcap" if sys.stdout.isatty() else "-")
     if out != Path("-"):
-        try:
-            os.dup2(captures.create_pcap(out), sys.stdout.fileno())
-        except OSError as error:
-            raise BadInput(f"{out}: {error.strerror}") from None
+        os.dup2(captures.create_pcap(out), sys.stdout.fileno())
         say(f"writing {out}")
     code = running.run(switch, [*captures.tcpdump(interface), *([f"-c{count}"] if count else [])])
     # The end of the lab, or of the reader, is an ordinary end of a capture.
@@ -109,7 +107,6 @@ def graph(
 ) -> None:
     """Draw a scenario's topology. Needs no root."""
     from brokerlab.reports import drawing, plan_map
-    from brokerlab.scenarios import folder
     from brokerlab.scenarios.model.scenario import ScenarioFile
 
     out = out or Path(f"{file.stem}.svg")
@@ -118,8 +115,5 @@ def graph(
     network = ScenarioFile.load(file, overrides or ()).scenario.network
     with drawing.house_style():
         picture = drawing.encode(plan_map.draw(network), form)
-    try:
-        folder.save(out, picture)
-    except OSError as error:
-        raise BadInput(f"{out}: {error.strerror}") from None
+    files.write_output(out, picture)
     print(out)

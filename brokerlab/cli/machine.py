@@ -1,6 +1,5 @@
 """The commands that look at this machine, or put files on it."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -38,8 +37,8 @@ def doctor() -> None:
 
 def init(folder: Annotated[Path, typer.Argument()] = Path("examples")) -> None:
     """Write the example scenarios, scripts and deployment files into a folder."""
+    from brokerlab.formats import files
     from brokerlab.testbed.examples import EXAMPLES
-    from brokerlab.testbed.host import sudo_user
 
     sources = [
         path for path in EXAMPLES.rglob("*") if path.is_file() and "__pycache__" not in path.parts
@@ -47,11 +46,7 @@ def init(folder: Annotated[Path, typer.Argument()] = Path("examples")) -> None:
     copies = {source: folder / source.relative_to(EXAMPLES) for source in sorted(sources)}
     if taken := [copy for copy in copies.values() if copy.exists() or copy.is_symlink()]:
         raise BadInput(f"{taken[0]} exists, so nothing was written; name another folder")
-    try:
-        for source, copy in copies.items():
-            sudo_user.make_folder(copy.parent)
-            shutil.copyfile(source, copy)
-            sudo_user.give(copy)
-            print(copy)
-    except OSError as error:
-        raise BadInput(f"{error.filename}: {error.strerror}") from None
+    for source, copy in copies.items():
+        files.make_folder(copy.parent)
+        files.write_file(copy, source.read_bytes())
+        print(copy)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import typer
 
 from brokerlab.cli import admin, bench, live_lab, machine, report, scenario, services
+from brokerlab.formats import files
 from brokerlab.formats.errors import BrokerlabError
 
 INTERRUPTED = 130
@@ -49,5 +50,10 @@ def main() -> None:
     except BrokerlabError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
+    except OSError as error:
+        if error.errno not in files.NO_SPACE:
+            raise
+        print(files.DiskFull(error.filename or "brokerlab"), file=sys.stderr)
+        sys.exit(files.DiskFull.exit_code)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

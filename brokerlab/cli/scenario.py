@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from brokerlab.formats import files
 from brokerlab.formats.errors import BadInput, CannotRun
 
 File = Annotated[Path, typer.Argument(help="A scenario file.", show_default=False)]
@@ -34,7 +35,7 @@ def run(
     """Run a scenario. Exit 0 pass, 1 fail, 2 bad input, 3 could not run."""
     from brokerlab.cli.scenario_output import show_run
     from brokerlab.reports.junit import document
-    from brokerlab.scenarios import folder, runner
+    from brokerlab.scenarios import runner
     from brokerlab.scenarios.model.scenario import ScenarioFile
 
     scenario = ScenarioFile.load(file, overrides or ())
@@ -47,7 +48,7 @@ def run(
     else:
         say("\n".join([*finished.result["reasons"], f"What was recorded is in {finished.path}"]))
     if junit:
-        folder.save(junit, document(finished.result))
+        files.write_output(junit, document(finished.result))
     if report:
         from brokerlab.reports import run_report
 

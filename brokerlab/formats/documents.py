@@ -3,13 +3,15 @@
 import contextlib
 import difflib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -29,6 +31,10 @@ _TOO_LARGE = (
     f"with its aliases expanded, the file has more than {MAX_VALUES:,} values "
     f"or is nested more than {MAX_DEPTH} deep"
 )
+_TYPED = re.compile(
+    r"true|false|-?(0|[1-9]\d{0,99})(\.\d{1,99})?(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE
+)
+_LONGEST_WORD = 200
 
 Place = tuple[str | int, ...]
 
@@ -53,16 +59,36 @@ def blaming(*place: str | int) -> Iterator[None]:
         raise Misplaced(place + deeper, str(error)) from None
 
 
+class _Unquoted(str):
+    """A file's number or truth value, as it was written. Only its field knows if it is text."""
+
+
 def plain(value: Any) -> Any:
-    """Options for a user's own code, with the numbers and truth values that a file held as text."""
+    """Options for a user's code: a file's unquoted numbers and truth values stop being text."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(plain, value))
-    with contextlib.suppress(ValueError):
-        if isinstance(value, str) and isinstance(typed := json.loads(value.lower()), int | float):
-            return typed
+    if isinstance(value, _Unquoted):
+        return json.loads(value.lower())
     return value
+
+
+Options = Annotated[dict[str, Any], AfterValidator(plain)]
+"""The field type of keyword arguments for a user's code."""
+
+
+def _as_text(value: object) -> object:
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+"""A field of text that a script may give as a number or a truth value, as a file does."""
+
+
+def abridged(message: str) -> str:
+    """A message with any very long word cut short, since it may quote a huge value."""
+    return re.sub(rf"(\S{{{_LONGEST_WORD}}})\S{{{_LONGEST_WORD},}}", r"\1...", message)
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
@@ -140,7 +166,7 @@ class Document:
             if (deeper := (*found, str(step).lower())) in self.origins:
                 found = deeper
         keys = ".".join(map(str, found))
-        return ": ".join(filter(None, [self.origins.get(found, self.name), keys, cause]))
+        return abridged(": ".join(filter(None, [self.origins.get(found, self.name), keys, cause])))
 
     def assign(self, assignment: str) -> None:
         """Apply one `KEY=VALUE`, where the key is a dotted path and the value is YAML.
@@ -265,7 +291,10 @@ class _Builder:
             return [self._child(item, item, place, str(i)) for i, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place)
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return None
+        is_bare = isinstance(node, yaml.ScalarNode) and not node.style
+        return _Unquoted(node.value) if is_bare and _TYPED.fullmatch(node.value) else node.value
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, object]:
         inherited: dict[str, object] = {}

@@ -7,7 +7,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
 
-_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(\S*)", re.IGNORECASE)
+_QUANTITY = re.compile(
+    r"([+-]?(?:\d++(?:\.\d*+)?|\.\d++)(?:e[+-]?\d{1,2})?)\s*(\S*)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

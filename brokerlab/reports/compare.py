@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from brokerlab.formats import files
 from brokerlab.reports import drawing, tables
 from brokerlab.reports.dots import dot_plot
 from brokerlab.reports.page import Page, Section
@@ -69,7 +70,7 @@ def compare(paths: Sequence[Path], out: Path) -> list[Table]:
         ],
         reasons=[f"{name}: {why}" for name, run in runs.items() for why in run.result["reasons"]],
     )
-    folder.save(out, page.html())
+    files.write_output(out, page.html())
     folder.save(out.with_suffix(".csv"), measured.csv())
     return [*changed, measured]
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import yaml
 
+from brokerlab.formats import files
 from brokerlab.reports import drawing, field_map, maps, tables, timeline
 from brokerlab.reports.page import Page, Section
 from brokerlab.reports.system import SystemReport
@@ -33,11 +34,11 @@ def write(run: Run, export: str | None = None, systems: Sequence[SystemReport] =
             svg = svgs.get(system.plot_name)
             system_sections.append(Section(system.title, svg=svg, tables=[*own_tables.values()]))
         if export:
-            plots = folder.create(run.path / "plots")
+            plots = files.make_subfolder(run.path / "plots")
             for name, figure in figures.items():
                 content = svgs[name] if export == "svg" else drawing.encode(figure, export)
                 folder.save(plots / f"{name}.{export}", content)
-            sheets = folder.create(run.path / "tables")
+            sheets = files.make_subfolder(run.path / "tables")
             for name, table in listed.items():
                 folder.save(sheets / f"{name}.csv", table.csv())
     folder.save(

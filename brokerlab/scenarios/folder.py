@@ -1,13 +1,13 @@
 """The run folder, which belongs to the user who called sudo."""
 
+import contextlib
 import re
-import tempfile
 import time
 from itertools import count
 from pathlib import Path
 
+from brokerlab.formats import files, sudo_user
 from brokerlab.formats.errors import BadInput
-from brokerlab.testbed.host import sudo_user
 
 
 def slug(name: str) -> str:
@@ -18,17 +18,14 @@ def slug(name: str) -> str:
 def default_path(name: str) -> Path:
     """`runs/NAME-DATE-TIME`, created so that a run beside this one takes another."""
     stem = slug(name) + time.strftime("-%Y%m%d-%H%M%S")
+    if Path("runs").exists() and not Path("runs").is_dir():
+        raise BadInput("runs: not a folder; name one with --out")
+    files.make_folder(Path("runs"))
     for attempt in count(1):
         path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        try:
-            sudo_user.make_folder(path.parent)
+        with files.writing(path), contextlib.suppress(FileExistsError):
             path.mkdir()
             break
-        except FileExistsError:
-            if not path.parent.is_dir():
-                raise BadInput("runs: not a folder; name one with --out") from None
-        except OSError as error:
-            raise BadInput(f"{path}: {error.strerror}; name another folder with --out") from None
     return path
 
 
@@ -41,21 +38,11 @@ def refuse_used(path: Path) -> None:
 
 
 def create(path: Path) -> Path:
-    try:
-        sudo_user.make_folder(path)
+    files.make_folder(path)
+    with files.writing(path):
         sudo_user.give(path)
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
     return path.resolve()
 
 
 def save(path: Path, content: str | bytes) -> None:
-    """Write a whole file or none of it, and never through a link that the folder's owner made."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as private:
-            draft = Path(private, path.name)
-            draft.write_bytes(content.encode() if isinstance(content, str) else content)
-            sudo_user.give(draft)
-            draft.replace(path)
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
+    files.write_file(path, content)

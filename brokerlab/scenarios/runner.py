@@ -10,13 +10,14 @@ from pathlib import Path
 
 import yaml
 
+from brokerlab.formats import files, sudo_user
 from brokerlab.formats.errors import BadInput, BrokerlabError
 from brokerlab.formats.events.log import EventLog
 from brokerlab.scenarios import folder
 from brokerlab.scenarios.model.scenario import ScenarioFile
 from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.run_folder import Run
-from brokerlab.testbed.host import requirements, sudo_user
+from brokerlab.testbed.host import requirements
 
 INTERRUPTED = 128 + signal.SIGINT
 TERMINATED = 128 + signal.SIGTERM
@@ -86,7 +87,7 @@ def _open_history(file: ScenarioFile, run_folder: Path, secrets: Secrets) -> Eve
     resolved = secrets.hide_in({"version": 1, "name": file.name} | scenario.resolved())
     text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
     folder.save(run_folder / "scenario.yaml", text)
-    sudo_user.make_folder(run_folder / "logs")
+    files.make_folder(run_folder / "logs")
     events = EventLog(run_folder / "history.jsonl", "runner")
     sudo_user.give(run_folder / "history.jsonl")
     overrides = [word for item in file.overrides for word in ("--set", secrets.hide(item))]

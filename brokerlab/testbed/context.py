@@ -1,6 +1,7 @@
 """What the components of a lab share: its topology, network, events, processes and files."""
 
 import contextlib
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import TypeVar
 
 from brokerlab.brokers.certificates import TlsFiles
 from brokerlab.brokers.definitions import Login
+from brokerlab.formats import files
 from brokerlab.formats.channel import create_credentials
+from brokerlab.formats.errors import BadInput
 from brokerlab.formats.events.journal import Journal
 from brokerlab.formats.events.log import E, EventLog
-from brokerlab.testbed.host import sudo_user
 from brokerlab.testbed.host.processes import Process, wait_until
 from brokerlab.testbed.network.network import Network
 from brokerlab.topologies.topology import Topology
@@ -43,7 +45,10 @@ class Context:
         self._folder = folder
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, *, history_exists: bool = False) -> Iterator[None]:
+        """Unless its caller began the history, a folder that already holds one is refused."""
+        if self._folder and not history_exists:
+            _claim(self._folder)
         with self.network:
             self.folder = self._folder or self.network.scratch
             self.history = self.folder / "history.jsonl"
@@ -55,7 +60,6 @@ class Context:
             self.journal = Journal(self.history)
             self.events = EventLog(self.history, "lab")
             with contextlib.closing(self.events):
-                sudo_user.give(self.history)
                 yield
 
     def component(self, kind: type[T]) -> T:
@@ -81,3 +85,12 @@ class Context:
             lambda: next(filter(matches, self.journal.events(kind)), None),
             f"the event {kind.tag()}",
         )
+
+
+def _claim(folder: Path) -> None:
+    history = folder / "history.jsonl"
+    if os.path.lexists(history):
+        raise BadInput(f"{folder}: already holds a {history.name}; give each lab a new `folder`")
+    files.make_folder(folder)
+    files.make_subfolder(folder / "logs")
+    os.close(files.create_new(history))

@@ -40,6 +40,8 @@ class Lab:
     `settings` are the keys of a scenario's `cluster:` section; `apps`, `reach` and `capture` are
     its keys of those names. With a `folder`, the history and the logs are kept there. Entering a
     process's first lab forks it into new namespaces, where only the calling thread goes on.
+
+    A scenario's runner has begun the history in `folder`, and says so with `history_exists`.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Lab:
         reach: Sequence[int] = (),
         capture: Sequence[str] = (),
         extensions: Sequence[Extension] | None = None,
+        history_exists: bool = False,
         **settings: object,
     ) -> None:
         self.cluster = cluster or from_arguments(Cluster, "Lab", **settings)
@@ -71,6 +74,7 @@ class Lab:
         self.network = self.context.network
         self._injector = Injector(self.context, self.cluster, extensions)
         self.faults = self._injector.faults
+        self._history_exists = history_exists
         self._entered = False
 
     def default_extensions(self, topology: Topology) -> Sequence[Extension]:
@@ -108,7 +112,7 @@ class Lab:
         self.progress("building the network")
         context = self.context
         with contextlib.ExitStack() as stack:
-            stack.enter_context(context.running())
+            stack.enter_context(context.running(history_exists=self._history_exists))
             self.folder, self.history = context.folder, context.history
             self.private, self.credentials = context.private, context.credentials
             self.events, self.journal = context.events, context.journal

@@ -1,6 +1,6 @@
 """The keys of a scenario's `cluster:` section, which are also a Lab's keyword arguments."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -8,7 +8,7 @@ from brokerlab.brokers import definitions, installs, mosquitto
 from brokerlab.brokers.haproxy import Tuning
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.controller_config import PolicyName, Port, Probes, Weight
-from brokerlab.formats.documents import Model
+from brokerlab.formats.documents import Model, Options, Text
 
 
 def _definitions(path: ConfigPath) -> ConfigPath:
@@ -40,7 +40,7 @@ class ClusterSettings(Model):
     broker: Literal["rabbitmq", "mosquitto"] = "rabbitmq"
     tls: bool = False
     policy: PolicyName = "primary"
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: Options = Field(default_factory=dict)
     weights: dict[Annotated[str, AfterValidator(str.lower)], Weight] = Field(default_factory=dict)
     replication: Literal["mirror", "forward", "quorum", "none"] = "mirror"
     controllers: int = Field(default=1, ge=1, le=2)
@@ -50,7 +50,7 @@ class ClusterSettings(Model):
     queue_type: Literal["quorum", "classic"] = "quorum"
     definitions: Annotated[ConfigPath, AfterValidator(_definitions)] | None = None
     rabbitmq: Annotated[ConfigPath, AfterValidator(_install)] | None = None
-    config: dict[str, str] = Field(default_factory=dict)
+    config: dict[str, Text] = Field(default_factory=dict)
     plugins: list[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]] = Field(default_factory=list)
     password_file: Annotated[ConfigPath, AfterValidator(_passwords)] | None = None
     acl_file: Annotated[ConfigPath, AfterValidator(_acl)] | None = None

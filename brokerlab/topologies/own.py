@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, Str
 
 from brokerlab.formats import user_code
 from brokerlab.formats.channel import ConfigPath
-from brokerlab.formats.documents import Misplaced, blaming, plain, suggestion
+from brokerlab.formats.documents import Misplaced, Options, blaming, suggestion
 from brokerlab.formats.files import read_bounded
 from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
 from brokerlab.topologies.topology import HostRole, Shaping, Topology
@@ -45,7 +45,7 @@ Placement = Annotated[
 ]
 
 
-def _check_whole(topology: Topology) -> None:
+def _check_usable(topology: Topology) -> None:
     for key, count, limit in (
         ("clients", len(topology.clients), MAX_CLIENTS),
         ("brokers", len(topology.brokers), MAX_BROKERS),
@@ -64,7 +64,7 @@ def _check_switches(count: int) -> None:
         raise ValueError(f"it has {count:,} switches; a lab takes from 1 to {MAX_SWITCHES}")
 
 
-def _wire(
+def _connect(
     topology: Topology,
     roles: Mapping[str, HostRole],
     links: Iterable[tuple[str, str, int | None, int | None]],
@@ -105,8 +105,8 @@ class Custom(Plan):
         roles: dict[str, HostRole] = dict.fromkeys(self.clients, "client")
         roles |= dict.fromkeys(self.brokers, "broker")
         with blaming("connect"):
-            _wire(topology, roles, ((*ends, None, None) for ends in self._ends(nodes)))
-        _check_whole(topology)
+            _connect(topology, roles, ((*ends, None, None) for ends in self._ends(nodes)))
+        _check_usable(topology)
 
     def _ends(self, nodes: list[str]) -> Iterator[tuple[str, str]]:
         for index, link in enumerate(self.connect):
@@ -152,7 +152,7 @@ class GraphFile(Plan):
                 topology.add_host(f"{letter}{number}", role, switches[node])
         for near, far in graph.edges:
             topology.add_link(switches[near], switches[far])
-        _check_whole(topology)
+        _check_usable(topology)
 
 
 def _read_graph(path: Path) -> "nx.Graph[Any]":
@@ -194,7 +194,7 @@ class MininetTopo(Plan):
     kind: Literal["python"] = "python"
     path: File
     name: str
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: Options = Field(default_factory=dict)
     brokers: Placement = 2
 
     def lay_out(self, topology: Topology, seed: int) -> None:
@@ -220,7 +220,7 @@ class MininetTopo(Plan):
             hint = suggestion(self.name, makers) if makers else "it has none"
             raise Misplaced(("name",), f"{self.path.name} has no Topo {self.name!r}; {hint}")
         with blaming("name"), user_code.blamed(self.path):
-            topo = makers[self.name](**plain(self.options))
+            topo = makers[self.name](**self.options)
         if not isinstance(topo, Topo):
             raise Misplaced(("name",), f"{self.name} returns {type(topo).__name__}, not a Topo")
         return topo
@@ -232,8 +232,9 @@ def add_topo(topology: Topology, topo: Any, brokers: int | tuple[str, ...]) -> N
         [name.lower() for name in nodes] for nodes in (topo.hosts(), topo.switches())
     )
     _check_switches(len(switches))
-    named = [host for host in hosts if re.fullmatch(r"b\d+", host)]
-    if not isinstance(brokers, int):
+    if isinstance(brokers, int):
+        named = [host for host in hosts if brokers and re.fullmatch(r"b\d+", host)]
+    else:
         named = [host.lower() for host in brokers]
     for host in set(named) - set(hosts):
         raise Misplaced(("brokers",), f"the Topo has no host {host!r}; {suggestion(host, hosts)}")
@@ -242,7 +243,7 @@ def add_topo(topology: Topology, topo: Any, brokers: int | tuple[str, ...]) -> N
         topology.add_switch(switch.lower(), dpid=int(dpid, 16))
     infos = [info for _, _, info in topo.links(withInfo=True)]
     links = [(i["node1"].lower(), i["node2"].lower(), i["port1"], i["port2"]) for i in infos]
-    _wire(topology, {host: "broker" if host in named else "client" for host in hosts}, links)
+    _connect(topology, {host: "broker" if host in named else "client" for host in hosts}, links)
     if isinstance(brokers, int) and not named:
         for number, switch in zip(range(1, brokers + 1), cycle(switches)):
             topology.add_host(f"b{number}", "broker", switch)
@@ -256,7 +257,7 @@ def add_topo(topology: Topology, topo: Any, brokers: int | tuple[str, ...]) -> N
     if unused:
         options = ", ".join(f"`{key}`" for key in sorted(unused))
         topology.warnings.append(f"these options of the Topo are not used: {options}")
-    _check_whole(topology)
+    _check_usable(topology)
 
 
 def _keep_addresses(topology: Topology, topo: Any) -> None:
@@ -266,7 +267,9 @@ def _keep_addresses(topology: Topology, topo: Any) -> None:
         written, mac = str(info.get("ip") or IPv4Address("10.0.0.0") + number), info.get("mac")
         if mac and not re.fullmatch(r"([0-9a-f]{1,2}:){5}[0-9a-f]{1,2}", str(mac), re.IGNORECASE):
             raise ValueError(f"{host}: {mac!r} is not a MAC address")
-        topology.readdress(host.lower(), IPv4Interface(written + "/8" * ("/" not in written)), mac)
+        topology.readdress(
+            host.lower(), IPv4Interface(written if "/" in written else f"{written}/8"), mac
+        )
 
 
 def _tc_options(info: Mapping[str, Any]) -> dict[str, str]:

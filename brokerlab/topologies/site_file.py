@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import reprlib
 from pathlib import Path
 
 from brokerlab.election.radio import Kind, Site
@@ -26,20 +27,37 @@ def read_sites(path: Path) -> list[Site]:
     heading, delimiter, names = _heading(path, lines)
     rows = csv.reader(lines[heading:], delimiter=delimiter, skipinitialspace=True)
     found: dict[Kind, list[Site]] = {kind: [] for kind in _PREFIXES}
+    line = heading + 1  # where the next row starts
     try:
         for row in rows:
             cells = [cell.strip().lower() for cell in row]
+            _check_quotes(cells, delimiter)
             if any(cells[len(names) :]):
                 raise ValueError(f"{len(cells)} cells under {len(names)} headings")
             if any(cells):
                 site = _site(dict(zip(names, cells, strict=False)), found, delimiter)
                 found[site.kind].append(site)
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}:{heading + rows.line_num}: {error}") from None
+            line = heading + rows.line_num + 1
+    except ValueError as error:
+        raise ValueError(f"{path}:{line}: {error}") from None
+    except csv.Error as error:
+        raise ValueError(f"{path}:{line}: {error}; is a quote on this line left open?") from None
     for (kind, sites), limit in zip(found.items(), (MAX_GATEWAYS, MAX_SENSORS), strict=True):
         if not 1 <= len(sites) <= limit:
             raise ValueError(f"{path}: has {len(sites):,} {kind}s; a field has 1 to {limit:,}")
     return found["gateway"] + found["sensor"]
+
+
+def _check_quotes(cells: list[str], delimiter: str) -> None:
+    """Refuse a quoted cell that holds rows. A note may span lines, but not those of nodes."""
+    for cell in cells:
+        for line in cell.split("\n")[1:]:
+            words = [word.strip(' "') for word in line.split(delimiter)]
+            if len(words) > 1 and not _PREFIXES.keys().isdisjoint(words):
+                raise ValueError(
+                    "a quote on this line is left open, so the rows below it would be read as "
+                    "one cell; close it or remove it"
+                )
 
 
 def _heading(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
@@ -61,7 +79,9 @@ def _heading(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def _site(cells: dict[str, str], before: dict[Kind, list[Site]], delimiter: str) -> Site:
     kind = next((kind for kind in _PREFIXES if kind == cells.get("kind")), None)
     if kind is None:
-        raise ValueError(f"`kind` is {cells.get('kind', '')!r}; write sensor or gateway")
+        raise ValueError(
+            f"`kind` is {reprlib.repr(cells.get('kind', ''))}; write sensor or gateway"
+        )
     name = f"{_PREFIXES[kind]}{len(before[kind]) + 1}"
     for given in (cells.get("id", ""), cells.get("name", "")):
         if given != name and re.fullmatch(r"[gn]\d+", given):
@@ -71,7 +91,9 @@ def _site(cells: dict[str, str], before: dict[Kind, list[Site]], delimiter: str)
 
 def _metres(axis: str, cell: str, delimiter: str) -> float:
     text = cell.replace(",", ".") if delimiter == ";" else cell
-    number = re.fullmatch(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*m?", text)
+    number = re.fullmatch(r"([+-]?(?:\d++(?:\.\d*+)?|\.\d++)(?:e[+-]?\d++)?)\s*m?", text)
     if number and abs(metres := float(number[1])) <= MAX_METRES:
         return metres
-    raise ValueError(f"`{axis}` is {cell!r}; write metres like 12.5, up to {MAX_METRES:,.0f}")
+    raise ValueError(
+        f"`{axis}` is {reprlib.repr(cell)}; write metres like 12.5, up to {MAX_METRES:,.0f}"
+    )

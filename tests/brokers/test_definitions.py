@@ -41,6 +41,8 @@ def test_the_lab_adds_its_login_and_keeps_theirs(tmp_path, encoding):
         ('{"users": [{"name": "brokerlab"}]}', "the lab's own"),
         (json.dumps(EXPORT | {"vhosts": []}), "permissions.0: 'plant' is not in `vhosts`"),
         (json.dumps(EXPORT | {"users": []}), "permissions.0: 'ann' is not in `users`"),
+        pytest.param(f'{{"queues": [{"{}," * 5_000_000}{{}}]}}', "more than 500,000", id="huge"),
+        pytest.param(f'{{"users": [{"1," * 2_000_000}1]}}', "users.0: should hold", id="numbers"),
         ('{"topology": {}}', "none of the keys"),
     ],
 )

@@ -71,7 +71,7 @@ def test_traffic_is_the_last_seconds_and_survives_a_counter_that_restarts():
 
 
 def test_the_shipped_example_takes_its_option_as_a_number():
-    policy = policies.load(f"{EXAMPLES / 'own' / 'fill_first.py'}:FillFirst", {"limit": "2"})
+    policy = policies.load(f"{EXAMPLES / 'own' / 'fill_first.py'}:FillFirst", {"limit": 2})
     assert policy.choose(CLIENT, [broker("a", connections=1), broker("b")]).name == "a"
     assert policy.choose(CLIENT, [broker("a", connections=2), broker("b")]).name == "b"
 

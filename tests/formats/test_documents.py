@@ -1,6 +1,7 @@
 from typing import Literal
 
 import pytest
+from pydantic import Field
 
 from brokerlab.formats import documents
 from brokerlab.formats.errors import BadInput
@@ -15,6 +16,7 @@ class Step(documents.Model):
 class Plan(documents.Model):
     name: str = ""
     steps: tuple[Step, ...] = ()
+    options: documents.Options = Field(default_factory=dict)
 
 
 CLEAN = "name: no\nsteps:\n  - {do: cut, at: 200ms}\n  - {do: mend}\n"
@@ -98,3 +100,17 @@ def test_an_assignment_is_blamed_for_its_own_value():
 def test_units_have_their_usual_spellings(dimension, text, value):
     assert dimension.parse(text) == value
     assert dimension.parse(dimension.spell(value)) == value
+
+
+def test_an_option_is_a_number_only_if_it_is_written_bare(tmp_path):
+    plan = load(tmp_path, """name: 1.10\noptions: {a: "1.10", b: 1.10, c: ['true', TRUE, 010]}""")
+    assert (plan.name, type(plan.name)) == ("1.10", str)
+    assert plan.options == {"a": "1.10", "b": 1.1, "c": ["true", True, "010"]}
+    assert load(tmp_path, plan.model_dump_json()) == plan
+    assert Plan(options={"a": "1.10"}).options == {"a": "1.10"}
+
+
+def test_a_huge_value_is_refused_in_a_short_message(tmp_path):
+    with pytest.raises(BadInput, match="is not a duration") as refusal:
+        load(tmp_path, f"steps: [{{do: cut, at: {'1' * 200_000} x y}}]")
+    assert len(str(refusal.value)) < 500

@@ -1,10 +1,13 @@
+from typing import get_args
+
 import pytest
 
 import brokerlab
 from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.errors import BadInput
-from brokerlab.testbed.cluster import Cluster
+from brokerlab.testbed.cluster import BROKERS, Cluster
 from brokerlab.testbed.faults import kinds
+from brokerlab.testbed.modes import MODES
 
 
 @pytest.mark.parametrize(
@@ -14,6 +17,11 @@ from brokerlab.testbed.faults import kinds
         ({"mode": "haproxy"}, "give it `brokers: 3`"),
         ({"replication": "quorum"}, "give it `brokers: 3`"),
         ({"mode": "haproxy", "policy": "bandwidth"}, "HAProxy has no such policy"),
+        ({"tls": True}, "`replication: mirror` cannot carry TLS"),
+        ({"tls": True, "replication": "forward"}, "`replication: forward` cannot carry TLS"),
+        ({"tls": True, "mode": "none"}, "`mode: none` cannot carry TLS"),
+        ({"tls": True, "mode": "single", "config": {"listeners.ssl.1": "1"}}, "the lab must set"),
+        ({"tls": True, "replication": "none", "ports": [5672]}, "with 5671 first"),
         ({"weights": {"b3": 2}}, "no broker is named 'b3'"),
         ({"config": {"listeners.tcp.default": "1"}}, "the lab must set"),
         ({"config": {"heartbeat": "5\nloopback_users = none"}}, "cannot hold"),
@@ -64,3 +72,13 @@ def test_a_fault_that_cannot_be_applied_is_refused(do, target, settings, message
     with pytest.raises(Misplaced) as refusal:
         kinds.check(do, target, brokerlab.star(), Cluster(**settings))
     assert message in str(refusal.value)
+
+
+def test_a_script_gives_settings_as_the_numbers_and_truth_values_that_a_file_has():
+    lab = brokerlab.Lab(brokerlab.star(), config={"heartbeat": 10, "a.b": True, "c": 0.5})
+    assert lab.cluster.config == {"heartbeat": "10", "a.b": "true", "c": "0.5"}
+
+
+@pytest.mark.parametrize(("key", "table"), [("mode", MODES), ("broker", BROKERS)])
+def test_every_mode_and_broker_of_the_schema_has_its_class(key, table):
+    assert set(get_args(Cluster.model_fields[key].annotation)) == set(table)

@@ -2,9 +2,11 @@ import warnings
 
 import networkx as nx
 import pytest
+from mininet.topo import Topo
 
 from brokerlab.formats.errors import BadInput
 from brokerlab.scenarios.model.scenario import Scenario, ScenarioFile
+from brokerlab.topologies.kinds import from_mininet
 from brokerlab.topologies.topology import Shaping, crossing
 
 # Like Topology Zoo's: a label given twice, and an edge given twice in a graph not declared multi.
@@ -136,3 +138,10 @@ def test_the_round_trip_is_that_of_the_slowest_shortest_path(tmp_path):
 def test_a_topo_can_import_the_files_beside_it(tmp_path):
     files = {"topo_py": "from lines import Line", "lines_py": TOPO}
     assert load(tmp_path, "kind: python, path: topo.py, name: Line", **files).network.link("s3-s4")
+
+
+def test_a_host_named_like_a_broker_stays_a_host_when_no_broker_is_wanted():
+    topo = Topo()
+    topo.addLink(topo.addHost("b1", ip="192.168.1.2/24"), topo.addSwitch("s1"))
+    network = from_mininet(topo, brokers=0)
+    assert (network.brokers, network.address("b1")) == ([], "192.168.1.2")

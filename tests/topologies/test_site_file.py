@@ -29,6 +29,12 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
         ("kind,x,y\nsensor,1,5,2\n", "f.csv:2: 4 cells under 3 headings"),
         ("kind,x,y\nsensor,nan,2\n", "f.csv:2: `x` is 'nan'"),
         ('kind,x,y\nsensor,1,"1,200"\n', "f.csv:2: `y` is '1,200'"),
+        ('kind,x,y,note\ngateway,1,2\nsensor,1,2,"north\nsensor,3,4,\n', "f.csv:3: a quote"),
+        ('kind,x,y,note\ngateway,1,2,"a\nsensor,3,4,5"\nsensor,1,2\n', "f.csv:2: a quote"),
+        pytest.param(f"kind,x,y\nsensor,{'1' * 120_000}z,2", "f.csv:2: `x` is .{9,40};", id="huge"),
+        pytest.param(
+            'kind,x,y,n\nsensor,1,2,"\n' + "sensor,1,2\n" * 20_000, "f.csv:2: .* quote", id="long"
+        ),
         ("name,kind,x,y\ng2,gateway,1,2\n", "this one is g1 and not g2"),
     ],
 )

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from brokerlab.formats import files
+
 VERSION = 2
 """Of the events that this release writes. A line without `v` is of version 1."""
 
@@ -73,25 +75,32 @@ class EventLog:
 
     def __init__(self, path: str | Path | None, source: str) -> None:
         self._source = source
-        self._descriptor = (
-            os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
-            if path
-            else os.dup(sys.stderr.fileno())
-        )
+        self._name = path or "standard error"
+        self._descriptor = files.open_event_log(Path(path)) if path else os.dup(sys.stderr.fileno())
 
     def write(self, event: Event, t: int | None = None) -> int:
         """Record an event as of now or of `t`, and return that time."""
         event.t = time.monotonic_ns() if t is None else t
         event.by, event.v = self._source, VERSION
-        # One write to an O_APPEND file: lines of different processes never interleave.
-        os.write(self._descriptor, _encoder.encode(event) + b"\n")
+        self._append(_encoder.encode(event) + b"\n")
         return event.t
+
+    def _append(self, line: bytes) -> None:
+        # One write to an O_APPEND file: lines of different processes never interleave. One that
+        # falls short has filled the disk, and the next says so.
+        try:
+            while line:
+                line = line[os.write(self._descriptor, line) :]
+        except OSError as error:
+            if error.errno in files.NO_SPACE:
+                raise files.DiskFull(self._name) from None
+            raise
 
     def emit(self, event: str, /, *, t: int | None = None, **fields: object) -> int:
         """Record an untyped event."""
         stamp = time.monotonic_ns() if t is None else t
         line = {"event": event, "t": stamp, "by": self._source, **fields}
-        os.write(self._descriptor, json.dumps(line, separators=(",", ":")).encode() + b"\n")
+        self._append(json.dumps(line, separators=(",", ":")).encode() + b"\n")
         return stamp
 
     def warn(self, text: str) -> None:

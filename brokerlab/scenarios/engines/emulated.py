@@ -29,7 +29,11 @@ _WHOLE_WITHIN_S = 120
 
 
 def lab_for(
-    scenario: Scenario, folder: Path | None, progress: Callable[[str], None] = lambda step: None
+    scenario: Scenario,
+    folder: Path | None,
+    progress: Callable[[str], None] = lambda step: None,
+    *,
+    history_exists: bool = False,
 ) -> Lab:
     return Lab(
         scenario.network,
@@ -39,6 +43,7 @@ def lab_for(
         apps=scenario.apps,
         reach=scenario.reach,
         capture=scenario.capture,
+        history_exists=history_exists,
     )
 
 
@@ -56,7 +61,7 @@ def perform(
         if scenario.faults:
             progress("the file's faults are left out: inject your own at the prompt")
         scenario = scenario.model_copy(update={"faults": (), "duration": MAX_DURATION_S})
-    with lab_for(scenario, run_folder, progress) as lab:
+    with lab_for(scenario, run_folder, progress, history_exists=True) as lab:
         secrets.hide(lab.url)
         events.emit("environment", environment=lab.environment())
         stage = Stage(

@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-import yaml
 from pydantic import BaseModel
 
 from brokerlab.testbed.context import START_TIMEOUT_S, Context
@@ -47,7 +46,8 @@ class Component:
     def write_config(self, name: str, config: BaseModel) -> Path:
         """Save a config where only root reads it, and where it ends with the lab."""
         path = self.context.private / f"{name}.yaml"
-        path.write_text(yaml.safe_dump(config.model_dump(mode="json", exclude_none=True)))
+        # JSON is YAML too, and quotes all text, so that none is read back as a number.
+        path.write_text(config.model_dump_json(exclude_none=True), "utf-8")
         return path
 
 

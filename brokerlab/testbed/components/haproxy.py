@@ -4,10 +4,11 @@ import contextlib
 from pathlib import Path
 
 from brokerlab.brokers import haproxy
+from brokerlab.formats import files
 from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.component import Frontend
 from brokerlab.testbed.context import Context
-from brokerlab.testbed.host import requirements, sudo_user
+from brokerlab.testbed.host import requirements
 from brokerlab.testbed.host.processes import tool_version
 
 PROXY = "p1"
@@ -32,9 +33,7 @@ class Proxy(Frontend):
         context = self.context
         context.progress("starting HAProxy")
         path = context.network.logs / "haproxy.cfg"
-        with path.open("x") as file:
-            file.write(self._config())
-        sudo_user.give(path)
+        files.write_file(path, self._config())
         argv = ["haproxy", "-db", "-f", str(path.absolute())]
         process = context.network.start(PROXY, argv, name="haproxy", urgent=True)
         context.processes[PROXY].append(process)

@@ -1,6 +1,6 @@
 """A program that stands in for its child: it passes signals down and the exit status up.
 
-It runs twice for each sealed process: in the place of the original, and as the first process of
+It runs twice for a lab's owner: in the place of the original process, and as the first process of
 the new PID namespace, where it also reaps orphans. It is started with its signals blocked.
 """
 
@@ -12,7 +12,7 @@ SIGNALS = {signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.
 _FROM_TERMINAL = 0x80
 
 
-def keep(child: int) -> int:
+def supervise(child: int) -> int:
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == child:
@@ -27,4 +27,4 @@ def keep(child: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(keep(int(sys.argv[1])))
+    sys.exit(supervise(int(sys.argv[1])))

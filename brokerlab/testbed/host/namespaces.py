@@ -29,7 +29,7 @@ MAX_OPEN_FILES = 65_536
 
 
 @functools.cache
-def seal() -> None:
+def enter_private_namespaces() -> None:
     """Continue this program in new PID and mount namespaces. Only the calling thread does."""
     requirements.demand(requirements.NETWORK)
     # Not at the top: Windows has neither of these, and can still check a file or draw a report.
@@ -45,8 +45,11 @@ def seal() -> None:
             "a container needs --privileged"
         ) from None
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, init_process.SIGNALS)
-    original = os.pidfd_open(os.getpid())
+    # Only the original process keeps this pipe's writing end, so it closes when that one dies.
+    original, held = os.pipe()
+    os.set_inheritable(held, True)
     _fork_under(init_process.__file__)
+    os.close(held)
     syscalls.signal_when_parent_dies(signal.SIGKILL)
     if select.select([original], [], [], 0)[0]:
         os._exit(1)  # It died before we had asked to be told.
@@ -69,7 +72,7 @@ def _fork_under(program: str) -> None:
 
 
 class _Interrupt:
-    """Raises KeyboardInterrupt once for a signal that both keepers pass on as well."""
+    """Raises KeyboardInterrupt once for a signal that both init processes pass on as well."""
 
     _ECHO_S = 0.5
 
@@ -85,7 +88,7 @@ class _Interrupt:
 @contextlib.contextmanager
 def enclosure(addresses: Mapping[str, str]) -> Iterator[Path]:
     """An empty network in which these names resolve. Yields a folder that ends with it."""
-    seal()
+    enter_private_namespaces()
     if (SCRATCH / f"brokerlab-{os.getpid()}").exists():
         raise CannotRun("this process already runs a lab; start the second in its own process")
     outside = Path("/proc/thread-self/ns/net").readlink()

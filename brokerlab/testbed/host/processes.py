@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import psutil
 
+from brokerlab.formats import files
 from brokerlab.formats.errors import CannotRun
-from brokerlab.testbed.host import sudo_user
 
 URGENT_NICENESS = -10
 TAIL_LINES = 15
@@ -53,10 +53,8 @@ class Process:
         self.start()
 
     def start(self) -> None:
-        # The log's folder is the caller's, so a link there must not steer root's writes.
-        log = os.open(self.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+        log = files.open_log(self.log)
         try:
-            sudo_user.give(self.log)
             self._popen = subprocess.Popen(
                 self._argv,
                 stdin=subprocess.DEVNULL,

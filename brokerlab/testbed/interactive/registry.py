@@ -54,7 +54,7 @@ class RunningLab:
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             os.execvpe("mnexec", ["mnexec", "-a", str(self.nodes[node]), "--", *argv], env)
-        return init_process.keep(child)
+        return init_process.supervise(child)
 
     def link(self, name: str) -> tuple[str, str]:
         near, _, far = name.lower().partition("-")

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from brokerlab.formats import files
 from brokerlab.formats.events.log import EventLog
-from brokerlab.testbed.host import sudo_user
 from brokerlab.testbed.host.processes import wait_until
 from brokerlab.testbed.network.network import Network
 from brokerlab.topologies.topology import Link
@@ -25,9 +25,7 @@ def tcpdump(interface: str) -> list[str]:
 
 def create_pcap(path: Path) -> int:
     """The descriptor of a new file. Packets hold logins, so only the caller reads it."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    sudo_user.give(path)
-    return descriptor
+    return files.create_new(path, 0o600)
 
 
 @contextmanager
@@ -37,7 +35,7 @@ def capturing(
     """Save each link's packets in the folder, as LINK.pcap."""
     running = []
     for link in links:
-        sudo_user.make_folder(folder)
+        files.make_subfolder(folder)
         output = create_pcap(folder / f"{link.name}.pcap")
         argv, name = tcpdump(link.far.interface), f"capture-{link.name}"
         running.append(network.start(None, argv, name=name, output=output))

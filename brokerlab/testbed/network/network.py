@@ -10,11 +10,12 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any, Self
 
+from brokerlab.formats import files, sudo_user
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
-from brokerlab.testbed.host import sudo_user, syscalls
+from brokerlab.testbed.host import syscalls
 from brokerlab.testbed.host.namespaces import enclosure
-from brokerlab.testbed.host.processes import Process, run_tool
+from brokerlab.testbed.host.processes import Died, Process, run_tool
 from brokerlab.testbed.network.links import Links
 from brokerlab.testbed.network.ovs import OpenVSwitch
 from brokerlab.topologies.topology import Topology
@@ -48,7 +49,7 @@ class Network:
             addresses = {host: self.topology.address(host) for host in self.topology.hosts}
             self.scratch = stack.enter_context(enclosure(addresses))
             self.logs = self._logs or self.scratch / "logs"
-            sudo_user.make_folder(self.logs)
+            files.make_subfolder(self.logs)
             self.ovs = OpenVSwitch(self.topology, self.scratch / "ovs", self.logs)
             stack.enter_context(self.ovs.running())
             self.processes += self.ovs.daemons
@@ -124,8 +125,12 @@ class Network:
 
     def check(self) -> None:
         """Raise Died, with the end of its log, if an essential program has ended unexpectedly."""
-        for process in self._essential:
-            process.check()
+        try:
+            for process in self._essential:
+                process.check()
+        except Died:
+            files.check_space(self.logs)
+            raise
 
     def stop_switch(self, switch: str) -> Callable[[], None]:
         """Take a switch away with its rules. Returns what brings it back, empty."""

@@ -16,14 +16,6 @@ def give(path: Path) -> None:
         os.chown(path, *_ids(), follow_symlinks=False)
 
 
-def make_folder(path: Path) -> None:
-    """Create a folder, and any missing above it, for the caller."""
-    for folder in (*reversed(path.parents), path):
-        if not folder.is_dir():
-            folder.mkdir(exist_ok=True)
-            give(folder)
-
-
 def as_caller() -> tuple[list[str], dict[str, str]]:
     """The words to put before a command, and the variables to give it, to run it as the caller."""
     import pwd

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.root
 
 SCRIPT = """
 import sys, brokerlab
-from brokerlab.testbed.network import Network
+from brokerlab.testbed.network.network import Network
 
 print("starting", flush=True)
 with Network(brokerlab.two_switch()) as network:
