@@ -170,7 +170,11 @@ class Node:
         self.folder.mkdir(mode=0o700)
         passwords = read_passwords(self.passwords) if self.passwords else []
         rules = read_acl(self.acl) if self.acl else []
-        own_rules = [f"user {self.login.user}", "topic readwrite #", "topic readwrite $SYS/#"]
+        # `#` leaves out $-topics, and a session loses what the user who resumes it may not read.
+        filters = [found[1] or found[2] for found in map(_RULE.fullmatch, rules) if found]
+        roots = {"$SYS", *(each.split("/")[0] for each in filters if each.startswith("$"))}
+        own_rules = [f"user {self.login.user}", "topic readwrite #"]
+        own_rules += [f"topic readwrite {root}/#" for root in sorted(roots)]
         files = {
             "mosquitto.conf": self.config(),
             "passwords": "\n".join([*passwords, password_entry(self.login), ""]),

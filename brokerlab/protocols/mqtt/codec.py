@@ -27,7 +27,9 @@ V31, V311, V5 = 3, 4, 5
 
 MESSAGE_EXPIRY, SUBSCRIPTION_ID, SESSION_EXPIRY, ASSIGNED_ID = 0x02, 0x0B, 0x11, 0x12
 SERVER_KEEP_ALIVE, AUTH_METHOD, WILL_DELAY, RECEIVE_MAXIMUM = 0x13, 0x15, 0x18, 0x21
-ALIAS_MAXIMUM, TOPIC_ALIAS, USER_PROPERTY = 0x22, 0x23, 0x26
+ALIAS_MAXIMUM, TOPIC_ALIAS, USER_PROPERTY, MAX_PACKET_SIZE = 0x22, 0x23, 0x26, 0x27
+DUP = 0x08
+"""In the first byte of a PUBLISH."""
 
 WITH_WILL, FAILURE, TAKEN_OVER = 0x04, 0x80, 0x8E
 """Reason codes. Every one from FAILURE on is a refusal."""
@@ -97,6 +99,10 @@ class Connect(NamedTuple):
     """It logs in by an exchange of AUTH packets, which cannot be repeated."""
     bridge: bool = False
     """A bridge before MQTT 5. Its subscriptions imply No Local and Retain As Published."""
+    receive_maximum: int | None = None
+    max_packet_size: int | None = None
+    built_in: bool = False
+    """One of the lab's own clients, which keep their own record."""
 
 
 class Subscription(NamedTuple):
@@ -251,7 +257,7 @@ def read_connect(body: bytes) -> Connect:
     flags, keep_alive_s = fields.number(1), fields.number(2)
     # With the bridge bit, Mosquitto reads the rest of the header as that of MQTT 3.1.1.
     header_version = V311 if bridge else version
-    numbers, strings, _ = fields.properties(header_version)
+    numbers, strings, user_properties = fields.properties(header_version)
     client, clean, will, delay_s = fields.binary(), bool(flags & 0x02), None, 0
     if flags & 0x04:
         terms, _, forwarded = fields.properties(version)
@@ -264,7 +270,12 @@ def read_connect(body: bytes) -> Connect:
     expiry_s = numbers.get(SESSION_EXPIRY, 0) if header_version == V5 or clean else NEVER
     login, challenged = Login(client, user, password), AUTH_METHOD in strings
     bridge = bridge and version != V5
-    return Connect(login, version, clean, expiry_s, keep_alive_s, will, delay_s, challenged, bridge)
+    return Connect(
+        *(login, version, clean, expiry_s, keep_alive_s, will, delay_s, challenged, bridge),
+        receive_maximum=numbers.get(RECEIVE_MAXIMUM),
+        max_packet_size=numbers.get(MAX_PACKET_SIZE),
+        built_in=MARK in user_properties,
+    )
 
 
 def _credential(fields: Fields, version: int) -> bytes | None:

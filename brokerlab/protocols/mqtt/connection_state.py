@@ -35,15 +35,37 @@ class Released(NamedTuple):
     packet_id: int
 
 
+class Completed(NamedTuple):
+    """The broker's PUBCOMP."""
+
+    packet_id: int
+    refused: bool
+
+
 class Delivered(NamedTuple):
     packet_id: int
     content: Content
+    repeated: bool = False
+    """The DUP flag."""
+
+
+class Accepted(NamedTuple):
+    """The client's PUBREC: the broker will not send that delivery again."""
+
+    packet_id: int
 
 
 class Settled(NamedTuple):
     """The client is done with a delivery. At QoS 2 that is PUBCOMP: many keep it until PUBREL."""
 
     packet_id: int
+
+
+class Requested(NamedTuple):
+    """A SUBSCRIBE or UNSUBSCRIBE as it is sent. Brokers answer them in order."""
+
+    kind: int
+    subscriptions: list[Subscription]
 
 
 class Subscribed(NamedTuple):
@@ -70,8 +92,11 @@ Event = (
     | Published
     | Answered
     | Released
+    | Completed
     | Delivered
+    | Accepted
     | Settled
+    | Requested
     | Subscribed
     | Unsubscribed
     | Left
@@ -133,10 +158,13 @@ class ConnectionState:
             packet_id, reason = codec.read_answer(body)
             if kind != codec.PUBREC or reason >= codec.FAILURE:
                 events.append(Settled(packet_id))
+            else:
+                events.append(Accepted(packet_id))
         elif kind == codec.PUBREL:
             events.append(Released(codec.read_answer(body)[0]))
         elif kind in (codec.SUBSCRIBE, codec.UNSUBSCRIBE):
             packet_id, self.requests[packet_id] = codec.read_request(kind, body, self.asked.version)
+            events.append(Requested(kind, self.requests[packet_id]))
         elif kind == codec.DISCONNECT:
             events.append(_left(first, body, self.asked.version))
             self.silent[CLIENT] = True
@@ -151,10 +179,14 @@ class ConnectionState:
             if kind == codec.CONNACK:
                 self._admit(self.asked, body, events)
         elif kind == codec.PUBLISH:
-            events.append(Delivered(*self._message(1 - CLIENT, first, body, version)))
+            packet_id, content = self._message(1 - CLIENT, first, body, version)
+            events.append(Delivered(packet_id, content, bool(first & codec.DUP)))
         elif kind in (codec.PUBACK, codec.PUBREC):
             packet_id, reason = codec.read_answer(body)
             events.append(Answered(packet_id, reason >= codec.FAILURE))
+        elif kind == codec.PUBCOMP:
+            packet_id, reason = codec.read_answer(body)
+            events.append(Completed(packet_id, reason >= codec.FAILURE))
         elif kind == codec.SUBACK:
             packet_id, codes = codec.read_grants(body, version)
             pairs = zip(self.requests.pop(packet_id, ()), codes, strict=False)
