@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from brokerlab.benchmarks.rates import hold, sustainable_rate
+from brokerlab.formats.events.messages import Confirmed, Received
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.history import History
@@ -21,7 +22,7 @@ def run(out: Path, quick: bool) -> list[Section]:
     rate = sustainable_rate("million.yaml", [], out)
     result, folder = hold("million.yaml", [], out / "long", rate, round(1.02 * total / rate) + 1)
     history = History.read(folder)
-    confirms = np.sort(history.operations["confirmed"]["t"])
+    confirms = np.sort(history.columns(Confirmed)["t"])
     moments = [confirms[min(count, len(confirms)) - 1] for count in (total // 10, total)]
     samples = [min(history.events("usage"), key=lambda e: abs(e["t"] - t)) for t in moments]
     left = messages_left(history)
@@ -41,7 +42,7 @@ def run(out: Path, quick: bool) -> list[Section]:
 
 def messages_left(history: History) -> dict[str, int]:
     """What the final drain found, on each broker that it reached."""
-    receivers = history.operations["received"]["consumer"]
+    receivers = history.columns(Received)["consumer"]
     return {
         client["server"]: int((receivers == client["client"]).sum())
         for client in history.events("client")

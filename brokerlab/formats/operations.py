@@ -1,8 +1,7 @@
-"""The messages that workloads send, and the events that say what became of each.
+"""The bodies that built-in clients send, and the recorder of what any client does with messages.
 
-A message's id is its publisher's client number and its sequence number. Operations are written in
-batches, a list for each column, so that one costs its workload little more than an `append`.
-Agents import this, so it needs the standard library only.
+Operations are written in batches, a list for each column, so that one costs its client little
+more than an `append`.
 """
 
 import hashlib
@@ -12,24 +11,12 @@ import zlib
 from collections import defaultdict
 from typing import Any
 
+from brokerlab.formats.events import messages
+from brokerlab.formats.events.clients import Batch, ClientStarted
 from brokerlab.formats.events.log import EventLog
 
 _ID = struct.Struct(">II")
 MIN_BODY_BYTES = _ID.size + 4
-
-COLUMNS = {
-    "sent": ("publisher", "seq", "late_us"),
-    "confirmed": ("publisher", "seq"),
-    "refused": ("publisher", "seq"),
-    "received": ("publisher", "seq", "consumer"),
-    "digested": ("publisher", "seq", "checksum"),
-    "foreign": ("checksum", "consumer"),
-}
-"""Each batch also has `age_us`: how long before the event's `t` each operation happened.
-
-A message of a user's program has no id in it: `digested` gives the checksum of what was sent, and
-its delivery is `foreign`.
-"""
 
 
 def body(publisher: int, seq: int, filler: bytes = b"") -> bytes:
@@ -46,6 +33,7 @@ def identify(message: bytes) -> tuple[int, int] | None:
 
 
 def digest(message: bytes) -> int:
+    """The first 63 bits of a body's SHA-256."""
     return int.from_bytes(hashlib.sha256(message).digest()[:8]) >> 1
 
 
@@ -57,45 +45,55 @@ class Recorder:
 
     def __init__(self, events: EventLog) -> None:
         self.events = events
-        self._rows: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
+        self._rows: defaultdict[type[Batch], list[tuple[int, ...]]] = defaultdict(list)
+        self._ids = messages.MessageIds([], [], [])
 
     def introduce(
-        self,
-        client: int,
-        role: str,
-        host: str,
-        queue: str,
-        **details: Any,
+        self, client: int, role: str, host: str, queue: str, t: int | None = None, **details: Any
     ) -> None:
         """Announce a client as it starts. Its number is unique in the run.
 
         The checkers judge the roles `publisher`, `consumer` and `drain`.
         """
-        self.events.emit("client", client=client, role=role, host=host, queue=queue, **details)
+        self.events.write(ClientStarted(client, role, host, queue, **details), t)
+
+    def add(self, kind: type[Batch], *row: int) -> None:
+        """Record one operation of any kind: its time, and then a value for each column."""
+        self._rows[kind].append(row)
 
     def sent(self, t: int, publisher: int, seq: int, late_ns: int = 0) -> None:
         """Record a message's first sending, which was `late_ns` after it was due."""
-        self._rows["sent"].append((t, publisher, seq, late_ns // 1000))
+        self._rows[messages.Sent].append((t, publisher, seq, late_ns // 1000))
 
     def digested(self, t: int, publisher: int, seq: int, checksum: int) -> None:
-        self._rows["digested"].append((t, publisher, seq, checksum))
+        self._rows[messages.Digested].append((t, publisher, seq, checksum))
+
+    def named(self, publisher: int, seq: int, message_id: str) -> None:
+        """Record the id that a user's program gave to a message."""
+        self._ids.publisher.append(publisher)
+        self._ids.seq.append(seq)
+        self._ids.id.append(message_id)
 
     def confirmed(self, t: int, publisher: int, seq: int) -> None:
-        self._rows["confirmed"].append((t, publisher, seq))
+        self._rows[messages.Confirmed].append((t, publisher, seq))
 
     def refused(self, t: int, publisher: int, seq: int) -> None:
-        self._rows["refused"].append((t, publisher, seq))
+        self._rows[messages.Refused].append((t, publisher, seq))
 
     def received(self, t: int, consumer: int, message: bytes) -> None:
         if found := identify(message):
-            self._rows["received"].append((t, *found, consumer))
+            self._rows[messages.Received].append((t, *found, consumer))
         else:
-            self._rows["foreign"].append((t, digest(message), consumer))
+            self._rows[messages.Foreign].append((t, digest(message), consumer))
 
     def flush(self) -> None:
         now = time.monotonic_ns()
-        for event, names in COLUMNS.items():
-            if rows := self._rows.pop(event, None):
-                times, *columns = zip(*rows, strict=True)
-                batch = dict(zip(names, columns, strict=True))
-                self.events.emit(event, t=now, age_us=[(now - t) // 1000 for t in times], **batch)
+        # `Sent` goes first, so that a history that is cut short answers no unsent message.
+        for kind in sorted(self._rows, key=lambda kind: kind is not messages.Sent):
+            times, *columns = zip(*self._rows.pop(kind), strict=True)
+            ages = [(now - t) // 1000 for t in times]
+            values: list[Any] = [list(column) for column in columns]
+            self.events.write(kind(ages, *values), now)
+        if self._ids.id:
+            self.events.write(self._ids, now)
+            self._ids = messages.MessageIds([], [], [])

@@ -36,7 +36,6 @@ from brokerlab.formats.events.run import (
     RunStarted,
     TimeZero,
 )
-from brokerlab.formats.operations import COLUMNS
 
 Ints = NDArray[np.int64]
 
@@ -157,19 +156,6 @@ class History:
         if tag not in self._decoded:
             self._decoded[tag] = [json.loads(line) for line in self._lines[tag]]
         return self._decoded[tag]
-
-    @cached_property
-    def operations(self) -> dict[str, dict[str, Ints]]:
-        """For each kind of operation, its columns, and its times under `t`."""
-        tables = {}
-        for kind, names in COLUMNS.items():
-            table = {name: array("q") for name in ("t", *names)}
-            for event in map(json.loads, self._lines[kind]):
-                table["t"].extend([event["t"] - 1000 * age for age in event["age_us"]])
-                for name in names:
-                    table[name].extend(event[name])
-            tables[kind] = {name: np.frombuffer(c, np.int64) for name, c in table.items()}
-        return tables
 
     @property
     def run(self) -> RunStarted:

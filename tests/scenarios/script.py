@@ -35,6 +35,7 @@ class Script:
         self.at(
             -5,
             "run",
+            v=2,
             scenario=scenario,
             command=["brokerlab", "run", "my scenario.yaml"],
             nodes=roles,

@@ -170,8 +170,16 @@ def test_repeats_are_set_against_what_was_in_flight(tmp_path):
     assert (fault["duplicated"], fault["in_flight"]) == (50, 10)
 
 
-def test_a_loss_says_so_when_a_dead_consumer_may_hold_it(tmp_path):
-    run = Script(tmp_path)
-    run.send(0, deliver=None)
-    run.at(2000, "drain-shared", queues=["q"])
-    assert "dead consumer on q" in run.end()["warnings"][0]
+@pytest.mark.parametrize(("queue", "verdict", "lost"), [("q", "unknown", None), ("r", "fail", 1)])
+def test_a_message_missing_from_a_queue_that_was_not_drained_is_unknown(run, queue, verdict, lost):
+    run.send(100, deliver=None)
+    run.at(2000, "drain-shared", queues=[queue])
+    result = run.end()
+    assert (result["verdict"], result["messages"]["lost"]) == (verdict, lost)
+
+
+def test_a_drain_that_failed_proves_no_loss(run):
+    run.send(100, deliver=None)
+    result = run.end(failure="no answer")
+    assert result["verdict"] == "unknown"
+    assert any("drain did not finish (no answer)" in reason for reason in result["reasons"])

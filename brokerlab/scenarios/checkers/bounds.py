@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from brokerlab.formats.events.verdict import Doubt
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
 from brokerlab.scenarios.model.expect import NEEDS, ZERO_BY_DEFAULT
@@ -79,4 +78,4 @@ def check_observed(evidence: Evidence) -> Iterator[Finding]:
 
 def doubts(evidence: Evidence) -> list[str]:
     """Why the counts of messages may be wrong."""
-    return [event.text for event in evidence.history.events(Doubt)]
+    return evidence.ledger.doubts

@@ -1,98 +1,93 @@
-"""Joins a history's operations by message id, once, for all the checkers."""
+"""A run's messages, deliveries and debts, joined once for all the checkers."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from brokerlab.formats.events.log import RawEvent
-from brokerlab.scenarios.checkers import identity
-from brokerlab.scenarios.history import NEVER, History, Ints
+from brokerlab.formats.events.messages import Drained, QueuesNotDrained
+from brokerlab.formats.events.verdict import Doubt
+from brokerlab.scenarios.checkers.fates import plain_queues
+from brokerlab.scenarios.checkers.fates.account import Account, Fate, Repeat
+from brokerlab.scenarios.checkers.fates.publishes import Publishes
+from brokerlab.scenarios.history import History, Ints
+
+_NEVER_SEEN = [Fate.LOST, Fate.VANISHED, Fate.MISSED]
 
 
-class Ledger:
-    """A row for each message and a row for each delivery. Times are NEVER where nothing happened.
+def _account(history: History, publishes: Publishes) -> Account:
+    return plain_queues.account(history, publishes)
 
-    A publisher numbers its messages from 0, so they take one block of rows, in order, and a row is
-    found by addition: no sorting or hashing.
-    """
+
+class Ledger(Publishes):
+    """A row for each message, for each debt, and for each delivery to a workload's consumer."""
 
     def __init__(self, history: History) -> None:
-        sent = history.operations["sent"]
-        received, self.foreign = identity.deliveries(history)
-        clients = max(max(history.clients, default=0), sent["publisher"].max(initial=0)) + 1
-        self._counts = np.zeros(clients + 1, np.int64)  # the last stands for every unknown client
-        np.maximum.at(self._counts, sent["publisher"], sent["seq"] + 1)
-        self._starts = np.cumsum(self._counts) - self._counts
+        super().__init__(history)
+        account = _account(history, self)
+        self.queues, self.debts = account.queues, account.debts
+        self.unexpected, self.shows_losses = account.unexpected, account.shows_losses
+        self.warnings = account.warnings
+        self.doubts = list(dict.fromkeys(event.text for event in history.events(Doubt)))
+        """Why the counts may be wrong, and what to change."""
+        self.is_blind = bool(self.doubts)
+        """Whether some traffic went unread. It may have taken any message, or sent any."""
+        self.doubts += account.doubts
+        self._withdraw_unproven_losses(history)
 
-        self.sent = self._earliest(self._rows(sent)[0], sent["t"])
-        self.due = self._earliest(self._rows(sent)[0], sent["t"] - 1000 * sent["late_us"])
-        self.confirmed = self._answers(history.operations["confirmed"])
-        self.refused = self._answers(history.operations["refused"])
-
-        rows, known = self._rows(received)
-        known[known] = self.sent[rows[known]] < NEVER
-        self.strangers = {name: column[~known] for name, column in received.items()}
-        """Deliveries of well-formed messages that nobody sent."""
+        deliveries = account.deliveries
         self.received = np.zeros(len(self.sent), np.bool_)
-        """Whether a consumer or the drain got it."""
-        self.received[rows[known]] = True
-
+        """For each message, whether a consumer or the drain got it."""
+        self.received[deliveries.row] = True
         consumers = [client.number for client in history.with_role("consumer")]
-        chosen = np.flatnonzero(known & np.isin(received["consumer"], consumers))
-        # Stable, so each consumer's deliveries keep their order; and near linear on sorted runs.
-        chosen = chosen[np.argsort(received["consumer"][chosen], kind="stable")]
-        self.delivery_row: Ints = rows[chosen]
-        self.delivery_time: Ints = received["t"][chosen]
-        self._delivery_consumer: Ints = received["consumer"][chosen]
-        self.consumed = self._earliest(self.delivery_row, self.delivery_time)
-        """When a workload's consumer first got it."""
-        earliest = np.flatnonzero(self.delivery_time == self.consumed[self.delivery_row])
-        winner = self._earliest(self.delivery_row[earliest], earliest)
-        self.delivery_is_first = np.zeros(len(chosen), np.bool_)
-        self.delivery_is_first[winner[winner < NEVER]] = True
-        self.missed = ~self.received
-        """Whether a receiver that was owed it never got it."""
-        if subscribers := history.events("subscriber"):
-            self._judge_subscribers(history, subscribers, rows[known], received["consumer"][known])
-
-    def _judge_subscribers(
-        self, history: History, subscribers: list[RawEvent], rows: Ints, receivers: Ints
-    ) -> None:
-        """A queue's consumers share its messages; a topic's subscribers are each owed them all."""
-        owed = defaultdict(list)
-        for publisher in history.with_role("publisher"):
-            owed[publisher.queue].append(self.messages_of(publisher.number))
-        order = np.argsort(receivers, kind="stable")
-        rows, receivers = rows[order], receivers[order]
-        for subscriber in subscribers:
-            lacks = np.ones(len(self.sent), np.bool_)
-            for client in subscriber["clients"]:
-                lacks[rows[slice(*np.searchsorted(receivers, [client, client + 1]))]] = False
-                own = self.deliveries_to(client)
-                firsts = np.unique(self.delivery_row[own], return_index=True)[1]
-                self.delivery_is_first[own][firsts] = True
-            for block in owed[subscriber["queue"]]:
-                self.missed[block] |= lacks[block]
-
-    def messages_of(self, publisher: int) -> slice:
-        return slice(self._starts[publisher], self._starts[publisher] + self._counts[publisher])
+        chosen = np.flatnonzero(np.isin(deliveries.consumer, consumers))
+        chosen = chosen[np.argsort(deliveries.consumer[chosen], kind="stable")]
+        self._delivery_consumer: Ints = deliveries.consumer[chosen]
+        self.delivery_row: Ints = deliveries.row[chosen]
+        self.delivery_time: Ints = deliveries.t[chosen]
+        self.delivery_queue: Ints = deliveries.queue[chosen]
+        self.delivery_settled: Ints = deliveries.settled[chosen]
+        self.delivery_is_first: NDArray[np.bool_] = deliveries.repeat[chosen] == Repeat.FIRST
+        self.delivery_is_duplicate = deliveries.repeat[chosen] == Repeat.DUPLICATE
+        self.consumed = self.earliest(self.delivery_row, self.delivery_time)
+        """For each message, when a workload's consumer first got it."""
 
     def deliveries_to(self, consumer: int) -> slice:
         return slice(*np.searchsorted(self._delivery_consumer, [consumer, consumer + 1]))
 
-    def publishers(self, rows: Ints) -> Ints:
-        return np.searchsorted(self._starts, rows, side="right") - 1
+    def has_fate(self, fate: Fate) -> NDArray[np.bool_]:
+        """For each message, whether it met this fate in at least one queue."""
+        found = np.zeros(len(self.sent), np.bool_)
+        found[self.debts.row[self.debts.fate == fate]] = True
+        return found
 
-    def _rows(self, table: dict[str, Ints]) -> tuple[Ints, NDArray[np.bool_]]:
-        publisher = np.minimum(table["publisher"], len(self._counts) - 1)
-        return self._starts[publisher] + table["seq"], table["seq"] < self._counts[publisher]
+    def _withdraw_unproven_losses(self, history: History) -> None:
+        """A message is lost only if all traffic was read and its queue was drained."""
+        fate = self.debts.fate
+        missing = np.isin(fate, _NEVER_SEEN)
+        if self.is_blind or not self.shows_losses or not history.events(Drained):
+            fate[missing] = Fate.UNKNOWN
+        for text, names in _unfinished_drains(history):
+            numbers = [n for n, name in enumerate(self.queues) if names is None or name in names]
+            affected = missing & np.isin(self.debts.queue, numbers)
+            if (fate[affected] == Fate.LOST).any():
+                self.doubts.append(
+                    f"{text}, so {affected.sum():,} messages may be lost or may still be queued. "
+                    "Heal the faults with `for`, or give the brokers a longer `duration` to recover"
+                )
+            else:
+                self.warnings.append(text)
+            fate[affected] = Fate.UNKNOWN
 
-    def _earliest(self, rows: Ints, values: Ints) -> Ints:
-        earliest = np.full(self._counts.sum(), NEVER)
-        np.minimum.at(earliest, rows, values)
-        return earliest
 
-    def _answers(self, table: dict[str, Ints]) -> Ints:
-        rows, known = self._rows(table)
-        return self._earliest(rows[known], table["t"][known])
+def _unfinished_drains(history: History) -> Iterator[tuple[str, set[str] | None]]:
+    """What went wrong, and with which queues. None stands for all."""
+    for drain in history.events(Drained):
+        if drain.failure:
+            yield f"the final drain did not finish ({drain.failure})", None
+        elif len(drain.emptied) < drain.wanted:
+            reached = ", ".join(drain.emptied)
+            yield f"the cluster's address led the final drain only to {reached}", None
+    for event in history.events(QueuesNotDrained):
+        names = ", ".join(event.queues)
+        yield f"the final drain could not empty {names} ({event.cause})", set(event.queues)

@@ -1,40 +1,50 @@
 """What became of the messages: their counts, and how long they took."""
 
-from collections import Counter
 from itertools import pairwise
-from typing import cast
+from typing import SupportsInt
 
 import numpy as np
+from numpy.typing import NDArray
 
+from brokerlab.formats.events.messages import Drained
+from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import NEVER, History, Ints, milliseconds
 from brokerlab.scenarios.result import Messages, Percentiles
 
 
 def counts(history: History, ledger: Ledger) -> Messages:
+    """The run's totals. One that was not measured is None."""
     publishing, consuming = history.with_role("publisher"), history.with_role("consumer")
     sent, confirmed = ledger.sent < NEVER, ledger.confirmed < NEVER
     refused = (ledger.refused < NEVER) & ~confirmed
     # A run that was cut short has no drain, and lacks its clients' last batches.
-    drained = history.events("drained")
-    measured = {
-        "sent": (publishing, sent.sum()),
-        "confirmed": (publishing, confirmed.sum()),
-        "refused": (publishing, refused.sum()),
-        "indeterminate": (publishing, (sent & ~confirmed & ~refused).sum()),
-        "received": (consuming or drained, ledger.received.sum()),
-        "lost": (
-            any(each.confirming for each in publishing) and drained,
-            (confirmed & ledger.missed).sum(),
-        ),
-        "vanished": (False, 0),
-        "missed": (False, 0),
-        "duplicated": (consuming, (~ledger.delivery_is_first).sum()),
-        "reordered": (consuming, _reordered(history, ledger)),
-        "unexpected": (drained, _unexpected(ledger)),
-    }
-    found = {name: int(count) if basis else None for name, (basis, count) in measured.items()}
-    return cast(Messages, found)
+    drained = bool(history.events(Drained))
+    recent = history.run.v > 1
+
+    def count(basis: object, value: SupportsInt) -> int | None:
+        return int(value) if basis else None
+
+    def count_fate(basis: object, fate: Fate, among: NDArray[np.bool_]) -> int | None:
+        """Where the fate of one of those messages is unknown, 0 would claim too much."""
+        found = ledger.has_fate(fate).sum()
+        in_doubt = ledger.is_blind or (ledger.has_fate(Fate.UNKNOWN) & among).any()
+        return count(basis and drained and (found or not in_doubt), found)
+
+    confirming = ledger.shows_losses and any(each.confirming for each in publishing)
+    return Messages(
+        sent=count(publishing, sent.sum()),
+        confirmed=count(publishing, confirmed.sum()),
+        refused=count(publishing, refused.sum()),
+        indeterminate=count(publishing, (sent & ~confirmed & ~refused).sum()),
+        received=count(consuming or drained, ledger.received.sum()),
+        lost=count_fate(confirming, Fate.LOST, confirmed),
+        vanished=count_fate(publishing and recent, Fate.VANISHED, ~confirmed),
+        missed=count_fate(publishing and recent, Fate.MISSED, sent),
+        duplicated=count(consuming, ledger.delivery_is_duplicate.sum()),
+        reordered=count(consuming, _reordered(history, ledger)),
+        unexpected=count(drained and not ledger.is_blind, ledger.unexpected),
+    )
 
 
 def _reordered(history: History, ledger: Ledger) -> int:
@@ -47,21 +57,6 @@ def _reordered(history: History, ledger: Ledger) -> int:
         rows = rows[np.argsort(ledger.publishers(rows), kind="stable")]
         total += int((rows < np.maximum.accumulate(rows)).sum())
     return total
-
-
-def _unexpected(ledger: Ledger) -> int:
-    """Messages never sent, or altered. Copies of one that reach several receivers count once."""
-    foreign, strangers = ledger.foreign, ledger.strangers
-    seen: Counter[tuple[int, ...]] = Counter(
-        zip(foreign["checksum"].tolist(), foreign["consumer"].tolist(), strict=True)
-    )
-    seen.update(
-        zip(*(strangers[name].tolist() for name in ("publisher", "seq", "consumer")), strict=True)
-    )
-    most: dict[tuple[int, ...], int] = {}
-    for key, count in seen.items():
-        most[key[:-1]] = max(most.get(key[:-1], 0), count)
-    return sum(most.values())
 
 
 def latency(ledger: Ledger) -> dict[str, Percentiles]:
@@ -95,10 +90,10 @@ def repeats(history: History, ledger: Ledger) -> list[dict[str, int | None]]:
     A client cannot see which of its acks arrived, so a delivery counts as unsettled if it came
     within 100 ms before the fault or after it, up to the prefetch of each connection that broke.
     """
-    times = [fault["t"] for fault in history.events("fault")]
+    times = [fault.t for fault in history.faults]
     if not history.with_role("consumer"):
         return [{"duplicated": None, "in_flight": None} for _ in times]
-    extra = ledger.delivery_time[~ledger.delivery_is_first]
+    extra = ledger.delivery_time[ledger.delivery_is_duplicate]
     unanswered = ledger.sent[(ledger.confirmed == NEVER) & (ledger.refused == NEVER)]
     found: list[dict[str, int | None]] = []
     for start, end in pairwise([*times, NEVER]):

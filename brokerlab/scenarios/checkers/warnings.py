@@ -19,7 +19,7 @@ def warnings(evidence: Evidence) -> Iterator[str]:
         hosts = {client.host for client in history.clients.values()}
         for host in sorted(hosts & cut_off(history)):
             yield f"{host} was cut off for good, so its clients are left out of the outage"
-    yield from _drain(evidence)
+    yield from evidence.ledger.warnings
     if history.complete:
         yield from _unbounded(evidence)
 
@@ -30,20 +30,6 @@ def _unprovoked_disconnections(history: History) -> Iterator[str]:
         for event in client.disconnected:
             if event.t < first_fault and not client.wire:
                 yield f"{client} lost its connection with no fault to blame: {event.cause}"
-
-
-def _drain(evidence: Evidence) -> Iterator[str]:
-    history = evidence.history
-    for drain in history.events("drained"):
-        if drain["failure"]:
-            yield f"the final drain failed, so what it missed counts as lost: {drain['failure']}"
-        elif len(drain["emptied"]) < drain["wanted"]:
-            yield f"the cluster's address led the final drain only to {', '.join(drain['emptied'])}"
-    for event in history.events("drain-shared") if evidence.count("lost") else ():
-        yield (
-            f"a broker still counted a dead consumer on {', '.join(event['queues'])}, "
-            "and what that consumer held counts as lost"
-        )
 
 
 def _unbounded(evidence: Evidence) -> Iterator[str]:

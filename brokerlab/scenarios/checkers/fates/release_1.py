@@ -1,7 +1,7 @@
-"""Matches deliveries to a user's program's publishes, which carry no id, by their bodies.
+"""Matches deliveries to the publishes of users' programs in a history of the first release.
 
-Equal bodies are counted, not merged. A delivery is put down to a confirmed publish if one is
-still owed, so that a doubt never shows as a loss.
+Its tap recorded bodies and no routes. Equal bodies are counted, and a delivery is put down to a
+confirmed publish if one is still owed.
 """
 
 from collections import Counter, defaultdict
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from brokerlab.formats.events.messages import Confirmed, Digested, Foreign, Received
 from brokerlab.scenarios.history import History, Ints
 
 Columns = dict[str, Ints]
@@ -16,7 +17,7 @@ _Publish = tuple[int, int, int]  # time, publisher, sequence number
 
 
 @dataclass(slots=True)
-class _Alike:
+class _EqualBodies:
     """The publishes of one body. Those still owed are in two lists, the earliest last."""
 
     confirmed: list[_Publish] = field(default_factory=list)
@@ -35,23 +36,23 @@ class _Alike:
 
 def deliveries(history: History) -> tuple[Columns, Columns]:
     """Those of known messages, with the columns of `received`; and the rest, of `foreign`."""
-    received, foreign = history.operations["received"], history.operations["foreign"]
+    received, foreign = history.columns(Received), history.columns(Foreign)
     if not (bodies := _bodies(history)):
         return received, foreign
-    matches, strangers = [], []
+    matches, unmatched = [], []
     seen = Counter[tuple[str, int]]()
     order = np.argsort(foreign["t"], kind="stable")
     columns = (foreign[name][order].tolist() for name in ("t", "checksum", "consumer"))
     for index, t, digest, consumer in zip(order.tolist(), *columns, strict=True):
-        if not (alike := bodies.get(digest)):
-            strangers.append(index)
+        if not (equal := bodies.get(digest)):
+            unmatched.append(index)
             continue
         place = history.clients[consumer].queue, digest
         seen[place] += 1
         # A message that an exchange also routed to another queue is no duplicate.
-        if alike.take(t) or seen[place] > alike.taken:
-            assert alike.latest
-            matches.append((t, *alike.latest[1:], consumer))
+        if equal.take(t) or seen[place] > equal.taken:
+            assert equal.latest
+            matches.append((t, *equal.latest[1:], consumer))
     found = np.array(matches, np.int64).reshape(-1, 4).T
     joined = {
         name: np.concatenate([received[name], column])
@@ -60,20 +61,20 @@ def deliveries(history: History) -> tuple[Columns, Columns]:
     order = np.argsort(joined["t"], kind="stable")
     return (
         {name: column[order] for name, column in joined.items()},
-        {name: column[strangers] for name, column in foreign.items()},
+        {name: column[unmatched] for name, column in foreign.items()},
     )
 
 
-def _bodies(history: History) -> dict[int, _Alike]:
-    digests, answers = history.operations["digested"], history.operations["confirmed"]
+def _bodies(history: History) -> dict[int, _EqualBodies]:
+    digests, answers = history.columns(Digested), history.columns(Confirmed)
     if not len(digests["t"]):
         return {}
     sent, answered = ((table["publisher"] << 32) + table["seq"] for table in (digests, answers))
     confirmed = np.isin(sent, answered)
     order = np.argsort(digests["t"], kind="stable")[::-1]
     columns = (digests[name][order].tolist() for name in ("checksum", "t", "publisher", "seq"))
-    bodies: defaultdict[int, _Alike] = defaultdict(_Alike)
+    bodies: defaultdict[int, _EqualBodies] = defaultdict(_EqualBodies)
     for is_confirmed, digest, t, publisher, seq in zip(confirmed[order], *columns, strict=True):
-        alike = bodies[digest]
-        (alike.confirmed if is_confirmed else alike.others).append((t, publisher, seq))
+        equal = bodies[digest]
+        (equal.confirmed if is_confirmed else equal.others).append((t, publisher, seq))
     return bodies

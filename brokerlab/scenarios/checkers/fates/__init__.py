@@ -1,0 +1,1 @@
+"""The fate of each message in each queue that owed it."""

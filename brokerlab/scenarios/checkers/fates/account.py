@@ -1,0 +1,97 @@
+"""What a protocol's accounting finds: debts with their fates, and deliveries with their messages.
+
+A *debt* is one message that one queue owes. In MQTT a session or a shared group is the queue.
+Tables are columns of equal length, so that millions of rows fit in memory.
+"""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from brokerlab.scenarios.history import Ints
+
+NO_QUEUE = "(no queue)"
+"""Stands for the queue in the debt of an unroutable message."""
+
+
+class Fate(IntEnum):
+    SETTLED = 0
+    LEFT = 1
+    DEAD_LETTERED = 2
+    EXPIRED = 3
+    DROPPED = 4
+    PURGED = 5
+    UNROUTABLE = 6
+    LOST = 7
+    UNKNOWN = 8
+    VANISHED = 9
+    MISSED = 10
+
+    @property
+    def key(self) -> str:
+        """Its name in result.json."""
+        return self.name.lower()
+
+
+class Debts(NamedTuple):
+    row: Ints
+    """The message's row in `Publishes`."""
+    queue: Ints
+    """An index into `Account.queues`."""
+    fate: Ints
+    since: Ints
+    """When it entered the queue."""
+    until: Ints
+    """When it left the queue. NEVER if it was left there, or if nothing shows when."""
+
+
+class Deliveries(NamedTuple):
+    """Those of messages that somebody sent. One consumer's are in the order of time."""
+
+    t: Ints
+    row: Ints
+    consumer: Ints
+    """The client number of a consumer or a drain."""
+    queue: Ints
+    settled: Ints
+    """When the consumer answered, or its channel ended. `t` if it does not ack."""
+    repeat: Ints
+    """A value of `Repeat`."""
+
+
+class Repeat(IntEnum):
+    FIRST = 0
+    ASKED = 1
+    """The program asked for it again, with a nack or a retry loop."""
+    DUPLICATE = 2
+
+
+@dataclass
+class Account:
+    queues: list[str]
+    debts: Debts
+    deliveries: Deliveries
+    unexpected: int = 0
+    """How many messages arrived that nobody sent."""
+    doubts: list[str] = field(default_factory=list)
+    """Why a fate is unknown, and what to change. Each keeps the run from passing."""
+    warnings: list[str] = field(default_factory=list)
+    shows_losses: bool = True
+    """False if the history lacks the routes that would tell a loss."""
+
+
+class Rows:
+    """Builds a table a row at a time, in 8 bytes for each value: `Debts(*rows.columns())`."""
+
+    def __init__(self, column_names: Sequence[str]) -> None:
+        self._width = len(column_names)
+        self._values = array("q")
+        self.add = self._values.extend
+        """Takes one row as a tuple."""
+
+    def columns(self) -> list[Ints]:
+        return list(np.frombuffer(self._values, np.int64).reshape(-1, self._width).T)
