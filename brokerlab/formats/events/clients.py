@@ -15,12 +15,20 @@ class Batch(Event):
 
 
 class AttemptFailed(Event, tag="attempt-failed"):
-    """A program tried to connect and never got a working connection. `t` is when it gave up."""
+    """A program's login, or a later request, ended with no answer. `t` is when it ended."""
 
     host: str
     started: int
-    """When it sent its first SYN."""
+    """When it sent its first SYN, or the request."""
     cause: str
+
+
+class Answered(Event, tag="answered"):
+    """A program has logged in, or had the answer to a request that kept it waiting."""
+
+    host: str
+    started: int
+    """When it sent its first SYN, or the request."""
 
 
 class ClientEvent(Event):
@@ -37,6 +45,8 @@ class ClientStarted(ClientEvent, tag="client"):
     wire: bool = False
     """Whether it is a user's program, seen by the tap."""
     confirming: bool = True
+    polling: bool = False
+    """Whether it asks for each message, and has no subscription."""
     rate: float | None = None
     """A built-in publisher's messages a second. None is as fast as its window allows."""
 
@@ -60,6 +70,8 @@ class Disconnected(ClientEvent, tag="disconnected"):
 
     cause: str
     wire_bytes: int = 0
+    hung_up: bool = False
+    """Whether a user's program ended the connection itself, with no goodbye."""
 
 
 class Closed(ClientEvent, tag="closed"):
