@@ -128,7 +128,7 @@ class Controller:
                 if master:
                     master.fabric.port_changed(rules.SwitchPort(dpid, port), carrier)
             case messages.BarrierReply(number) if master and master.cluster:
-                master.cluster.barrier_done(number)
+                master.cluster.barrier_done(dpid, number, now)
             case messages.EchoReply() if switch.stage == "standby":
                 switch.answered = True
             case messages.DumpReply(table, dump) if master:

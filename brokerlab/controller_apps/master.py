@@ -19,7 +19,7 @@ from brokerlab.controller_apps.openflow.rules import (
     Remove,
     fingerprint,
 )
-from brokerlab.controller_apps.openflow.tables import ENTRY, Tables
+from brokerlab.controller_apps.openflow.tables import ENTRY, ROUTE_PRIORITY, Tables
 from brokerlab.controller_apps.virtual_ip.policies import Policy
 from brokerlab.formats.controller_config import ControllerConfig, Probes
 from brokerlab.formats.events.controller import SwitchLost
@@ -59,7 +59,11 @@ class Master:
     ) -> None:
         self.fabric.switch_up(dpid, carriers, dump)
         self._installed[dpid] = {found.cookie for found in dump if not found.cookie & CONNECTION}
-        self._inherited[dpid] = {f.cookie for f in dump if f.table == self._tables.forward}
+        self._inherited[dpid] = {
+            found.cookie
+            for found in dump
+            if found.table == self._tables.forward and found.priority <= ROUTE_PRIORITY
+        }
         if self.cluster:
             self.cluster.switch_up(dpid, dump, now)
             if any(found.cookie & CONNECTION for found in dump):
@@ -74,6 +78,8 @@ class Master:
     def packet_in(self, packet: PacketIn, now: float) -> None:
         if packet.table == self._tables.admit:
             self.fabric.host_seen(packets.source_mac(packet.frame), packet.place)
+            if self.cluster and isinstance(first := packets.parse(packet.frame), packets.Segment):
+                self.cluster.new_host_sent(first)
             return
         match packets.parse(packet.frame):
             case packets.Signal(payload) if packet.table == ENTRY:
@@ -142,7 +148,9 @@ class Master:
                 rules += self.cluster.rules(dpid, now)
             wanted = {fingerprint(rule): rule for rule in rules}
             # Later tables first, so that no packet is sent to one that is still empty.
-            for cookie in sorted(wanted.keys() - installed, key=lambda c: -wanted[c].table):
+            # In each, exceptions before the rule that they are an exception to.
+            new = wanted.keys() - installed
+            for cookie in sorted(new, key=lambda c: (-wanted[c].table, -wanted[c].priority, c)):
                 yield dpid, Add(wanted[cookie], cookie)
             # The last master's ways to hosts on switches that have yet to connect are still good.
             spared = self._inherited.get(dpid, set()) - wanted.keys()

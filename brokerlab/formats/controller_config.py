@@ -16,6 +16,8 @@ from brokerlab.formats.units import Seconds
 
 POLICIES = ("primary", "round-robin", "least-connections", "bandwidth", "hash")
 MAX_BROKERS = 16
+MAX_REPLICAS = 5
+"""The most brokers that listeners keep copies on."""
 TABLES_USED = 10
 
 
@@ -140,6 +142,10 @@ class VirtualCluster(Model):
     def has_listeners(self) -> bool:
         return self.replication in ("mirror", "forward")
 
+    @property
+    def max_brokers(self) -> int:
+        return MAX_REPLICAS if self.has_listeners else MAX_BROKERS
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         owners = {self.virtual_ip: "virtual_ip"}
@@ -154,6 +160,12 @@ class VirtualCluster(Model):
                 ("ports",),
                 f"`replication: {self.replication}` copies one port of plain AMQP or MQTT; "
                 "for several, run a RabbitMQ cluster with `replication: quorum`",
+            )
+        if self.has_listeners and not 2 <= len(self.brokers) <= MAX_REPLICAS:
+            raise Misplaced(
+                ("brokers",),
+                f"`replication: {self.replication}` needs 2 to {MAX_REPLICAS} brokers, and here "
+                f"are {len(self.brokers)}; `quorum` and `none` take 1 to {MAX_BROKERS}",
             )
         if self.options and self.policy in POLICIES:
             raise Misplaced(("options",), f"the policy {self.policy} takes no options")

@@ -12,6 +12,7 @@ from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.amqp.replica import amqp_replicas
+from brokerlab.listeners.capture import admission, forwarding
 from brokerlab.listeners.capture.raw_socket import Capture
 from brokerlab.listeners.listener import Listener
 from brokerlab.listeners.mqtt.replica import mqtt_replicas
@@ -40,7 +41,11 @@ async def _run(config: ListenerConfig, events: EventLog) -> None:
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     tls, tasks = tls_context(config.credentials, server=True), asyncio.TaskGroup()
     make_copy, address = _COPIES[config.protocol](config), config.brokers[config.broker].listener
-    with closing(Capture(config.interface, config.virtual_ip, config.port)) as capture:
+    with (
+        closing(Capture(config.interface, config.virtual_ip, config.port)) as capture,
+        admission.installed(config),
+        forwarding.installed(config),
+    ):
         listener = Listener(config, make_copy, capture, events, tasks)
         try:
             server = await asyncio.start_server(listener.attend, *address, ssl=tls, limit=1 << 22)

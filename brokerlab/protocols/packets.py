@@ -7,6 +7,7 @@ from typing import NamedTuple
 ETH_IP, ETH_ARP = 0x0800, 0x0806
 ETH_SIGNAL = 0x88B5
 """IEEE's type for local experiments. LLDP is left to whoever else runs on the bridge."""
+ARP_REQUEST, ARP_REPLY = 1, 2
 IP_ICMP, IP_TCP = 1, 6
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 BROADCAST = "ff:ff:ff:ff:ff:ff"
@@ -19,7 +20,7 @@ _IP = struct.Struct("!BBHHHBBH4s4s")
 _TCP = struct.Struct("!HHIIBBHHH")
 
 
-def _mac(text: str) -> bytes:
+def mac_bytes(text: str) -> bytes:
     return bytes.fromhex(text.replace(":", ""))
 
 
@@ -76,14 +77,18 @@ class Segment(NamedTuple):
         return Segment(self.target, self.source, RST | ACK, 0, self.next_seq)
 
     def frame(self, ttl: int = 64) -> bytes:
+        macs = mac_bytes(self.target.mac), mac_bytes(self.source.mac)
+        return _ETHERNET.pack(*macs, ETH_IP) + self.packet(ttl)
+
+    def packet(self, ttl: int = 64) -> bytes:
+        """The IP packet, without an Ethernet header."""
         source, target = self.source, self.target
         ips = inet_aton(source.ip), inet_aton(target.ip)
         tcp = (source.port, target.port, self.seq, self.ack, 5 << 4, self.flags, 1024)
         pseudo = b"".join(ips) + struct.pack("!HH", IP_TCP, _TCP.size + self.size)
         ip = (0x45, 0, _IP.size + _TCP.size + self.size, 0, 0x4000, ttl, IP_TCP)
         return (
-            _ETHERNET.pack(_mac(target.mac), _mac(source.mac), ETH_IP)
-            + _IP.pack(*ip, _checksum(_IP.pack(*ip, 0, *ips)), *ips)
+            _IP.pack(*ip, _checksum(_IP.pack(*ip, 0, *ips)), *ips)
             + _TCP.pack(*tcp, _checksum(pseudo + _TCP.pack(*tcp, 0, 0)), 0)
             + bytes(self.size)
         )
@@ -97,7 +102,7 @@ class Arp(NamedTuple):
     target_ip: str
 
     def frame(self) -> bytes:
-        sender, target = _mac(self.sender_mac), _mac(self.target_mac)
+        sender, target = mac_bytes(self.sender_mac), mac_bytes(self.target_mac)
         addresses = sender, inet_aton(self.sender_ip), target, inet_aton(self.target_ip)
         header = _ETHERNET.pack(target, sender, ETH_ARP)
         return header + _ARP.pack(1, ETH_IP, 6, 4, self.operation, *addresses)
@@ -109,7 +114,7 @@ class Signal(NamedTuple):
     payload: bytes
 
     def frame(self, target: str = TO_CONTROLLER) -> bytes:
-        header = _ETHERNET.pack(_mac(target), b"\x02\xb1\xab\0\0\0", ETH_SIGNAL)
+        header = _ETHERNET.pack(mac_bytes(target), b"\x02\xb1\xab\0\0\0", ETH_SIGNAL)
         return header + bytes([len(self.payload)]) + self.payload
 
 

@@ -184,6 +184,8 @@ class _Packet:
                 self.resubmit(action.table, depth)
             elif kind is rules.Set:
                 self.write(action.field, _number(action.value))
+            elif kind is rules.SetBit:
+                self.write(action.field, self.fields[action.field] | 1 << action.bit)
             elif kind is rules.Output:
                 self.output(action.port, table)
             elif kind is rules.Copy:

@@ -36,7 +36,8 @@ def drain(master, meanwhile):
 def test_a_change_is_acknowledged_once_the_switch_has_taken_it(world):
     def take(sessions):
         world.settle()
-        world.cluster.barrier_done(world.cluster.members.epoch)
+        world.cluster.barrier_done(1, world.barriers[-1], world.now)
+        world.settle()
 
     reply = drain(world.master, take)
     assert (reply.error, reply.brokers[0].standing) == ("", "out")

@@ -98,12 +98,15 @@ def test_a_stranded_client_is_nudged_until_it_names_the_number_for_its_reset(wor
     world.wait(0.05)
     nudges = world.got.pop("client")
     assert len(nudges) > 1
-    assert {(elicit_acks.target.port, elicit_acks.size) for elicit_acks in nudges} == {(40000, 1)}
+    assert {each.target.port for each in nudges} == {40000}
+    assert nudges[0].size == 1
     assert len(world.rules) == 2, "the other broker's connection"
     world.client_sends(ACK, 555, 777)
     [reset] = world.got.pop("client")
     assert (reset.flags, reset.seq) == (RST, 777)
-    world.client_sends(RST)
+    world.client_sends(RST)  # which a NAT may have sent
+    [syn_ack] = world.got.pop("client")
+    world.client_sends(RST, syn_ack.ack)
     world.wait(5)
     assert not world.got["client"]
 
@@ -120,11 +123,6 @@ def test_the_listeners_are_shown_where_a_stranded_client_stopped():
     assert (seal.flags, seal.seq, seal.target.ip) == (END_MARKER_FLAGS, ended, "10.0.0.1")
     assert (witness.source, witness.target.ip) == (world.end(mapped), "10.0.0.1")
     assert (witness.flags, witness.seq, witness.ack) == (RST | ACK, 555, 777)
-
-
-def test_mirrored_brokers_behind_one_port_earn_a_warning():
-    world = World(replication="mirror", ports={"b1": 1, "b2": 1})
-    assert "behind one switch port" in world.seen("warning")[0]["text"]
 
 
 @pytest.mark.parametrize("choose", [lambda *_: 1 / 0, lambda *_: "b1", lambda *_: None])

@@ -49,10 +49,3 @@ def test_a_broadcast_reaches_each_switch_of_its_side_once(pairs, source):
     paths, peers, graph = wired(pairs)
     exits, _ = spread(source, lambda dpid: [*paths.flood_ports[dpid], HOST_PORT], peers)
     assert [place.dpid for place in exits] == sorted(nx.node_connected_component(graph, source))
-
-
-@given(networks, switches, st.sets(switches))
-def test_a_mirror_copy_reaches_each_broker_once(pairs, root, homes):
-    (paths, peers, graph), brokers = wired(pairs), [SwitchPort(dpid, HOST_PORT) for dpid in homes]
-    exits, _ = spread(root, lambda dpid: paths.branches(dpid, root, brokers), peers)
-    assert exits == sorted(place for place in brokers if nx.has_path(graph, root, place.dpid))

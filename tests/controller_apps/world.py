@@ -7,6 +7,7 @@ from brokerlab.controller_apps.master import Master
 from brokerlab.controller_apps.openflow.rules import (
     CONNECTION,
     Add,
+    Barrier,
     PacketIn,
     Remove,
     Send,
@@ -18,7 +19,7 @@ from brokerlab.controller_apps.virtual_ip.pipeline import PROBE_PORTS, TO_BROKER
 from brokerlab.formats.control import Status
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.events.controller import ControllerEvent
-from brokerlab.protocols import packets
+from brokerlab.protocols import chain, packets
 from brokerlab.protocols.packets import ACK, FIN, RST, SYN, Arp, End, Segment
 
 BROKERS = {"b1": 1, "b2": 2}
@@ -52,7 +53,7 @@ class World:
         self.tables, self.end = self.cluster.pipeline.tables, self.cluster.pipeline.end
         self.state = dict.fromkeys(BROKERS, "well")
         self.lose = lambda: False
-        self.events, self.rules = [], {}
+        self.events, self.rules, self.barriers = [], {}, []
         self.got = defaultdict(list)
         """What the controller has sent to each broker, and to "client", probes aside."""
         self.master.switch_up(1, dict.fromkeys([*BROKERS.values(), CLIENT_PORT], True), [], 0)
@@ -119,9 +120,21 @@ class World:
                 self.rules = {match: c for match, c in self.rules.items() if c != cookie}
             case Remove(cookie, rule) if cookie & CONNECTION:
                 del self.rules[rule.match]
+            case Barrier(number):
+                self.barriers.append(number)
             case Send(frame, actions):
                 loads = {a.field: a.value for a in actions if isinstance(a, Set)}
+                if self._send_back(frame):
+                    return
                 self._carry(packets.parse(frame), loads, getattr(actions[0], "port", None))
+
+    def _send_back(self, frame):
+        for name, number in BROKERS.items():
+            if back := chain.returned(frame, host(number, 0).mac):
+                if self.state[name] != "silent" and not self.lose():
+                    self.report(self.ports[name], packets.parse(back), self.tables.sort)
+                return True
+        return False
 
     def _carry(self, packet, loads, out_port):
         names = {host(number, 0).ip: name for name, number in BROKERS.items()}
@@ -140,7 +153,8 @@ class World:
         elif packet.source.port in PROBE_PORTS:
             self._answer_probe(names[packet.target.ip], packet)
         else:
-            self.got[f"b{out_port}"].append(packet)
+            copied = {probe.site.copy_mac: name for name, probe in self.cluster.probes.items()}
+            self.got[copied.get(packet.target.mac, f"b{out_port}")].append(packet)
 
     def _answer_probe(self, name, probe):
         state, back = self.state[name], (probe.target, probe.source)

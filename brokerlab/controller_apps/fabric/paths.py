@@ -44,17 +44,3 @@ class Paths:
             return place.port
         parent = self._parents(place.dpid).get(dpid)
         return None if parent is None else self._ports[dpid, parent]
-
-    def branches(self, dpid: int, root: int, leaves: Iterable[SwitchPort]) -> list[int]:
-        """The ports of a switch that lie on the tree from a root to some places."""
-        parents = self._parents(root)
-        ports = set()
-        for leaf in leaves:
-            if not self.joined(leaf.dpid, root):
-                continue
-            here, port = leaf
-            while here not in (dpid, root):
-                here, port = parents[here], self._ports[parents[here], here]
-            if here == dpid:
-                ports.add(port)
-        return sorted(ports)

@@ -45,6 +45,8 @@ def _action(action: rules.Action) -> Any:
             return parser.OFPActionOutput(port, ofp.OFPCML_NO_BUFFER)
         case rules.Set(field, value):
             return parser.OFPActionSetField(**{field: value})
+        case rules.SetBit(field, bit):
+            return parser.NXActionRegLoad(nicira_ext.ofs_nbits(bit, bit), field, 1)
         case rules.Resubmit(table):
             return parser.NXActionResubmitTable(table_id=table)
         case rules.Copy(source, target, bits):

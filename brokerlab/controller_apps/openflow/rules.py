@@ -41,6 +41,12 @@ class Set:
 
 
 @dataclass(frozen=True, slots=True)
+class SetBit:
+    field: str
+    bit: int
+
+
+@dataclass(frozen=True, slots=True)
 class Copy:
     """Copy the low bits of one field to another."""
 
@@ -89,7 +95,7 @@ class ToEveryController:
     """Send the packet to standbys too, which get no other."""
 
 
-Action = Output | Set | Copy | Resubmit | Hash | Learn | Note | ToEveryController
+Action = Output | Set | SetBit | Copy | Resubmit | Hash | Learn | Note | ToEveryController
 
 
 @dataclass(frozen=True, slots=True)

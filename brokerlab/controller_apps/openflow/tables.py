@@ -11,6 +11,8 @@ from brokerlab.formats.controller_config import TABLES_USED
 ENTRY = 0
 """Shared with other apps, which have the priorities between ours."""
 ENTRY_PRIORITY = 40000
+ROUTE_PRIORITY = 4
+"""In the forwarding table: routes have this at most, and the chain's rules are above it."""
 
 
 class Tables(NamedTuple):
@@ -23,14 +25,14 @@ class Tables(NamedTuple):
     lookup: int
     """One rule for each direction of each connection, which only loads registers."""
     rewrite: int
-    """Rewrites and mirrors as the registers say, or asks the controller."""
+    """Rewrites as the registers say, or asks the controller."""
     pick: int
     """With the `hash` policy: chooses a broker."""
     remap: int
     """With the `hash` policy: chooses a port that is not `taken`, and learns the rules."""
     taken: int
     forward: int
-    """Outputs by destination address."""
+    """Outputs by destination address, and leads tagged frames through the chain."""
     notes: int
     """Only the master's beats come here."""
 

@@ -45,6 +45,8 @@ OPENING_S = 10.0
 PLACING_S = 1.0
 MAX_EARLY_FRAMES = 4
 CHECK_EVERY_S = 30.0
+SYN_TIMEOUT_S = 1.0
+"""After this long, hosts send a lost SYN or SYN-ACK again by themselves."""
 MAX_OPENING = 8192
 BATCH = 100
 
@@ -97,6 +99,8 @@ class Connections:
         """SYNs that a switch is placing, each with what its client has sent since. The client's
         switch can report those frames before the broker's switch has reported its choice."""
         self._lingering: deque[tuple[float, Connection]] = deque()
+        self._accepted: deque[tuple[float, Connection, bytes]] = deque()
+        """The latest SYN-ACKs."""
         self._unchecked: deque[Connection] = deque()
         self._checked_at = 0.0
         self._left_on: dict[str, list[Connection]] = {}
@@ -279,7 +283,7 @@ class Connections:
         from_broker = segment.target.port not in self._pipeline.ports
         if known and known.syn and known.closed_at is None:
             if from_broker:
-                return self._answered(known, packet, segment)
+                return self._answered(known, packet, segment, now)
             if segment.flags & RST and (segment.seq - 1) % 2**32 == known.first_seq:
                 self._forget(known, now)
         elif known and known.has_rules:
@@ -299,27 +303,45 @@ class Connections:
                 self.witness(stranded.broker, last_word)
         return False
 
+    def missed_in_chain(self, packet: PacketIn, segment: Segment) -> None:
+        """A broker's segment has passed the chain, and then found no rule for its client."""
+        known = self._find(segment)
+        if known and known.has_rules:
+            dpid = packet.place.dpid
+            self._install(known, only=dpid)
+            self._out.tell(dpid, Send(packet.frame, (Resubmit(self._pipeline.tables.forward),)))
+
+    def repeat_handshakes(self) -> None:
+        """Send again the SYNs and SYN-ACKs that a failed member of the chain may have lost."""
+        for known in self._opening:
+            if known.site and known not in self.waiting:
+                self._pass_on(known, known.syn, to_client=False)
+        for _, known, syn_ack in self._accepted:
+            if known.has_rules and known.closed_at is None and not known.syn:
+                self._pass_on(known, syn_ack, to_client=True)
+
     def witness(self, broker: str | None, segment: Segment) -> None:
-        """Show the other listeners a segment, behind the last copies of a broker's traffic."""
-        fabric = self._fabric
-        others = [s for s in self._sites() if s.name != broker and fabric.port(s.place)]
-        origin = next((site for site in self._sites() if site.name == broker), None)
-        home = origin.place.dpid if origin else 0
-        if origin and fabric.reaches(home) and any(s.place.dpid != home for s in others):
-            copy = segment._replace(target=segment.target._replace(mac=origin.mirror_mac))
-            self._out.tell(
-                home, Send(copy.frame(OUR_TTL), (Resubmit(self._pipeline.tables.forward),))
+        """Show the other listeners a segment, by the path that a broker's traffic took to them."""
+        fabric, sites = self._fabric, self._sites()
+        home = next((site.place.dpid for site in sites if site.name == broker), None)
+        forward = (Resubmit(self._pipeline.tables.forward),)
+        for site in sites:
+            if site.name == broker or not fabric.port(site.place):
+                continue
+            frame = segment._replace(target=segment.target._replace(mac=site.copy_mac)).frame(
+                OUR_TTL
             )
-            others = [site for site in others if not fabric.paths.joined(home, site.place.dpid)]
-        for site in others:
-            self._out.send(site.place, segment.frame(OUR_TTL))
+            if home and fabric.reaches(home) and fabric.paths.joined(home, site.place.dpid):
+                self._out.tell(home, Send(frame, forward))
+            else:
+                self._out.send(site.place, frame)
 
     def _reset(self, packet: PacketIn, segment: Segment) -> None:
         answer = segment._replace(target=self._pipeline.end(segment.target.port)).reset()
         from_client = segment.target.port in self._pipeline.ports
         self._out.send(packet.place, answer.frame() if from_client else answer.frame(OUR_TTL))
 
-    def _answered(self, known: Connection, packet: PacketIn, segment: Segment) -> bool:
+    def _answered(self, known: Connection, packet: PacketIn, segment: Segment, now: float) -> bool:
         assert known.site
         if (segment.ack - 1) % 2**32 != known.first_seq:
             if not segment.flags & RST:  # the broker remembers an older user of this port
@@ -334,6 +356,7 @@ class Connections:
             if not known.has_rules:
                 self._install(known)
             self._pass_on(known, packet.frame, to_client=True)
+            self._accepted.append((now, known, packet.frame))
             known.syn = b""
             del self._opening[known]
             self.waiting.pop(known, None)
@@ -347,13 +370,40 @@ class Connections:
         for known in list(self._by_broker.values()):
             if known.site and known.site.name == site.name:
                 known.has_rules = False
-                self._strand(known, now)
+                self.strand(known, now)
 
     def strand_where(self, lost: Callable[[Connection], bool], now: float) -> None:
         for known in filter(lost, self):
-            self._strand(known, now)
+            self.strand(known, now)
 
-    def _strand(self, known: Connection, now: float) -> None:
+    def of_stream(self, stream: int) -> Connection | None:
+        """The open connection that listeners know by this id. They may not know its first seq."""
+        address, mapped = packets.ip_text(stream >> 48), stream >> 32 & 0xFFFF
+        known = self._by_broker.get((address, self._pipeline.ports[0], mapped))
+        if known is None or known.closed_at is not None or known.syn:
+            return None
+        first_seq = stream % 2**32
+        return known if not first_seq or known.first_seq in (None, first_seq) else None
+
+    def move(self, known: Connection, mac: str) -> None:
+        """Send a connection's packets to another next hop."""
+        known.client = known.client._replace(mac=mac)
+        entry = self._entry(known.client, known.entry)
+        if known.site and known.has_rules and entry != known.entry:
+            for dpid, held in self._rules(known):
+                if dpid != known.site.place.dpid:
+                    self._out.tell(dpid, Remove(known.site.cookie, held))
+        known.entry = entry
+        if known.has_rules:
+            self._install(known)
+
+    def sent_from_new_mac(self, segment: Segment) -> None:
+        known = self._by_client.get(key_of(segment))
+        if known and known.client.mac != segment.source.mac:
+            self.move(known, segment.source.mac)
+
+    def strand(self, known: Connection, now: float) -> None:
+        """Take a connection's rules away, and reset its client and then its broker."""
         site = known.site
         if site and known.closed_at is None:
             if known.syn:
@@ -365,7 +415,7 @@ class Connections:
             entry = self._entry(known.client, known.entry)
             stranded = Stranded(*ends, entry, deliver, 64, site.name, now)
             if self._pipeline.mirror:
-                copied = End(site.mirror_mac, site.address, known.service)
+                copied = End(site.mac, site.address, known.service)
                 stranded.mirrored = self._pipeline.end(known.mapped), copied
             self.resets.begin(stranded)
             self._left_on.setdefault(site.name, []).append(known)
@@ -410,6 +460,8 @@ class Connections:
             self._out.tell(dpid, Remove(found.cookie, orphan))
 
     def tidy(self, now: float) -> None:
+        while self._accepted and now - self._accepted[0][0] >= SYN_TIMEOUT_S:
+            self._accepted.popleft()
         while self._lingering and now - self._lingering[0][0] >= LINGER_S:
             closed_at, known = self._lingering.popleft()
             if known.closed_at == closed_at:

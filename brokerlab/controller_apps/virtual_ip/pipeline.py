@@ -1,6 +1,6 @@
 """The rules of the virtual IP.
 
-A connection is rewritten, and mirrored, at its broker's switch. If the client is on another, a
+A connection is rewritten, and chained, at its broker's switch. If the client is on another, a
 rule there steers it to the broker's MAC address, and the switches between forward by that alone.
 
 A connection's own rules only load registers, which is all that a rule learned by the switch can
@@ -35,7 +35,7 @@ from brokerlab.controller_apps.openflow.rules import (
 )
 from brokerlab.controller_apps.openflow.tables import ENTRY, ENTRY_PRIORITY, Tables
 from brokerlab.formats.control import END_MARKER_FLAGS
-from brokerlab.protocols import packets
+from brokerlab.protocols import chain, packets
 from brokerlab.protocols.packets import ACK, ETH_ARP, ETH_IP, FIN, RST, SYN, End, Segment
 
 TO_BROKER, TO_CLIENT, STEERED = 1, 2, 3
@@ -45,12 +45,12 @@ CONTROLLER_PORTS = range(1024, 32768)
 SWITCH_PORTS = range(32768, 65536)
 REMAP_TRIES = 4
 
-_MIRROR_MACS = ("02:b1:ab:01:00:00", "ff:ff:ff:ff:00:00")
-_TCP: dict[str, Any] = {"eth_type": ETH_IP, "ip_proto": packets.IP_TCP}
+COPY_MACS = ("02:b1:ab:01:00:00", "ff:ff:ff:ff:00:00")
+TCP: dict[str, Any] = {"eth_type": ETH_IP, "ip_proto": packets.IP_TCP}
 _LOOKUP_PRIORITY = 2
-_REPORT = Output(CONTROLLER)
+REPORT = Output(CONTROLLER)
 # A switch never outputs to the port that a packet came by, and a rewritten one may need to.
-_FORGET_IN_PORT = Set("in_port_nxm", 0)
+FORGET_IN_PORT = Set("in_port_nxm", 0)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class BrokerLocation:
 
     name: str
     number: int
+    """Its bit in the chain's tags, below 16."""
     address: str
     mac: str
     place: SwitchPort
@@ -68,8 +69,14 @@ class BrokerLocation:
         return TAG | CONNECTION | packets.ip_number(self.address)
 
     @property
-    def mirror_mac(self) -> str:
-        return packets.mac_text(packets.mac_number(_MIRROR_MACS[0]) | self.number)
+    def copy_mac(self) -> str:
+        """Where plain copies for this broker's listener are sent. Its IP stack ignores them."""
+        return packets.mac_text(packets.mac_number(COPY_MACS[0]) | 0x100 | self.number)
+
+    @property
+    def fan_out_mac(self) -> str:
+        """Inside its switch: copy this frame to the brokers outside the chain."""
+        return packets.mac_text(packets.mac_number(COPY_MACS[0]) | 0x200 | self.number)
 
 
 class Pipeline:
@@ -83,9 +90,9 @@ class Pipeline:
     def end(self, port: int) -> End:
         return End(self.mac, self.address, port)
 
-    def seal(self, address: str, epoch: int) -> Segment:
+    def end_marker(self, address: str, epoch: int) -> Segment:
         """Tells listeners that no copy of a broker's connections, ended in this epoch, follows."""
-        broker = End(_MIRROR_MACS[0], address, self.ports[0])
+        broker = End(COPY_MACS[0], address, self.ports[0])
         return Segment(self.end(CONTROLLER_PORTS[0]), broker, END_MARKER_FLAGS, epoch % 2**32)
 
     def to_broker(self, site: BrokerLocation, mapped: int) -> tuple[Action, ...]:
@@ -106,7 +113,7 @@ class Pipeline:
 
         def lookup(source: str, port: int, target_port: int, *loads: Action) -> Rule:
             ends: dict[str, Any] = {"ipv4_src": source, "tcp_src": port, "tcp_dst": target_port}
-            return rule(self.tables.lookup, _LOOKUP_PRIORITY, *loads, **_TCP | ends)
+            return rule(self.tables.lookup, _LOOKUP_PRIORITY, *loads, **TCP | ends)
 
         home = site.place.dpid
         yield home, lookup(site.address, service, mapped, *self.to_client(client))
@@ -124,15 +131,11 @@ class Pipeline:
         """What a switch holds whatever the connections."""
         tables = self.tables
         yield from self._entrance()
-        yield rule(tables.rewrite, 0, _REPORT)
+        yield rule(tables.rewrite, 0, REPORT)
         yield rule(tables.rewrite, 1, Resubmit(tables.forward), reg0=STEERED)
-        yield rule(tables.forward, 2, eth_dst=_MIRROR_MACS)
         for site in sites:
             if (way := paths.toward(dpid, site.place)) is not None:
                 yield rule(tables.forward, 4, Output(way), eth_dst=site.mac)
-            others = [other.place for other in sites if other.place != site.place]
-            if self.mirror and (ports := paths.branches(dpid, site.place.dpid, others)):
-                yield rule(tables.forward, 4, *map(Output, ports), eth_dst=site.mirror_mac)
             if site.place.dpid == dpid:
                 yield from self._rewrites(site)
 
@@ -144,14 +147,17 @@ class Pipeline:
             yield rule(ENTRY, ENTRY_PRIORITY + 1, admit, **match)
         # Above the edge ports' rules and below the trunks': no host may forge our frames.
         yield rule(tables.admit, 3, eth_src=self.mac)
-        yield rule(tables.admit, 3, eth_dst=_MIRROR_MACS)
+        yield rule(tables.admit, 3, eth_dst=COPY_MACS)
         turn_around = Copy("eth_src", "eth_dst", 48), Set("eth_src", self.mac)
         arp_reply = (
             *(Copy("arp_sha", "arp_tha", 48), Copy("arp_spa", "arp_tpa", 32)),
             *(Set("arp_sha", self.mac), Set("arp_spa", self.address), Set("arp_op", 2)),
         )
-        yield rule(tables.sort, 1, *turn_around, *arp_reply, Output(IN_PORT), **arp, arp_op=1)
-        yield rule(tables.sort, 1, _REPORT, **arp, arp_op=2)
+        answer = REPORT, *turn_around, *arp_reply, Output(IN_PORT)
+        yield rule(tables.sort, 2, *answer, **arp, arp_op=1)
+        yield rule(tables.sort, 2, REPORT, **arp, arp_op=2)
+        announced: dict[str, Any] = {"eth_type": ETH_ARP, "eth_dst": packets.BROADCAST}
+        yield rule(tables.sort, 1, REPORT, Resubmit(tables.forward), **announced)
         ours["eth_dst"] = self.mac
         yield rule(tables.sort, 1, eth_dst=self.mac, eth_type=ETH_IP)
         pong = Copy("ipv4_src", "ipv4_dst", 32), Set("ipv4_src", self.address)
@@ -161,49 +167,60 @@ class Pipeline:
             *(*turn_around, *pong, Set("icmpv4_type", 0), Output(IN_PORT)),
             **ours | {"ip_proto": packets.IP_ICMP, "icmpv4_type": 8},
         )
-        yield rule(tables.sort, 2, Set("reg0", 0), Resubmit(tables.flags), **_TCP | ours)
+        yield rule(tables.sort, 2, Set("reg0", 0), Resubmit(tables.flags), **TCP | ours)
 
     def flag_rules(self, in_switch: bool) -> Iterator[Rule]:
         tables = self.tables
         onward = Resubmit(tables.lookup), Resubmit(tables.rewrite)
         yield rule(tables.flags, 0, *onward)
         for flag in (FIN, RST):
-            yield rule(tables.flags, 1, _REPORT, *onward, **_TCP, tcp_flags=(flag, flag))
+            yield rule(tables.flags, 1, REPORT, *onward, **TCP, tcp_flags=(flag, flag))
         if not in_switch:
-            yield rule(tables.flags, 2, Resubmit(tables.rewrite), **_TCP, tcp_flags=(SYN, SYN))
+            yield rule(tables.flags, 2, Resubmit(tables.rewrite), **TCP, tcp_flags=(SYN, SYN))
             return
         for port in self.ports:
-            place = _REPORT, Resubmit(tables.lookup), Set("reg3", 0), Resubmit(tables.pick)
-            yield rule(tables.flags, 2, *place, **_TCP, tcp_dst=port, tcp_flags=(SYN, SYN | ACK))
+            place = REPORT, Resubmit(tables.lookup), Set("reg3", 0), Resubmit(tables.pick)
+            yield rule(tables.flags, 2, *place, **TCP, tcp_dst=port, tcp_flags=(SYN, SYN | ACK))
 
-    def _copies(self, site: BrokerLocation) -> tuple[Action, ...]:
+    def ask_controller(self, client_ip: str) -> Rule:
+        """Keeps the switch from placing an address's new connections itself."""
+        match: dict[str, Any] = TCP | {"ipv4_src": client_ip, "eth_dst": self.mac}
+        report = Resubmit(self.tables.rewrite)
+        return rule(self.tables.flags, 3, report, **match, tcp_flags=(SYN, SYN | ACK))
+
+    def deliver_to_broker(self, site: BrokerLocation) -> tuple[Action, ...]:
+        return Set("eth_src", self.mac), Set("eth_dst", site.mac), Output(site.place.port)
+
+    def deliver_to_client(self) -> tuple[Action, ...]:
         return (
-            (Set("eth_dst", site.mirror_mac), Resubmit(self.tables.forward)) if self.mirror else ()
+            *(Set("eth_src", self.mac), Set("ipv4_src", self.address)),
+            *(Copy("metadata", "eth_dst", 48), Copy("reg2", "ipv4_dst", 32)),
+            *(Copy("reg1", "tcp_dst", 16), Resubmit(self.tables.forward)),
         )
 
     def _rewrites(self, site: BrokerLocation) -> Iterator[Rule]:
-        """Each copy leaves before its original: what a broker confirms is already on its way."""
-        tables = self.tables
-        steered: dict[str, Any] = _TCP | {"ipv4_dst": self.address, "eth_dst": site.mac}
+        """A packet is copied and chained with the addresses that its broker sees."""
+        tables, forward = self.tables, Resubmit(self.tables.forward)
+        steered: dict[str, Any] = TCP | {"ipv4_dst": self.address, "eth_dst": site.mac}
         yield rule(tables.sort, 2, Set("reg0", 0), Resubmit(tables.flags), **steered)
-        disguise = Set("eth_src", self.mac), Set("ipv4_src", self.address)
+        to_broker, to_client = self.deliver_to_broker(site), self.deliver_to_client()
+        if self.mirror:
+            copy = Set("eth_dst", site.fan_out_mac), forward
+            to_broker = to_client = *copy, Set("eth_dst", chain.tag(site.number)), forward
         yield rule(
             tables.rewrite,
             1,
-            *(_FORGET_IN_PORT, *disguise, Set("ipv4_dst", site.address)),
-            *(Copy("reg1", "tcp_src", 16), *self._copies(site)),
-            *(Set("eth_dst", site.mac), Output(site.place.port)),
-            **_TCP,
+            *(FORGET_IN_PORT, Set("ipv4_src", self.address), Set("ipv4_dst", site.address)),
+            *(Copy("reg1", "tcp_src", 16), *to_broker),
+            **TCP,
             reg0=TO_BROKER,
             eth_dst=site.mac,
         )
         yield rule(
             tables.rewrite,
             1,
-            *(_FORGET_IN_PORT, *self._copies(site), *disguise),
-            *(Copy("metadata", "eth_dst", 48), Copy("reg2", "ipv4_dst", 32)),
-            *(Copy("reg1", "tcp_dst", 16), Resubmit(tables.forward)),
-            **_TCP,
+            *(FORGET_IN_PORT, *to_client),
+            **TCP,
             reg0=TO_CLIENT,
             ipv4_src=site.address,
             in_port=site.place.port,
@@ -211,10 +228,10 @@ class Pipeline:
 
     def sign_of_life(self, site: BrokerLocation) -> Rule:
         """Reports what a broker sends to its clients, for as long as it takes to see one."""
-        match: dict[str, Any] = _TCP | {"in_port": site.place.port, "ipv4_src": site.address}
+        match: dict[str, Any] = TCP | {"in_port": site.place.port, "ipv4_src": site.address}
         match |= {"ipv4_dst": self.address}
         return rule(
-            self.tables.sort, 3, _REPORT, Set("reg0", 0), Resubmit(self.tables.flags), **match
+            self.tables.sort, 3, REPORT, Set("reg0", 0), Resubmit(self.tables.flags), **match
         )
 
     def placement_rules(self, dpid: int, slots: Sequence[BrokerLocation]) -> Iterator[Rule]:
@@ -240,10 +257,10 @@ class Pipeline:
             then: tuple[Action, ...] = remap
             if site.place.dpid != dpid:
                 then = self._learn_from_client(site, *steer), Resubmit(tables.forward)
-            yield rule(tables.pick, 1, steer[1], *then, **_TCP, reg0=0, reg3=1, reg1=slot)
+            yield rule(tables.pick, 1, steer[1], *then, **TCP, reg0=0, reg3=1, reg1=slot)
         for site in dict.fromkeys(site for site in slots if site.place.dpid == dpid):
             yield rule(tables.pick, 1, *remap, reg0=0, reg3=0, eth_dst=site.mac)
-            yield rule(tables.remap, 1, *self._commit(site), **_TCP, reg3=0, eth_dst=site.mac)
+            yield rule(tables.remap, 1, *self._commit(site), **TCP, reg3=0, eth_dst=site.mac)
         yield rule(tables.remap, 0, Resubmit(tables.rewrite))
         for tried in range(REMAP_TRIES):
             draw = Set("reg1", SWITCH_PORTS.start), Hash("reg1", 15, len(SWITCH_PORTS), tried + 1)
@@ -259,7 +276,7 @@ class Pipeline:
     def _learn(
         self, site: BrokerLocation, ends: tuple[Set | Copy, ...], *loads: Set | Copy
     ) -> Learn:
-        match = *(Set(*pair) for pair in _TCP.items()), *ends
+        match = *(Set(*pair) for pair in TCP.items()), *ends
         return Learn(self.tables.lookup, _LOOKUP_PRIORITY, site.cookie, match, loads)
 
     def _learn_from_client(self, site: BrokerLocation, *loads: Set | Copy) -> Learn:
@@ -283,5 +300,5 @@ class Pipeline:
                 Copy("eth_src", "metadata", 48),
             ),
             Learn(self.tables.taken, 1, site.cookie, (mapped,), (Set("reg3", 1),)),
-            *(_REPORT, Set("reg0", TO_BROKER), Resubmit(self.tables.rewrite)),
+            *(REPORT, Set("reg0", TO_BROKER), Resubmit(self.tables.rewrite)),
         )

@@ -2,6 +2,7 @@
 
 ARP asks its host. A TCP connection that we close at once asks its process: only a process that
 runs closes its own end in return. That holds for any protocol, with no login and no log line.
+Under `mirror` a `ForwardingProbe` stands in for ARP while it comes back.
 All times are on the clock of the broker's switch.
 """
 
@@ -9,10 +10,11 @@ import itertools
 import math
 from random import Random
 
-from brokerlab.controller_apps.openflow.rules import Outbox, Output, Send
+from brokerlab.controller_apps.openflow.rules import Outbox
+from brokerlab.controller_apps.virtual_ip.forwarding_probe import ForwardingProbe
 from brokerlab.controller_apps.virtual_ip.pipeline import PROBE_PORTS, BrokerLocation, Pipeline
 from brokerlab.formats.controller_config import Probes
-from brokerlab.protocols.packets import ACK, FIN, RST, SYN, Arp, End, Segment
+from brokerlab.protocols.packets import ACK, ARP_REQUEST, FIN, RST, SYN, Arp, End, Segment
 
 OUR_TTL = 1
 """Marks what the controller itself sends to a broker, so that listeners can pass it over."""
@@ -23,9 +25,16 @@ OVERDUE_BURST = 3
 TRIES_PER_FREEZE = 6
 SLOWEST_CONNECT_S = 0.25
 IDLE_PATIENCE = 4
-"""A broker with no client keeps nobody waiting, so it may be this many times as slow."""
+"""A host or process that keeps no client waiting may be this many times as slow."""
+HANDSHAKES_PER_FREEZE = 3
+"""A process is not called frozen before its host has taken this many probes for it. A busy link
+or a full backlog keeps them away."""
+MIN_FRAME = 60
+"""Questions are padded to one size, so that a full queue drops each kind alike."""
 JITTER_MEMORY_S = 10.0
 MAX_STRETCH = 5
+MAX_ROUND_TRIP_S = 0.9
+"""A later answer is the host's retransmission."""
 RUSH_CLIENTS, RUSH_MEMORY_S = 50, 5.0
 RUSH_WAIT_S, MAX_RUSH_WAIT_S = 0.01, 5.0
 """A probe queues behind clients that come or go. Each past the first few earns this much time."""
@@ -47,30 +56,48 @@ class Probe:
         self._rng = rng
         self._out = out
         self._ports = itertools.cycle(port for port in PROBE_PORTS if port not in pipeline.ports)
-        self._first_seqs: dict[int, int] = {}
+        self._opened: dict[int, tuple[int, float]] = {}
+        """By port: the first sequence number of a probe, and when it was sent."""
+        self._handshakes, self._round_trip_s = 0, 0.0
+        self.forwarding = ForwardingProbe(site, pipeline) if pipeline.mirror else None
         self._asked = self._connected = self._hurried = float("-inf")
         self.host_heard = self._process_heard = now
         self._answer: str | None = UNKNOWN
         self._longest_gap_s = self._longest_gap_at = 0.0
         self._clients, self._rush, self._rush_at = 0, 0.0, now
-        request = Arp(1, pipeline.mac, pipeline.address, site.mac, site.address)
-        self._question = Send(request.frame(), (Output(site.place.port),))
+        request = Arp(ARP_REQUEST, pipeline.mac, pipeline.address, site.mac, site.address)
+        self._arp_request = request.frame()
 
     def _silent(self, now: float, patience: float = 1) -> bool:
         """A host that has lately been slow to answer, and did, may take twice as long again."""
         limit_s = self._settings.silent_after
         if now - self._longest_gap_at < JITTER_MEMORY_S:
             limit_s = min(max(limit_s, 2 * self._longest_gap_s), MAX_STRETCH * limit_s)
+        if self._rush > RUSH_CLIENTS:
+            limit_s = MAX_STRETCH * self._settings.silent_after
         return now - self.host_heard > patience * limit_s + 1e-6
 
-    def trouble(self, now: float, patience: int = 1) -> str | None:
-        """Why the broker cannot serve, UNKNOWN before its first answer, or None."""
-        if self._silent(now, patience):
-            return "silent"
+    def _frozen(self, now: float, patience: int) -> bool:
         limit_s = self._settings.frozen_after * patience
+        if not limit_s or self._answer == "refused":
+            return False
         queued_s = min(max(self._rush - RUSH_CLIENTS, 0) * RUSH_WAIT_S, MAX_RUSH_WAIT_S)
-        if self._answer != "refused" and 0 < limit_s < now - self._process_heard - queued_s:
+        if self._handshakes < HANDSHAKES_PER_FREEZE:
+            queued_s = MAX_RUSH_WAIT_S
+        return now - self._process_heard > limit_s + queued_s + 3 * self._round_trip_s
+
+    def trouble(self, now: float, host_patience: int, process_patience: int) -> str | None:
+        """Why the broker cannot serve, UNKNOWN before its first answer, or None."""
+        if self._silent(now, host_patience):
+            return "silent"
+        if self._answer == "refused":
+            return self._answer
+        if self.forwarding and self.forwarding.is_broken:
+            return "not-forwarding"
+        if self._frozen(now, process_patience):
             return "frozen"
+        if self.forwarding and self.forwarding.returned_at is None:
+            return UNKNOWN
         return self._answer
 
     def count_clients(self, clients: int, now: float, *, evicted: bool) -> None:
@@ -78,19 +105,33 @@ class Probe:
         self._rush = 0 if evicted else faded + abs(clients - self._clients)
         self._clients, self._rush_at = clients, now
 
-    def suspect(self, now: float) -> bool:
-        """On its way to silent or frozen. One that is merely busy still talks to its clients."""
-        if self._silent(now, 0.4) and now - self.host_heard > self._settings.interval + 1e-6:
-            return True
+    def host_is_late(self, now: float) -> bool:
+        """On its way to silent. One behind a busy link still sends its clients' packets."""
+        return self._silent(now, 0.4) and now - self.host_heard > self._settings.interval + 1e-6
+
+    def process_is_late(self, now: float) -> bool:
+        """On its way to frozen. One that is merely busy still writes to its clients."""
         return 0 < self._settings.frozen_after / 2 < now - self._process_heard
+
+    def _ask_host(self, now: float) -> None:
+        forwarding = self.forwarding
+        if forwarding:
+            overdue = forwarding.returned_at is None or forwarding.returned_at < self._asked
+            failed = self._silent(now) or forwarding.is_broken
+        else:
+            overdue, failed = self.host_heard < self._asked, self._silent(now)
+        self._asked = now
+        for _ in range(OVERDUE_BURST if overdue and not failed else 1):
+            frames = [forwarding.next_probe(now).frame(OUR_TTL)] if forwarding else []
+            if overdue or not forwarding:
+                frames.append(self._arp_request)
+            for frame in frames:
+                self._out.send(self.site.place, frame.ljust(MIN_FRAME, b"\0"))
 
     def ask(self, now: float) -> None:
         settings = self._settings
         if now - self._asked >= settings.interval - 1e-6:
-            overdue = self.host_heard < self._asked and not self._silent(now)
-            self._asked = now
-            for _ in range(OVERDUE_BURST if overdue else 1):
-                self._out.tell(self.site.place.dpid, self._question)
+            self._ask_host(now)
         pace_s = min(settings.frozen_after / TRIES_PER_FREEZE or 1, SLOWEST_CONNECT_S)
         if now - self._connected >= max(pace_s, settings.interval) - 1e-6:
             self._connected = now
@@ -104,35 +145,40 @@ class Probe:
 
     def _connect(self) -> None:
         port, seq = next(self._ports), self._rng.getrandbits(32)
-        self._first_seqs[port] = seq
+        self._opened[port] = seq, self._asked
         broker = End(self.site.mac, self.site.address, self._pipeline.ports[0])
         self._send(Segment(self._pipeline.end(port), broker, SYN, seq))
 
     def _send(self, segment: Segment) -> None:
         self._out.send(self.site.place, segment.frame(OUR_TTL))
 
-    def doubt(self) -> None:
-        """What it said before it was cut off says nothing of now."""
+    def forget_answer(self) -> None:
+        """Await a new answer: the last one is from before the broker was cut off."""
         self._answer = UNKNOWN
 
     def refused(self) -> None:
         self._answer = "refused"
-        self._first_seqs.clear()  # what it still answers to older probes is no sign of life
+        self._opened.clear()  # what it still answers to older probes is no sign of life
 
     def heard(self, now: float) -> None:
         gap_s = now - self.host_heard
         if self._silent(now):
-            self._process_heard = now
-            self.doubt()
+            self.wrote(now)
+            self.forget_answer()
         elif gap_s >= self._longest_gap_s or now - self._longest_gap_at >= JITTER_MEMORY_S:
             self._longest_gap_s, self._longest_gap_at = gap_s, now
         self.host_heard = now
 
+    def arp_answered(self, now: float) -> None:
+        self.heard(now)
+        if self.forwarding:
+            self.forwarding.arp_answered()
+
     def wrote(self, now: float) -> None:
-        self._process_heard = now
+        self._process_heard, self._handshakes = now, 0
 
     def answered(self, segment: Segment, now: float) -> None:
-        first = self._first_seqs.get(segment.target.port)
+        first, sent = self._opened.get(segment.target.port, (None, now))
         acked = None if first is None else (segment.ack - first) % 2**32
         if segment.flags & RST:
             if acked == 1:
@@ -140,7 +186,10 @@ class Probe:
             return
         if segment.flags & SYN and acked == 1:
             if self._answer == "refused":
-                self._answer, self._process_heard = UNKNOWN, now
+                self.forget_answer()
+                self.wrote(now)
+            self._handshakes += 1
+            self._round_trip_s = min(max(now - sent - self._settings.interval, 0), MAX_ROUND_TRIP_S)
             if self._settings.frozen_after:
                 ends = segment.target, segment.source
                 self._send(Segment(*ends, ACK | FIN, segment.ack, segment.next_seq))
@@ -150,6 +199,7 @@ class Probe:
             return
         elif not (segment.flags & FIN or segment.size):
             return
-        self._answer, self._process_heard = None, now
-        del self._first_seqs[segment.target.port]
+        self._answer = None
+        self.wrote(now)
+        del self._opened[segment.target.port]
         self._send(segment.reset())

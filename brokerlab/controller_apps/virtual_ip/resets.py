@@ -2,22 +2,28 @@
 
 Linux takes a reset only at the very sequence number that it expects, which we do not know. A
 segment that carries data outside its window draws an ACK at once (an empty one is rate-limited),
-and that ACK, which no rule matches any more, comes to the controller and names the number. We
-nudge until the host answers with a reset of its own, which shows that the connection is gone.
+and that ACK, which no rule matches any more, comes to the controller and names the number.
+
+A NAT passes no data outside the window: it drops it, or answers with a reset of its own. It does
+pass a SYN-ACK, to which the host also says ACK (RFC 5961), though only twice a second. So data
+goes first, and a SYN-ACK follows if that draws a reset or nothing. We go on until the host itself
+answers with a reset, which shows that the connection is gone.
 """
 
 import heapq
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
 from brokerlab.controller_apps.openflow.rules import Action, Outbox, Send
 from brokerlab.formats.events.controller import ClientReset
-from brokerlab.protocols.packets import ACK, RST, End, Segment
+from brokerlab.protocols.packets import ACK, RST, SYN, End, Segment
 
 GIVE_UP_S = 60.0
 FIRST_RETRY_S = 0.002
 """The switch's cache sends answers to the old broker for a few milliseconds more."""
+SYN_AFTER_S = 0.02
 RETRY_PER_PENDING_S = 0.001
 CONFIRM_AFTER_S = 0.1
 BATCH = 32
@@ -42,6 +48,9 @@ class Stranded:
     since: float
     due: float = 0.0
     answered: bool = False
+    syn_ack: int | None = None
+    """The acknowledgement number of our SYN-ACKs, which a reset in answer repeats."""
+    data_refused: bool = False
     mirrored: tuple[End, End] | None = None
     """The source and target that the copies of this client's segments had."""
 
@@ -84,20 +93,35 @@ class Resets:
             if now - end.since > GIVE_UP_S:
                 del self._pending[key]
                 continue
-            numbers = self._rng.getrandbits(32), self._rng.getrandbits(32)
-            elicit_acks = Segment(end.virtual, end.host, ACK, *numbers, size=1)
-            self._out.tell(end.dpid, Send(elicit_acks.frame(end.ttl), end.actions))
+            for segment in self._questions(end, now):
+                self._out.tell(end.dpid, Send(segment.frame(end.ttl), end.actions))
             sent += 1
             backlog_s = RETRY_PER_PENDING_S * (len(self._pending) - 1)
             wait_s = max(FIRST_RETRY_S, (now - end.since) / 4, backlog_s)
             self._schedule(key, end, now + min(wait_s, 1.0))
 
+    def _questions(self, end: Stranded, now: float) -> Iterator[Segment]:
+        seq, ack = self._rng.getrandbits(32), self._rng.getrandbits(32)
+        if not end.data_refused:
+            yield Segment(end.virtual, end.host, ACK, seq, ack, size=1)
+        if end.data_refused or (end.broker and now - end.since >= SYN_AFTER_S):
+            if end.syn_ack is None:
+                end.syn_ack = self._rng.getrandbits(32)
+            yield Segment(end.virtual, end.host, SYN | ACK, seq, end.syn_ack)
+
     def heard(self, segment: Segment, now: float) -> Stranded | None:
-        """A segment of no connection is being answered with a reset. Returns whose first it is."""
+        """Take note of a segment of no connection. Returns its end, if it is the first answer."""
         key = key_of(segment)
+        if (end := self._pending.get(key)) is None:
+            return None
         if segment.flags & RST:
-            self.cancel(key)
-        if (end := self._pending.get(key)) is None or end.answered:
+            if end.broker is None or segment.seq == end.syn_ack:
+                self.cancel(key)
+            elif not end.data_refused:
+                end.data_refused = True
+                self._schedule(key, end, now)
+            return None
+        if end.answered:
             return None
         end.answered = True
         backlog_s = RETRY_PER_PENDING_S * len(self._pending)

@@ -84,6 +84,18 @@ class ClientReset(ControllerEvent, tag="client-reset"):
     port: int
 
 
+class ConnectionUnfollowed(ControllerEvent, tag="connection-unfollowed"):
+    client: str
+    port: int
+    reason: str
+
+
+class ClientShutOut(ControllerEvent, tag="client-shut-out"):
+    client: str
+    seconds: float
+    reason: str
+
+
 class AdminCommand(ControllerEvent, tag="admin"):
     command: Literal["status", "drain", "add", "remove", "promote"]
     broker: str

@@ -1,5 +1,6 @@
 """The events that bear directly on a run's verdict."""
 
+from brokerlab.formats.events.controller import ControllerEvent
 from brokerlab.formats.events.log import Event
 
 
@@ -10,7 +11,7 @@ class Doubt(Event, tag="doubt"):
     """Why, and what to change."""
 
 
-class PolicyFailed(Event, tag="policy-failed"):
+class PolicyFailed(ControllerEvent, tag="policy-failed"):
     """A user's policy raised an error or chose no broker, and a built-in one chose instead."""
 
     cause: str

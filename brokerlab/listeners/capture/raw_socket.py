@@ -7,6 +7,7 @@ import struct
 from ipaddress import IPv4Address
 
 from brokerlab.formats.errors import CannotRun
+from brokerlab.protocols.chain import PREFIX
 
 BUFFER_BYTES = 64 << 20
 BATCH = 512
@@ -22,8 +23,13 @@ def _filter(client: IPv4Address, port: int) -> list[tuple[int, int, int, int]]:
     """Classic BPF, as (operation, skip if true, skip if false, operand)."""
     word, half, byte, after_ip, ip_length = 0x20, 0x28, 0x30, 0x48, 0xB1
     equal, at_least, finish = 0x15, 0x35, 0x06
-    ethertype = 0xFFFFF000
+    shift_right = 0x74
+    ethertype, target_mac = 0xFFFFF000, 0xFFE00000
     return [
+        # A frame of the chain has been seen on its way in, so it is passed over as it leaves.
+        (word, 0, 0, target_mac),
+        (shift_right, 0, 0, 32 - 8 * len(PREFIX)),
+        (equal, 18, 0, int.from_bytes(PREFIX)),
         (half, 0, 0, ethertype),
         (equal, 0, 16, 0x0800),
         (byte, 0, 0, 9),
@@ -60,7 +66,7 @@ class Capture:
         try:
             raw.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, where)
             raw.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, BUFFER_BYTES)
-            # The switch's copies are addressed to another broker.
+            # Plain copies are not addressed to this host.
             member = struct.pack("iHH8x", socket.if_nametoindex(interface), _PROMISCUOUS, 0)
             raw.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, member)
             raw.bind((interface, _ETH_P_ALL))
@@ -87,7 +93,10 @@ class Capture:
         return packets
 
     def dropped(self) -> int:
-        """How many packets the kernel had no room for since the last call."""
+        """How many packets the kernel had no room for since the last call.
+
+        It sent those of the chain back all the same, so clients may have confirms for them.
+        """
         return int(struct.unpack("II", self._socket.getsockopt(_SOL_PACKET, _STATISTICS, 8))[1])
 
     def close(self) -> None:

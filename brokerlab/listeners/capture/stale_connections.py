@@ -15,6 +15,7 @@ import psutil
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.capture.raw_socket import FIRST_CLIENT_PORT, Capture
 from brokerlab.listeners.replica import Diverged
+from brokerlab.protocols.packets import End, Segment
 from brokerlab.protocols.tcp import ACK, BROKER, CRAFTED_TTL, RST, parse
 
 PATIENCE_S = 5.0
@@ -35,24 +36,21 @@ def client_ports(config: ListenerConfig) -> set[int]:
 
 
 def _end(config: ListenerConfig, ports: set[int]) -> None:
-    from scapy.layers.inet import IP, TCP  # slow to import, and seldom needed
-
     own, virtual = config.brokers[config.broker].address, str(config.virtual_ip)
+    broker = End("", str(own), config.port)
     capture = Capture(config.interface, config.virtual_ip, config.port)
     with socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW) as raw:
 
-        def to_broker(port: int, flags: int, seq: int, payload: bytes = b"") -> None:
-            segment = TCP(sport=port, dport=config.port, flags=flags, seq=seq) / payload
-            packet = IP(src=virtual, dst=str(own), ttl=CRAFTED_TTL) / segment
-            raw.sendto(bytes(packet), (str(own), 0))
+        def to_broker(port: int, flags: int, seq: int, size: int = 0) -> None:
+            segment = Segment(End("", virtual, port), broker, flags, seq, size=size)
+            raw.sendto(segment.packet(CRAFTED_TTL), (broker.ip, 0))
 
         def to_client(port: int, seq: int) -> None:
-            segment = TCP(sport=config.port, dport=port, flags=RST, seq=seq)
-            raw.sendto(bytes(IP(src=str(own), dst=virtual) / segment), (virtual, 0))
+            raw.sendto(Segment(broker, End("", virtual, port), RST, seq).packet(), (virtual, 0))
 
         try:
             for port in ports:
-                to_broker(port, ACK, random.getrandbits(32), b"\0")
+                to_broker(port, ACK, random.getrandbits(32), size=1)
             time.sleep(ROUND_S)
             for packet in capture.read(1 << 20):
                 seen = parse(packet, config.port)
