@@ -8,11 +8,12 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from brokerlab.api import Lab
     from brokerlab.controller_apps.virtual_ip.policies import Policy
-    from brokerlab.election.machine import Algorithm, Duration, Gateway, Sensor
     from brokerlab.formats.errors import BrokerlabError
-    from brokerlab.testbed.field import Field
-    from brokerlab.testbed.lab import Lab
+    from brokerlab.nodes.node import Duration
+    from brokerlab.systems.election.algorithms.base import Algorithm, Gateway, Sensor
+    from brokerlab.systems.election.lab.field import Field
     from brokerlab.topologies.kinds import (
         fat_tree,
         from_mininet,
@@ -40,10 +41,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("Algorithm", "Duration", "Gateway", "Sensor"), "election.machine"),
-    "Field": "testbed.field",
+    **dict.fromkeys(("Algorithm", "Gateway", "Sensor"), "systems.election.algorithms.base"),
+    "Duration": "nodes.node",
+    "Field": "systems.election.lab.field",
     "BrokerlabError": "formats.errors",
-    "Lab": "testbed.lab",
+    "Lab": "api",
     "Policy": "controller_apps.virtual_ip.policies",
 }
 

@@ -1,6 +1,6 @@
 # Sensors elect their leaders and publish through them. Then the busiest leader loses its link.
 #   sudo brokerlab run examples/sensor_field.yaml
-#   brokerlab run examples/sensor_field.yaml --set election.engine=simulated
+#   brokerlab run examples/sensor_field.yaml --set engine=simulated
 name: sensor-field
 topology:
   kind: sensor-field
@@ -8,7 +8,7 @@ topology:
   gateways: 8
   range: 100
   area: [300, 200]
-election: {profile: coverage, engine: emulated}
+election: {profile: coverage}
 workloads:
   - {kind: readings, rate: 5}
   - {kind: consumer, host: h1}

@@ -1,5 +1,6 @@
 """The thesis's experiment for both profiles, and the handover beside keepalived's."""
 
+import math
 import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -10,14 +11,14 @@ from matplotlib.figure import Figure
 
 from brokerlab.benchmarks import handover
 from brokerlab.benchmarks.shipped import sweep
-from brokerlab.election.optimum import smallest_cover
-from brokerlab.election.radio import Radio, Site
 from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.result import Result, section
+from brokerlab.systems.election.optimum import smallest_cover
 from brokerlab.testbed.host import requirements
+from brokerlab.topologies.radio import Radio, Site
 
 SIZES = (200, 400, 600, 800, 1000)
 PROFILES = ("coverage", "thesis")
@@ -111,7 +112,7 @@ def _section(title: str, note: str, elections: Elections) -> Section:
             for key in sorted(elections)
         ],
     )
-    plotted = {key: means[key] | {_TIME: times[key].median or 0} for key in times}
+    plotted = {key: means[key] | {_TIME: times[key].median or math.nan} for key in times}
     with drawing.house_style():
         svg = drawing.svg_of(_plot(plotted))
     return Section(title, f"{METHOD} {note}", svg, [overall, by_phase])

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from brokerlab.benchmarks.shipped import say
-from brokerlab.election import schedules
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
+from brokerlab.systems.election import schedules
 
 METHOD = (
     "Each seed draws a field of up to 60 sensors and 12 gateways; a medium with up to 60% loss, "

@@ -11,9 +11,9 @@ from typing import Any
 
 from brokerlab.benchmarks.shipped import SCENARIOS, say, sweep
 from brokerlab.experiments.run_processes import run_in_child
+from brokerlab.formats import files
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
-from brokerlab.scenarios import folder
 from brokerlab.scenarios.result import section
 from brokerlab.testbed.host import requirements
 
@@ -41,7 +41,8 @@ def whole_path(out: Path, quick: bool) -> Section:
         losses.append([name, result["verdict"], *counts, election["orphans"]])
         costs.append([name, "full election", election["duration_ms"], election["messages"]])
         costs += [
-            [name, "handover", each["ms"], each["messages"]] for each in election["handovers"]
+            [name, "handover", each["ms"] or math.inf, each["messages"]]
+            for each in election["handovers"]
         ]
     note = (
         "The busiest leader is killed, and then the link of the broker in use is cut. Of 200 "
@@ -65,7 +66,7 @@ def simulator(out: Path, quick: bool) -> Section:
             say(f"simulating {sensors:,} sensors")
             # A process of its own, so that the only child it ever had is this run.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-                folder.save(saved, json.dumps(child.submit(_cost, sensors, out).result()))
+                files.write_file(saved, json.dumps(child.submit(_cost, sensors, out).result()))
         rows.append(json.loads(saved.read_bytes()))
     note = (
         "A whole `brokerlab run` of one `coverage` election, from reading the file to the verdict, "

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from brokerlab.experiments import sweep_summary
-from brokerlab.experiments.sweep import Sweep, Variant
+from brokerlab.experiments.sweep import Sweep
+from brokerlab.experiments.variants import Variant
 from brokerlab.formats.errors import CannotRun
 from brokerlab.scenarios.result import Result
 from brokerlab.testbed.examples import EXAMPLES
@@ -35,7 +36,8 @@ def sweep(
     cells = experiment.run(say, jobs)
     sweep_summary.write(experiment)
     if broken := next((cell for cell in cells if not cell.result), None):
-        raise CannotRun(f"{broken.path}: {broken.error}\nThe same command tries it again.")
+        cause = broken.error or "it is under way"
+        raise CannotRun(f"{broken.path}: {cause}\nThe same command tries it again.")
     return {
         variant.name: [cell.result for cell in cells if cell.variant == variant and cell.result]
         for variant in named

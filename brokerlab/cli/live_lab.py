@@ -23,14 +23,18 @@ def shell(file: File, out: Out = None, overrides: Overrides = None) -> None:
     from brokerlab.cli.scenario_output import show_run
     from brokerlab.reports import run_report
     from brokerlab.scenarios import runner
-    from brokerlab.scenarios.model.scenario import ScenarioFile
+    from brokerlab.systems.table import CHECKERS, REPORTS, load_scenario
 
-    finished = runner.run(ScenarioFile.load(file, overrides or ()), out, say, interactive=True)
+    finished = runner.run(
+        load_scenario(file, overrides or ()), out, say, CHECKERS, interactive=True
+    )
+    if finished.unrecorded:
+        say(finished.unrecorded)
     if (exit_code := finished.result["exit_code"]) not in (0, 1):
         say("\n".join(finished.result["reasons"]))
         raise typer.Exit(exit_code)
-    show_run(finished)
-    run_report.write(finished)
+    show_run(finished, REPORTS)
+    run_report.write(finished, systems=REPORTS)
 
 
 def ps(
@@ -107,13 +111,14 @@ def graph(
 ) -> None:
     """Draw a scenario's topology. Needs no root."""
     from brokerlab.reports import drawing, plan_map
-    from brokerlab.scenarios.model.scenario import ScenarioFile
+    from brokerlab.systems.table import REPORTS, load_scenario
 
     out = out or Path(f"{file.stem}.svg")
     if (form := out.suffix.lower()[1:]) not in drawing.FORMS:
         raise BadInput(f"--out {out}: name a file that ends in .{', .'.join(drawing.FORMS)}")
-    network = ScenarioFile.load(file, overrides or ()).scenario.network
+    network = load_scenario(file, overrides or ()).scenario.network
     with drawing.house_style():
-        picture = drawing.encode(plan_map.draw(network), form)
+        own = (report.plot_topology(network) for report in REPORTS)
+        picture = drawing.encode(next(filter(None, own), None) or plan_map.draw(network), form)
     files.write_output(out, picture)
     print(out)

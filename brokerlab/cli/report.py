@@ -24,11 +24,12 @@ def report(
     from brokerlab.cli.scenario_output import show_run
     from brokerlab.reports import run_report
     from brokerlab.scenarios.run_folder import Run
+    from brokerlab.systems.table import CHECKERS, REPORTS
 
-    run = Run.read(folder)
+    run = Run.read(folder, CHECKERS)
     run.save_result()
-    run_report.write(run, plots.value)
-    show_run(run)
+    run_report.write(run, plots.value, REPORTS)
+    show_run(run, REPORTS)
 
 
 def compare(
@@ -40,9 +41,10 @@ def compare(
     """Set runs side by side."""
     from brokerlab.cli.scenario_output import show_table
     from brokerlab.reports import compare
+    from brokerlab.systems.table import CHECKERS, REPORTS
 
     if out.suffix.lower() != ".html":
         raise BadInput(f"--out {out}: name a file that ends in .html")
-    for table in compare.compare(folders, out):
+    for table in compare.compare(folders, out, CHECKERS, REPORTS):
         show_table(table)
     print(f"\nThe page is {out}")

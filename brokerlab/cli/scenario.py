@@ -36,31 +36,33 @@ def run(
     from brokerlab.cli.scenario_output import show_run
     from brokerlab.reports.junit import document
     from brokerlab.scenarios import runner
-    from brokerlab.scenarios.model.scenario import ScenarioFile
+    from brokerlab.systems.table import CHECKERS, REPORTS, load_scenario
 
-    scenario = ScenarioFile.load(file, overrides or ())
+    scenario = load_scenario(file, overrides or ())
     if junit and (junit.is_dir() or not (junit.parent.is_dir() or junit.parent == out)):
         raise BadInput(f"--junit {junit}: name a file in a folder that exists, or in --out")
-    finished = runner.run(scenario, out, (lambda _: None) if quiet else say)
+    finished = runner.run(scenario, out, (lambda _: None) if quiet else say, CHECKERS)
+    if finished.unrecorded:
+        say(finished.unrecorded)
     exit_code = finished.result["exit_code"]
     if exit_code in (0, 1):
-        show_run(finished)
+        show_run(finished, REPORTS)
     else:
         say("\n".join([*finished.result["reasons"], f"What was recorded is in {finished.path}"]))
     if junit:
-        files.write_output(junit, document(finished.result))
+        files.write_output(junit, document(finished.result, REPORTS))
     if report:
         from brokerlab.reports import run_report
 
-        run_report.write(finished)
+        run_report.write(finished, systems=REPORTS)
     raise typer.Exit(exit_code)
 
 
 def validate(file: File, overrides: Overrides = None) -> None:
     """Check a scenario without running it. Needs no root. Exit 0 or 2."""
-    from brokerlab.scenarios.model.scenario import ScenarioFile
+    from brokerlab.systems.table import load_scenario
 
-    scenario = ScenarioFile.load(file, overrides or ())
+    scenario = load_scenario(file, overrides or ())
     for line in scenario.missing_here():
         say(f"warning: {line}")
     print(f"{file}: valid")
@@ -88,11 +90,13 @@ def sweep(
     """Run a scenario over values and seeds. The same command resumes it."""
     from brokerlab.cli.scenario_output import show_table
     from brokerlab.experiments import sweep_summary
-    from brokerlab.experiments.sweep import Sweep, matrix
+    from brokerlab.experiments.sweep import Sweep
+    from brokerlab.experiments.variants import matrix
 
     experiment = Sweep(file, matrix(vary or ()), seeds, out, overrides or ())
     if commands:
-        print(*experiment.commands(), sep="\n")
+        for command in experiment.commands(say):
+            print(command)
         return
     try:
         experiment.run(say, jobs)
@@ -103,12 +107,15 @@ def sweep(
     for table in sweep_summary.write(experiment):
         show_table(table)
     print(f"\n{sweep_summary.METHOD}\nResults are in {experiment.out}")
-    if any(cell.error for cell in experiment.cells):
+    if missing := [cell for cell in experiment.cells if not cell.result]:
+        cause = missing[0].error or "it is under way"
+        say(f"{len(missing)} runs have no result, such as {missing[0].path}: {cause}")
         raise typer.Exit(CannotRun.exit_code)
 
 
 def schema() -> None:
     """Print the JSON Schema of a scenario file, for editors."""
     from brokerlab.scenarios.model.schema import json_schema
+    from brokerlab.systems.table import SECTIONS
 
-    print(json.dumps(json_schema(), indent=2))
+    print(json.dumps(json_schema(*SECTIONS), indent=2))

@@ -15,7 +15,7 @@ from brokerlab.reports import tables
 if TYPE_CHECKING:
     from brokerlab.scenarios.run_folder import Run
 
-_SHORT = ("faults", "messages", "latency", "election", "factory", "commands", "links")
+_SHORT = ("faults", "messages", "latency", "factory", "commands", "links")
 _STYLES = {"pass": "bold green", "fail": "bold red", "unknown": "bold yellow"}
 _MAX_ROWS = 12
 _PIPED_WIDTH = 240

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from brokerlab.scenarios import runner
-from brokerlab.scenarios.model.scenario import ScenarioFile
 from brokerlab.scenarios.result import Result
+from brokerlab.systems.table import CHECKERS, load_scenario
 
 
 class Simulations:
@@ -46,4 +46,4 @@ def _depend() -> None:
 
 
 def _run(file: Path, out: Path, overrides: Sequence[str]) -> Result:
-    return runner.run(ScenarioFile.load(file, overrides), out, lambda _: None).result
+    return runner.run(load_scenario(file, overrides), out, lambda _: None, CHECKERS).result

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -158,6 +159,8 @@ class Document:
     name: str
     data: Any = None
     origins: dict[Place, str] = field(default_factory=dict)
+    sha256: str = ""
+    """Of the file as it was read."""
 
     def blame(self, place: Sequence[str | int], cause: str) -> str:
         """One line of an error. Steps that the file does not have are passed over."""
@@ -335,6 +338,7 @@ def read(path: Path) -> Document:
     except ValueError as error:
         raise BadInput(str(error)) from None
     document = parse(source, str(path))
+    document.sha256 = hashlib.sha256(source).hexdigest()
     if document.data is None:
         raise BadInput(f"{path}: the file is empty")
     return document

@@ -13,8 +13,8 @@ from brokerlab.formats import files
 from brokerlab.reports import drawing, tables
 from brokerlab.reports.dots import dot_plot
 from brokerlab.reports.page import Page, Section
-from brokerlab.reports.tables import Table
-from brokerlab.scenarios import folder
+from brokerlab.reports.tables import SystemTables, Table
+from brokerlab.scenarios.checkers.system import SystemChecker
 from brokerlab.scenarios.history import NEVER
 from brokerlab.scenarios.result import Result
 from brokerlab.scenarios.run_folder import Run
@@ -23,7 +23,7 @@ _SLOWER = np.geomspace(1, 1e-4, 200)
 
 
 @dataclass(frozen=True)
-class _Digest:
+class _Summary:
     """All that is kept of a run, so that only one history is in memory at a time."""
 
     result: Result
@@ -32,21 +32,26 @@ class _Digest:
     """For each share in _SLOWER that the run has messages for, the latency that so many reached."""
 
     @classmethod
-    def of(cls, path: Path) -> "_Digest":
-        run = Run.read(path)
+    def of(cls, path: Path, checkers: Sequence[SystemChecker]) -> "_Summary":
+        run = Run.read(path, checkers)
         waits = (run.ledger.confirmed - run.ledger.due)[run.ledger.confirmed < NEVER] / 1e6
         slower = (_SLOWER * len(waits)).astype(int)
         tail = np.sort(waits)[-slower[slower > 0]].clip(0.001).tolist()
         return cls(run.result, dict(_settings(run.history.scenario, "")), tail)
 
 
-def compare(paths: Sequence[Path], out: Path) -> list[Table]:
+def compare(
+    paths: Sequence[Path],
+    out: Path,
+    checkers: Sequence[SystemChecker] = (),
+    systems: Sequence[SystemTables] = (),
+) -> list[Table]:
     """Write the page to `out` and its figures beside it as CSV; return its tables."""
     whole = list(dict.fromkeys(path.resolve() for path in paths))
     shared = os.path.commonpath([path.parent for path in whole])
-    runs = {str(path.relative_to(shared)): _Digest.of(path) for path in whole}
+    runs = {str(path.relative_to(shared)): _Summary.of(path, checkers) for path in whole}
 
-    figures = {name: tables.figures(run.result) for name, run in runs.items()}
+    figures = {name: tables.figures(run.result, systems) for name, run in runs.items()}
     keys = dict.fromkeys(k for found in figures.values() for k in found if found[k] is not None)
     rows: list[list[object]] = [["verdict", *(run.result["verdict"] for run in runs.values())]]
     rows += [[key, *(found.get(key) for found in figures.values())] for key in keys]
@@ -59,7 +64,7 @@ def compare(paths: Sequence[Path], out: Path) -> list[Table]:
     changed = [Table("Settings that differ", ["key", *runs], differing)] if differing else []
 
     with drawing.house_style():
-        dots = dot_plot({name: [found] for name, found in figures.items()})
+        dots = dot_plot({name: [found] for name, found in figures.items()}, systems)
         dots_svg, tails_svg = drawing.svg_of(dots), drawing.svg_of(_tails(runs))
     page = Page(
         f"{len(runs)} runs compared",
@@ -71,7 +76,7 @@ def compare(paths: Sequence[Path], out: Path) -> list[Table]:
         reasons=[f"{name}: {why}" for name, run in runs.items() for why in run.result["reasons"]],
     )
     files.write_output(out, page.html())
-    folder.save(out.with_suffix(".csv"), measured.csv())
+    files.write_output(out.with_suffix(".csv"), measured.csv())
     return [*changed, measured]
 
 
@@ -85,7 +90,7 @@ def _settings(data: object, prefix: str) -> Iterator[tuple[str, str]]:
         yield prefix[:-1], data if isinstance(data, str) else json.dumps(data)
 
 
-def _tails(runs: dict[str, _Digest]) -> Figure | None:
+def _tails(runs: dict[str, _Summary]) -> Figure | None:
     tails = {name: run.tail_ms for name, run in runs.items() if run.tail_ms}
     if not tails:
         return None

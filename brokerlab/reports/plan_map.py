@@ -8,8 +8,7 @@ import networkx as nx
 import numpy as np
 from matplotlib.figure import Figure
 
-from brokerlab.reports import drawing, field_map, maps
-from brokerlab.topologies.sensor_field import layout_of
+from brokerlab.reports import drawing, maps
 from brokerlab.topologies.topology import Shaping, Topology
 
 _MAX_HOSTS = 40
@@ -17,8 +16,6 @@ _MAX_LABEL = 24
 
 
 def draw(topology: Topology) -> Figure:
-    if layout := layout_of(topology):
-        return field_map.draw_plan(layout.radio)
     graph = nx.Graph(topology.graph)
     clients = topology.clients
     graph.remove_nodes_from(clients[_MAX_HOSTS:])

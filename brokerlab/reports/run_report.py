@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import yaml
 
 from brokerlab.formats import files
-from brokerlab.reports import drawing, field_map, maps, tables, timeline
+from brokerlab.reports import drawing, maps, tables, timeline
 from brokerlab.reports.page import Page, Section
 from brokerlab.reports.system import SystemReport
 from brokerlab.reports.tables import Table, spell
@@ -14,7 +14,7 @@ from brokerlab.scenarios import folder
 from brokerlab.scenarios.result import Result, section
 from brokerlab.scenarios.run_folder import Run
 
-_PLOTS = {"timeline": timeline.draw, "topology": maps.topology, "field": field_map.draw}
+_PLOTS = {"timeline": timeline.draw, "topology": maps.topology}
 
 
 def write(run: Run, export: str | None = None, systems: Sequence[SystemReport] = ()) -> None:
@@ -73,9 +73,6 @@ def _page(
             pick("faults", "factory", "commands"),
         ),
         Section("Messages", tables=pick("messages", "latency", "load")),
-        Section(
-            "Sensor field", svg=svgs.get("field"), tables=pick("election", "phases", "handovers")
-        ),
         *system_sections,
         Section(
             "Network",
@@ -85,6 +82,7 @@ def _page(
         ),
         Section(
             "To repeat it",
+            _origin(result),
             tables=[machine, *pick("components")],
             listings={
                 "Command": ("sudo " if environment["datapath"] else "") + command,
@@ -104,6 +102,15 @@ def _page(
         result["reasons"],
         result["warnings"],
         headlines,
+    )
+
+
+def _origin(result: Result) -> str:
+    if not (source := result["source"]):
+        return ""
+    return (
+        f"The scenario file was {source['file']}, with SHA-256 {source['sha256']}. "
+        "It has any value that is not recorded here."
     )
 
 

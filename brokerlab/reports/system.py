@@ -1,11 +1,12 @@
 """How a system that runs on the testbed takes part in reports."""
 
-from typing import Protocol
-
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Protocol
 
 from brokerlab.reports.tables import SystemTables
 from brokerlab.scenarios.run_folder import Run
+
+if TYPE_CHECKING:  # matplotlib is slow to import, and most commands draw nothing.
+    from matplotlib.figure import Figure
 
 
 class SystemReport(SystemTables, Protocol):
@@ -17,5 +18,5 @@ class SystemReport(SystemTables, Protocol):
     def plot_name(self) -> str:
         """The name of its plot's file, without the suffix."""
 
-    def plot(self, run: Run) -> Figure | None:
+    def plot(self, run: Run) -> "Figure | None":
         """Called only for a run that has its section."""

@@ -21,10 +21,6 @@ HEADLINES = {
     "latency_ms.confirm.p50": "median confirm (ms)",
     "imbalance": "broker imbalance (1 is even)",
     "factory.messaging_ms": "messaging in a kit (ms)",
-    "election.duration_ms": "election (ms)",
-    "election.gateways_awake": "gateways awake",
-    "election.orphans": "orphans",
-    "election.handover_ms": "slowest handover (ms)",
 }
 """The keys of `figures` that pages lead with, and their labels."""
 
@@ -117,8 +113,6 @@ def of_result(result: Result) -> dict[str, Table]:
     latencies = [
         {"name": name.replace("_", " "), **ranks} for name, ranks in result["latency_ms"].items()
     ]
-    election = section(result, "election") or {}
-    phases = election.get("phases_ms") or {}
     tables = {
         "faults": listing(
             "Faults",
@@ -129,33 +123,6 @@ def of_result(result: Result) -> dict[str, Table]:
         "messages": record("Messages", result["messages"], {k: k for k in result["messages"]}),
         "latency": listing(
             "Latency (ms)", latencies, {"name": "until", "p50": "p50", "p99": "p99", "max": "max"}
-        ),
-        "election": record(
-            "Election",
-            election | {"slowest_ms": max(election.get("handover_ms") or [], default=None)},
-            {
-                "duration_ms": "took (ms)",
-                "messages": "messages",
-                "messages_per_node": "per node",
-                "gateways_awake": "gateways awake",
-                "orphans": "orphans",
-                "unreachable": "unreachable",
-                "slowest_ms": "slowest handover (ms)",
-            },
-        ),
-        "phases": Table("Election, by phase", ["phase", "took (ms)"], [*phases.items()]),
-        "handovers": listing(
-            "Handovers",
-            election.get("handovers", ()),
-            {
-                "gateway": "from",
-                "at_ms": "at (ms)",
-                "ms": "took (ms)",
-                "acknowledged_ms": "to an acknowledged reading (ms)",
-                "handed_over": "sensors handed over",
-                "stranded": "stranded",
-                "messages": "messages meanwhile",
-            },
         ),
         "factory": record(
             "Factory, median kit",
@@ -221,7 +188,6 @@ def figures(result: Result, systems: Iterable[SystemTables] = ()) -> dict[str, f
     """A run's headline numbers under flat names, such as `messages.lost`."""
     faults = result["faults"]
     outages = [math.inf if fault["never_recovered"] else fault["outage_ms"] for fault in faults]
-    election = section(result, "election") or {}
     nested = {
         "outage_ms": max((ms for ms in outages if ms is not None), default=None),
         "never_recovered": sum(fault["never_recovered"] for fault in faults) if faults else None,
@@ -232,8 +198,6 @@ def figures(result: Result, systems: Iterable[SystemTables] = ()) -> dict[str, f
         "imbalance": result["imbalance"],
         "factory": result["factory"],
         "busiest_link_mbit": max((link["mean_mbit"] for link in result["links"]), default=None),
-        "election": election
-        and election | {"handover_ms": max(election["handover_ms"] or [], default=None)},
     }
     flat = dict(_flat(nested, ""))
     for system in systems:

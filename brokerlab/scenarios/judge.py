@@ -7,9 +7,9 @@ from typing import cast
 import msgspec
 
 from brokerlab.formats.events.run import CommandEnded, Environment, RunAborted
+from brokerlab.formats.events.source import RunSource
 from brokerlab.scenarios.checkers import factory, load, messages
 from brokerlab.scenarios.checkers.evidence import Evidence
-from brokerlab.scenarios.checkers.field import FieldChecker
 from brokerlab.scenarios.checkers.findings import Finding
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.outage import Outage, outages
@@ -19,12 +19,11 @@ from brokerlab.scenarios.checkers.warnings import warnings
 from brokerlab.scenarios.history import NEVER, History, milliseconds
 from brokerlab.scenarios.result import VERSION, Check, Fault, Measurements, Result, Verdict
 
-SYSTEMS = (FieldChecker(),)
 _MAX_WARNINGS = 50
 
 
 def judge(
-    history: History, ledger: Ledger | None = None, systems: Sequence[SystemChecker] = SYSTEMS
+    history: History, ledger: Ledger | None = None, systems: Sequence[SystemChecker] = ()
 ) -> Result:
     """The result of a run, which depends on its history alone."""
     ledger = ledger or Ledger(history)
@@ -68,8 +67,10 @@ def judge(
 
 def _measure(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) -> Measurements:
     brokers = load.brokers(history)
+    sources = history.events(RunSource)
     return Measurements(
         environment=(history.first(Environment) or history.run).environment,
+        source=sources[-1].source if sources else None,
         name=history.scenario["name"],
         seed=history.scenario["seed"],
         complete=history.complete,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
 from brokerlab.formats.errors import BadInput
+from brokerlab.formats.events.source import Source
 
 VERSION = 2
 
@@ -113,6 +114,7 @@ class Factory(Kit):
 
 class Measurements(TypedDict):
     environment: dict[str, Any]
+    source: Source | None
     name: str
     seed: int
     complete: bool
@@ -169,7 +171,7 @@ def read_result(path: Path) -> Result:
 
 
 def _upgrade_version_1(stored: dict[str, Any]) -> None:
-    stored |= {"version": VERSION, "checks": None}
+    stored |= {"version": VERSION, "checks": None, "source": None}
     stored["messages"] |= {"vanished": None, "missed": None}
     for fault in stored["faults"]:
         fault["client_outage_ms"] = None

@@ -9,7 +9,7 @@ from brokerlab.scenarios import folder
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.system import SystemChecker
 from brokerlab.scenarios.history import History
-from brokerlab.scenarios.judge import SYSTEMS, judge
+from brokerlab.scenarios.judge import judge
 from brokerlab.scenarios.result import Result
 
 
@@ -19,9 +19,11 @@ class Run:
     history: History
     ledger: Ledger
     result: Result
+    unrecorded: str = ""
+    """For the terminal: the error that ended it, if that quotes a program's output."""
 
     @classmethod
-    def read(cls, path: Path, systems: Sequence[SystemChecker] = SYSTEMS) -> "Run":
+    def read(cls, path: Path, systems: Sequence[SystemChecker] = ()) -> "Run":
         history = History.read(path)
         ledger = Ledger(history)
         return cls(path, history, ledger, judge(history, ledger, systems))

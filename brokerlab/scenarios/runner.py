@@ -3,8 +3,10 @@
 import contextlib
 import os
 import platform
+import re
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,9 +15,14 @@ import yaml
 from brokerlab.formats import files, sudo_user
 from brokerlab.formats.errors import BadInput, BrokerlabError
 from brokerlab.formats.events.log import EventLog
-from brokerlab.scenarios import folder
+from brokerlab.formats.events.run import RunAborted, RunEnded, RunStarted
+from brokerlab.formats.events.source import RunSource, Source
+from brokerlab.scenarios import folder, in_progress
+from brokerlab.scenarios.checkers.system import SystemChecker
+from brokerlab.scenarios.engines import simulated
+from brokerlab.scenarios.model.private_values import recordable, recordable_setting
 from brokerlab.scenarios.model.scenario import ScenarioFile
-from brokerlab.scenarios.redaction import Secrets
+from brokerlab.scenarios.provenance import Provenance
 from brokerlab.scenarios.run_folder import Run
 from brokerlab.testbed.host import requirements
 
@@ -36,64 +43,74 @@ def demand_machine(file: ScenarioFile) -> None:
         emulated.lab_for(file.scenario, None).demand_machine()
 
 
-def run(file: ScenarioFile, out: Path | None, progress: Progress, interactive: bool = False) -> Run:
+def run(
+    file: ScenarioFile,
+    out: Path | None,
+    progress: Progress,
+    systems: Sequence[SystemChecker],
+    *,
+    interactive: bool = False,
+) -> Run:
     """Whatever ends a run once its folder exists, the folder gets a result that says so."""
     if out:
         folder.refuse_used(out)
     if interactive and file.scenario.is_simulated:
         raise BadInput(f"{file.path}: the simulator has no hosts; use `engine: emulated`")
     demand_machine(file)
+    provenance = Provenance(file)
     path = out or folder.default_path(file.name)
-    run_folder, secrets = folder.create(path), Secrets()
-    with _uninterrupted():
-        events = _open_history(file, run_folder, secrets)
-    try:
-        with _terminable():
-            _perform(file, run_folder, events, secrets, progress, interactive)
-        events.emit("end")
-    except KeyboardInterrupt:
-        events.emit("aborted", text="the run was interrupted", exit_code=INTERRUPTED)
-    except _Terminated:
-        events.emit("aborted", text="the run was terminated", exit_code=TERMINATED)
-    except BrokerlabError as error:
-        events.emit("aborted", text=secrets.hide(str(error)), exit_code=error.exit_code)
-    with _uninterrupted():
-        events.close()
-        finished = Run.read(path)
-        finished.save_result()
-    return finished
+    run_folder = folder.create(path)
+    with in_progress.marked(run_folder):
+        with _uninterrupted():
+            events = _open_history(file, run_folder, provenance.source)
+        error_text = ""
+        try:
+            with _terminable():
+                _perform(file, run_folder, events, progress, interactive)
+            events.write(RunEnded())
+        except KeyboardInterrupt:
+            events.write(RunAborted("the run was interrupted", INTERRUPTED))
+        except _Terminated:
+            events.write(RunAborted("the run was terminated", TERMINATED))
+        except BrokerlabError as error:
+            events.write(RunAborted(_without_output(str(error)), error.exit_code))
+            error_text = str(error)
+        with _uninterrupted():
+            events.write(RunSource(provenance.after_run()))
+            events.close()
+            finished = Run.read(path, systems)
+            finished.save_result()
+    return replace(finished, unrecorded=error_text if "\n" in error_text else "")
+
+
+def _without_output(error: str) -> str:
+    """An error's first line. The others quote a program's output, which stays in its log."""
+    return re.sub(r"The end of (\S+):$", r"See logs/\1", error.partition("\n")[0])
 
 
 def _perform(
-    file: ScenarioFile,
-    run_folder: Path,
-    events: EventLog,
-    secrets: Secrets,
-    progress: Progress,
-    interactive: bool,
+    file: ScenarioFile, run_folder: Path, events: EventLog, progress: Progress, interactive: bool
 ) -> None:
     if file.scenario.is_simulated:
-        from brokerlab.scenarios import simulated
-
         simulated.perform(file.scenario, events, progress)
     else:
         from brokerlab.scenarios.engines import emulated
 
-        emulated.perform(file, run_folder, events, secrets, progress, interactive)
+        emulated.perform(file, run_folder, events, progress, interactive)
 
 
-def _open_history(file: ScenarioFile, run_folder: Path, secrets: Secrets) -> EventLog:
-    scenario, network = file.scenario, file.scenario.network
-    resolved = secrets.hide_in({"version": 1, "name": file.name} | scenario.resolved())
-    text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-    folder.save(run_folder / "scenario.yaml", text)
-    files.make_folder(run_folder / "logs")
+def _open_history(file: ScenarioFile, run_folder: Path, source: Source) -> EventLog:
+    network = file.scenario.network
+    scenario = recordable({"version": 1, "name": file.name} | file.scenario.resolved())
+    origin = f"# From {source['file']!r}\n# SHA-256 {source['sha256']}\n"
+    text = yaml.safe_dump(scenario, sort_keys=False, allow_unicode=True)
+    files.write_file(run_folder / "scenario.yaml", origin + text)
+    files.make_subfolder(run_folder / "logs")
     events = EventLog(run_folder / "history.jsonl", "runner")
     sudo_user.give(run_folder / "history.jsonl")
-    overrides = [word for item in file.overrides for word in ("--set", secrets.hide(item))]
-    events.emit(
-        "run",
-        scenario=resolved,
+    overrides = [word for item in file.overrides for word in ("--set", recordable_setting(item))]
+    started = RunStarted(
+        scenario=scenario,
         command=["brokerlab", "run", str(file.path), *overrides],
         nodes={node: network.role(node) for node in network.graph},
         links=[[link.near.node, link.far.node] for link in network.links],
@@ -103,6 +120,8 @@ def _open_history(file: ScenarioFile, run_folder: Path, secrets: Secrets) -> Eve
             "cores": os.cpu_count(),
         },
     )
+    events.write(started)
+    events.write(RunSource(source))
     return events
 
 
@@ -125,7 +144,7 @@ def _terminable() -> Iterator[None]:
     """Let SIGTERM, as `timeout`, a CI server or a scheduler sends it, end a run in good order."""
 
     def stop(*_: object) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: None)  # The lab's keepers pass it on again.
+        signal.signal(signal.SIGTERM, lambda *_: None)  # The lab's init process sends it again.
         raise _Terminated
 
     handler = signal.signal(signal.SIGTERM, stop)

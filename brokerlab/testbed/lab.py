@@ -22,7 +22,6 @@ from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.extras import Extras
 from brokerlab.testbed.faults.cluster_health import State
 from brokerlab.testbed.faults.injector import Fault, Injector
-from brokerlab.testbed.field_extension import FieldExtension
 from brokerlab.testbed.host import requirements
 from brokerlab.testbed.host.processes import Process, tool_version
 from brokerlab.testbed.interactive import registry
@@ -79,7 +78,7 @@ class Lab:
 
     def default_extensions(self, topology: Topology) -> Sequence[Extension]:
         """What a lab on this topology gets when it is given no `extensions`."""
-        return [FieldExtension()]
+        return []
 
     @cached_property
     def _components(self) -> list[Component]:

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from brokerlab.formats.documents import from_arguments
 from brokerlab.formats.errors import BadInput, BrokerlabError
 from brokerlab.scenarios.engines.emulated import lab_for
-from brokerlab.scenarios.model.scenario import Scenario, ScenarioFile
+from brokerlab.scenarios.model.scenario import Scenario
+from brokerlab.systems.table import load_scenario
 from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.components.component import START_TIMEOUT_S
 from brokerlab.testbed.modes import QUORUM
@@ -22,7 +23,7 @@ def _scenario(file: str | None, settings: dict[str, Any]) -> Scenario:
     if file and settings:
         raise BadInput("give a scenario file or settings, not both")
     if file:
-        return ScenarioFile.load(Path(file)).scenario
+        return load_scenario(Path(file)).scenario
     brokers = settings.pop("brokers", None)
     cluster = from_arguments(Cluster, "brokerlab", **settings)
     if brokers is None:

@@ -14,14 +14,15 @@ from pydantic import (
     model_validator,
 )
 
-from brokerlab.election.radio import Kind, Radio, Site, scatter
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.units import Metres
 from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
+from brokerlab.topologies.radio import Kind, Radio, Site, scatter
 from brokerlab.topologies.site_file import MAX_GATEWAYS, MAX_METRES, MAX_SENSORS, read_sites
 from brokerlab.topologies.topology import Topology
 
+SWITCH = "s1"
 MAX_GATEWAYS_IN_RANGE = 100
 MAX_PAIRS = 5_000_000
 OWN_HOSTS = 250
@@ -104,11 +105,11 @@ class SensorField(Plan):
             self._sites if self.positions else scatter(self.sensors, self.gateways, self.area, seed)
         )
         layout = topology.graph.graph["field"] = Layout(Radio(sites, self.range), {})
-        topology.add_switch("s1")
+        topology.add_switch(SWITCH)
         for number in range(1, self.brokers + 1):
-            topology.add_host(f"b{number}", "broker", "s1")
+            topology.add_host(f"b{number}", "broker", SWITCH)
         for number in range(1, self.clients + 1):
-            topology.add_host(f"h{number}", "client", "s1")
+            topology.add_host(f"h{number}", "client", SWITCH)
         sensors = layout.named("sensor")
         hosts = len(sensors) if len(sensors) <= OWN_HOSTS else SHARED_HOSTS
         hosts = min(self.sensor_hosts or hosts, len(sensors))
@@ -116,6 +117,6 @@ class SensorField(Plan):
         layout.hosts |= {sensors[index]: sensors[index::hosts] for index in range(hosts)}
         for name, kind, x, y in sites:
             if name in layout.hosts:
-                topology.add_host(name, kind, "s1", x=x, y=y)
+                topology.add_host(name, kind, SWITCH, x=x, y=y)
             else:
                 topology.graph.add_node(name, role="shared-sensor", x=x, y=y)

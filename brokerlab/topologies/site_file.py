@@ -6,8 +6,8 @@ import re
 import reprlib
 from pathlib import Path
 
-from brokerlab.election.radio import Kind, Site
 from brokerlab.formats.files import read_bounded
+from brokerlab.topologies.radio import Kind, Site
 
 MAX_SENSORS = 200_000
 MAX_GATEWAYS = 20_000

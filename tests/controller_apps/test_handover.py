@@ -14,9 +14,8 @@ from brokerlab.controller_apps.openflow.rules import (
     Set,
     SwitchPort,
 )
-from brokerlab.election import wire
-from brokerlab.election.machine import encode
 from brokerlab.formats.handover_config import HandoverConfig
+from brokerlab.nodes.messages import decode, encode
 
 ADDRESS, SENSOR, SENSOR_MAC, SENSOR_PORT = "10.9.0.1", "10.9.1.1", "02:00:00:00:01:01", 9
 GATEWAYS = {
@@ -87,7 +86,7 @@ def test_an_earlier_term_changes_nothing_unless_the_sensor_has_restarted(switch)
     switch.bind("g2", 2)
     switch.bind("g1", 1)
     assert switch.reading()[0] == 2
-    answer = wire.decode(switch.said()[-1][1][UDP].load)
+    answer = decode(switch.said()[-1][1][UDP].load)
     assert answer == ("bound", {"leader": "g2", "term": 2, "boot": 1})
     switch.bind("g1", 1, boot=2)
     assert switch.reading()[0] == 1
@@ -105,7 +104,7 @@ def test_what_is_not_a_binding_is_ignored(switch, payload):
 def test_a_port_that_goes_down_is_told_once_to_the_other_gateways(switch):
     for place in (SwitchPort(1, SENSOR_PORT), SwitchPort(2, 1), SwitchPort(1, 2), SwitchPort(1, 2)):
         switch.app.port_changed(place, carrier=False)
-    told = [(port, wire.decode(frame[UDP].load)) for port, frame in switch.said()]
+    told = [(port, decode(frame[UDP].load)) for port, frame in switch.said()]
     assert told == [(port, ("down", {"gateway": "g2"})) for port in (1, 3)]
 
 

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 import brokerlab
-from brokerlab.election import wire
-from brokerlab.election.machine import encode
+from brokerlab.controller_apps.handover import ports
 from brokerlab.formats.events.journal import Journal
+from brokerlab.nodes.messages import decode, encode
 from brokerlab.testbed.components.component import BROKERLAB
 from brokerlab.testbed.host.processes import run_tool, wait_until
 from brokerlab.testbed.network.network import Network
@@ -48,14 +48,14 @@ def test_it_maps_remaps_and_reports_a_port_by_itself(tmp_path):
         with udp("h1", 5000) as sensor:
             for term, leader in enumerate(gateways, 1):
                 bind = encode("bind", leader=leader, term=term, boot=0)
-                sensor.sendto(bind, (ADDRESS, wire.APP_PORT))
-                assert wire.decode(sensor.recv(99))[1]["leader"] == leader
+                sensor.sendto(bind, (ADDRESS, ports.APP_PORT))
+                assert decode(sensor.recv(99))[1]["leader"] == leader
                 # The switch's cache outlives a rule by a moment, which a sensor's resends cover.
                 run_tool("ovs-appctl", "revalidator/purge")
-                with udp(leader, wire.READINGS_PORT) as gateway:
-                    sensor.sendto(b"reading", (ADDRESS, wire.READINGS_PORT))
+                with udp(leader, ports.READINGS_PORT) as gateway:
+                    sensor.sendto(b"reading", (ADDRESS, ports.READINGS_PORT))
                     gateway.sendto(leader.encode(), gateway.recvfrom(99)[1])
-                assert sensor.recvfrom(99) == (leader.encode(), (ADDRESS, wire.READINGS_PORT))
-        with udp("b1", wire.CONTROL_PORT) as successor:
+                assert sensor.recvfrom(99) == (leader.encode(), (ADDRESS, ports.READINGS_PORT))
+        with udp("b1", ports.CONTROL_PORT) as successor:
             network.links.cut(network.links.cables("b2"), 1)
-            assert wire.decode(successor.recv(99)) == ("down", {"gateway": "b2"})
+            assert decode(successor.recv(99)) == ("down", {"gateway": "b2"})

@@ -9,8 +9,9 @@ import shlex
 import pytest
 
 from brokerlab.experiments import sweep_summary
-from brokerlab.experiments.sweep import Sweep, matrix
+from brokerlab.experiments.sweep import Sweep
 from brokerlab.experiments.sweep_summary import Estimate
+from brokerlab.experiments.variants import matrix
 from brokerlab.formats.errors import BadInput
 from tests.scenarios.script import PUBLISHER, Script
 
@@ -95,10 +96,11 @@ def test_failed_runs_and_endless_outages_are_counted_and_differences_are_paired(
         run.drop(PUBLISHER, 510, back=outage and 499 + outage)
         if outage:
             run.send(499 + outage, to=99)
-        (cell.path / "result.json").write_text(json.dumps(run.end()))
+        source = {"source": sweep.provenances[cell.variant].source, "seed": cell.seed}
+        (cell.path / "result.json").write_text(json.dumps(run.end() | source))
     sweep.run()
     outcomes, _ = sweep_summary.write(sweep)
-    assert outcomes.rows == [["name=a", 3, 0, 0, 0, 0], ["name=b", 2, 1, 0, 0, 1]]
+    assert outcomes.rows == [["name=a", 3, 0, 0, 0, 0, 0], ["name=b", 2, 1, 0, 0, 0, 1]]
     assert len(rows(sweep.out / "runs.csv")) == 6
     summary = [row for row in rows(sweep.out / "summary.csv") if row["figure"] == "outage_ms"]
     assert [(row["runs"], round(float(row["median"]))) for row in summary] == [

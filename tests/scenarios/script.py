@@ -6,6 +6,7 @@ from brokerlab.formats import operations
 from brokerlab.formats.events.log import EventLog
 from brokerlab.scenarios.history import History
 from brokerlab.scenarios.judge import judge
+from brokerlab.systems.table import CHECKERS
 
 ZERO = 10**9
 PUBLISHER, CONSUMER, DRAIN = 0, 1, 99
@@ -91,4 +92,4 @@ class Script:
 
     def judge(self):
         self.recorder.flush()
-        return judge(History.read(self.folder))
+        return judge(History.read(self.folder), systems=CHECKERS)

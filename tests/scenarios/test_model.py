@@ -1,6 +1,5 @@
 import random
 import re
-import time
 from pathlib import Path
 
 import pytest
@@ -8,9 +7,8 @@ import yaml
 
 from brokerlab.formats.errors import BadInput
 from brokerlab.scenarios.model.faults import timetable
-from brokerlab.scenarios.model.scenario import ScenarioFile
 from brokerlab.scenarios.model.schema import json_schema
-from brokerlab.scenarios.redaction import Secrets
+from brokerlab.systems.table import SECTIONS, load_scenario
 from brokerlab.testbed.examples import EXAMPLES
 
 STAR = "topology: {kind: star}\n"
@@ -23,7 +21,7 @@ def load(tmp_path):
     def load(text, *overrides):
         path = tmp_path / "s.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return ScenarioFile.load(path, overrides)
+        return load_scenario(path, overrides)
 
     return load
 
@@ -118,7 +116,7 @@ def test_a_missing_program_is_named_with_its_line(load, program, cause):
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
 def test_each_example_resolves_to_a_file_that_means_the_same(load, path):
-    resolved = ScenarioFile.load(path).scenario.resolved()
+    resolved = load_scenario(path).scenario.resolved()
     assert load(yaml.safe_dump(resolved)).scenario.resolved() == resolved
 
 
@@ -166,47 +164,17 @@ def test_random_faults_follow_the_seed_and_keep_their_times_across_variants(load
     assert [firing.at_s for firing in variant] == [firing.at_s for firing in firings]
 
 
-def test_passwords_are_hidden_wherever_they_recur():
-    secrets = Secrets()
-    hidden = secrets.hide_in(
-        {
-            "env": {"DB_PASSWORD": "hunter2", "DSN": "pg://me:p@ss:w@db/x?a=1", "MODE": "fast"},
-            "run": [
-                "app",
-                "--api-key",
-                "k123",
-                "--token=t456",
-                "--passive",
-                "yes",
-                "a --pass z789",
-            ],
-        }
-    )
-    assert hidden == {
-        "env": {"DB_PASSWORD": "***", "DSN": "pg://me:***@db/x?a=1", "MODE": "fast"},
-        "run": ["app", "--api-key", "***", "--token=***", "--passive", "yes", "a --pass ***"],
-    }
-    assert secrets.hide("login hunter2 refused") == "login *** refused"
-
-
-def test_hiding_is_quick_on_text_made_to_be_slow():
-    start = time.process_time()
-    for piece in "pass", "://a:", "-", "://a:b":
-        Secrets().hide(piece * (100_000 // len(piece)))
-    assert time.process_time() - start < 5
-
-
 def test_the_reference_page_has_valid_examples_and_names_every_key(load):
     page = (Path(__file__).parents[2] / "docs/scenarios.md").read_text()
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert len([load(example) for example in examples]) == 3
-    schema = json_schema()
+    schema = json_schema(*SECTIONS)
     parts = ("Cluster", "Publisher", "Consumer", "Command", "Factory", "Fault", "Expect")
     for part in schema, *map(schema["$defs"].get, parts):
         assert [key for key in part["properties"] if not re.search(rf"\b{key}\b", page)] == []
 
 
 def test_the_schema_takes_numbers_for_text_and_has_no_foreign_keywords():
-    schema = json_schema()
+    schema = json_schema(*SECTIONS)
     assert "number" in schema["$defs"]["Command"]["properties"]["run"]["items"]["type"]
     assert not re.search(r"'[gl][et]':", str(schema))

@@ -1,6 +1,6 @@
 """Which leader each sensor's readings go to, and who may acknowledge them.
 
-A sensor has the last word on its leader, and says it in a `bind`. The switch keeps the binding with
+A sensor decides who leads it, and says so in a `bind` message. The switch keeps the binding with
 the highest term, so a late or repeated one changes nothing. Each binding is two rules: readings go
 to the leader, and only that leader's acknowledgements come back, from the gateway address. Those of
 every other gateway are dropped, which is the fence.
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from brokerlab.controller_apps.handover.events import GatewayDown, HandoverReady, SensorBound
+from brokerlab.controller_apps.handover.ports import APP_PORT, CONTROL_PORT, READINGS_PORT
 from brokerlab.controller_apps.openflow.rules import (
     CONTROLLER,
     Action,
@@ -24,9 +25,8 @@ from brokerlab.controller_apps.openflow.rules import (
     Value,
     rule,
 )
-from brokerlab.election import wire
-from brokerlab.election.machine import encode
 from brokerlab.formats.handover_config import HandoverConfig
+from brokerlab.nodes.messages import decode, encode
 from brokerlab.protocols import packets
 from brokerlab.protocols.packets import ETH_ARP, ETH_IP, Arp, End
 from brokerlab.protocols.udp import IP_UDP, Datagram
@@ -78,18 +78,18 @@ class Mapping:
         table, address = self._config.table, self._address
         yield rule(0, ENTRY_PRIORITY, Output(CONTROLLER), eth_type=ETH_ARP, arp_tpa=address)
         yield rule(0, ENTRY_PRIORITY, Resubmit(table), eth_type=ETH_IP, ipv4_dst=address)
-        yield rule(table, 3, Output(CONTROLLER), **_UDP, ipv4_dst=address, udp_dst=wire.APP_PORT)
+        yield rule(table, 3, Output(CONTROLLER), **_UDP, ipv4_dst=address, udp_dst=APP_PORT)
         yield rule(table, 1, eth_type=ETH_IP, ipv4_dst=address)
-        yield rule(table, 1, **_UDP, udp_src=wire.READINGS_PORT)
+        yield rule(table, 1, **_UDP, udp_src=READINGS_PORT)
         for gateway in self._config.gateways.values():
-            acknowledging = {"in_port": gateway.port, "udp_src": wire.READINGS_PORT}
+            acknowledging = {"in_port": gateway.port, "udp_src": READINGS_PORT}
             yield rule(0, ENTRY_PRIORITY, Resubmit(table), **_UDP, **acknowledging)
         if self._config.next_table:
             yield rule(table, 0, Resubmit(self._config.next_table))
 
     def packet_in(self, place: SwitchPort, frame: bytes) -> None:
         if datagram := Datagram.parse(frame):
-            message = wire.decode(datagram.payload)
+            message = decode(datagram.payload)
             if message and message[0] == "bind":
                 self._bind(place, datagram.source, message[1])
         elif isinstance(arp := packets.parse(frame), Arp) and arp.operation == 1:
@@ -113,7 +113,7 @@ class Mapping:
             for each in self._sensor_rules(sensor.ip, wanted):
                 self._out.tell(place.dpid, Add(each, cookie))
             self._out.emit(SensorBound(sensor.ip, leader, term))
-        self._say(
+        self._send(
             place, sensor, encode("bound", leader=held.leader, term=held.term, boot=held.boot)
         )
 
@@ -121,10 +121,10 @@ class Mapping:
         if binding.leader is None:
             return
         table, leader = self._config.table, self._config.gateways[binding.leader]
-        readings = {"ipv4_src": sensor, "ipv4_dst": self._address, "udp_dst": wire.READINGS_PORT}
+        readings = {"ipv4_src": sensor, "ipv4_dst": self._address, "udp_dst": READINGS_PORT}
         inward = Set("ipv4_dst", str(leader.address)), *self._deliver(leader.mac, leader.port)
         yield rule(table, 2, *inward, **_UDP, **readings)  # type: ignore[arg-type]
-        answers = {"in_port": leader.port, "ipv4_dst": sensor, "udp_src": wire.READINGS_PORT}
+        answers = {"in_port": leader.port, "ipv4_dst": sensor, "udp_src": READINGS_PORT}
         outward = Set("ipv4_src", self._address), *self._deliver(binding.mac, binding.port)
         yield rule(table, 2, *outward, **_UDP, **answers)  # type: ignore[arg-type]
 
@@ -144,10 +144,10 @@ class Mapping:
         message = encode("down", gateway=down)
         for name, gateway in self._config.gateways.items():
             if name not in self._down:
-                target = End(gateway.mac, str(gateway.address), wire.CONTROL_PORT)
-                self._say(SwitchPort(place.dpid, gateway.port), target, message)
+                target = End(gateway.mac, str(gateway.address), CONTROL_PORT)
+                self._send(SwitchPort(place.dpid, gateway.port), target, message)
         self._out.emit(GatewayDown(down))
 
-    def _say(self, place: SwitchPort, target: End, payload: bytes) -> None:
-        source = End(MAC, self._address, wire.APP_PORT)
+    def _send(self, place: SwitchPort, target: End, payload: bytes) -> None:
+        source = End(MAC, self._address, APP_PORT)
         self._out.send(place, Datagram(source, target, payload).frame())

@@ -4,21 +4,25 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from brokerlab.formats.events.log import EventLog
-from brokerlab.scenarios.emulated import LiveField
+from brokerlab.formats.events.run import (
+    Environment,
+    LinkBytes,
+    LoadStopped,
+    Problem,
+    TimeZero,
+    Usage,
+)
 from brokerlab.scenarios.engines import final_drain
 from brokerlab.scenarios.engines.progress import Progress
-from brokerlab.scenarios.engines.timeline import Agenda
-from brokerlab.scenarios.model.faults import CALM_S, Firing, timetable
+from brokerlab.scenarios.engines.timeline import Heal, fault_timeline
+from brokerlab.scenarios.model.faults import Firing
 from brokerlab.scenarios.model.scenario import Scenario, ScenarioFile
-from brokerlab.scenarios.redaction import Secrets
 from brokerlab.scenarios.workloads.base import MAX_DURATION_S, Activity, Failed, Stage
 from brokerlab.scenarios.workloads.command import Command
 from brokerlab.scenarios.workloads.taps import Taps
-from brokerlab.testbed.faults.targets import NoTarget
 from brokerlab.testbed.host.processes import Died
 from brokerlab.testbed.lab import Lab
 
@@ -44,6 +48,7 @@ def lab_for(
         reach=scenario.reach,
         capture=scenario.capture,
         history_exists=history_exists,
+        extensions=scenario.extensions,
     )
 
 
@@ -51,7 +56,6 @@ def perform(
     file: ScenarioFile,
     run_folder: Path,
     events: EventLog,
-    secrets: Secrets,
     progress: Callable[[str], None],
     interactive: bool = False,
 ) -> None:
@@ -62,8 +66,7 @@ def perform(
             progress("the file's faults are left out: inject your own at the prompt")
         scenario = scenario.model_copy(update={"faults": (), "duration": MAX_DURATION_S})
     with lab_for(scenario, run_folder, progress, history_exists=True) as lab:
-        secrets.hide(lab.url)
-        events.emit("environment", environment=lab.environment())
+        events.write(Environment(lab.environment()))
         stage = Stage(
             lab=lab,
             topology=scenario.network,
@@ -74,36 +77,32 @@ def perform(
             duration_s=None if any(f.when for f in scenario.faults) else scenario.duration_s,
             shared_queues=scenario.cluster.is_clustered,
         )
-        performance = _Execution(scenario, stage, progress)
         try:
+            execution = _Execution(scenario, stage, progress)
             if interactive:
-                performance.attend()
+                execution.load_with_prompt()
             else:
-                performance.load()
-            performance.wind_down()
+                execution.load()
+            execution.wind_down()
         except Died as death:
-            # Something that dies once the lab is up is a finding, not a fault of the machine.
+            # A program that dies once the lab is up fails the run: the machine is not to blame.
             raise Failed(str(death)) from None
 
 
 def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
-    field = [LiveField(scenario, stage)] if scenario.election else []
+    systems = [section.emulate(scenario, stage) for section in scenario.sections]
     workloads = [workload.prepare(stage) for workload in scenario.workloads]
     hosts = {each.host for each in scenario.workloads if isinstance(each, Command)}
     watched = [host for host in stage.topology.clients if host in hosts and scenario.is_watched]
-    return [*field, *workloads, Taps(stage, watched)]
+    return [*systems, *workloads, Taps(stage, watched)]
 
 
 class _Execution:
     def __init__(self, scenario: Scenario, stage: Stage, progress: Callable[[str], None]) -> None:
         self._scenario, self._stage, self._progress = scenario, stage, progress
         self._lab, self._events = stage.lab, stage.events
-        self._agenda = Agenda()
-        self._left = False
-        for firing in timetable(scenario.faults, scenario.seed):
-            self._agenda.plan(firing.at_s, partial(self._inject, firing))
-            if firing.when:
-                self._agenda.hold(max(firing.at_s - CALM_S, 0), partial(self._may_fire, firing))
+        self._agenda = fault_timeline(scenario.faults, scenario.seed, self)
+        self._prompt_left = False
         self._activities = _activities(scenario, stage)
         for activity in self._activities:
             activity.wait_ready()
@@ -111,10 +110,10 @@ class _Execution:
 
     def load(self) -> None:
         end_s = self._scenario.duration_s or math.inf
-        commentary = Progress(self._stage.run_folder / "history.jsonl", self._progress)
+        progress_lines = Progress(self._stage.run_folder / "history.jsonl", self._progress)
         self._sample_usage()
         self._sample_links()
-        self._zero = self._events.emit("zero", unix_ns=time.time_ns())
+        self._zero = self._events.write(TimeZero(time.time_ns()))
         for activity in self._activities:
             activity.begin()
         links_due, usage_due = _LINK_SAMPLE_S, _USAGE_SAMPLE_S
@@ -125,29 +124,31 @@ class _Execution:
             for activity in self._activities:
                 activity.poll(now)
             over = self._agenda.now_s >= end_s if end_s < math.inf else not self._has_work()
-            if over or self._left:
+            if over or self._prompt_left:
                 break
             if now >= links_due:
                 links_due = self._sample_links(now)
             if now >= usage_due:
                 usage_due = self._sample_usage(now)
-            commentary.catch_up()
+            progress_lines.catch_up()
             next_s = min(now + _POLL_S, self._agenda.next_s(end_s))
             time.sleep(max(0, next_s - self._elapsed_s()))
-        self._events.emit("stop")
+        self._events.write(LoadStopped())
         self._sample_links()
         self._sample_usage()
 
-    def attend(self) -> None:
-        """Run the load, with no commentary, for as long as the user stays at the prompt."""
+    def load_with_prompt(self) -> None:
+        """Run the load, with no progress lines, for as long as the user stays at the prompt."""
         say, self._progress = self._progress, lambda text: None
         with ThreadPoolExecutor(1) as background:
             load = background.submit(self.load)
-            load.add_done_callback(lambda _: self._left or say("\nThe run is over; type `exit`."))
+            load.add_done_callback(
+                lambda _: self._prompt_left or say("\nThe run is over; type `exit`.")
+            )
             try:
                 self._lab.prompt()
             finally:
-                self._left = True
+                self._prompt_left = True
         self._progress = say
         load.result()
 
@@ -173,29 +174,26 @@ class _Execution:
     def _has_work(self) -> bool:
         return bool(self._agenda) or any(a.holds_run_open for a in self._activities)
 
-    def _may_fire(self, firing: Firing, waited_s: float) -> bool:
+    def may_fire(self, firing: Firing, waited_s: float) -> bool:
         assert firing.when
         if waited_s > _WHOLE_WITHIN_S:
             raise Failed(
-                f"{firing.do} of {firing.target} waited {_WHOLE_WITHIN_S} s in vain for `when: "
+                f"{firing.do} of {firing.target} waited {_WHOLE_WITHIN_S} s for `when: "
                 f"{firing.when}`; serving then: {', '.join(self._lab.serving()) or 'no broker'}"
             )
         return self._lab.steer_to(firing.when, firing.target)
 
-    def _inject(self, firing: Firing) -> None:
-        try:
-            fault = self._lab.inject(firing.do, firing.target, **firing.shaping.given)
-        except NoTarget as error:
-            self._events.emit("problem", text=f"{firing.do} at {firing.at_s:.1f} s: {error}")
-            return
-        if firing.lasts_s:
-            self._agenda.plan(firing.at_s + firing.lasts_s, fault.heal)
+    def inject(self, firing: Firing) -> Heal:
+        return self._lab.inject(firing.do, firing.target, **firing.shaping.given).heal
+
+    def report(self, problem: Problem) -> None:
+        self._events.write(problem)
 
     def _sample_links(self, now_s: float = 0) -> float:
-        self._events.emit("link-bytes", bytes=self._lab.link_bytes())
+        self._events.write(LinkBytes(self._lab.link_bytes()))
         return now_s + _LINK_SAMPLE_S
 
     def _sample_usage(self, now_s: float = 0) -> float:
-        usage = {p.name: used for p in self._lab.network.processes if (used := p.usage())}
-        self._events.emit("usage", processes=usage)
+        usage = {p.name: list(used) for p in self._lab.network.processes if (used := p.usage())}
+        self._events.write(Usage(usage))
         return now_s + _USAGE_SAMPLE_S

@@ -1,17 +1,24 @@
-"""What is due when in a run, on a clock that stands still while a fault waits for the cluster."""
+"""The timeline of a run's faults, which drives either engine."""
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
+from typing import Protocol
+
+from brokerlab.formats.events.run import Problem
+from brokerlab.scenarios.model.faults import CALM_S, Fault, Firing, timetable
+from brokerlab.testbed.faults.targets import NoTarget
 
 Action = Callable[[], None]
+Heal = Action
 Condition = Callable[[float], bool]
 """Given the seconds that it has been waited for."""
 
 
 class Agenda:
-    """Its times are the scenario's: seconds from time zero, less those spent waiting."""
+    """What is due when. Its clock starts at time zero, and stands still while a fault waits."""
 
     def __init__(self) -> None:
         self.now_s = 0.0
@@ -49,3 +56,35 @@ class Agenda:
     def next_s(self, end_s: float = math.inf) -> float:
         """The elapsed time at which the next action or the end comes, unless there is a wait."""
         return min([end_s, *(at_s for at_s, _, _ in self._actions[:1])]) + self._waited_s
+
+
+class FaultInjector(Protocol):
+    """What the timeline needs of an engine."""
+
+    def inject(self, firing: Firing) -> Heal:
+        """Apply a fault now and record it, or raise NoTarget."""
+
+    def may_fire(self, firing: Firing, waited_s: float) -> bool:
+        """Whether what its `when` waits for has come."""
+
+    def report(self, problem: Problem) -> None: ...
+
+
+def fault_timeline(faults: Sequence[Fault], seed: int, engine: FaultInjector) -> Agenda:
+    """An agenda that injects and heals a scenario's faults as the engine advances it."""
+    agenda = Agenda()
+
+    def fire(firing: Firing) -> None:
+        try:
+            heal = engine.inject(firing)
+        except NoTarget as error:
+            engine.report(Problem(f"{firing.do} at {firing.at_s:.1f} s: {error}"))
+            return
+        if firing.lasts_s:
+            agenda.plan(firing.at_s + firing.lasts_s, heal)
+
+    for firing in timetable(faults, seed):
+        agenda.plan(firing.at_s, partial(fire, firing))
+        if firing.when:
+            agenda.hold(max(firing.at_s - CALM_S, 0), partial(engine.may_fire, firing))
+    return agenda

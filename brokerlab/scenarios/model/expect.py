@@ -49,7 +49,6 @@ class Expect(Model):
     reordered: Count | None = None
     never_recovered: Count | None = None
     outage: Seconds | None = None
-    orphans: int | None = Field(default=None, ge=0)
 
     def unmeasured(self, measures: set[str]) -> list[str]:
         """The bounds that are written, and that a scenario with these measures cannot check."""

@@ -1,30 +1,41 @@
 """The scenario file: what it may say, and the checks that need more than one of its parts."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
-from brokerlab.formats import documents
-from brokerlab.formats.documents import Document, Misplaced, blaming
-from brokerlab.formats.errors import CannotRun
-from brokerlab.scenarios.election import Election, check_simulated_fault
-from brokerlab.scenarios.model.expect import NEEDS, Expect
+from brokerlab.formats import documents, user_code
+from brokerlab.formats.channel import ConfigPath
+from brokerlab.formats.documents import Document, Misplaced, blaming, one_of
+from brokerlab.formats.errors import BadInput, CannotRun
+from brokerlab.scenarios.model.expect import ANY, NEEDS, Count, Expect
 from brokerlab.scenarios.model.faults import MAX_FAULTS, Fault
-from brokerlab.scenarios.workloads.base import Period
+from brokerlab.scenarios.model.private_values import places_not_recorded
+from brokerlab.scenarios.model.section import Engine, Section
+from brokerlab.scenarios.workloads.base import Period, Workload
 from brokerlab.scenarios.workloads.command import Command
-from brokerlab.scenarios.workloads.kinds import AnyWorkload
+from brokerlab.scenarios.workloads.kinds import KINDS, AnyWorkload
 from brokerlab.scenarios.workloads.messaging import MAX_CONNECTIONS, Clients, Publisher
 from brokerlab.testbed.cluster import Cluster, from_word
+from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.extras import Extras
 from brokerlab.testbed.faults import kinds, targets
-from brokerlab.testbed.field_extension import FieldExtension
 from brokerlab.topologies.kinds import AnyPlan
-from brokerlab.topologies.sensor_field import SensorField
 from brokerlab.topologies.topology import Topology
 
 DEFAULT_DURATION_S = 10
@@ -32,7 +43,18 @@ MAX_PROCESSES = 500
 MAX_MESSAGES = 100_000_000
 
 
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(f"there is no file or folder {path}")
+    return path.absolute()
+
+
 class Scenario(Extras):
+    """A scenario with no system in it. `scenario_model` adds the systems' keys."""
+
+    section_kinds: ClassVar[tuple[type[Section], ...]] = ()
+    workload_kinds: ClassVar[dict[str, type[Workload]]] = KINDS
+
     version: int = 1
     name: str | None = Field(default=None, min_length=1, max_length=200)
     seed: int = Field(default=1, ge=0, lt=2**63)
@@ -40,17 +62,13 @@ class Scenario(Extras):
     cluster: Annotated[
         Cluster, BeforeValidator(from_word, json_schema_input_type=Cluster | Literal["none"])
     ] = Field(default_factory=Cluster)
-    election: Election | None = None
+    engine: Engine | None = None
     workloads: tuple[AnyWorkload, ...] = Field(default=(), max_length=MAX_PROCESSES)
     duration: Period | None = None
     faults: tuple[Fault, ...] = Field(default=(), max_length=MAX_FAULTS)
     expect: Expect = Field(default_factory=Expect)
-
-    @field_validator("election")
-    @classmethod
-    def _implied(cls, election: Election | None, info: ValidationInfo) -> Election | None:
-        is_field = isinstance(info.data.get("topology"), SensorField)
-        return election or (Election() if is_field else None)
+    inputs: tuple[Annotated[ConfigPath, AfterValidator(_existing)], ...] = ()
+    """Further files and folders that its programs read."""
 
     @field_validator("version")
     @classmethod
@@ -64,8 +82,9 @@ class Scenario(Extras):
         self.captured(self.network)
         with blaming("cluster"):
             self.cluster.check(self.network)
-        if self.election:
-            self.election.check(self)
+        self._check_engine()
+        for section in self.sections:
+            section.check(self)
         for index, workload in enumerate(self.workloads):
             with blaming("workloads", index):
                 workload.check(self.network)
@@ -77,20 +96,19 @@ class Scenario(Extras):
             with blaming("faults", index):
                 self._check_time("at", fault.latest_s)
                 for do, target in product(fault.do, fault.target):
-                    shaping = fault.shaping_for(do)
-                    if self.is_simulated:
-                        check_simulated_fault(do, target, shaping, self)
-                    else:
-                        kinds.check(
-                            do, target, self.network, self.cluster, shaping, [FieldExtension()]
-                        )
-                    self._check_leadership(fault, target)
-        for name in self.expect.unmeasured(self.measures):
-            raise Misplaced(("expect", name), f"not measured here: it needs {NEEDS[name]}")
-        if self.expect.orphans is not None and not self.election:
-            raise Misplaced(("expect", "orphans"), "not measured here: it needs a sensor field")
+                    self._check_fault(fault, do, target)
+        self._check_bounds()
         self._check_size()
         return self
+
+    @property
+    def sections(self) -> list[Section]:
+        """Those of the systems that take part in it."""
+        return [section for kind in self.section_kinds if (section := getattr(self, kind.key))]
+
+    @property
+    def extensions(self) -> list[Extension]:
+        return [kind.extension for kind in self.section_kinds]
 
     @cached_property
     def network(self) -> Topology:
@@ -102,7 +120,7 @@ class Scenario(Extras):
 
     @property
     def is_simulated(self) -> bool:
-        return bool(self.election and self.election.is_simulated)
+        return "simulated" in (self.engine, *(section.chosen_engine for section in self.sections))
 
     @property
     def is_watched(self) -> bool:
@@ -122,14 +140,18 @@ class Scenario(Extras):
         measured = {name for workload in self.workloads for name in workload.measures}
         if self.is_watched and any(isinstance(each, Command) for each in self.workloads):
             measured |= Command.watched
-        if self.election:
-            measured = {"orphans"} if self.is_simulated else {"orphans", *measured}
+        if self.is_simulated:  # Brokers and their clients exist only in a lab.
+            measured = set()
+        for section in self.sections:
+            measured |= section.measures(self)
         return measured if self.faults else measured - {"outage"}
 
     def resolved(self) -> dict[str, Any]:
         """Plain data with every default filled in, which reads back as the same scenario."""
         data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
-        extras = {key: value for key in Extras.model_fields if (value := data.pop(key))}
+        extras = {
+            key: value for key in (*Extras.model_fields, "inputs") if (value := data.pop(key))
+        }
         return data | extras
 
     def _check_time(self, key: str, at_s: float) -> None:
@@ -140,11 +162,39 @@ class Scenario(Extras):
                 "make it earlier or set a longer `duration`",
             )
 
-    def _check_leadership(self, fault: Fault, target: str) -> None:
-        if fault.when not in ("leader", "follower"):
+    def _check_engine(self) -> None:
+        for section in self.sections:
+            if self.engine and section.chosen_engine not in (None, self.engine):
+                cause = f"says {self.engine}, and `{section.key}.engine` {section.chosen_engine}"
+                raise Misplaced(("engine",), f"{cause}; give only one of the two")
+        if self.is_simulated and len(self.sections) != 1:
+            keys = " or ".join(f"`{kind.key}`" for kind in self.section_kinds)
+            cause = f"the simulator has no brokers: it runs one system, given as {keys}"
+            raise Misplaced(("engine",), cause)
+
+    def _check_fault(self, fault: Fault, do: str, target: str) -> None:
+        shaping = fault.shaping_for(do)
+        if self.is_simulated:
+            self.sections[0].check_simulated_fault(do, target, self)
+            if shaping.given:
+                raise Misplaced((next(iter(shaping.given)),), f"`{do}` takes no settings")
+            if fault.when:
+                raise Misplaced(("when",), "waiting for brokers needs `engine: emulated`")
             return
-        if targets.kind_of(target, self.network, self.cluster, [FieldExtension()]) != "broker":
+        kinds.check(do, target, self.network, self.cluster, shaping, self.extensions)
+        kind = targets.kind_of(target, self.network, self.cluster, self.extensions)
+        if fault.when in ("leader", "follower") and kind != "broker":
             raise Misplaced(("when",), f"only a broker can be a {fault.when}; try `whole`")
+
+    def _check_bounds(self) -> None:
+        measures = self.measures
+        unmeasured = {name: NEEDS[name] for name in self.expect.unmeasured(measures)}
+        for kind in self.section_kinds:
+            for name, needs in kind.bounds.items():
+                if getattr(self.expect, name) not in (None, ANY) and name not in measures:
+                    unmeasured[name] = needs
+        for name, needs in unmeasured.items():
+            raise Misplaced(("expect", name), f"not measured here: it needs {needs}")
 
     def _check_size(self) -> None:
         clients = [workload for workload in self.workloads if isinstance(workload, Clients)]
@@ -164,6 +214,39 @@ class Scenario(Extras):
                 raise Misplaced((key,), f"comes to {amount:,.0f} {what}; the limit is {limit:,}")
 
 
+@cache
+def scenario_model(*sections: type[Section]) -> type[Scenario]:
+    """`Scenario` with these systems' sections, workloads and bounds."""
+    if not sections:
+        return Scenario
+    workloads = dict(KINDS) | {
+        name: kind for s in sections for name, kind in s.workload_kinds.items()
+    }
+    bounds: dict[str, Any] = {name: (Count | None, None) for s in sections for name in s.bounds}
+    expect = create_model("Expect", __base__=Expect, __doc__=Expect.__doc__, **bounds)
+    any_workload = Annotated[SerializeAsAny[Workload], one_of(workloads)]
+    fields: dict[str, Any] = {
+        "workloads": (tuple[any_workload, ...], Field(default=(), max_length=MAX_PROCESSES)),
+        "expect": (expect, Field(default_factory=expect)),
+        **{kind.key: (Annotated[kind | None, _if_implied(kind)], None) for kind in sections},
+    }
+    model: type[Scenario] = create_model("Scenario", __base__=Scenario, **fields)
+    model.section_kinds, model.workload_kinds = sections, workloads
+    return model
+
+
+def _if_implied(kind: type[Section]) -> AfterValidator:
+    """Gives a section its defaults, if the file leaves it out and the topology needs it."""
+
+    def fill_in(section: Section | None, info: ValidationInfo) -> Section | None:
+        topology = info.data.get("topology")
+        if section is None and topology and kind.is_implied_by(topology):
+            return kind()
+        return section
+
+    return AfterValidator(fill_in)
+
+
 @dataclass(frozen=True)
 class ScenarioFile:
     """A checked scenario, and where it came from."""
@@ -174,11 +257,25 @@ class ScenarioFile:
     document: Document
 
     @classmethod
-    def load(cls, path: Path, overrides: Sequence[str] = ()) -> Self:
+    def load(
+        cls, path: Path, overrides: Sequence[str] = (), sections: Sequence[type[Section]] = ()
+    ) -> Self:
+        """Read and check a file, which may have these systems' `sections`."""
         document = documents.read(path)
         for assignment in overrides:
             document.assign(assignment)
-        return cls(document.validate(Scenario), path, tuple(overrides), document)
+        for place in places_not_recorded(document.data):
+            cause = "a run does not record this value; run the original file, or fill it in"
+            raise BadInput(document.blame(place, cause))
+        user_code.forget()
+        scenario = document.validate(scenario_model(*sections))
+        try:
+            scenario.cluster.check_installed()
+        except Misplaced as error:
+            raise BadInput(document.blame(("cluster", *error.place), str(error))) from None
+        except CannotRun:
+            pass  # No broker is installed here, which is no fault of the file.
+        return cls(scenario, path, tuple(overrides), document)
 
     @property
     def name(self) -> str:
@@ -186,7 +283,7 @@ class ScenarioFile:
 
     @property
     def folder(self) -> Path:
-        return self.path.absolute().parent
+        return Path(os.path.normpath(self.path.absolute().parent))
 
     def missing_here(self) -> list[str]:
         """What the scenario names and this machine lacks, each with its place in the file."""
@@ -196,10 +293,4 @@ class ScenarioFile:
                 workload.check_machine(self.folder)
             except Misplaced as error:
                 found.append(self.document.blame(("workloads", index, *error.place), str(error)))
-        try:
-            self.scenario.cluster.check_installed()
-        except Misplaced as error:
-            found.append(self.document.blame(("cluster", *error.place), str(error)))
-        except CannotRun:
-            pass  # No RabbitMQ here: the machine's lack, not the file's.
         return found

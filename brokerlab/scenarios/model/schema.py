@@ -8,8 +8,8 @@ from pydantic_core import core_schema
 
 from brokerlab.formats import units
 from brokerlab.formats.documents import Model
-from brokerlab.scenarios.model.scenario import Scenario
-from brokerlab.scenarios.workloads import kinds as workloads
+from brokerlab.scenarios.model.scenario import scenario_model
+from brokerlab.scenarios.model.section import Section
 from brokerlab.topologies import kinds as topologies
 
 # Each quantity, and the bare numbers that it takes.
@@ -49,8 +49,10 @@ class _AsWritten(GenerateJsonSchema):
         return False
 
 
-def json_schema() -> dict[str, Any]:
-    models: list[type[Model]] = [Scenario, *topologies.KINDS.values(), *workloads.KINDS.values()]
+def json_schema(*sections: type[Section]) -> dict[str, Any]:
+    scenario = scenario_model(*sections)
+    workloads = scenario.workload_kinds
+    models: list[type[Model]] = [scenario, *topologies.KINDS.values(), *workloads.values()]
     _, schema = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_AsWritten
     )
@@ -62,6 +64,6 @@ def json_schema() -> dict[str, Any]:
         return {"anyOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in kinds.values()]}
 
     definitions["Plan"] = either(topologies.KINDS)
-    definitions["Workload"] = either(workloads.KINDS)
+    definitions["Workload"] = either(workloads)
     dialect = {"$schema": GenerateJsonSchema.schema_dialect}
     return dialect | definitions.pop("Scenario") | {"$defs": definitions}

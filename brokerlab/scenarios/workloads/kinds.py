@@ -1,4 +1,4 @@
-"""Every kind of workload, by its name in a scenario file."""
+"""The kinds of workload, by their names in a scenario file. A system can add its own."""
 
 from typing import Annotated
 
@@ -9,14 +9,12 @@ from brokerlab.scenarios.workloads.base import Workload
 from brokerlab.scenarios.workloads.command import Command
 from brokerlab.scenarios.workloads.factory import Factory
 from brokerlab.scenarios.workloads.messaging import Consumer, Publisher
-from brokerlab.scenarios.workloads.readings import Readings
 
 KINDS: dict[str, type[Workload]] = {
     "publisher": Publisher,
     "consumer": Consumer,
     "command": Command,
     "factory": Factory,
-    "readings": Readings,
 }
 
 AnyWorkload = Annotated[SerializeAsAny[Workload], one_of(KINDS)]

@@ -1,1 +1,0 @@
-"""DRLEF: the state machines, their simulator, and the sensor and gateway agents."""

@@ -1,1 +1,0 @@
-"""The programs that run the machines on real sockets. Hundreds start at once: import little."""

@@ -1,0 +1,1 @@
+"""Distributed algorithms as pure state machines, and the two ways to run them."""

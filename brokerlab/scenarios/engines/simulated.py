@@ -1,0 +1,82 @@
+"""Performs a scenario on a simulated clock, into the same history as a real run's."""
+
+import gc
+import time
+from collections.abc import Callable
+from itertools import count
+
+from brokerlab.formats.events.log import Event, EventLog
+from brokerlab.formats.events.run import FaultHealed, FaultInjected, LoadStopped, Problem, TimeZero
+from brokerlab.scenarios.engines.timeline import Heal, fault_timeline
+from brokerlab.scenarios.model.faults import Firing
+from brokerlab.scenarios.model.scenario import Scenario
+from brokerlab.testbed.faults.targets import NoTarget
+
+_STEP_S = 0.25
+_PROGRESS_S = 2
+
+
+def perform(scenario: Scenario, events: EventLog, progress: Callable[[str], None]) -> None:
+    # The nodes live as long as the run, and each full collection would walk them all.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        _Execution(scenario, events, progress).run()
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+class _Execution:
+    def __init__(
+        self, scenario: Scenario, events: EventLog, progress: Callable[[str], None]
+    ) -> None:
+        self._scenario, self._events, self._progress = scenario, events, progress
+        [section] = scenario.sections
+        self._simulation = section.simulate(scenario, events)
+        self._fault_numbers = count()
+        self._reported_at = time.monotonic()
+
+    def run(self) -> None:
+        simulation, scenario = self._simulation, self._scenario
+        while not simulation.is_ready():
+            self._run_until(simulation.now_s + _STEP_S)
+        zero_s, end_s = simulation.now_s, scenario.duration_s or 0
+        self._write(TimeZero())
+        agenda = fault_timeline(scenario.faults, scenario.seed, self)
+        while agenda.now_s < end_s:
+            next_s = agenda.next_s(end_s)
+            self._run_until(zero_s + next_s)
+            agenda.advance(next_s, end_s)
+        self._write(LoadStopped())
+
+    def inject(self, firing: Firing) -> Heal:
+        if not (hit := self._simulation.inject(firing.do, firing.target)):
+            raise NoTarget(f"the target {firing.target} matched nothing when its fault fired")
+        number = next(self._fault_numbers)
+        self._write(FaultInjected(number, firing.do, hit.target, applied=self._now_ns()))
+
+        def heal() -> None:
+            self._write(FaultHealed(number))
+            hit.heal()
+
+        return heal
+
+    def may_fire(self, firing: Firing, waited_s: float) -> bool:
+        return True  # A simulated scenario has no `when`.
+
+    def report(self, problem: Problem) -> None:
+        self._write(problem)
+
+    def _run_until(self, at_s: float) -> None:
+        simulation = self._simulation
+        while simulation.now_s < at_s:
+            simulation.run_until(min(at_s, simulation.now_s + _STEP_S))
+            if time.monotonic() > self._reported_at + _PROGRESS_S:
+                self._reported_at = time.monotonic()
+                self._progress(f"simulated {simulation.now_s:.2f} s")
+
+    def _now_ns(self) -> int:
+        return round(self._simulation.now_s * 1e9)
+
+    def _write(self, event: Event) -> None:
+        self._events.write(event, t=self._now_ns())

@@ -1,0 +1,1 @@
+"""The systems that run on the testbed, a folder each. `table.py` names them."""

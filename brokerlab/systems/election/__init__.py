@@ -1,0 +1,1 @@
+"""Leader election in a sensor field. `system.py` joins its parts to the rest of brokerlab."""

@@ -1,0 +1,1 @@
+"""The programs of sensors and gateways. Hundreds start at once, so they import little."""

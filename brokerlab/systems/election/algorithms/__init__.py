@@ -1,0 +1,1 @@
+"""The election algorithms: pure state machines, which both engines run unchanged."""

@@ -1,0 +1,116 @@
+"""The election's part in the `simulated` engine: its simulator, writing the usual history."""
+
+import contextlib
+from collections.abc import Iterator
+
+from brokerlab.formats import user_code
+from brokerlab.formats.events.log import EventLog
+from brokerlab.nodes.records import NodeState, Transmitted
+from brokerlab.nodes.simulator import Medium
+from brokerlab.scenarios.model.section import Hit, ScenarioView, Simulation
+from brokerlab.scenarios.workloads.base import Failed
+from brokerlab.systems.election.events import ElectionStarted, FieldSettled
+from brokerlab.systems.election.field_log import NS, laid_out
+from brokerlab.systems.election.field_simulator import FieldSimulator
+from brokerlab.systems.election.settings import Choice
+from brokerlab.testbed.faults import targets
+from brokerlab.topologies.sensor_field import layout_of
+from brokerlab.topologies.topology import Shaping
+
+_ROWS_PER_EVENT = 10_000
+
+
+def medium_of(links: Shaping) -> Medium:
+    """As in a lab, a message crosses two links: its sender's and its receiver's."""
+    clear = Medium()
+    shortest, longest = max(0, links.delay - links.jitter), links.delay + links.jitter
+    return Medium(
+        delay=clear.delay + 2 * shortest,
+        jitter=clear.jitter + 2 * (longest - shortest),
+        loss=1 - (1 - links.loss) ** 2,
+    )
+
+
+class SimulatedField(Simulation):
+    """With no `start_s`, the election starts at once and time zero waits for a quiet field."""
+
+    def __init__(
+        self, choice: Choice, start_s: float | None, scenario: ScenarioView, events: EventLog
+    ) -> None:
+        layout = layout_of(scenario.network)
+        assert layout
+        self._choice, self._start_s = choice, start_s
+        self._network, self._events = scenario.network, events
+        self._simulator = FieldSimulator(
+            choice.algorithm,
+            layout.radio,
+            seed=scenario.seed,
+            medium=medium_of(scenario.topology.links),
+            start=start_s or 0,
+        )
+        self._changes_written = 0
+        if scenario.workloads:
+            events.warn("the simulator has no broker, so the workloads did not run")
+        events.write(laid_out(layout.radio, {}), t=0)
+        events.write(ElectionStarted(choice.pace.still_s), t=round((start_s or 0) * NS))
+
+    @property
+    def now_s(self) -> float:
+        return self._simulator.now
+
+    def is_ready(self) -> bool:
+        if self._start_s is not None:
+            return True
+        simulator, pace = self._simulator, self._choice.pace
+        quiet = simulator.trace.is_quiet(simulator.radio, simulator.now, pace)
+        if not quiet and simulator.now < pace.longest_s:
+            return False
+        self._events.write(FieldSettled(quiet), t=round(simulator.now * NS))
+        return True
+
+    def run_until(self, at_s: float) -> None:
+        with self._running_nodes():
+            self._simulator.run(at_s)
+
+    def inject(self, do: str, target: str) -> Hit | None:
+        simulator, target = self._simulator, targets.tidy(target)
+        word, _, sensor = target.partition(":")
+        link = self._network.link(target)
+        node: str | None = link.near.node if link else target
+        if word == "busiest-leader":
+            node = simulator.trace.busiest_leader()
+        elif word == "leader-of":
+            node = simulator.trace.leaders().get(sensor)
+        if node is None:
+            return None
+
+        def heal() -> None:
+            with self._running_nodes():
+                simulator.heal(do, node)
+
+        with self._running_nodes():
+            simulator.inject(do, node)
+        return Hit(link.name if link else node, heal)
+
+    @contextlib.contextmanager
+    def _running_nodes(self) -> Iterator[None]:
+        """Record what the nodes do meanwhile, and fail the run if a user's algorithm raises."""
+        try:
+            yield
+            self._record()
+        except (Exception, SystemExit) as error:
+            if not self._choice.user_file:
+                raise
+            cause = user_code.describe(error, self._choice.user_file)
+            raise Failed(f"the algorithm failed at {self.now_s:.3f} s: {cause}") from None
+
+    def _record(self) -> None:
+        simulator, events = self._simulator, self._events
+        for t, node, state in simulator.changes[self._changes_written :]:
+            events.write(NodeState(node, state), t=round(t * NS))
+        self._changes_written = len(simulator.changes)
+        rows = [(round(t * NS), node, count, size) for t, node, count, size in simulator.sent]
+        for first in range(0, len(rows), _ROWS_PER_EVENT):
+            batch = Transmitted(rows[first : first + _ROWS_PER_EVENT])
+            events.write(batch, t=round(simulator.now * NS))
+        simulator.sent.clear()
