@@ -5,11 +5,19 @@ import hashlib
 import json
 import secrets
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, FailFast, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    FailFast,
+    ValidationError,
+    model_validator,
+)
 
 from brokerlab.formats.documents import explain
 from brokerlab.formats.files import read_bounded
@@ -43,6 +51,24 @@ class _NamedInVhost(_Named, _InVhost):
     pass
 
 
+class _Policy(_NamedInVhost):
+    definition: dict[str, Any]
+    priority: int = 0
+
+
+class _Queue(_NamedInVhost):
+    arguments: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = {}
+
+    @model_validator(mode="after")
+    def _can_be_declared(self) -> Self:
+        # An import skips such a queue, and says nothing.
+        extra, kind = self.model_extra or {}, self.arguments.get("x-queue-type")
+        is_lasting = extra.get("durable", True) and not extra.get("auto_delete")
+        if kind in ("quorum", "stream") and not is_lasting:
+            raise ValueError(f"a {kind} queue must be `durable`, and cannot be `auto_delete`")
+        return self
+
+
 class _Permission(_InVhost):
     user: str
     configure: str
@@ -57,9 +83,9 @@ class Definitions(_Entry):
     vhosts: Annotated[list[_Named], FailFast()] = []
     permissions: Annotated[list[_Permission], FailFast()] = []
     global_parameters: Annotated[list[_Named], FailFast()] = []
-    policies: Annotated[list[_NamedInVhost], FailFast()] = []
+    policies: Annotated[list[_Policy], FailFast()] = []
     exchanges: Annotated[list[_NamedInVhost], FailFast()] = []
-    queues: Annotated[list[_NamedInVhost], FailFast()] = []
+    queues: Annotated[list[_Queue], FailFast()] = []
     bindings: Annotated[list[_InVhost], FailFast()] = []
 
     @property
@@ -132,11 +158,42 @@ def for_lab(
     for name in vhosts:
         rights = dict.fromkeys(("configure", "write", "read"), ".*")
         ours["permissions"].append({"user": login.user, "vhost": name, **rights})
-        if mirrored:
-            policy = {"name": "mirror-all", "pattern": ".*", "apply-to": "queues", "priority": 0}
-            rule = {"ha-mode": "all", "ha-sync-mode": "automatic"}
-            ours["policies"].append({"vhost": name, **policy, "definition": rule})
+    if queue_type:
+        ours["queues"] = [_typed(queue, queue_type) for queue in ours["queues"]]
+    if mirrored:
+        ours["policies"] = _mirroring(ours["policies"], vhosts)
     return ours
+
+
+def without_queues(loaded: Mapping[str, Any]) -> dict[str, Any]:
+    """What a node can import before its cluster has formed. A shovel, too, declares queues."""
+    return {**loaded, **{key: [] for key in ("queues", "bindings", "parameters") if key in loaded}}
+
+
+def _typed(queue: dict[str, Any], queue_type: str) -> dict[str, Any]:
+    """The queue with the type that a client's declaration would get. 3.10 imports it as classic."""
+    if not queue.get("durable", True) or queue.get("auto_delete") or queue.get("exclusive"):
+        return queue
+    return queue | {"arguments": {"x-queue-type": queue_type, **queue["arguments"]}}
+
+
+def _mirroring(policies: list[dict[str, Any]], vhosts: Iterable[str]) -> list[dict[str, Any]]:
+    """These policies, and more that mirror every classic queue.
+
+    Only one policy applies to a queue, so each of theirs gets a mirroring twin just above it. The
+    original stays for exchanges and for quorum queues, which take no mirroring policy.
+    """
+    rule = {"ha-mode": "all", "ha-sync-mode": "automatic"}
+    lowest = min((2 * policy["priority"] for policy in policies), default=0)
+    fallback = {"name": "mirror-all", "pattern": ".*", "apply-to": "queues", "definition": rule}
+    result = [{"vhost": vhost, **fallback, "priority": lowest - 1} for vhost in vhosts]
+    for policy in policies:
+        priority, definition = 2 * policy["priority"], policy["definition"]
+        result.append(policy | {"priority": priority})
+        if "ha-mode" not in definition and policy.get("apply-to") != "exchanges":
+            twin = {"name": f"{policy['name']}-mirrored", "definition": definition | rule}
+            result.append(policy | twin | {"apply-to": "queues", "priority": priority + 1})
+    return result
 
 
 def _with_queue_type(vhost: dict[str, Any], queue_type: str | None) -> dict[str, Any]:

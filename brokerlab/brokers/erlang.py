@@ -13,9 +13,35 @@ lists:sum([maps:get(messages_received_total, Counters, 0)
 """
 """How many messages publishers have sent to this node since it started."""
 
+IMPORT_DEFINITIONS = "rabbit_definitions:maybe_load_definitions()."
+"""Imports the node's definitions file again, and comes to `ok`."""
+
+START_MISSING_REPLICAS = """
+Missing = fun() ->
+    [Q || Q <- rabbit_amqqueue:list(),
+          amqqueue:get_type(Q) == rabbit_quorum_queue,
+          lists:member(node(), maps:get(nodes, amqqueue:get_type_state(Q), [])),
+          whereis(element(1, amqqueue:get_pid(Q))) == undefined]
+end,
+case lists:map(fun amqqueue:get_name/1, Missing()) of
+    [] -> 0;
+    Names ->
+        timer:sleep(1000),
+        length([rabbit_quorum_queue:recover(amqqueue:get_vhost(Q), [Q])
+                || Q <- Missing(), lists:member(amqqueue:get_name(Q), Names)])
+end.
+"""
+"""Starts this node's replicas that do not run, as its boot would, and comes to their number.
+
+It looks twice, since a replica is also absent for a moment while its queue is declared or deleted.
+"""
+
+_ALL_RUNNING = "[{members}] -- rabbit_nodes:all_running() == []"
 _LEADERS = """
-Members = [{members}], Allowed = [{allowed}],
-Settled = fun(Name) ->
+Allowed = [{allowed}],
+Settled = fun(Queue) ->
+    {{Name, _}} = amqqueue:get_pid(Queue),
+    #{{nodes := Members}} = amqqueue:get_type_state(Queue),
     States = [{{catch ra:ping({{Name, Node}}, 200), Node}} || Node <- Members],
     Followers = [Node || {{{{pong, follower}}, Node}} <- States],
     case [Node || {{{{pong, leader}}, Node}} <- States] of
@@ -28,21 +54,26 @@ Settled = fun(Name) ->
     end
 end,
 Queues = [Q || Q <- rabbit_amqqueue:list(), amqqueue:get_type(Q) == rabbit_quorum_queue],
-Members -- rabbit_nodes:all_running() == []
-    andalso lists:all(Settled, [element(1, amqqueue:get_pid(Q)) || Q <- Queues]).
+{all_running} andalso lists:all(Settled, Queues).
 """
 
 
+def all_running(members: Sequence[str]) -> str:
+    """True if the node sees all these hosts' nodes running."""
+    return _ALL_RUNNING.format(members=_atoms(members)) + "."
+
+
 def settle_leaders(members: Sequence[str], allowed: Sequence[str]) -> str:
-    """True if every quorum queue runs on all members and is led from an allowed one.
+    """True if all members run, and every quorum queue has all its replicas and an allowed leader.
 
     A leader found elsewhere is told to hand over, so ask again.
     """
+    running = _ALL_RUNNING.format(members=_atoms(members))
+    return _LEADERS.format(all_running=running, allowed=_atoms(allowed))
 
-    def atoms(hosts: Sequence[str]) -> str:
-        return ",".join(f"'{node_name(host)}'" for host in hosts)
 
-    return _LEADERS.format(members=atoms(members), allowed=atoms(allowed))
+def _atoms(hosts: Sequence[str]) -> str:
+    return ",".join(f"'{node_name(host)}'" for host in hosts)
 
 
 def argv(node: Node, timeout_s: int) -> list[str]:

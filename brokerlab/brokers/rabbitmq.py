@@ -1,4 +1,4 @@
-"""One RabbitMQ node's files, command and readiness probe."""
+"""One RabbitMQ node's files and commands."""
 
 import json
 import os
@@ -29,7 +29,7 @@ TLS_SETTINGS = (
 # Idle schedulers otherwise spin, and several brokers share a few cores.
 _ERLANG_FLAGS = "+sbwt none +sbwtdcpu none +sbwtdio none"
 # How soon a cluster notices a silent node: Raft's detector, then Erlang's own connection.
-_TUNED = "[{aten, [{poll_interval, 100}]}, {kernel, [{net_ticktime, 4}]}].\n"
+_TUNED = ("{aten, [{poll_interval, 100}]}", "{kernel, [{net_ticktime, 4}]}")
 
 
 def node_name(host: str) -> str:
@@ -45,7 +45,7 @@ class Node:
     folder: Path
     cookie: str = field(repr=False)
     cluster: Sequence[str] = ()
-    """The hosts of its RabbitMQ cluster, itself included. None, for an independent broker."""
+    """The hosts of its RabbitMQ cluster, itself included. Empty, for an independent broker."""
     tuned: bool = False
     settings: Mapping[str, str] = field(default_factory=dict)
     plugins: Sequence[str] = ()
@@ -109,15 +109,27 @@ class Node:
             f"{key} = {value}\n" for key, value in (settings | {**self.settings}).items()
         )
 
+    def advanced_config(self) -> str:
+        terms = [*_TUNED] if self.tuned else []
+        if self.cluster and "quorum_queue.initial_cluster_size" not in self.settings:
+            # The default is three replicas, however many nodes there are.
+            terms.append(f"{{rabbit, [{{quorum_cluster_size, {len(self.cluster)}}}]}}")
+        return f"[{', '.join(terms)}].\n"
+
     def write(self, definitions: Mapping[str, Any]) -> None:
         self.folder.mkdir(mode=0o700)
         files = {
             ".erlang.cookie": self.cookie,
             "rabbitmq.conf": self.config(),
-            "advanced.config": _TUNED if self.tuned else "[].\n",
+            "advanced.config": self.advanced_config(),
             "enabled_plugins": f"[{','.join(self.plugins)}].\n",
-            "definitions.json": json.dumps(definitions),
         }
         for name, text in files.items():
             (self.folder / name).write_bytes(os.fsencode(text))
             (self.folder / name).chmod(0o600)
+        self.write_definitions(definitions)
+
+    def write_definitions(self, definitions: Mapping[str, Any]) -> None:
+        """Replace the file that it imports at each boot."""
+        (self.folder / "definitions.json").touch(0o600)
+        (self.folder / "definitions.json").write_text(json.dumps(definitions))

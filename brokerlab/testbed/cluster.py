@@ -57,7 +57,7 @@ class Cluster(ClusterSettings):
     def check_installed(self) -> None:
         """Raise Misplaced for a setting that this machine's broker would ignore or refuse."""
         if self.has_brokers:
-            BROKERS[self.broker].check_installed(self)
+            BROKERS[self.broker].check_installed(self, is_clustered=self.is_clustered)
 
     def idle_keys(self) -> list[str]:
         """The keys that were changed from their defaults, to no effect.

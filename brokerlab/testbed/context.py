@@ -64,7 +64,10 @@ class Context:
 
     def component(self, kind: type[T]) -> T:
         """The lab's component of this class."""
-        return next(each for each in self.components if isinstance(each, kind))
+        return self.components_of(kind)[0]
+
+    def components_of(self, kind: type[T]) -> list[T]:
+        return [each for each in self.components if isinstance(each, kind)]
 
     def is_down(self, target: str) -> bool:
         return self.down[target] > 0

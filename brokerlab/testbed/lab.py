@@ -125,6 +125,8 @@ class Lab:
             stack.enter_context(capturing(self.network, self._captured, captures, self.events))
             if self._extras.reach:
                 port_forwarding.reach_out(self.network, self._extras.reach)
+            for component in self._components:
+                stack.callback(component.stop)
             self._start_components()
             stack.enter_context(
                 registry.announcing(self.network, self.cluster.mode, self.folder, self.variables)

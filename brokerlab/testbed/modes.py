@@ -132,9 +132,11 @@ class Sdc(Mode):
             )
 
     def components(self, context: Context, controller: Mapping[str, object]) -> list[Component]:
-        brokers = self.brokers(context, self.settings, joined=self.is_clustered)
         names = self.controller_names(context.topology)
         has_listeners = self.has_listeners(context.topology)
+        brokers = self.brokers(
+            context, self.settings, joined=self.is_clustered, has_listeners=has_listeners
+        )
         controllers = VirtualIp(context, names, controller, brokers, has_listeners=has_listeners)
         if has_listeners:
             return [brokers, controllers, Listeners(context, brokers, controllers)]

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -11,6 +12,13 @@ EXPORT = {
     "permissions": [{"user": "ann", "vhost": "plant", "configure": "", "write": "", "read": ".*"}],
     "global_parameters": [{"name": "cluster_name", "value": "production"}],
 }
+
+
+QUORUM = {"x-queue-type": "quorum"}
+
+
+def queue(**keys):
+    return {"name": "q", "vhost": "/", "durable": True, **keys}
 
 
 def read(tmp_path, source):
@@ -43,6 +51,7 @@ def test_the_lab_adds_its_login_and_keeps_theirs(tmp_path, encoding):
         (json.dumps(EXPORT | {"users": []}), "permissions.0: 'ann' is not in `users`"),
         pytest.param(f'{{"queues": [{"{}," * 5_000_000}{{}}]}}', "more than 500,000", id="huge"),
         pytest.param(f'{{"users": [{"1," * 2_000_000}1]}}', "users.0: should hold", id="numbers"),
+        (json.dumps({"queues": [queue(durable=False, arguments=QUORUM)]}), "must be `durable`"),
         ('{"topology": {}}', "none of the keys"),
     ],
 )
@@ -50,3 +59,30 @@ def test_a_file_that_would_stop_a_broker_booting_is_refused(tmp_path, source, me
     with pytest.raises(ValueError) as refusal:
         read(tmp_path, source.encode())
     assert message in str(refusal.value)
+
+
+def test_only_a_lasting_queue_of_no_type_gets_the_clusters():
+    classic = {"x-queue-type": "classic"}
+    queues = [queue(), queue(arguments=classic), queue(durable=False), queue(auto_delete=True)]
+    theirs = definitions.Definitions(queues=queues)
+    loaded = definitions.for_lab(theirs, definitions.Login(), queue_type="quorum")
+    assert [each["arguments"] for each in loaded["queues"]] == [QUORUM, classic, {}, {}]
+
+
+def test_a_users_policy_does_not_take_a_queues_mirrors_away():
+    policies = [
+        {"vhost": "/", "name": "ttl", "pattern": "^a", "definition": {"message-ttl": 5}},
+        {
+            "vhost": "/",
+            "name": "cap",
+            "pattern": "^ab",
+            "definition": {"max-length": 9},
+            "priority": 1,
+        },
+    ]
+    theirs = definitions.Definitions(policies=policies)
+    loaded = definitions.for_lab(theirs, definitions.Login(), queue_type="classic", mirrored=True)
+    mirror = {"ha-mode": "all", "ha-sync-mode": "automatic"}
+    for name, own in {"a": {"message-ttl": 5}, "ab": {"max-length": 9}, "z": {}}.items():
+        matching = [each for each in loaded["policies"] if re.match(each["pattern"], name)]
+        assert max(matching, key=lambda each: each["priority"])["definition"] == own | mirror

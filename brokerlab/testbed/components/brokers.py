@@ -12,14 +12,22 @@ from brokerlab.testbed.settings import ClusterSettings
 class Brokers(Component):
     kind: ClassVar[Kind]
 
-    def __init__(self, context: Context, settings: ClusterSettings, *, joined: bool) -> None:
+    def __init__(
+        self,
+        context: Context,
+        settings: ClusterSettings,
+        *,
+        joined: bool,
+        has_listeners: bool = False,
+    ) -> None:
         """Brokers that are `joined` share messages by their own means: a cluster, or bridges."""
         super().__init__(context)
         self.settings = settings
         self.joined = joined
+        self.has_listeners = has_listeners
 
     @classmethod
-    def check_installed(cls, settings: ClusterSettings) -> None:
+    def check_installed(cls, settings: ClusterSettings, *, is_clustered: bool) -> None:
         """Raise Misplaced for a setting that this machine's broker would ignore or refuse."""
 
     @property

@@ -32,12 +32,18 @@ class Component:
     def wait(self) -> None:
         """Return once it is ready."""
 
+    def after_heal(self) -> None:
+        """A fault was undone. Begin what an operator would do then, and return at once."""
+
     def is_healthy(self) -> bool:
         """Whether it has recovered from every fault so far. A fault's `when:` waits for this."""
         return True
 
     def settle(self, timeout_s: float) -> None:
         """The load has stopped: finish what is under way, and warn of what is wrong."""
+
+    def stop(self) -> None:
+        """End its threads, as the lab is closing. The lab ends its programs."""
 
     def versions(self) -> dict[str, str]:
         """Those of its programs, by name, for a result."""

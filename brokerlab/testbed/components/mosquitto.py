@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 import subprocess
 import time
 from functools import cached_property
@@ -9,7 +10,7 @@ from functools import cached_property
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from brokerlab.brokers import mosquitto
+from brokerlab.brokers import mosquitto, mosquitto_check
 from brokerlab.brokers.kinds import Kind
 from brokerlab.formats.errors import CannotRun
 from brokerlab.testbed.components.brokers import Brokers
@@ -40,14 +41,26 @@ class Mosquitto(Brokers):
         max_window=65_000,  # packet ids
     )
 
-    def __init__(self, context: Context, settings: ClusterSettings, *, joined: bool) -> None:
-        super().__init__(context, settings, joined=joined)
+    def __init__(
+        self,
+        context: Context,
+        settings: ClusterSettings,
+        *,
+        joined: bool,
+        has_listeners: bool = False,
+    ) -> None:
+        super().__init__(context, settings, joined=joined, has_listeners=has_listeners)
         requirements.demand(requirements.MOSQUITTO)
         if int(self.version.partition(".")[0]) < 2:
             raise CannotRun(f"Mosquitto {self.version} is older than 2.0")
         # Bridges must form a tree, or messages loop. Its root is the last to be given clients.
         *others, self._hub = context.topology.brokers
         self._spokes = others if joined else []
+
+    @classmethod
+    def check_installed(cls, settings: ClusterSettings, *, is_clustered: bool) -> None:
+        if program := shutil.which("mosquitto", path=requirements.search_path()):
+            mosquitto_check.check(program, settings.config)
 
     @cached_property
     def version(self) -> str:

@@ -4,18 +4,26 @@ import contextlib
 import json
 import secrets
 import subprocess
+import threading
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-from brokerlab.brokers import definitions, erlang, installs, rabbitmq
+from brokerlab.brokers import definitions, erlang, installs, rabbitmq, rabbitmq_check
+from brokerlab.brokers.definitions import Login
 from brokerlab.brokers.kinds import Kind
-from brokerlab.formats.documents import Misplaced, suggestion
 from brokerlab.formats.errors import CannotRun
 from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.component import Frontend
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.host.processes import run_tool
 from brokerlab.testbed.settings import ClusterSettings
+
+_MANAGEMENT = "rabbitmq_management"
+_IMPORT_TIMEOUT_S = 170
+_REPAIR_INTERVAL_S = 1
+_CLEAN_CHECKS = 3
+"""A node that has just returned takes a moment to learn of the queues that it missed."""
 
 
 class RabbitMQ(Brokers):
@@ -35,21 +43,28 @@ class RabbitMQ(Brokers):
         clusters=True,
     )
 
-    def __init__(self, context: Context, settings: ClusterSettings, *, joined: bool) -> None:
-        super().__init__(context, settings, joined=joined)
+    def __init__(
+        self,
+        context: Context,
+        settings: ClusterSettings,
+        *,
+        joined: bool,
+        has_listeners: bool = False,
+    ) -> None:
+        super().__init__(context, settings, joined=joined, has_listeners=has_listeners)
         self.install = installs.choose(settings.rabbitmq)
-        path = settings.definitions
-        self._definitions = definitions.read(path) if path else definitions.Definitions()
+        self._definitions = _read_definitions(settings)
         self._nodes: dict[str, rabbitmq.Node] = {}
+        self._checks_left = 0
+        self._stopping = threading.Event()
+        self._repairer = threading.Thread(target=self._repair_replicas, daemon=True)
 
     @classmethod
-    def check_installed(cls, settings: ClusterSettings) -> None:
+    def check_installed(cls, settings: ClusterSettings, *, is_clustered: bool) -> None:
         install = installs.choose(settings.rabbitmq)
-        for index, plugin in enumerate(settings.plugins):
-            if plugin not in install.plugins:
-                hint = suggestion(plugin, (p for p in install.plugins if p.startswith("rabbitmq_")))
-                cause = f"RabbitMQ {install.version} has no {plugin!r}; {hint}"
-                raise Misplaced(("plugins", index), cause)
+        queue_type = settings.queue_type if is_clustered else None
+        loaded = definitions.for_lab(_read_definitions(settings), Login(), queue_type=queue_type)
+        rabbitmq_check.check(install, settings.plugins, settings.config, loaded)
 
     @property
     def version(self) -> str:
@@ -68,14 +83,35 @@ class RabbitMQ(Brokers):
         count = self.evaluate(host, erlang.MESSAGES_RECEIVED)
         return int(count) if count else None
 
-    def start(self) -> None:
-        context, settings = self.context, self.settings
-        queue_type = settings.queue_type if self.joined else None
+    @property
+    def management_url(self) -> str:
+        """Where a broker's own host finds its management API."""
+        config = self.settings.config
+        port = config.get("management.tcp.port", "15672")
+        return f"http://127.0.0.1:{port}{config.get('management.path_prefix', '').rstrip('/')}"
+
+    @cached_property
+    def _loaded(self) -> dict[str, Any]:
+        """The user's definitions, with the lab's additions."""
+        queue_type = self.settings.queue_type if self.joined else None
         # 4.0 dropped mirroring: there, a classic queue lives on one node.
         mirrored = queue_type == "classic" and self.install.number < (4,)
-        loaded = definitions.for_lab(
-            self._definitions, context.login, queue_type=queue_type, mirrored=mirrored
+        return definitions.for_lab(
+            self._definitions, self.context.login, queue_type=queue_type, mirrored=mirrored
         )
+
+    def start(self) -> None:
+        context, settings = self.context, self.settings
+        plugins, config = settings.plugins, settings.config
+        if self.has_listeners and _MANAGEMENT not in plugins:
+            # Listeners read policies there, and need neither remote access nor metrics.
+            plugins = [*plugins, _MANAGEMENT]
+            config = {
+                "management.tcp.ip": "127.0.0.1",
+                "management_agent.disable_metrics_collector": "true",
+                **config,
+            }
+        at_boot = definitions.without_queues(self._loaded) if self.joined else self._loaded
         cookie = secrets.token_hex(16)
         for host in context.topology.brokers:
             node = self._nodes[host] = rabbitmq.Node(
@@ -85,11 +121,11 @@ class RabbitMQ(Brokers):
                 cookie,
                 cluster=context.topology.brokers if self.joined else (),
                 tuned=self.joined and settings.tuning != "default",
-                settings=settings.config,
-                plugins=settings.plugins,
+                settings=config,
+                plugins=plugins,
                 tls=context.tls,
             )
-            node.write(loaded)
+            node.write(at_boot)
             process = context.network.start(
                 host, node.argv, name=host, env=node.env, cwd=node.folder, inherit_env=False
             )
@@ -97,11 +133,50 @@ class RabbitMQ(Brokers):
 
     def wait(self) -> None:
         super().wait()
-        if self.joined:
-            first = next(iter(self._nodes))
-            members = self.control(first, "cluster_status")["running_nodes"]
-            if len(members) < len(self._nodes):
-                raise CannotRun(f"the RabbitMQ cluster did not form: {first} sees only {members}")
+        if not self.joined:
+            return
+        hosts = list(self._nodes)
+        self.context.wait_until(lambda: self._all_run(hosts), "the RabbitMQ cluster to form", 30)
+        if self._loaded != definitions.without_queues(self._loaded):
+            self._import_queues(hosts[0])
+        self._repairer.start()
+
+    def after_heal(self) -> None:
+        self._checks_left = _CLEAN_CHECKS
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._repairer.is_alive():
+            self._repairer.join()
+
+    def _repair_replicas(self) -> None:
+        """After each heal, start the replicas of queues declared while their node was cut off.
+
+        RabbitMQ leaves those stopped until the node next boots, so an operator must step in.
+        """
+        while not self._stopping.wait(_REPAIR_INTERVAL_S):
+            hosts = [host for host in self._nodes if not self.context.is_down(host)]
+            if self._checks_left > 0 and self._all_run(hosts):
+                started = [self.evaluate(host, erlang.START_MISSING_REPLICAS, 10) for host in hosts]
+                if set(started) == {"0"}:
+                    self._checks_left -= 1
+
+    def _all_run(self, hosts: Sequence[str]) -> bool:
+        """Whether each of these nodes sees all the others running."""
+        question = erlang.all_running(hosts)
+        return all(self.evaluate(host, question) == "true" for host in hosts)
+
+    def _import_queues(self, host: str) -> None:
+        """A queue gets a replica only on the nodes that are members when it is declared."""
+        self.context.progress("importing the queues")
+        for node in self._nodes.values():
+            node.write_definitions(self._loaded)
+        answer = self.evaluate(host, erlang.IMPORT_DEFINITIONS, _IMPORT_TIMEOUT_S)
+        if answer != "ok":
+            raise CannotRun(
+                f"RabbitMQ could not import the definitions; see logs/{host}.log\n"
+                f"{answer or 'It did not answer.'}"
+            )
 
     def control(self, host: str, *arguments: str, timeout_s: float = 60) -> Any:
         """What `rabbitmqctl` on a broker answers, parsed."""
@@ -115,11 +190,11 @@ class RabbitMQ(Brokers):
         except json.JSONDecodeError:
             raise CannotRun(f"`rabbitmqctl {arguments[0]}` on {host}: {done.stderr}") from None
 
-    def evaluate(self, host: str, expression: str) -> str | None:
+    def evaluate(self, host: str, expression: str, timeout_s: int = 3) -> str | None:
         """What an Erlang expression comes to on a broker; None if the broker does not say."""
         node = self._nodes[host]
         with self.context.inside(host), contextlib.suppress(CannotRun, FileNotFoundError):
-            said = run_tool(*erlang.argv(node, 3), stdin=f"{expression}\n", env=node.env)
+            said = run_tool(*erlang.argv(node, timeout_s), stdin=f"{expression}\n", env=node.env)
             return erlang.value(said)
         return None
 
@@ -133,12 +208,19 @@ class RabbitMQ(Brokers):
 
     def _warn_of_unreplicated(self, host: str, vhost: str, timeout_s: float) -> None:
         columns = ["name", "type", "exclusive", "members"]
-        columns += ["slave_pids"] if self.install.number < (4,) else []
+        if self.install.number < (4,):
+            columns.append("slave_pids")
         listing = ("list_queues", "--vhost", vhost, *columns)
         for queue in self.control(host, *listing, timeout_s=timeout_s):
             copied = len(queue.get("members") or ()) > 1 or queue.get("slave_pids")
             if not copied and queue.get("exclusive") is not True:
                 self.context.events.warn(
                     f"queue {queue['name']!r} is not replicated: it lives on one broker, and is "
-                    "lost with it. Only a durable queue becomes a quorum queue."
+                    "lost with it. Only a durable queue becomes a quorum queue, and only if its "
+                    "arguments ask for no other type or group size."
                 )
+
+
+def _read_definitions(settings: ClusterSettings) -> definitions.Definitions:
+    path = settings.definitions
+    return definitions.read(path) if path else definitions.Definitions()

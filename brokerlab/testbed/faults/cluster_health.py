@@ -11,11 +11,11 @@ State = Literal["whole", "leader", "follower"]
 
 def is_whole(context: Context) -> bool:
     """Whether every broker serves, and every component is healthy."""
-    if _brokers(context):
+    if context.components_of(Brokers):
         serving = context.component(Frontend).serving()
         if set(serving) != set(context.topology.brokers):
             return False
-    return all(each.is_healthy() for each in context.components if isinstance(each, Component))
+    return all(each.is_healthy() for each in context.components_of(Component))
 
 
 def place_leaders(context: Context, state: State, broker: str | None) -> bool:
@@ -28,8 +28,4 @@ def place_leaders(context: Context, state: State, broker: str | None) -> bool:
         allowed = [name for name in allowed if name == broker]
     elif state == "follower":
         allowed = [name for name in allowed if name != broker]
-    return all(brokers.place_leaders(allowed) for brokers in _brokers(context))
-
-
-def _brokers(context: Context) -> list[Brokers]:
-    return [each for each in context.components if isinstance(each, Brokers)]
+    return all(brokers.place_leaders(allowed) for brokers in context.components_of(Brokers))

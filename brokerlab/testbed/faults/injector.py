@@ -8,6 +8,7 @@ from brokerlab.formats.documents import Misplaced, from_arguments
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.events.run import FaultHealed, FaultInjected
 from brokerlab.testbed.cluster import Cluster
+from brokerlab.testbed.components.component import Component
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension, Undo
 from brokerlab.testbed.faults import cluster_health, kinds, targets
@@ -74,6 +75,8 @@ class Injector:
         alike = [each for each in self.faults if (each.do, each.target) == (fault.do, fault.target)]
         if kinds.KINDS[fault.do].stacks or all(each.healed for each in alike):
             self._undo[fault]()
+        for component in self._context.components_of(Component):
+            component.after_heal()
 
     def steer_to(self, state: cluster_health.State, target: str) -> bool:
         """Take a step towards the state that a `when:` asks for, and return whether it holds."""
