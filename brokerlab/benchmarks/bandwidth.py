@@ -6,7 +6,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from os_ken.lib import pcaplib
 
-from brokerlab.benchmarks.shipped import sweep
+from brokerlab.benchmarks.shipped import not_passed, sweep
+from brokerlab.formats.events.run import LinkBytes, TimeZero
 from brokerlab.reports import drawing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table, spell
@@ -38,11 +39,8 @@ def run(out: Path, quick: bool) -> list[Section]:
     capture = {"captured": [f"capture=[{','.join(_CAPTURED)}]"]}
     sweep("bandwidth.yaml", capture, out / "capture")
     loads = {name: _medians([_loads(each) for each in runs]) for name, runs in results.items()}
-    header = ["cluster", *next(iter(loads.values())), "failed runs"]
-    rows = [
-        [name, *loads[name].values(), sum(each["verdict"] == "fail" for each in runs)]
-        for name, runs in results.items()
-    ]
+    header = ["cluster", *next(iter(loads.values())), "runs not passed"]
+    rows = [[name, *loads[name].values(), not_passed(runs)] for name, runs in results.items()]
     check = _against_capture(next((out / "capture").glob("*/seed-*")))
     with drawing.house_style():
         svg = drawing.svg_of(_plot(loads))
@@ -73,15 +71,16 @@ def _medians(runs: list[dict[str, float | None]]) -> dict[str, float | None]:
 
 def _against_capture(folder: Path) -> Table:
     history = History.read(folder)
-    first, *_, last = history.events("link-bytes")
-    zero = history.events("zero")[0]
-    start, end = ((each["t"] - zero["t"] + zero["unix_ns"]) // 1000 for each in (first, last))
+    first, *_, last = history.events(LinkBytes)
+    zero = history.events(TimeZero)[0]
+    assert zero.unix_ns is not None
+    start, end = ((each.t - zero.t + zero.unix_ns) // 1000 for each in (first, last))
     rows = []
     for link in _CAPTURED:
         with (folder / "captures" / f"{link}.pcap").open("rb") as file:
             frames = pcaplib.Reader(file)
             captured = sum(len(frame) for at_s, frame in frames if start < round(at_s * 1e6) <= end)
-        counted = last["bytes"][link] - first["bytes"][link]
+        counted = last.bytes[link] - first.bytes[link]
         rows.append([link, counted, captured, 100 * (counted - captured) / max(captured, 1)])
     header = ["link", "counted (bytes)", "captured (bytes)", "difference (%)"]
     return Table("Counters against a capture", header, rows)

@@ -10,13 +10,14 @@ from typing import Any
 from brokerlab.brokers import rabbitmq
 from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.formats.controller_config import ControllerConfig
+from brokerlab.formats.events.controller import BrokerEvicted
 from brokerlab.scenarios.clients.amqp import AmqpConnection
 from brokerlab.scenarios.clients.roles import RETRY_S
 from brokerlab.testbed.lab import Lab
 from brokerlab.topologies.kinds import star
 
 AT_ONCE = 50
-PATIENCE_S = 30
+LOGIN_TIMEOUT_S = 30
 GIVE_UP_S = 120
 RULES_WAIT_S = 45
 """Longer than the controller takes to check on connections whose end it may have missed."""
@@ -53,12 +54,12 @@ async def _per_second(count: int, task: Callable[[], Awaitable[None]]) -> float:
 
 async def _log_in(url: str) -> AmqpConnection:
     while True:
-        session = AmqpConnection(PATIENCE_S)
+        connection = AmqpConnection(LOGIN_TIMEOUT_S)
         try:
-            await session.open(url)
-            return session
+            await connection.open(url)
+            return connection
         except OSError:
-            session.abort("gave up")
+            connection.abort("gave up")
             await asyncio.sleep(RETRY_S)
 
 
@@ -68,7 +69,7 @@ def _rules(lab: Lab) -> int:
 
 
 async def _crowd(lab: Lab, count: int) -> Figures:
-    sessions: list[AmqpConnection] = []
+    connections: list[AmqpConnection] = []
     ours = lab.cluster.behaviour.has_virtual_ip
 
     async def greet() -> None:
@@ -78,10 +79,10 @@ async def _crowd(lab: Lab, count: int) -> Figures:
         writer.transport.abort()
 
     async def join() -> None:
-        sessions.append(await _log_in(lab.url))
+        connections.append(await _log_in(lab.url))
 
-    async def fail_over(session: AmqpConnection) -> tuple[float, AmqpConnection, float]:
-        await session.ended
+    async def fail_over(connection: AmqpConnection) -> tuple[float, AmqpConnection, float]:
+        await connection.ended
         return time.monotonic(), await _log_in(lab.url), time.monotonic()
 
     greetings_per_s = await _per_second(count, greet)
@@ -91,8 +92,8 @@ async def _crowd(lab: Lab, count: int) -> Figures:
     rules_open = _rules(lab) if ours else None
     with lab.inside(None):
         start = lab.inject("link-down", "broker-of:h1").t / 1e9
-    told, again, back = zip(*await asyncio.gather(*map(fail_over, sessions)), strict=True)
-    await asyncio.gather(*(session.close() for session in again))
+    told, again, back = zip(*await asyncio.gather(*map(fail_over, connections)), strict=True)
+    await asyncio.gather(*(connection.close() for connection in again))
     deadline = time.monotonic() + RULES_WAIT_S
     while ours and _rules(lab) and time.monotonic() < deadline:
         await asyncio.sleep(0.5)
@@ -103,5 +104,5 @@ async def _crowd(lab: Lab, count: int) -> Figures:
         max(back) - start,
         rules_open,
         _rules(lab) if ours else None,
-        len(lab.journal.seen("broker-evicted")) if ours else None,
+        len(lab.journal.events(BrokerEvicted)) if ours else None,
     )

@@ -3,7 +3,7 @@
 import statistics
 from pathlib import Path
 
-from brokerlab.benchmarks.shipped import sweep
+from brokerlab.benchmarks.shipped import not_passed, sweep, total
 from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.dots import dot_plot
@@ -15,7 +15,7 @@ METHOD = (
     "A supervisor takes six cameras, an arm and two vehicles through the 24 remote calls of a "
     "kit, while they stream telemetry. Motion is scripted, at 25 s a kit; messaging is the rest "
     "of its time. A kill of their broker every 24 s hits each kit about once, at another step. "
-    "A kill waits for the last victim to rejoin, so on a slow machine fewer fall among the kits. "
+    "A kill waits for the last broker to rejoin, so on a slow machine fewer fall among the kits. "
     "A dot is a kit and a bar the median. Brackets hold 95% confidence intervals."
 )
 _CLUSTERS = {"virtual IP, mirror": [], "HAProxy, tuned": ["cluster.mode=haproxy"]}
@@ -44,14 +44,14 @@ def run(out: Path, quick: bool) -> list[Section]:
             str(Estimate.of([kit["messaging_ms"] for kit in own])),
             max((kit["messaging_ms"] for kit in own), default=None),
             sum(faults_among_kits(run) for run in results[name]),
-            sum(run["messages"]["lost"] or 0 for run in results[name]),
-            sum(run["verdict"] == "fail" for run in results[name]),
+            total(results[name], "lost"),
+            not_passed(results[name]),
         ]
         for name, own in kits.items()
     ]
     header = [
         *("variant", "kits finished", "mean total (s)", "median messaging (ms)", "worst (ms)"),
-        *("faults among kits", "telemetry lost", "failed runs"),
+        *("faults among kits", "telemetry lost", "runs not passed"),
     ]
     dots = {name: [{_MESSAGING: kit["messaging_ms"]} for kit in own] for name, own in kits.items()}
     with drawing.house_style():

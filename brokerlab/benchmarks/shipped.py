@@ -8,7 +8,7 @@ from brokerlab.experiments import sweep_summary
 from brokerlab.experiments.sweep import Sweep
 from brokerlab.experiments.variants import Variant
 from brokerlab.formats.errors import CannotRun
-from brokerlab.scenarios.result import Result
+from brokerlab.scenarios.result import Result, count
 from brokerlab.testbed.examples import EXAMPLES
 
 SCENARIOS = EXAMPLES / "benchmarks"
@@ -42,3 +42,14 @@ def sweep(
         variant.name: [cell.result for cell in cells if cell.variant == variant and cell.result]
         for variant in named
     }
+
+
+def not_passed(runs: Sequence[Result]) -> int:
+    """How many runs failed, or could not be judged."""
+    return sum(run["verdict"] != "pass" for run in runs)
+
+
+def total(runs: Sequence[Result], name: str) -> int | None:
+    """The sum of a figure under `messages`. None, if any run did not measure it."""
+    counts = [count(run, name) for run in runs]
+    return None if None in counts else sum(filter(None, counts))

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from brokerlab.benchmarks.rates import sustainable_rate
 from brokerlab.benchmarks.shipped import sweep
+from brokerlab.formats.events.clients import Disconnected
+from brokerlab.formats.events.controller import BrokerEvicted
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.history import History
@@ -29,9 +31,7 @@ def run(out: Path, quick: bool) -> list[Section]:
         folder, rate = next(out.glob(f"soak/*-{name}/seed-*")), rates[name]
         history, load = History.read(folder), result["load"]
         figures = [result["duration_s"], rate, load["completed_share"], _evictions(folder, history)]
-        rows.append(
-            [name, *figures, len(history.events("disconnected")), result["messages"]["lost"]]
-        )
+        rows.append([name, *figures, len(history.events(Disconnected)), result["messages"]["lost"]])
     header = ["cluster", "seconds", "offered (1/s)", "share completed", "evictions"]
     table = Table("Soak", [*header, "connections lost", "messages lost"], rows)
     return [Section("Soak", METHOD, tables=[table])]
@@ -42,4 +42,4 @@ def _evictions(folder: Path, history: History) -> int:
     if proxy_log.exists():
         lines = proxy_log.read_text(errors="replace").splitlines()
         return sum(line.startswith("Server ") and " is DOWN" in line for line in lines)
-    return sum(event["t"] < history.stop for event in history.events("broker-evicted"))
+    return sum(event.t < history.stop for event in history.events(BrokerEvicted))

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from brokerlab.benchmarks.shipped import sweep
+from brokerlab.formats.events.clients import Disconnected
+from brokerlab.formats.events.controller import ControllerActive
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.history import History, milliseconds
@@ -21,14 +23,12 @@ def run(out: Path, quick: bool) -> list[Section]:
     overrides = (*_QUICK, *_QUICK_FAULTS) if quick else ()
     [result] = sweep("takeover.yaml", {"mirror": []}, out / "runs", overrides=overrides)["mirror"]
     history = History.read(next(out.glob("runs/*/seed-*")))
-    faults, rows = history.events("fault"), []
+    faults, rows = history.faults, []
     for kill, strike, struck in zip(faults[::2], faults[1::2], result["faults"][1::2], strict=True):
-        active, ended = (
-            [event["t"] for event in history.events(kind) if kill["t"] < event["t"] < strike["t"]]
-            for kind in ("controller-active", "disconnected")
-        )
-        takeover_ms = milliseconds(active[0] - kill["t"]) if active else None
-        rows.append([kill["target"], strike["do"], takeover_ms, len(ended), struck["outage_ms"]])
+        active = [e.t for e in history.events(ControllerActive) if kill.t < e.t < strike.t]
+        ended = [e for e in history.events(Disconnected) if kill.t < e.t < strike.t]
+        takeover_ms = milliseconds(active[0] - kill.t) if active else None
+        rows.append([kill.target, strike.do, takeover_ms, len(ended), struck["outage_ms"]])
     header = ["killed", "then", "takeover (ms)", "connections interrupted", "outage (ms)"]
     messages = result["messages"]
     totals = [[result["verdict"], messages["confirmed"], messages["lost"]]]

@@ -39,13 +39,19 @@ def test_an_unknown_benchmark_and_a_used_folder_are_refused(tmp_path):
 
 
 def test_a_missed_target_and_a_client_that_never_recovered_show_in_the_tables():
-    def run(*outages):
-        faults = [{"at_ms": 0, "healed_ms": 5000, "outage_ms": ms} for ms in outages]
+    def run(do, *outages):
+        faults = [{"do": do, "at_ms": 0, "healed_ms": 5000, "outage_ms": ms} for ms in outages]
         return [{"faults": faults, "messages": {"lost": 1, "duplicated": 2}, "verdict": "fail"}]
 
-    results = {(do, failover.OURS): run(10, 100, None) for do in failover.TARGETS}
-    results |= {(do, failover.RIVAL): run(900, 1000, 6000) for do in failover.TARGETS}
-    ratios, every = failover.sections(results)[0].tables
+    results = {(do, failover.OURS): run(do, 10, 100, None) for do in failover.TARGETS}
+    results |= {(do, failover.RIVAL): run(do, 900, 1000, 6000) for do in failover.TARGETS}
+    results |= {(do, failover.FOLLOWER): run(do, 200) for do in failover.TARGETS}
+    summary, ratios, every = failover.sections(results)[0].tables
+    assert [(row[0], row[1], row[6]) for row in summary.cells] == [
+        ("virtual IP, mirror", "100", "4"),
+        ("HAProxy, tuned, leader struck", "1,000", "4"),
+        ("HAProxy, tuned, follower struck", "200", "4"),
+    ]
     assert [(row[0], row[4], row[6]) for row in ratios.rows] == [
         ("link-down", 10, False),
         ("kill", 10, True),

@@ -1,16 +1,19 @@
 #!/bin/bash
-# Installs the system packages that labs need, on Debian or Ubuntu. Running it again does only
-# what is missing. It leaves no new service running or enabled.
+# Installs the system packages that labs need, on Debian or Ubuntu, once it has checked that they
+# will do. Running it again does only what is missing. It leaves no new service running or enabled.
+#
+# With --python, it also checks the Python that a virtual environment is about to be made from.
 set -euo pipefail
 
-if [ "$(id -u)" != 0 ]; then
-    echo "This needs root, to install packages and make network namespaces; run it with sudo." >&2
+refuse() {
+    echo "$*" >&2
     exit 3
-fi
-if ! command -v apt-get >/dev/null; then
-    echo "This needs Debian or Ubuntu. docs/testbed.md lists what to install elsewhere." >&2
-    exit 3
-fi
+}
+
+[ "$(id -u)" = 0 ] ||
+    refuse "This needs root, to install packages and make network namespaces; run it with sudo."
+command -v apt-get >/dev/null ||
+    refuse "This needs Debian or Ubuntu. Elsewhere, install what \`brokerlab doctor\` lists."
 
 PACKAGES=(
     ethtool git haproxy iproute2 iputils-ping keepalived mininet mosquitto net-tools nftables
@@ -18,9 +21,59 @@ PACKAGES=(
 )
 RABBITMQ_4=/opt/brokerlab/rabbitmq
 POLICY=/usr/sbin/policy-rc.d
+SYSTEM_PYTHON=/usr/bin/python3
+RELEASES="Debian 12 and Ubuntu 24.04 are the oldest releases that have what it needs."
 
 is_installed() {
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+}
+
+# The version of a package that is installed, or else would be, without Debian's additions.
+version_of() {
+    local field=Candidate
+    if is_installed "$1"; then field=Installed; fi
+    LC_ALL=C apt-cache policy "$1" | sed -nE "s/^ *$field: ([0-9]+:)?([0-9][0-9.]*).*/\2/p"
+}
+
+is_at_least() {
+    dpkg --compare-versions "$1" ge "$2"
+}
+
+check_python() {
+    local python=$1 version
+    if [ "$python" = "$SYSTEM_PYTHON" ] && [ ! -e "$python" ]; then
+        version=$(version_of python3)
+    else
+        version=$("$python" -c 'import platform; print(platform.python_version())') ||
+            refuse "Cannot run $python; set PYTHON to the path of a Python from 3.11 to 3.14."
+    fi
+    if ! is_at_least "$version" 3.11 || is_at_least "$version" 3.15; then
+        refuse "brokerlab needs Python 3.11 to 3.14, and $python is $version. Nothing was" \
+            "installed. Name another, like: sudo PYTHON=/opt/python3.12/bin/python3 scripts/setup"
+    fi
+    if [ "$python" != "$SYSTEM_PYTHON" ] && ! "$python" -c 'import ensurepip' 2>/dev/null; then
+        refuse "$python cannot make a virtual environment; install its venv package first."
+    fi
+}
+
+check_packages() {
+    local package version
+    for package in "$@"; do
+        [ -n "$(version_of "$package")" ] ||
+            refuse "apt has no package $package, so nothing was installed. On Ubuntu, enable" \
+                "the universe repository. $RELEASES"
+    done
+    version=$(version_of rabbitmq-server)
+    if ! is_at_least "$version" 3.10 && [ -z "${BROKERLAB_RABBITMQ:-}" ] && ! has_rabbitmq_4 &&
+        ! command -v micromamba >/dev/null; then
+        refuse "brokerlab needs RabbitMQ 3.10 or later, and this system's is $version. Nothing" \
+            "was installed. With micromamba on the PATH, RabbitMQ 4 comes from conda-forge." \
+            "$RELEASES"
+    fi
+}
+
+has_rabbitmq_4() {
+    [ -x "$RABBITMQ_4/lib/rabbitmq/sbin/rabbitmq-server" ]
 }
 
 enabled_units() {
@@ -49,18 +102,26 @@ install_without_services() (
     trap 'restore_policy; disable_units_since "$before"' EXIT
     printf '#!/bin/sh\nexit 101\n' >"$POLICY"
     chmod 755 "$POLICY"
-    apt-get -qq update
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >/dev/null
 )
 
 missing=()
 for package in "${PACKAGES[@]}"; do is_installed "$package" || missing+=("$package"); done
+python=
+if [ "${1:-}" = --python ]; then python=$2; fi
+# A system without Python can tell which one it would get only once apt has its lists.
+if [ ${#missing[@]} != 0 ] && [ "$python" = "$SYSTEM_PYTHON" ] && [ ! -e "$python" ]; then
+    apt-get -qq update
+fi
+if [ -n "$python" ]; then check_python "$python"; fi
 if [ ${#missing[@]} != 0 ]; then
+    apt-get -qq update
+    check_packages "${missing[@]}"
     echo "Installing ${missing[*]}"
     install_without_services "${missing[@]}"
 fi
 
-if command -v micromamba >/dev/null && [ ! -x "$RABBITMQ_4/lib/rabbitmq/sbin/rabbitmq-server" ]; then
+if command -v micromamba >/dev/null && ! has_rabbitmq_4; then
     echo "Installing RabbitMQ 4 from conda-forge in $RABBITMQ_4"
     micromamba create --quiet --yes --prefix "$RABBITMQ_4" --override-channels \
         --channel conda-forge 'rabbitmq-server>=4,<4.3' >/dev/null ||
