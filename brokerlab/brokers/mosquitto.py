@@ -16,6 +16,7 @@ TLS_PORT = 8883
 GREETING = b"\x10\x0c\x00\x04MQTT\x04\x02\x00\x3c\x00\x00"
 """A CONNECT with no id and no login. Taken or refused, it draws a CONNACK."""
 CONNACK = b"\x20\x02"
+DATABASE, PID_FILE = "mosquitto.db", "mosquitto.pid"
 MAX_FILE_BYTES = 16 << 20
 BRIDGE_STATE = "$SYS/broker/connection/{}/state"
 
@@ -101,6 +102,14 @@ def read_acl(path: Path) -> list[str]:
     return rules
 
 
+def listener_settings(settings: Mapping[str, str], folder: Path) -> dict[str, object]:
+    """The keys of a listener's config that depend on its broker's."""
+    keys: dict[str, object] = {"backlog_limit": queue_limit(settings)}
+    if {**DEFAULTS, **settings}["persistence"] in ("true", "1"):
+        keys |= {"database": folder / DATABASE, "pid_file": folder / PID_FILE}
+    return keys
+
+
 def queue_limit(settings: Mapping[str, str]) -> int:
     """The most messages that a session may come to hold, queued and in flight."""
     limits = {**DEFAULTS, **settings}
@@ -137,6 +146,7 @@ class Node:
             "user": "root",  # or it could not read the lab's private folder
             "log_dest": "stderr",
             "persistence_location": str(self.folder),
+            "pid_file": str(self.folder / PID_FILE),
             "password_file": str(self.folder / "passwords"),
             **({"acl_file": str(self.folder / "acl")} if self.acl else {}),
             **DEFAULTS,

@@ -52,6 +52,10 @@ class ListenerConfig(Model):
     """How long a busy standby waits to see whether a message is consumed before it stores it."""
     backlog_limit: int = Field(default=100_000, ge=1)
     """MQTT: how many messages it remembers for one session, as the broker's queue limit."""
+    database: ConfigPath | None = None
+    """MQTT: the broker's mosquitto.db, the only list of its sessions."""
+    pid_file: ConfigPath | None = None
+    """MQTT: the broker's `pid_file`, to have it save its database."""
     events: ConfigPath | None = None
     status_interval: Seconds | None = Field(default=None, gt=0)
     """How often lag and gaps are recorded among the events."""
@@ -70,6 +74,8 @@ class ListenerConfig(Model):
         if self.broker not in self.brokers:
             hint = suggestion(self.broker, self.brokers)
             raise Misplaced(("broker",), f"{self.broker!r} is not in `brokers`; {hint}")
+        if self.database and not self.pid_file:
+            raise Misplaced(("database",), "it needs `pid_file` beside it")
         owners = {str(self.virtual_ip): "virtual_ip"}
         for name, peer in self.brokers.items():
             for key, value in (("address", peer.address), ("listener", peer.listener)):

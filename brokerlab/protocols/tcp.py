@@ -116,7 +116,7 @@ class Reassembler:
         self.end_markers: dict[int, int] = {}
         """By broker's address: the newest eviction behind which no copy is on its way."""
         self.hung_up = 0
-        """The newest stream that was ended by its client, and not by its broker."""
+        """The newest stream that its client closed with a FIN. A failover can cause a reset."""
 
     def feed(self, packet: bytes) -> Gap | None:
         """Take a packet in, unless it shows a gap."""
@@ -149,8 +149,6 @@ class Reassembler:
         if flags & RST:
             if side == BROKER and offset > 1:
                 self.unverified.add(stream.id)
-            if side == CLIENT:
-                stream.fin[CLIENT] = seq
             self.end(stream)
             return None
         if side == CLIENT:

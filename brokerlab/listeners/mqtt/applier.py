@@ -1,22 +1,19 @@
-"""Carries the ledger's operations out on the local broker, as the clients themselves.
-
-A replay connection has its client's id and login, so the broker's own ACL judges it, and the
-broker closes it when the real client arrives. All speak MQTT 5, whose window holds any backlog.
-"""
+"""Carries the planner's operations out on the local broker, through the clients' stand-ins."""
 
 import asyncio
 import math
-import secrets
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import count, groupby
 from typing import Any
 
 from brokerlab.listeners.mqtt.connection import BrokerConnection
-from brokerlab.listeners.mqtt.held_messages import Shadow
+from brokerlab.listeners.mqtt.logins import Logins
 from brokerlab.listeners.mqtt.operations import (
     Arrive,
     Attach,
+    Barrier,
     Detach,
+    Diverge,
     Message,
     Operation,
     Settle,
@@ -24,321 +21,193 @@ from brokerlab.listeners.mqtt.operations import (
     Unsubscribe,
 )
 from brokerlab.listeners.mqtt.planner import Planner
+from brokerlab.listeners.mqtt.stand_ins import StandIns
 from brokerlab.listeners.replica import Diverged, ReplicaContext
-from brokerlab.protocols.mqtt.codec import Connect, Login
 
-KNOCK_S = 0.02
-"""How long a new local connection may hold a login of ours back, before it says who it is."""
-NAMED_KNOCK_S = 2.0
 MAX_VISITS = 200
 MAX_UNANSWERED = 10_000
 
-
-def made_up_id() -> bytes:
-    return b"brokerlab-" + secrets.token_hex(6).encode()
+Task = Callable[[], Awaitable[None]]
 
 
 class Applier:
-    def __init__(self, around: ReplicaContext, planner: Planner) -> None:
-        self._around, self._planner = around, planner
-        self._attached: dict[bytes, Attach] = {}
-        self._links: dict[Login, BrokerConnection] = {}
-        self._logins: dict[bytes, Login] = {}
-        """Of the links that bear a client's own id."""
-        self._shadows: dict[bytes, Shadow] = {}
-        self._visits: set[Login] = set()
-        """Links that last only as long as the batch."""
-        self._taken: set[bytes] = set()
-        """Ids that a real client holds on the local broker."""
-        self._barred: set[Login] = set()
-        self._busy: dict[BrokerConnection, Login | None] = {}
+    def __init__(self, context: ReplicaContext, planner: Planner) -> None:
+        self._context, self._planner = context, planner
+        self.logins = Logins(context, planner)
+        self.stand_ins = StandIns(self.logins, planner)
+        self._busy: set[BrokerConnection] = set()
+        """The connections with publishes that the broker may not have handled yet."""
         self._retaining: dict[bytes, BrokerConnection] = {}
         self._retained: dict[bytes, Message] = {}
         """By topic, the last that this batch has had retained."""
-        self._own: BrokerConnection | None = None
+        self._barriers: dict[int, tuple[Task, asyncio.Event]] = {}
+        self._barrier_numbers = count()
         self._pinged = 0.0
-        self.is_loading = False
-        """Then the feed stands still, and the broker has no clients."""
 
-    async def _catch_up(self) -> None:
-        if not self.is_loading:
-            await self._around.catch_up()
-
-    async def dial(self) -> BrokerConnection:
-        config = self._around.config
-        return await BrokerConnection.dial(str(config.brokers[config.broker].address), config.port)
-
-    async def as_listener(self, client: bytes = b"") -> BrokerConnection:
-        account, link = self._around.config.login, await self.dial()
-        login = Login(client or made_up_id(), account.user.encode(), account.password.encode())
-        if not await link.log_in(Connect(login)):
-            link.abort()
-            raise Diverged(f"its broker refuses the listener's `login` (code {link.objection:#x})")
-        return link
-
-    async def begin(self) -> None:
-        """A connection of our own, whose end shows that the broker has restarted."""
-        if self._own:
-            self._own.abort()
-        self._own = await self.as_listener()
-
-    async def _check_broker(self) -> None:
-        if own := self._own:
-            await own.sync()
-            if not own.is_open:
-                self._own = None
-                raise Diverged("its broker ended the listener's connection")
+    async def in_turn(self, task: Task) -> None:
+        """Have `apply` run a task after all that is planned so far, and wait for it."""
+        number, done = next(self._barrier_numbers), asyncio.Event()
+        self._barriers[number] = task, done
+        self._planner.pending.append(Barrier(number))
+        try:
+            await done.wait()
+        finally:
+            del self._barriers[number]
 
     async def apply(self, operations: Sequence[Operation]) -> None:
         for kind, run in groupby(operations, type):
-            some: list[Any] = list(run)
+            alike: list[Any] = list(run)
             if kind is Message:
-                await self._publish(some)
+                await self._publish(alike)
             elif kind is Settle:
-                for login, keys in some:
-                    if shadow := self._shadows.get(login.client):
-                        shadow.settle(keys)
+                await self._settle(alike)
             elif kind is Detach:  # a failover brings these by the thousand
                 await self._sync()
-                await asyncio.gather(*map(self._detach, some))
+                await asyncio.gather(*map(self.stand_ins.detach, alike))
             else:
-                for operation in some:
+                for operation in alike:
                     await self._change(operation)
         await self._mend_retained()
         await self._end_visits()
-        await self._trim(list(self._shadows))
+        await self.stand_ins.trim()
 
-    async def _change(self, operation: Attach | Arrive | Subscribe | Unsubscribe) -> None:
-        login, client = operation.login, operation.login.client
-        if isinstance(operation, Arrive):
-            self._planner.arrivals[client] -= 1
-            if not self._planner.arrivals[client]:
-                del self._planner.arrivals[client]
-            self._taken.add(client)
-            self._attached.pop(client, None)
-            await self._sync()
-            self._drop(client)
-        elif isinstance(operation, Attach):
-            await self._attach(operation)
-        else:
-            await self._sync()
-            if not (link := await self._as_client(login)):
-                self._warn_of_haste(login)
-            elif isinstance(operation, Subscribe):
-                link.subscribe(operation.subscriptions)
-                await link.sync()
-            else:
-                link.unsubscribe(operation.filters)
-                await link.sync()
+    async def _settle(self, settles: list[Settle]) -> None:
+        for login, keys in settles:
+            if login.client not in self.stand_ins or self.stand_ins.visit_count:
+                await self._sync()
+            await self.stand_ins.settle(login, keys)
 
-    def _warn_of_haste(self, login: Login) -> None:
-        if login not in self._barred:
-            self._around.warn(
-                f"client {login} came to {self._around.config.broker} before the newest changes to "
-                "its session did: it may lack a subscription, or get messages twice"
+    async def _change(self, operation: Operation) -> None:
+        is_plain = isinstance(operation, Attach) and not operation.at_once
+        if not is_plain or self.stand_ins.visit_count:
+            await self._sync()
+        match operation:
+            case Arrive(login):
+                self._planner.arrivals[login.client] -= 1
+                if not self._planner.arrivals[login.client]:
+                    del self._planner.arrivals[login.client]
+                self.stand_ins.give_way(login.client)
+            case Attach():
+                await self.stand_ins.attach(operation)
+            case Subscribe() | Unsubscribe():
+                await self._change_subscriptions(operation)
+            case Barrier(number) if number in self._barriers:
+                task, done = self._barriers[number]
+                await task()
+                done.set()
+            case Diverge(reason):
+                raise Diverged(reason)
+
+    async def _change_subscriptions(self, operation: Subscribe | Unsubscribe) -> None:
+        if not (connection := await self.stand_ins.connection_for(operation.login)):
+            self._context.warn(
+                f"client {operation.login} came to {self._context.config.broker} before the "
+                "newest changes to its session did: it may lack a subscription"
             )
-
-    async def _attach(self, attach: Attach) -> None:
-        login = attach.login
-        if attach.at_once or login.client in self._logins:
-            await self._sync()
-            await self._trim([login.client])
-            await self._leave(login.client)
-        self._taken.discard(login.client)
-        self._barred.discard(login)
-        self._attached[login.client] = attach
-        if attach.at_once and (link := await self._as_client(login, wipe=attach.wipe)):
-            link.unsubscribe(attach.shared)
-            link.release(() if attach.wipe else attach.unreleased)
-            self._busy[link] = login
-
-    async def _detach(self, detach: Detach) -> None:
-        login, client = detach.login, detach.login.client
-        wanted = detach.expiry_s and client in self._attached
-        link = await self._as_client(login) if wanted else self._links.get(login)
-        if link and detach.expiry_s:
-            link.subscribe(detach.shared)
-            await link.sync()
-            await self._trim([client])
-            await link.sync()  # brings the PUBRELs, which are answered before we leave
-        elif wanted:
-            self._warn_of_haste(login)
-        await self._leave(client, detach.expiry_s)
-        if link and detach.as_version:
-            asked = Connect(login, detach.as_version, clean=False)
-            if again := await self._log_in(asked):
-                await again.leave()
-        self._attached.pop(client, None)
-        self._taken.discard(client)
-        self._barred.discard(login)
-
-    async def _leave(self, client: bytes, expiry_s: int | None = None) -> None:
-        if login := self._logins.get(client):
-            await self._links[login].leave(expiry_s)
-        self._drop(client)
-
-    def _drop(self, client: bytes) -> None:
-        self._shadows.pop(client, None)
-        if login := self._logins.pop(client, None):
-            self._visits.discard(login)
-            self._links.pop(login).abort()
-
-    async def _as_client(self, login: Login, wipe: bool = False) -> BrokerConnection | None:
-        """None if that would push a real client aside, or the broker refuses the login."""
-        client = login.client
-        if held_as := self._logins.get(client):
-            link = self._links[held_as]
-            if link.is_open:
-                return link if held_as == login else None
-            await self._check_broker()
-            if not link.objection:
-                self._taken.add(client)
-            self._drop(client)
-        attach, session = self._attached.get(client), self._planner.state.sessions.get(client)
-        owner = attach or session
-        if owner and owner.login != login:
-            return None
-        visit_s = session.remaining_s(self._planner.tick()) if session else 0
-        expiry_s = attach.expiry_s if attach else visit_s
-        opened = await self._log_in(Connect(login, clean=wipe, expiry_s=expiry_s))
-        if opened:
-            self._links[login], self._logins[client] = opened, login
-            if not attach:
-                self._visits.add(login)
-            elif expiry_s:
-                self._shadows[client] = Shadow(opened, attach.with_properties)
-        return opened
-
-    async def _log_in(
-        self, connect: Connect, stands_for: Login | None = None
-    ) -> BrokerConnection | None:
-        login = stands_for or connect.login
-        if login in self._barred or self._is_here(connect.login.client):
-            return None
-        link = await self.dial()
-        try:
-            if await self._is_free(connect.login.client) and await link.log_in(connect):
-                return link
-        finally:
-            if not link.is_open:
-                link.abort()
-        if link.objection:
-            self._barred.add(login)
-            self._around.warn(
-                f"{self._around.config.broker} refuses the login of client {login} (code "
-                f"{link.objection:#x}), so it lacks that client's messages and session; give all "
-                "brokers the same users"
-            )
+            return
+        if isinstance(operation, Subscribe):
+            connection.subscribe(operation.subscriptions, retained=operation.retained)
         else:
-            await self._check_broker()
-        return None
+            connection.unsubscribe(operation.filters)
+        await connection.sync()
 
-    def _is_here(self, client: bytes) -> bool:
-        return client in self._taken or client in self._planner.arrivals
-
-    async def _is_free(self, client: bytes) -> bool:
-        """Returns with no wait between its last look at the wire and the caller's CONNECT."""
-        started = self._planner.tick()
-        while True:
-            await self._catch_up()
-            now, wait = self._planner.tick(), False
-            for knock in self._planner.knocking.values():
-                if asked := knock.conversation.asked:
-                    refused = all(knock.conversation.silent)
-                    named = asked.login.client == client and not refused
-                    wait |= named and now - started < NAMED_KNOCK_S
-                else:
-                    wait |= now - min(knock.heard_at, started) < KNOCK_S
-            if self._is_here(client) or not wait:
-                return not self._is_here(client)
-            await asyncio.sleep(0.001)
-
-    async def _link_for(self, sender: Login | None) -> BrokerConnection | None:
-        if sender is None:
-            return self._own
-        if link := await self._as_client(sender):
-            return link
-        # Its id is in use here, so its messages go under another, with the same account.
-        alias = sender._replace(client=b"\0" + sender.client)
-        if not ((link := self._links.get(alias)) and link.is_open):
-            link = await self._log_in(Connect(sender._replace(client=made_up_id())), sender)
-        if link:
-            self._links[alias], self._logins[alias.client] = link, alias
-            self._visits.add(alias)
-            link.is_alias = True
-        return link
+    async def _connection_for(self, message: Message) -> BrokerConnection:
+        if (sender := message.sender) is None:
+            return self.logins.own
+        if connection := self.stand_ins.open_for(sender):
+            return connection
+        if self.stand_ins.visit_count >= MAX_VISITS:
+            await self._end_visits()
+        # If its id is in use here, its messages go under another, with the same account.
+        return await self.stand_ins.connection_for(sender) or await self.stand_ins.alias_for(sender)
 
     async def _publish(self, messages: list[Message]) -> None:
         now = self._planner.tick()
         for message in messages:
-            content, sender = message.content, message.sender
+            content = message.content
             if message.accepted is False:
                 continue
             if content.expiry_s:
                 if (left_s := content.expiry_s - math.floor(now - message.at)) <= 0:
                     continue
                 content = content._replace(expiry_s=left_s)
-            link = self._links.get(sender) if sender else None
-            if not (link and link.is_open):
-                if len(self._visits) >= MAX_VISITS:
-                    await self._end_visits()
-                if not (link := await self._link_for(sender)):
-                    continue
-            if content.retain and not await self._may_retain(message, link):
+            connection = await self._connection_for(message)
+            if connection.is_privileged and not self._may_skip_acl(message):
+                continue
+            if content.retain and not await self._may_retain(message, connection):
                 content = content._replace(retain=False)
-            link.publish(message, content)
-            self._busy[link] = sender
-            if len(link.unanswered) >= MAX_UNANSWERED:
+            connection.publish(message, content)
+            self._busy.add(connection)
+            if len(connection.unanswered) >= MAX_UNANSWERED:
                 await self._sync()
 
-    async def _may_retain(self, message: Message, link: BrokerConnection) -> bool:
+    def _may_skip_acl(self, message: Message) -> bool:
+        """Whether a message may go in the listener's name, since its client's login is refused.
+
+        Its own broker may have refused it in silence. Comparison would then remove it from the
+        sessions here, but a client that is connected here would have it already.
+        """
+        if message.accepted or not self._planner.has_local_clients():
+            return True
+        assert message.sender
+        cause = f"its broker refuses the login of client {message.sender}"
+        session = self._planner.state.sessions.get(message.sender.client)
+        if session and session.holder is not None and session.login == message.sender:
+            self._context.reset(session.holder, cause)
+            if message.content.qos:
+                raise Diverged(cause)
+        self._context.warn(f"{self._context.config.broker} lacks a message: {cause}")
+        return False
+
+    async def _may_retain(self, message: Message, connection: BrokerConnection) -> bool:
+        if self.logins.is_loading:
+            return True
         topic = message.content.topic
-        if self._retaining.get(topic, link) is not link:
+        if self._retaining.get(topic, connection) is not connection:
             await self._sync()
-        if link not in self._busy:  # or the last look at the wire is only moments old
-            await self._catch_up()
+        if connection not in self._busy:  # or the last look at the feed is only moments old
+            await self.logins.catch_up()
         if self._planner.overtaker(message):
             return False
-        self._retaining[topic], self._retained[topic] = link, message
+        self._retaining[topic], self._retained[topic] = connection, message
         return True
 
     async def _mend_retained(self) -> None:
         """A local client's newer message may have reached the broker just before ours did."""
-        while self._retained and (own := self._own):
+        while self._retained:
             await self._sync()
-            await self._catch_up()
+            await self.logins.catch_up()
             replayed, self._retained = self._retained, {}
             for topic, old in replayed.items():
                 new = self._planner.overtaker(old)
                 differs = new and new.content.payload != old.content.payload
-                if new and differs and await own.retained(topic) == old.content.payload:
-                    self._around.warn(
+                if new and differs and await self.logins.own.retained(topic) == old.content.payload:
+                    self._context.warn(
                         "clients of different brokers had messages retained on one topic at the "
                         "same moment: some subscribers get the newer one twice"
                     )
                     await self._publish([new])
 
     async def _sync(self) -> None:
-        """Wait until the broker has done all that it was sent."""
+        """Wait until the broker has handled all that was published."""
         while self._busy:
-            busy, self._busy, self._retaining = self._busy, {}, {}
-            for done in [link.sync() for link in busy]:
-                await done
-            for link, sender in busy.items():
-                unanswered = [message for _, message in link.unanswered]
-                link.unanswered.clear()
-                refused, link.refused = link.refused, []
-                renamed = sender is not None and self._links.get(sender) is not link
+            busy, self._busy, self._retaining = self._busy, set(), {}
+            for answered in [connection.sync() for connection in busy]:
+                await answered
+            for connection in busy:
+                unanswered = [message for _, message in connection.unanswered]
+                connection.unanswered.clear()
+                refused, connection.refused = connection.refused, []
                 for message in refused:
-                    if message.accepted or renamed:
-                        self._warn_of_refusal(message)
-                if unanswered and not link.is_open:
+                    await self._refused(message, is_suspect=connection.is_alias)
+                if unanswered and not connection.is_open:
                     # Mosquitto hangs up over some faults without a word, as it does at a takeover.
-                    await self._repeat(unanswered, bool(link.objection) or link.is_alias)
+                    objected = bool(connection.objection) or connection.is_alias
+                    await self._repeat(unanswered, objected)
 
     async def _repeat(self, messages: list[Message], objected: bool) -> None:
-        """Their link was closed: by the real client's arrival, or over one of them."""
-        await self._check_broker()
+        """Their connection was closed, by the real client's arrival or over one of them."""
+        await self.logins.check_broker()
         if not objected:
             await self._publish(messages)
         elif len(messages) > 1:
@@ -347,46 +216,51 @@ class Applier:
                     await self._publish([message])
                     await self._sync()
         elif messages[0].accepted is not False:
-            self._warn_of_refusal(messages[0])
+            await self._refused(messages[0], is_suspect=True)
 
-    def _warn_of_refusal(self, message: Message) -> None:
-        self._around.warn(
-            f"{self._around.config.broker} refused a message of client {message.sender}, and lacks "
-            "it; if its own broker took it, give all brokers the same ACL and limits"
-        )
+    async def _refused(self, message: Message, is_suspect: bool) -> None:
+        """A refusal is right unless the message's own broker is known to have taken it."""
+        name, topic = self._context.config.broker, message.content.topic.decode()
+        if message.sender and message.accepted:
+            await self._publish([Message(message.content, None, message.serial, message.at)])
+        elif message.sender and is_suspect:
+            self._context.warn(
+                f"{name} refused a message of client {message.sender}; if its own broker took it, "
+                "give all brokers the same ACL and limits"
+            )
+        elif not message.sender and topic.startswith("$"):
+            self._context.warn(
+                f"{name} lacks messages under {topic.partition('/')[0]}/#: its ACL must let the "
+                "listener write there"
+            )
+        elif not message.sender:
+            raise Diverged(
+                f"its broker refuses a message on {topic!r} that another took; give all brokers "
+                "the same limits, and the listener `topic readwrite #`"
+            )
 
-    async def _end_visits(self) -> None:
+    async def _end_visits(self, *, lingering: bool = False) -> None:
         await self._sync()
-        await asyncio.gather(*(self._leave(login.client) for login in list(self._visits)))
+        await self.stand_ins.end_visits(lingering=lingering)
 
-    async def _trim(self, clients: list[bytes]) -> None:
-        found = ((client, self._shadows.get(client)) for client in clients)
-        work = [(client, shadow) for client, shadow in found if shadow and shadow.has_news]
-        if not work:
-            return
-        arrived = [shadow.link.arrived for _, shadow in work]
-        for _, shadow in work:
-            shadow.link.arrived = []
-        await self._catch_up()  # some may be a local client's, and not in the ledger yet
-        for (client, shadow), deliveries in zip(work, arrived, strict=True):
-            session = self._planner.state.sessions.get(client)
-            shadow.trim(deliveries, session.owed if session else {})
+    async def flush(self) -> None:
+        """Have the broker hold just what the operations so far leave there."""
+        await self._sync()
+        await self.stand_ins.flush()
+
+    async def prepare_for_clients(self) -> None:
+        await self._end_visits(lingering=True)
+        await self.flush()
 
     async def upkeep(self, now: float) -> None:
-        if not (own := self._own):
-            return
-        if not own.is_open:
-            await self._check_broker()
-        await self._trim(list(self._shadows))
+        own = self.logins.own
+        await self.stand_ins.trim()
+        await self._end_visits()
         if now - self._pinged > min(own.keep_alive_s, 60) / 2:
             self._pinged = now
-            for link in (own, *self._links.values()):
-                link.sync()
-
-    @property
-    def is_idle(self) -> bool:
-        return not any(shadow.has_news for shadow in self._shadows.values())
+            for connection in (own, *self.stand_ins.connections()):
+                connection.sync()
 
     def close(self) -> None:
-        for link in (*self._links.values(), *([self._own] if self._own else [])):
-            link.abort()
+        self.stand_ins.close()
+        self.logins.close()

@@ -1,4 +1,4 @@
-"""A connection to the local broker. It carries no will, and acknowledges nothing by itself."""
+"""A connection to a broker. It carries no will, and acknowledges nothing by itself."""
 
 import asyncio
 from collections import deque
@@ -23,12 +23,16 @@ class BrokerConnection(asyncio.Protocol):
         """The reason code with which the broker refused the login or ended the connection."""
         self.is_alias = False
         """Its id is made up, so no client's arrival can end it."""
+        self.is_privileged = False
+        """It has the listener's account in place of its client's."""
         self.keep_alive_s = KEEP_ALIVE_S
         self.arrived: list[tuple[int, Content]] = []
         """Deliveries, with their packet ids."""
         self.wants_qos_0 = False
         self.unanswered: deque[tuple[int, Message]] = deque()
         self.refused: list[Message] = []
+        self.had_subscription = False
+        """What the broker answered to the latest UNSUBSCRIBE."""
         self._transport: asyncio.Transport | None = None
         self._splitter = codec.Splitter()
         self._version = codec.V5
@@ -44,9 +48,10 @@ class BrokerConnection(asyncio.Protocol):
         except OSError as error:
             raise Diverged(f"it cannot connect to its broker: {error}") from None
 
-    async def log_in(self, connect: Connect) -> bool:
+    async def log_in(self, connect: Connect, window: int = codec.MAX_ID) -> bool:
+        """`window` is how many deliveries the broker may send ahead of their acknowledgements."""
         self._version = connect.version
-        await self._ask(codec.connect(connect._replace(keep_alive_s=KEEP_ALIVE_S)))
+        await self._ask(codec.connect(connect._replace(keep_alive_s=KEEP_ALIVE_S), window))
         return self.is_open
 
     def _next_id(self) -> int:
@@ -67,15 +72,18 @@ class BrokerConnection(asyncio.Protocol):
         self._unsent.append(codec.answer(codec.PUBACK if qos == 1 else codec.PUBREC, packet_id))
 
     def subscribe(self, subscriptions: Iterable[Subscription], *, retained: bool = False) -> None:
+        """With `retained`, each one's options say whether retained messages are sent."""
         for each in subscriptions:
-            options = each.options & ~codec.RETAIN_HANDLING | (0 if retained else codec.NO_RETAINED)
+            options = each.options
+            if not retained:
+                options = options & ~codec.RETAIN_HANDLING | codec.NO_RETAINED
             self._unsent.append(codec.subscribe(each._replace(options=options), self._next_id()))
 
     def unsubscribe(self, filters: Iterable[bytes]) -> None:
         self._unsent += (codec.unsubscribe([topics], self._next_id()) for topics in filters)
 
     async def retained(self, topic: bytes) -> bytes:
-        """The payload that the broker retains there, for a link that has no subscription."""
+        """The payload that the broker retains there, on a connection with no subscription."""
         self.wants_qos_0 = True
         self.subscribe([Subscription(topic, 0)], retained=True)
         self.unsubscribe([topic])
@@ -89,7 +97,7 @@ class BrokerConnection(asyncio.Protocol):
         self._unsent.clear()
 
     def sync(self) -> asyncio.Future[None]:
-        """Done once the broker has handled all that was sent, and we all that it sent before."""
+        """A ping: done once each side has handled all that the other sent before it."""
         return self._ask(codec.PING)
 
     def _ask(self, packet: bytes) -> asyncio.Future[None]:
@@ -141,6 +149,8 @@ class BrokerConnection(asyncio.Protocol):
                 completions.append(codec.answer(codec.PUBCOMP, codec.read_answer(body)[0]))
             elif kind == codec.PINGRESP:
                 self._wake()
+            elif kind == codec.UNSUBACK:
+                self.had_subscription = not any(codec.read_grants(body, self._version)[1])
             elif kind == codec.CONNACK:
                 self.resumed, self.objection, terms = codec.read_connack(body, self._version)
                 self.keep_alive_s = terms.numbers.get(codec.SERVER_KEEP_ALIVE) or KEEP_ALIVE_S

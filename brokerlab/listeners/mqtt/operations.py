@@ -1,44 +1,46 @@
-"""What the ledger tells the replica to do on the local broker."""
+"""What the planner tells the applier to do on the local broker."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from brokerlab.protocols.mqtt.codec import Content, Login, Subscription
 
 
-@dataclass(slots=True)
-class Message:
-    """As an operation: publish this."""
+class Message(msgspec.Struct, array_like=True, eq=False, gc=False):
+    """A published message. As an operation: publish it."""
 
     content: Content
     sender: Login | None
-    """None is the listener itself, for what was read from a broker."""
+    """None for what was read from a broker, which the listener publishes in its own name."""
     serial: int = 0
+    """Its place in the order of publishing."""
     at: float = 0
-    """By the ledger's clock."""
+    """When its expiry began to count, by the planner's clock."""
     accepted: bool | None = None
-    """What its own broker said. None if it cannot say, or has not yet."""
+    """Whether its own broker took it. None if unknown: before MQTT 5 a refusal is silent."""
     awaited: bool = False
-    """Its own broker is about to say."""
+    """Its own broker has yet to answer it."""
 
 
 class Attach(NamedTuple):
-    """A client is on another broker from now on, and we stand in for it."""
+    """A client is on another broker from now on, so a stand-in takes its place here."""
 
     login: Login
     expiry_s: int
     wipe: bool
-    at_once: bool
-    """Otherwise there is nothing to take over or to keep, and its first publish will connect."""
-    with_properties: bool = False
-    shared: tuple[bytes, ...] = ()
-    """Filters to give up meanwhile, or we would take messages from their groups' real members."""
+    at_once: bool = True
+    """Otherwise there is no session to take over or keep, and its first publish connects."""
     unreleased: tuple[int, ...] = ()
     """QoS 2 publishes that it left half done on this broker."""
+    is_new: bool = False
+    """No listener knows of an older session with its id, so there should be none to wipe."""
+    receives: bool = True
+    """Otherwise the stand-in only changes subscriptions, and is spared the backlog."""
 
 
 class Detach(NamedTuple):
-    """A client is gone. Leave its session as it would have."""
+    """A client is gone, so its stand-in leaves the session as the client did."""
 
     login: Login
     expiry_s: int
@@ -56,6 +58,8 @@ class Arrive(NamedTuple):
 class Subscribe(NamedTuple):
     login: Login
     subscriptions: list[Subscription]
+    retained: bool = False
+    """Whether the session is sent the retained messages, as its options ask."""
 
 
 class Unsubscribe(NamedTuple):
@@ -64,10 +68,24 @@ class Unsubscribe(NamedTuple):
 
 
 class Settle(NamedTuple):
-    """The real client has acknowledged messages with these keys."""
+    """A session is owed fewer messages with these keys."""
 
     login: Login
     keys: list[int]
 
 
-Operation = Message | Attach | Detach | Arrive | Subscribe | Unsubscribe | Settle
+class Barrier(NamedTuple):
+    """Run a task that waits for all earlier operations, and hold the later ones meanwhile."""
+
+    number: int
+
+
+class Diverge(NamedTuple):
+    """The local copy is incomplete."""
+
+    reason: str
+
+
+Operation = (
+    Message | Attach | Detach | Arrive | Subscribe | Unsubscribe | Settle | Barrier | Diverge
+)

@@ -1,25 +1,27 @@
-"""A Mosquitto broker's copy: the ledger, the replica and rejoin, as the pipeline sees them."""
+"""A Mosquitto broker's copy, as the listener sees it."""
 
 import asyncio
+import errno
 import resource
 import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.listener_config import ListenerConfig
-from brokerlab.listeners.mqtt import rejoin, session_store
+from brokerlab.listeners.mqtt import saved_messages, session_store, snapshot
 from brokerlab.listeners.mqtt.applier import Applier
-from brokerlab.listeners.mqtt.encoding import decode, decode_state, encode, encode_state
+from brokerlab.listeners.mqtt.audit import Auditor
+from brokerlab.listeners.mqtt.encoding import decode, encode
+from brokerlab.listeners.mqtt.inventory import BrokerReader
+from brokerlab.listeners.mqtt.joiner import Joiner
 from brokerlab.listeners.mqtt.operations import Message
-from brokerlab.listeners.mqtt.planner import Planner, State
+from brokerlab.listeners.mqtt.planner import Planner
+from brokerlab.listeners.mqtt.state import State
 from brokerlab.listeners.replica import Replica, ReplicaContext, Snapshot
-from brokerlab.protocols.mqtt.codec import Content
 
 FILE = "sessions.json"
 SAVE_S = 0.2
-PART = 1000
 _MAX_FILES = 1 << 20
 
 
@@ -34,39 +36,23 @@ def mqtt_replicas(config: ListenerConfig) -> Callable[[ReplicaContext], Replica]
     return MqttReplica
 
 
-class _Donation(Snapshot):
-    """Retained messages are read after the cut. What is replayed over them sets them right."""
-
-    def __init__(self, state: State, replica: Applier) -> None:
-        self.state, self._replica = encode_state(state), replica
-        self._is_read = asyncio.Event()
-        self._retained: list[Content] = []
-
-    async def read(self) -> None:
-        self._retained = await rejoin.read_retained(self._replica)
-        self._is_read.set()
-
-    async def parts(self) -> AsyncIterator[bytes]:
-        await self._is_read.wait()
-        for at in range(0, len(self._retained), PART):
-            yield encode(self._retained[at : at + PART])
-
-    def close(self) -> None:
-        self._retained = []
-
-
 class MqttReplica(Replica):
-    def __init__(self, around: ReplicaContext) -> None:
-        self._around = around
-        self._path = around.config.state / FILE
-        self._saved_changes: int | None = None
+    def __init__(self, context: ReplicaContext) -> None:
+        self._context = context
+        self._path = context.config.state / FILE
+        self._saved_revision: int | None = None
         """None until the ledger knows all that the file does."""
         self._save_due = 0.0
-        self._begin(State())
+        self._disk_obstacle = ""
+        self._applying = asyncio.Lock()
+        self._start_from(State())
 
-    def _begin(self, state: State) -> None:
-        self._planner = Planner(self._around, state)
-        self._replica = Applier(self._around, self._planner)
+    def _start_from(self, state: State) -> None:
+        self._planner = Planner(self._context, state)
+        self._applier = Applier(self._context, self._planner)
+        self._reader = BrokerReader(self._context, self._planner, self._applier)
+        self._auditor = Auditor(self._planner, self._applier, self._reader)
+        self._joiner = Joiner(self._context, self._planner, self._applier, self._reader)
 
     def opened(self, stream: int) -> None:
         self._planner.opened(stream)
@@ -75,83 +61,91 @@ class MqttReplica(Replica):
         self._planner.received(stream, side, data)
 
     def closed(self, stream: int, failed: bool) -> None:
-        self._planner.closed(stream, failed, self._around.hung_up(stream))
+        self._planner.closed(stream, failed, self._context.hung_up(stream))
 
     def operations(self, now: float, flush: bool) -> tuple[list[Any], int]:
-        return self._planner.operations(flush)
+        return self._planner.pending.take_due(self._planner.tick(), flush)
 
     async def apply(self, operations: list[Any]) -> None:
-        await self._replica.apply(operations)
+        async with self._applying:
+            await self._applier.apply(operations)
 
     async def upkeep(self, now: float, up_to_date: bool) -> None:
-        await self._replica.upkeep(now)
+        async with self._applying:
+            await self._applier.upkeep(now)
+        self._planner.activity.age(now)
         if up_to_date:
-            await self._around.catch_up()
-            self._planner.tend()
+            await self._context.catch_up()
+            self._planner.upkeep()
         if now >= self._save_due:
-            self._save_changes()
+            self._save_if_changed()
             self._save_due = now + max(SAVE_S, 20 * (time.monotonic() - now))
 
-    def _save_changes(self) -> None:
-        if self._saved_changes not in (None, self._planner.changes):
-            self._save()
+    def _save_if_changed(self) -> None:
+        if self._saved_revision not in (None, self._planner.ledger.revision):
+            self._save_sessions()
 
-    def _save(self) -> None:
-        self._saved_changes = self._planner.changes
+    def _save_sessions(self) -> None:
         self._planner.tick()
         try:
             session_store.save(self._path, self._planner.state)
         except OSError as error:
-            self._around.warn(f"{self._path}: {error.strerror}; a rejoin may leave old sessions")
+            self._context.warn(f"{self._path}: {error.strerror}")
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            self._disk_obstacle = f"the disk of {self._path.parent} is full" if is_full else ""
+            self._saved_revision = -1
+        else:
+            self._saved_revision, self._disk_obstacle = self._planner.ledger.revision, ""
 
     async def release_prefetched(self) -> None:
-        self._planner.state.wills.broker_failed(self._planner.tick())
+        self._planner.state.wills.peer_failed(self._planner.address, self._planner.tick())
+        self._auditor.forget_peers()
+        async with self._applying:
+            await self._applier.prepare_for_clients()
 
     def is_idle(self) -> bool:
-        return self._planner.is_idle and self._replica.is_idle
+        return not (self._planner.pending or self._applier.stand_ins.has_work)
+
+    def obstacle(self) -> str:
+        return self._reader.obstacle or self._disk_obstacle
+
+    async def summarize(self) -> bytes:
+        return await self._auditor.summarize()
+
+    def compare(self, summary: bytes, is_primary: bool) -> None:
+        self._auditor.compare(summary, is_primary)
 
     async def adopt(self) -> None:
-        planner, gone = self._planner, 0
-        await self._replica.begin()
-        for session in session_store.load(self._path).restored(planner.tick()):
-            await self._around.catch_up()
-            now, client = planner.tick(), session.login.client
-            if client in planner.state.sessions or not session.remaining_s(now):
-                continue
-            backlog = await rejoin.read_backlog(self._replica, session, now)
-            if backlog is None:
-                gone += 1
-            elif client not in planner.state.sessions:
-                planner.restore(session, backlog)
-        if gone:
-            self._around.warn(
-                f"{self._around.config.broker} came back without {gone} of its sessions, and no "
-                "other broker has them: their messages are lost"
-            )
-        self._save()
+        async with self._applying:
+            self._auditor.reset()
+            if self._saved_revision is None:
+                await self._joiner.adopt(session_store.load(self._path))
+            else:  # it has been following, and its clients carry on
+                await self._applier.logins.begin()
+                await self._joiner.read_into_ledger()
+        self._save_sessions()
 
     def snapshot(self) -> Snapshot:
-        self._planner.tick()
-        return _Donation(self._planner.state, self._replica)
+        return snapshot.Donation(self._planner, self._reader, self._context.config.backlog_limit)
 
     async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
-        loaded = decode_state(state)
-        self._begin(loaded)
-        planner, replica = self._planner, self._replica
-        replica.is_loading = True
-        await replica.begin()
-        clients = session_store.load(self._path).clients | {*loaded.sessions, *loaded.wills.waiting}
-        for client in clients:
-            await (await replica.as_listener(client)).leave()
-        self._save()
-        old = await rejoin.read_retained(replica)
-        deletions = [Content(each.topic, b"", retain=True) for each in old]
-        await replica.apply(rejoin.retaining(deletions, planner.tick()))
-        async for part in parts:
-            await replica.apply(rejoin.retaining(decode(part, list[Content]), planner.tick()))
-        for operations in rejoin.rebuilding(loaded):
-            await replica.apply(operations)
-        replica.is_loading = False
+        copy = await snapshot.receive(state, parts)
+        self._start_from(copy.state)
+        await self._joiner.load(copy, session_store.load(self._path), self._save_sessions)
+
+    async def merge_snapshot(self, state: bytes, parts: AsyncIterator[bytes]) -> int:
+        peer = await snapshot.receive(state, parts)
+        async with self._applying:
+            self._auditor.reset()
+            count = await self._joiner.merge(peer)
+            self._auditor.reset()
+        self._save_sessions()
+        return count
+
+    async def save_messages(self, file: IO[bytes]) -> int:
+        async with self._applying:
+            inventory = await self._joiner.read_into_ledger()
+        return saved_messages.save(file, self._planner.state, inventory.retained)
 
     def confirmed(self, kept: list[Message]) -> list[bytes]:
         return [encode(each) for each in kept if each.content.qos and each.accepted is not False]
@@ -161,9 +155,10 @@ class MqttReplica(Replica):
         for data in confirmed:
             message = decode(data, Message)
             # A newer message may be retained by now.
-            content = message.content._replace(retain=False)
-            self._planner.publish(replace(message, content=content, awaited=False), is_local=False)
+            message.content, message.awaited = message.content._replace(retain=False), False
+            self._planner.publish(message, is_local=False)
 
     def close(self) -> None:
-        self._save_changes()
-        self._replica.close()
+        self._save_if_changed()
+        self._auditor.reset()
+        self._applier.close()

@@ -1,14 +1,18 @@
-"""The sessions that a listener knows its broker to hold, on disk. MQTT cannot list them."""
+"""What a listener keeps on disk of each persistent session.
+
+The broker's database lacks the passwords, the MQTT versions and the shared subscriptions.
+"""
 
 import math
 import os
 import time
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from brokerlab.listeners.mqtt.planner import State
 from brokerlab.listeners.mqtt.sessions import Session
+from brokerlab.listeners.mqtt.state import State
 from brokerlab.protocols.mqtt.codec import Login, Subscription
 
 
@@ -22,9 +26,11 @@ class _Session(_Record):
     expiry_s: int
     ends_unix_s: float | None
     subscriptions: list[tuple[bytes, int, int]]
+    groups: list[bytes] = []
 
 
 class Stored(_Record):
+    version: Literal[1] = 1
     sessions: list[_Session] = []
     others: list[bytes] = []
     """Clients whose delayed will the broker may still hold."""
@@ -39,8 +45,10 @@ class Stored(_Record):
                 Login(*each.login),
                 each.version,
                 each.expiry_s,
+                left_at=-math.inf,
                 ends_at=each.ends_unix_s - time.time() + now if each.ends_unix_s else math.inf,
                 subscriptions={fields[0]: Subscription(*fields) for fields in each.subscriptions},
+                groups=set(each.groups),
             )
             for each in self.sessions
         ]
@@ -59,6 +67,7 @@ def save(path: Path, state: State) -> None:
             expiry_s=each.expiry_s,
             ends_unix_s=each.ends_at - state.now + time.time() if each.ends_at < math.inf else None,
             subscriptions=list(each.subscriptions.values()),
+            groups=sorted(each.groups),
         )
         for each in state.sessions.values()
         if each.expiry_s
@@ -69,4 +78,6 @@ def save(path: Path, state: State) -> None:
     draft = path.with_suffix(".new")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         file.write(text)
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could leave an empty file in its place
     draft.replace(path)

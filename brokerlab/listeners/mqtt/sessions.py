@@ -1,22 +1,39 @@
-"""The cluster's MQTT sessions: who subscribes to what, and what each is still owed."""
+"""One client's session as a listener knows it: its subscriptions, and what it is owed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from paho.mqtt.matcher import MQTTMatcher
+import msgspec
 
+from brokerlab.listeners.mqtt.keys import key_of
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt.codec import Content, Login, Subscription
 
-CACHED_TOPICS = 10_000
 REMEMBERED_STRAYS = 1000
+UNKNOWN_USER = b"\0"
+"""In the login of a session that was found on a broker. No real user name holds a zero byte."""
 
 
-def key_of(content: Content, with_properties: bool) -> int:
-    """The same for every copy of a message, within one process."""
-    return hash((content.topic, content.payload, content.properties if with_properties else b""))
+class Owed(msgspec.Struct, eq=False, gc=False):
+    """One message in one session's backlog."""
+
+    order: int
+    message: Message
+    via: Subscription
+    """The subscription that matched. Through a shared one, another member may get it instead."""
+
+    @property
+    def qos(self) -> int:
+        return min(self.message.content.qos, self.via.options & codec.QOS_BITS)
+
+    @property
+    def retain(self) -> bool:
+        return self.message.content.retain and bool(self.via.options & codec.RETAIN_AS_PUBLISHED)
+
+    def is_same_delivery(self, other: "Owed") -> bool:
+        return other.message is self.message and other.via.filter == self.via.filter
 
 
 @dataclass(eq=False)
@@ -24,79 +41,98 @@ class Session:
     login: Login
     version: int
     expiry_s: int
-    """0 for one that ends with its connection. Of those only the holder is followed."""
+    """0 for one that ends with its connection. Such a session is owed nothing."""
     holder: int | None = None
     """The stream of its client, while that is connected."""
     broker: int = 0
     """The address of its client's latest broker."""
+    left_at: float = 0
     ends_at: float = math.inf
     subscriptions: dict[bytes, Subscription] = field(default_factory=dict)
-    owed: dict[int, list[Message]] = field(default_factory=dict)
-    """By key. Equal messages are counted, not merged."""
+    groups: set[bytes] = field(default_factory=set)
+    """Every shared filter that it has had. What came through one stays after it is given up."""
+    owed: dict[int, list[Owed]] = field(default_factory=dict)
+    """By key, oldest first."""
     owed_count: int = 0
+    owes_qos_0: bool = False
+    is_saved: bool = False
+    """The local broker's database has it, so its backlog can be read there."""
     in_flight: dict[int, Content] = field(default_factory=dict)
-    """Deliveries by that broker, by packet id."""
+    """Deliveries by its client's broker, by packet id."""
     unreleased: dict[int, Content] = field(default_factory=dict)
-    """QoS 2 publishes that the broker will not take a second time."""
-    strays: list[tuple[float, Content]] = field(default_factory=list)
-    """Acknowledged though not owed, as is a will that its own broker published before we knew."""
+    """QoS 2 publishes that wait for their PUBREL, by packet id."""
+    strays: list[tuple[float, int]] = field(default_factory=list)
+    """Times and keys of what it acknowledged and was not owed, such as a will not yet known."""
     passed_at: float = 0
-    """When the newest acknowledged message was published."""
+    """When the newest message that it acknowledged was published."""
 
-    def key(self, content: Content) -> int:
-        return key_of(content, self.version == codec.V5)
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it was found on a broker, and its client's login has never been seen."""
+        return self.login.user == UNKNOWN_USER
 
-    def owe(self, message: Message) -> None:
-        self.owed.setdefault(self.key(message.content), []).append(message)
+    def owe(self, key: int, owed: Owed) -> None:
+        self.owed.setdefault(key, []).append(owed)
         self.owed_count += 1
 
-    def settle(self, content: Content, now: float) -> int:
-        key = self.key(content)
-        if alike := self.owed.get(key):
-            self.passed_at = alike.pop(0).at
-            self.owed_count -= 1
-            if not alike:
-                del self.owed[key]
-        elif not content.retain or self.version == codec.V5:
-            self.strays.append((now, content))
-            del self.strays[:-REMEMBERED_STRAYS]
-        return key
+    def set_backlog(self, backlog: Iterable[tuple[int, Owed]]) -> None:
+        self.owed, self.owed_count, self.owes_qos_0 = {}, 0, False
+        for key, owed in backlog:
+            self.owe(key, owed)
+            self.owes_qos_0 = self.owes_qos_0 or not owed.qos
 
-    def forgive(self, message: Message) -> None:
-        key = self.key(message.content)
-        self._keep(key, [each for each in self.owed.get(key, ()) if each is not message])
+    def backlog(self) -> list[tuple[int, Owed]]:
+        """With their keys, oldest first."""
+        entries = [(key, owed) for key, alike in self.owed.items() for owed in alike]
+        return sorted(entries, key=lambda entry: entry[1].order)
 
-    def forgive_older(self, than: float) -> None:
-        """Its broker passed these over: an ACL hides them, or they expired."""
-        old = []
+    def take(self, key: int, matches: Callable[[Owed], bool]) -> Owed | None:
+        """Remove and return the oldest message with that key that matches."""
+        alike = self.owed.get(key, [])
+        for index, owed in enumerate(alike):
+            if matches(owed):
+                del alike[index]
+                self.owed_count -= 1
+                if not alike:
+                    del self.owed[key]
+                return owed
+        return None
+
+    def keep_newest(self, key: int, count: int) -> None:
+        alike = self.owed.get(key, [])
+        surplus = max(len(alike) - count, 0)
+        del alike[:surplus]
+        self.owed_count -= surplus
+        if not alike:
+            self.owed.pop(key, None)
+
+    def forget_qos_0(self) -> None:
+        if self.owes_qos_0:
+            self.set_backlog([entry for entry in self.backlog() if entry[1].qos])
+
+    def forget_older(self, than: float) -> None:
+        """Forget what its broker passed over, because an ACL hides it or it expired."""
+        in_flight = {key_of(content) for content in self.in_flight.values()}
+        newer = {}
         for key, alike in self.owed.items():
-            if alike[0].at >= than:
+            if alike[0].message.at >= than:
                 break
-            old.append((key, [each for each in alike if each.at >= than]))
-        for key, left in old:
-            self._keep(key, left)
+            if key not in in_flight:
+                newer[key] = sum(owed.message.at >= than for owed in alike)
+        for key, count in newer.items():
+            self.keep_newest(key, count)
 
-    def _keep(self, key: int, left: list[Message]) -> None:
-        self.owed_count -= len(self.owed.pop(key, ())) - len(left)
-        if left:
-            self.owed[key] = left
+    def add_stray(self, key: int, now: float) -> None:
+        self.strays.append((now, key))
+        del self.strays[:-REMEMBERED_STRAYS]
 
-    def had(self, content: Content, since: float) -> bool:
-        """Whether it has acknowledged this already. Each stray answers once."""
-        key = self.key(content)
+    def take_stray(self, key: int, since: float) -> bool:
+        """Whether it has acknowledged such a message since then. Each stray counts once."""
         for stray in self.strays:
-            if stray[0] >= since and self.key(stray[1]) == key:
+            if stray[0] >= since and stray[1] == key:
                 self.strays.remove(stray)
                 return True
         return False
-
-    def backlog(self) -> list[Message]:
-        return sorted((m for alike in self.owed.values() for m in alike), key=lambda m: m.serial)
-
-    def rekey(self) -> None:
-        backlog, self.owed, self.owed_count = self.backlog(), {}, 0
-        for message in backlog:
-            self.owe(message)
 
     def remaining_s(self, now: float) -> int:
         if self.ends_at == math.inf:
@@ -105,42 +141,3 @@ class Session:
 
     def filters(self, *, shared: bool) -> list[Subscription]:
         return [each for each in self.subscriptions.values() if each.is_shared == shared]
-
-
-class Routes:
-    """Which sessions a message is queued for. QoS 0 and shared subscriptions queue nothing here."""
-
-    def __init__(self) -> None:
-        self._tree = MQTTMatcher()  # type: ignore[no-untyped-call]
-        self._members: dict[bytes, dict[Session, bool]] = {}
-        self._cache: dict[bytes, list[tuple[Session, bool]]] = {}
-
-    def add(self, session: Session, subscription: Subscription) -> None:
-        self.remove(session, subscription.filter)
-        if subscription.options & 3 and not subscription.is_shared:
-            members = self._members.setdefault(subscription.filter, {})
-            members[session] = bool(subscription.options & codec.NO_LOCAL)
-            self._tree[subscription.filter.decode("latin-1")] = members
-
-    def remove(self, session: Session, topics: bytes) -> None:
-        self._cache.clear()
-        members = self._members.get(topics, {})
-        if members.pop(session, None) is not None and not members:
-            del self._members[topics], self._tree[topics.decode("latin-1")]
-
-    def of(self, topic: bytes) -> list[tuple[Session, bool]]:
-        """Each with whether it leaves out its own messages."""
-        if (found := self._cache.get(topic)) is None:
-            if len(self._cache) >= CACHED_TOPICS:
-                self._cache.clear()
-            found = self._cache[topic] = list(self._match(topic))
-        return found
-
-    def _match(self, topic: bytes) -> Iterator[tuple[Session, bool]]:
-        seen = set()
-        for members in self._tree.iter_match(topic.decode("latin-1")):  # type: ignore[no-untyped-call]
-            for session, no_local in members.items():
-                # Mosquitto sends a copy for each filter in MQTT 5, and one in all before it.
-                if session.version == codec.V5 or session not in seen:
-                    seen.add(session)
-                    yield session, no_local

@@ -295,6 +295,11 @@ def read_connack(body: bytes, version: int) -> tuple[bool, int, Properties]:
     return present, reason, fields.properties(version if fields.more else V311)
 
 
+def is_refusal(data: bytes) -> bool:
+    """Whether a broker's first bytes are a CONNACK that turns the client away."""
+    return len(data) > 3 and data[0] == CONNACK << 4 and data[3] != 0
+
+
 def read_answer(body: bytes) -> tuple[int, int]:
     """The packet id and reason code of a PUBACK, PUBREC, PUBREL or PUBCOMP."""
     if len(body) < 2:

@@ -120,7 +120,8 @@ class ConnectionState:
     eager: list[tuple[int, bytes]] = field(default_factory=list)
     """What the client sent without waiting for its CONNACK."""
     early_bytes: int = 0
-    requests: dict[int, list[Subscription]] = field(default_factory=dict)
+    requests: list[list[Subscription]] = field(default_factory=list)
+    """Unanswered SUBSCRIBEs and UNSUBSCRIBEs. Mosquitto answers in order, and lets ids repeat."""
 
     def receive(self, side: int, data: bytes) -> list[Event]:
         events: list[Event] = []
@@ -156,15 +157,17 @@ class ConnectionState:
             events.append(Published(*self._message(CLIENT, first, body, self.asked.version)))
         elif kind in (codec.PUBACK, codec.PUBCOMP, codec.PUBREC):
             packet_id, reason = codec.read_answer(body)
-            if kind != codec.PUBREC or reason >= codec.FAILURE:
+            is_refusal = self.asked.version == codec.V5 and reason >= codec.FAILURE
+            if kind != codec.PUBREC or is_refusal:
                 events.append(Settled(packet_id))
             else:
                 events.append(Accepted(packet_id))
         elif kind == codec.PUBREL:
             events.append(Released(codec.read_answer(body)[0]))
         elif kind in (codec.SUBSCRIBE, codec.UNSUBSCRIBE):
-            packet_id, self.requests[packet_id] = codec.read_request(kind, body, self.asked.version)
-            events.append(Requested(kind, self.requests[packet_id]))
+            _, request = codec.read_request(kind, body, self.asked.version)
+            self.requests.append(request)
+            events.append(Requested(kind, request))
         elif kind == codec.DISCONNECT:
             events.append(_left(first, body, self.asked.version))
             self.silent[CLIENT] = True
@@ -188,8 +191,8 @@ class ConnectionState:
             packet_id, reason = codec.read_answer(body)
             events.append(Completed(packet_id, reason >= codec.FAILURE))
         elif kind == codec.SUBACK:
-            packet_id, codes = codec.read_grants(body, version)
-            pairs = zip(self.requests.pop(packet_id, ()), codes, strict=False)
+            _, codes = codec.read_grants(body, version)
+            pairs = zip(self._oldest_request(), codes, strict=False)
             implied = codec.NO_LOCAL | codec.RETAIN_AS_PUBLISHED if self.asked.bridge else 0
             granted = [
                 asked._replace(options=asked.options & ~codec.QOS_BITS | implied | qos)
@@ -198,10 +201,13 @@ class ConnectionState:
             ]
             events.append(Subscribed(granted))
         elif kind == codec.UNSUBACK:
-            packet_id, codes = codec.read_grants(body, version)
-            asked = self.requests.pop(packet_id, [])
+            _, codes = codec.read_grants(body, version)
+            asked = self._oldest_request()
             pairs = zip(asked, codes or bytes(len(asked)), strict=False)
             events.append(Unsubscribed([s.filter for s, code in pairs if code < codec.FAILURE]))
+
+    def _oldest_request(self) -> list[Subscription]:
+        return self.requests.pop(0) if self.requests else []
 
     def _admit(self, asked: Connect, body: bytes, events: list[Event]) -> None:
         present, reason, (numbers, strings, _) = codec.read_connack(body, asked.version)

@@ -42,7 +42,7 @@ class Brokers(Component):
         """The port that clients connect to."""
         return self.kind.client_port(self.settings.tls)
 
-    def listener_settings(self) -> dict[str, object]:
+    def listener_settings(self, host: str) -> dict[str, object]:
         """The keys of a listener's config that depend on the broker."""
         return {"protocol": self.kind.protocol}
 

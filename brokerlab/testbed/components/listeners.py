@@ -42,7 +42,7 @@ class Listeners(Component):
                 "state": context.private / f"listener-{broker}",
                 "events": context.history,
                 "status_interval": "200ms",
-                **self._brokers.listener_settings(),
+                **self._brokers.listener_settings(broker),
             }
         )
 

@@ -67,9 +67,9 @@ class Mosquitto(Brokers):
         usage = subprocess.run(["mosquitto", "-h"], capture_output=True, text=True).stdout
         return str(re.findall(r"\d+(?:\.\d+)+", usage)[0])
 
-    def listener_settings(self) -> dict[str, object]:
-        limit = mosquitto.queue_limit(self.settings.config)
-        return super().listener_settings() | {"backlog_limit": limit}
+    def listener_settings(self, host: str) -> dict[str, object]:
+        own = mosquitto.listener_settings(self.settings.config, self.context.private / host)
+        return super().listener_settings(host) | own
 
     def start(self) -> None:
         context, settings = self.context, self.settings

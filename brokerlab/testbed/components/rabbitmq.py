@@ -70,8 +70,8 @@ class RabbitMQ(Brokers):
     def version(self) -> str:
         return self.install.version
 
-    def listener_settings(self) -> dict[str, object]:
-        return super().listener_settings() | {"definitions": self.settings.definitions}
+    def listener_settings(self, host: str) -> dict[str, object]:
+        return super().listener_settings(host) | {"definitions": self.settings.definitions}
 
     def place_leaders(self, allowed: Sequence[str]) -> bool:
         if not self.joined:

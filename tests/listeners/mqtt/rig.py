@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import select
 import socket
 import time
 
@@ -97,29 +98,85 @@ class Client(paho.Client):
         self.tcp.close()
 
 
-class Rig:
-    def __init__(self, lab):
-        self.lab, self.brokers = lab, lab.topology.brokers
-        self.clients = []
-        self.since = time.monotonic_ns()
+class Clients:
+    """paho clients that run while a test waits. A subclass has `socket`, `settle`, `wait_until`."""
+
+    def __init__(self, login):
+        self.login, self.clients = login, []
 
     def until(self, condition, what="a condition", timeout_s=30):
         def step():
-            for client in self.clients:
-                for _ in range(50):
-                    if not client.ended:
-                        client.loop(0)
+            for _ in range(200):
+                live = {each.socket(): each for each in self.clients if not each.ended}
+                live.pop(None, None)
+                for client in live.values():
+                    if client.want_write():
+                        client.loop_write()
+                if not (readable := select.select(list(live), [], [], 0.002)[0]):
+                    break
+                for tcp in readable:
+                    live[tcp].loop_read()
+                if condition():
+                    return True
             return condition()
 
-        return self.lab.wait_until(step, what, timeout_s)
+        return condition() or self.wait_until(step, what, timeout_s)
 
     def quiet(self):
         """Until the listeners are idle, and every client has all that its broker has for it."""
-        self.lab.settle()
-        for _ in range(2):  # QoS 2 takes a second round trip
+        self.settle()
+        self.round_trip()
+
+    def round_trip(self):
+        for _ in range(2):  # QoS 2 takes a second one
             for client in [each for each in self.clients if each.is_connected()]:
                 packet_id = client.unsubscribe("none")[1]
                 self.until(lambda c=client, p=packet_id: c.ended or p in c.answers)
+
+    def connect(
+        self,
+        broker=None,
+        client_id=None,
+        *,
+        version=V5,
+        keep=0,
+        login=None,
+        will=None,
+        keepalive=0,
+        tcp=None,
+        clean_start=None,
+        **options,
+    ):
+        """`keep` is the session's expiry; with one, a session that exists is resumed."""
+        client_id = name("c") if client_id is None else client_id
+        client = Client(self, tcp or self.socket(broker), client_id, version, keep, **options)
+        login = login or self.login
+        client.username_pw_set(login.user, login.password)
+        if will:
+            client.will_set(**will)
+        terms = {}
+        if version == V5:
+            expiry = properties("CONNECT", SessionExpiryInterval=keep)
+            terms = {"clean_start": clean_start or not keep, "properties": expiry}
+        client.connect("unused", keepalive=keepalive, **terms)
+        self.clients.append(client)
+        self.until(lambda: client.connack, "a CONNACK")
+        return client
+
+    def reset(self):
+        for client in self.clients:
+            if client.is_connected():
+                client.disconnect()
+            client.tcp.close()
+        self.clients = []
+
+
+class Rig(Clients):
+    def __init__(self, lab):
+        super().__init__(lab.login)
+        self.lab, self.brokers = lab, lab.topology.brokers
+        self.settle, self.wait_until = lab.settle, lab.wait_until
+        self.since = time.monotonic_ns()
 
     def socket(self, broker=None, host="h1"):
         """A connection through the virtual IP that the policy has put on `broker`."""
@@ -134,35 +191,6 @@ class Rig:
             tcp.close()
         raise AssertionError(f"no connection was sent to {broker}")
 
-    def connect(
-        self,
-        broker=None,
-        client_id=None,
-        *,
-        version=V5,
-        keep=0,
-        login=None,
-        will=None,
-        keepalive=0,
-        tcp=None,
-        **options,
-    ):
-        """`keep` is the session's expiry; with one, a session that exists is resumed."""
-        client_id = name("c") if client_id is None else client_id
-        client = Client(self, tcp or self.socket(broker), client_id, version, keep, **options)
-        login = login or self.lab.login
-        client.username_pw_set(login.user, login.password)
-        if will:
-            client.will_set(**will)
-        terms = {}
-        if version == V5:
-            expiry = properties("CONNECT", SessionExpiryInterval=keep)
-            terms = {"clean_start": not keep, "properties": expiry}
-        client.connect(self.lab.address, keepalive=keepalive, **terms)
-        self.clients.append(client)
-        self.until(lambda: client.connack, "a CONNACK")
-        return client
-
     def fail(self, do, broker):
         fault = self.lab.inject(do, broker)
         self.until(lambda: self.lab.serving() == [b for b in self.brokers if b != broker])
@@ -176,8 +204,5 @@ class Rig:
         return [e["text"] for e in self.lab.journal.seen("warning") if e["t"] > self.since]
 
     def reset(self):
-        for client in self.clients:
-            if client.is_connected():
-                client.disconnect()
-            client.tcp.close()
-        self.clients, self.since = [], time.monotonic_ns()
+        super().reset()
+        self.since = time.monotonic_ns()

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from brokerlab.listeners.mqtt.operations import Message, Settle
-from brokerlab.listeners.mqtt.planner import Planner, State
+from brokerlab.listeners.mqtt.operations import Diverge, Message, Settle
+from brokerlab.listeners.mqtt.planner import HANG_UP_S, Planner
+from brokerlab.listeners.mqtt.state import State
 from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt import connection_state as events
 from brokerlab.protocols.mqtt.codec import Connect, Content, Login, Subscription
@@ -52,17 +53,25 @@ def decode(talk, chance=None):
     return found
 
 
-def follow(talk):
-    """What a listener would do about a client of another broker."""
-    config = SimpleNamespace(broker="b", brokers={"b": SimpleNamespace(address=9)}, backlog_limit=9)
-    warnings = []
-    planner = Planner(SimpleNamespace(config=config, warn=warnings.append), State(), lambda: 0.0)
+def follow(talk, open_for_s=0):
+    """What a listener would do about a client of another broker, and its warnings and resets."""
+    brokers = {"b": SimpleNamespace(address=9)}
+    config = SimpleNamespace(broker="b", brokers=brokers, backlog_limit=9, database="db")
+    said, now = [], [0.0]
+    context = SimpleNamespace(
+        config=config,
+        warn=said.append,
+        reset=lambda _, cause: said.append(f"reset: {cause}"),
+        is_stalled=lambda _: False,
+    )
+    planner = Planner(context, State(), lambda: now[0])
     planner.opened(1)
     for side, data in talk:
         planner.received(1, side, data)
+    now[0] += open_for_s
+    planner.upkeep()
     planner.closed(1, failed=False, hung_up=True)
-    planner.tend()
-    return planner.operations(flush=True)[0], warnings
+    return list(planner.pending), said
 
 
 def mutated(chance):
@@ -157,11 +166,15 @@ def test_packets_of_any_kind_and_content_leave_a_session_closed_in_good_order(pa
         (b"\x30\x06\0\1a\2\x7f\0", "property 127"),
     ],
 )
-def test_nothing_after_a_malformed_packet_is_replayed_and_that_is_warned_of(packet, cause):
+def test_a_malformed_packet_fails_closed_unless_the_broker_hangs_up_too(packet, cause):
     good = codec.publish(MESSAGE._replace(qos=0), 0)
-    operations, [warning] = follow([*TALK[:2], (CLIENT, good + packet + good), (CLIENT, good)])
-    assert sum(type(each) is Message for each in operations) == 1
-    assert cause in warning
+    talk = [*TALK[:2], (CLIENT, good + packet + good), (CLIENT, good)]
+    operations, said = follow(talk)
+    assert (sum(type(each) is Message for each in operations), said) == (1, [])
+    confirmed = follow([*talk, (BROKER, codec.answer(codec.PUBACK, 1))])
+    for operations, [reset] in confirmed, follow(talk, HANG_UP_S + 1):
+        assert reset.startswith("reset") and cause in reset
+        assert Diverge in map(type, operations)
 
 
 def test_a_stranger_cannot_fill_the_listeners_memory_before_it_logs_in():
@@ -174,13 +187,41 @@ def test_a_stranger_cannot_fill_the_listeners_memory_before_it_logs_in():
 
 
 @pytest.mark.parametrize("hello", [b"\x16\3\1\2\0\1", b"GET /mqtt HTTP/1.1\r\n" * 9])
-def test_tls_and_websockets_are_warned_of(hello):
-    operations, [warning] = follow([(CLIENT, hello)])
-    assert (operations, "not replicated" in warning) == ([], True)
+def test_tls_and_websockets_are_reset_if_the_broker_answers(hello):
+    assert follow([(CLIENT, hello), (BROKER, b"\x20\x02\0\1")]) == ([], [])
+    operations, [reset] = follow([(CLIENT, hello), (BROKER, hello)])
+    assert (operations, reset[:5]) == ([], "reset")
 
 
-@pytest.mark.parametrize(("topic", "replayed"), [(b"$SYS/x", 0), (b"$mine", 1)])
-def test_what_is_retained_under_a_dollar_is_warned_of(topic, replayed):
-    packet = codec.publish(MESSAGE._replace(topic=topic), 1)
-    operations, [warning] = follow([*TALK[:2], (CLIENT, packet)])
-    assert (sum(type(each) is Message for each in operations), "$" in warning) == (replayed, True)
+def test_a_login_with_an_authentication_method_is_reset():
+    hello = b"\x10\x12\0\4MQTT\5\2\0\0\4\x15\0\1m\0\1c"
+    assert follow([(CLIENT, hello)]) == (
+        [],
+        ["reset: a login by AUTH packets cannot be replicated"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("topic", "replayed"),
+    [(b"$SYS/x", 0), (b"$CONTROL/x", 0), (b"$SYS/broker/connection/edge/state", 1), (b"$mine", 1)],
+)
+def test_only_what_acts_on_one_broker_is_not_replayed_and_that_is_warned_of(topic, replayed):
+    operations, said = follow(
+        [*TALK[:2], (CLIENT, codec.publish(MESSAGE._replace(topic=topic), 1))]
+    )
+    assert (sum(type(each) is Message for each in operations), len(said)) == (
+        replayed,
+        1 - replayed,
+    )
+
+
+def test_requests_that_share_a_packet_id_are_answered_in_order():
+    asked = [Subscription(b"first", 1), Subscription(b"second", 1)]
+    talk = [*TALK[:2], *((CLIENT, codec.subscribe(each, 1)) for each in asked)]
+    found = decode([*talk, (BROKER, b"\x90\x04\0\1\0\1" * 2)])
+    assert [each.granted for each in found[-2:]] == [asked[:1], asked[1:]]
+
+
+def test_a_subscription_is_replayed_before_a_publish_that_its_broker_answered_later():
+    operations, _ = follow([*TALK[:3], TALK[4], TALK[3], TALK[5]])
+    assert [type(each).__name__ for each in operations[1:3]] == ["Subscribe", "Message"]

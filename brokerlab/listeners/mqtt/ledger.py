@@ -1,0 +1,123 @@
+"""All sessions of the cluster, and what publishing and acknowledging do to their backlogs.
+
+It predicts what the brokers hold. It cannot know their ACLs and limits, nor which member of a
+shared group they pick, so readings of the local broker correct it (see `reconcile`).
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from brokerlab.listeners.mqtt.keys import key_of
+from brokerlab.listeners.mqtt.operations import Message
+from brokerlab.listeners.mqtt.routes import Routes, matches
+from brokerlab.listeners.mqtt.sessions import Owed, Session
+from brokerlab.protocols.mqtt import codec
+from brokerlab.protocols.mqtt.codec import Content, Subscription
+
+
+class Ledger:
+    def __init__(self, sessions: dict[bytes, Session], backlog_limit: int) -> None:
+        self.sessions = sessions
+        self.routes = Routes()
+        self.members: dict[bytes, set[Session]] = defaultdict(set)
+        """By shared filter, the sessions that have or had it."""
+        self.revision = 0
+        """Grows whenever what is kept on disk changes."""
+        self._backlog_limit = backlog_limit
+        for session in list(sessions.values()):
+            self.add(session)
+
+    def add(self, session: Session) -> None:
+        self.sessions[session.login.client] = session
+        for group in session.groups:
+            self.members[group].add(session)
+        self.subscribe(session, list(session.subscriptions.values()))
+
+    def remove(self, session: Session) -> None:
+        del self.sessions[session.login.client]
+        self.unsubscribe(session, list(session.subscriptions))
+        for group in session.groups:
+            self.members[group].discard(session)
+            if not self.members[group]:
+                del self.members[group]
+
+    def subscribe(self, session: Session, subscriptions: Iterable[Subscription]) -> None:
+        self.revision += bool(session.expiry_s)
+        for subscription in subscriptions:
+            session.subscriptions[subscription.filter] = subscription
+            if session.expiry_s:
+                self.routes.add(session, subscription)
+            if subscription.is_shared:
+                session.groups.add(subscription.filter)
+                self.members[subscription.filter].add(session)
+
+    def unsubscribe(self, session: Session, filters: Iterable[bytes]) -> None:
+        self.revision += bool(session.expiry_s)
+        for topics in filters:
+            session.subscriptions.pop(topics, None)
+            self.routes.remove(session, topics)
+
+    def publish(
+        self, message: Message, since: float | None = None
+    ) -> tuple[list[Session], list[Session]]:
+        """Owe a message to its subscribers.
+
+        Returns those that have acknowledged it since `since` already, and those that are full.
+        """
+        content, sender = message.content, message.sender
+        had_it: list[Session] = []
+        full: list[Session] = []
+        key = None
+        for session, via in self.routes.of(content.topic):
+            if via.options & codec.NO_LOCAL and sender and sender.client == session.login.client:
+                continue
+            is_qos_0 = not (content.qos and via.options & codec.QOS_BITS)
+            # A broker may queue QoS 0 for an absent client. Its database shows that, if it can.
+            if is_qos_0 and (session.holder is not None or session.is_saved or via.is_shared):
+                continue
+            key = key or key_of(content)
+            if since is not None and session.take_stray(key, since):
+                had_it.append(session)
+            elif session.owed_count < self._backlog_limit:
+                session.owe(key, Owed(message.serial, message, via))
+                session.owes_qos_0 |= is_qos_0
+            elif not (is_qos_0 or session.is_saved):
+                full.append(session)
+        return had_it, full
+
+    def withdraw(self, message: Message) -> None:
+        """Take back a message that its broker refused."""
+        key = key_of(message.content)
+        for session, _ in self.routes.of(message.content.topic):
+            session.take(key, lambda owed: owed.message.serial == message.serial)
+
+    def settle(self, session: Session, content: Content, key: int, now: float) -> list[Session]:
+        """Note that a client is done with a delivery. Returns the sessions that are owed less."""
+        has_properties = session.version == codec.V5
+
+        def is_same(owed: Owed) -> bool:
+            return not has_properties or owed.message.content.properties == content.properties
+
+        if not session.groups:
+            owed = session.take(key, is_same)
+        elif not (owed := session.take(key, lambda o: is_same(o) and not o.via.is_shared)):
+            return self._settle_for_group(session, content, key)
+        if owed:
+            session.passed_at = owed.message.at
+        else:
+            session.add_stray(key, now)
+        return [session]
+
+    def _settle_for_group(self, session: Session, content: Content, key: int) -> list[Session]:
+        is_tracked = session.expiry_s and content.qos
+        own_filters = session.filters(shared=False)
+        if not is_tracked and any(matches(each.filter, content.topic) for each in own_filters):
+            return []  # it may be the member's own copy, and not the group's
+        for group in session.groups:
+            members = [session, *(self.members[group] - {session})]
+            shared = (o for m in members for o in m.owed.get(key, ()) if o.via.filter == group)
+            if first := next(shared, None):
+                for member in members:
+                    member.take(key, first.is_same_delivery)
+                return [member for member in members if member.expiry_s]
+        return [session] if session.expiry_s else []
