@@ -3,10 +3,12 @@
 import contextlib
 import json
 from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, overload
 
@@ -56,6 +58,7 @@ class Client:
     wire: bool = False
     """Whether it is a user's program, seen by the tap."""
     confirming: bool = True
+    polling: bool = False
     left: int = NEVER
     excused: bool = False
     connected: list[Connected] = field(default_factory=list)
@@ -188,9 +191,16 @@ class History:
     def offset_ms(self, t: int) -> float:
         return milliseconds(t - self.zero)
 
-    @property
+    @cached_property
     def faults(self) -> list[FaultInjected]:
-        return self.events(FaultInjected)
+        return sorted(self.events(FaultInjected), key=attrgetter("t"))
+
+    def faults_between(self, first: int, last: int) -> list[FaultInjected]:
+        """Those that came at these times or between them."""
+        time = attrgetter("t")
+        return self.faults[
+            bisect_left(self.faults, first, key=time) : bisect_right(self.faults, last, key=time)
+        ]
 
     def healed(self, fault: FaultInjected) -> int:
         """When a fault was healed, or NEVER."""
@@ -224,6 +234,7 @@ class History:
                 started=event.t,
                 wire=event.wire,
                 confirming=event.confirming,
+                polling=event.polling,
             )
             for event in self.events(ClientStarted)
         }
@@ -259,6 +270,13 @@ class History:
 
     def with_role(self, *roles: str) -> list[Client]:
         return [client for client in self.clients.values() if client.role in roles]
+
+
+def places(values: Ints) -> dict[int, Ints]:
+    """For each value in a column, the places where it stands, in ascending order."""
+    order = np.argsort(values, kind="stable")
+    distinct, starts = np.unique(values[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def milliseconds(nanoseconds: float) -> float:

@@ -12,7 +12,7 @@ from brokerlab.scenarios.checkers import factory, load, messages
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding
 from brokerlab.scenarios.checkers.ledger import Ledger
-from brokerlab.scenarios.checkers.outage import Outage, outages
+from brokerlab.scenarios.checkers.outage.attribution import Outage, outages
 from brokerlab.scenarios.checkers.system import SystemChecker
 from brokerlab.scenarios.checkers.table import CHECKERS
 from brokerlab.scenarios.checkers.warnings import warnings
@@ -104,7 +104,7 @@ def _faults(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) -
                 do=fault.do,
                 target=fault.target,
                 outage_ms=outage.ms,
-                client_outage_ms=None,
+                client_outage_ms=outage.distribution(),
                 apply_ms=milliseconds(fault.applied - fault.t),
                 healed_ms=history.offset_ms(healed) if healed < NEVER else None,
                 worst_client=outage.worst.host if outage.worst else None,

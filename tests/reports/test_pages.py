@@ -46,7 +46,7 @@ def test_a_report_is_rebuilt_from_the_history_alone(tmp_path):
     assert json.loads((tmp_path / "result.json").read_text()) == result
     assert (tmp_path / "plots/timeline.pdf").read_bytes().startswith(b"%PDF")
     with (tmp_path / "tables/faults.csv").open() as sheet:
-        assert [round(float(row["outage (ms)"])) for row in csv.DictReader(sheet)] == [41]
+        assert [round(float(row["outage (ms)"])) for row in csv.DictReader(sheet)] == [40]
     page = (tmp_path / "report.html").read_text()
     for text in "eviction", "reset", "rejoin", "confirm latency (ms)", "link load (Mbit/s)":
         assert f">{text}<" in page

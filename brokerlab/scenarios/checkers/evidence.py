@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from brokerlab.scenarios.checkers.ledger import Ledger
-from brokerlab.scenarios.checkers.outage import Outage
+from brokerlab.scenarios.checkers.outage.attribution import Outage
 from brokerlab.scenarios.history import History
 from brokerlab.scenarios.model.expect import ANY, ZERO_BY_DEFAULT
 from brokerlab.scenarios.result import Measurements, count

@@ -4,16 +4,29 @@ from collections.abc import Iterable
 
 import networkx as nx
 
-from brokerlab.scenarios.history import History
+from brokerlab.formats.events.run import FaultInjected
+from brokerlab.formats.units import SHARE
+from brokerlab.scenarios.history import NEVER, History
 from brokerlab.topologies.topology import crossing
 
 _CUTS = ("link-down", "blackhole")
 
 
-def cut_off(history: History) -> set[str]:
-    healed = {event["number"] for event in history.events("heal")}
-    faults = [(e["do"], e["target"]) for e in history.events("fault") if e["number"] not in healed]
-    return isolated(history.network, history.brokers, faults)
+def cut_off(history: History) -> dict[str, int]:
+    """The hosts that were cut off for good, each with the time of the fault that did it."""
+    since: dict[str, int] = {}
+    lasting = []
+    for fault in history.faults:
+        if history.healed(fault) == NEVER:
+            lasting.append((_effect(fault), fault.target))
+            for host in isolated(history.network, history.brokers, lasting):
+                since.setdefault(host, fault.t)
+    return since
+
+
+def _effect(fault: FaultInjected) -> str:
+    loses_all = fault.loss is not None and SHARE.parse(fault.loss) >= 1
+    return "blackhole" if loses_all else fault.do
 
 
 def isolated(
@@ -23,13 +36,16 @@ def isolated(
 
     Cutting a broker off is what a cluster has to survive, so it excuses nobody.
     """
+    cut: set[str] = set()
+    for do, target in faults:
+        is_switch = network.nodes.get(target, {}).get("role") in ("switch", "plain-switch")
+        if do in _CUTS or (do == "kill" and is_switch):
+            cut.add(target)
+        elif do == "partition":
+            cut |= {f"{a}-{b}" for a, b in crossing(network, target.split(","))}
     left: nx.Graph[str] = nx.Graph(network.edges)
-    faults = list(faults)
-    targets = {target for do, target in faults if do in _CUTS}
-    for group in (target.split(",") for do, target in faults if do == "partition"):
-        targets |= {f"{a}-{b}" for a, b in crossing(network, group)}
     for a, b in network.edges:
-        if not {a, b} & set(brokers) and targets & {a, b, f"{a}-{b}", f"{b}-{a}"}:
+        if not {a, b} & set(brokers) and cut & {a, b, f"{a}-{b}", f"{b}-{a}"}:
             left.remove_edge(a, b)
     return _reaching(network, brokers) - _reaching(left, brokers)
 

@@ -20,9 +20,9 @@ def check_recovered(evidence: Evidence) -> Iterator[Finding]:
     stranded = {client.number for outage in evidence.outages for client in outage.stranded}
     if len(stranded) > evidence.bound("never_recovered"):
         yield from map(failure, stranded_clients(evidence))
-    elif evidence.is_written("never_recovered") and not any(
-        outage.ms is not None or outage.stranded for outage in evidence.outages
-    ):
+    elif interrupted := list(_interrupted(evidence)):
+        yield from interrupted
+    elif evidence.is_written("never_recovered") and not any(o.clients for o in evidence.outages):
         yield unknown(
             "never_recovered: no client was at work when a fault came. "
             "Move the faults into the load, or drop `never_recovered` from `expect`"
@@ -30,12 +30,23 @@ def check_recovered(evidence: Evidence) -> Iterator[Finding]:
 
 
 def stranded_clients(evidence: Evidence) -> Iterator[str]:
-    """A sentence for each fault that some client never recovered from."""
+    """A sentence for each fault that was the first that some client never recovered from."""
+    history, named = evidence.history, set[int]()
+    for fault, outage in zip(history.faults, evidence.outages, strict=True):
+        if clients := [client for client in outage.stranded if client.number not in named]:
+            named.update(client.number for client in clients)
+            yield f"{name_clients(clients)} never recovered from {name_fault(history, fault)}"
+
+
+def _interrupted(evidence: Evidence) -> Iterator[Finding]:
     history = evidence.history
     for fault, outage in zip(history.faults, evidence.outages, strict=True):
-        if outage.stranded:
-            clients = name_clients(outage.stranded)
-            yield f"{clients} never recovered from {name_fault(history, fault)}"
+        if outage.interrupted:
+            yield unknown(
+                f"{name_clients(outage.interrupted)} had not recovered from "
+                f"{name_fault(history, fault)} when a later fault cut its host off. "
+                "Put more time between the two"
+            )
 
 
 def is_bounded(evidence: Evidence) -> bool:
@@ -48,14 +59,14 @@ def check_outage(evidence: Evidence) -> Iterator[Finding]:
     if not history.faults:
         yield unknown("outage: not measured, since no fault was injected")
     yield from map(failure, stranded_clients(evidence))
+    yield from _interrupted(evidence)
     for fault, outage in zip(history.faults, evidence.outages, strict=True):
         named = name_fault(history, fault)
-        if outage.ms is None and not outage.stranded:
+        if not outage.clients:
             yield unknown(
-                f"outage: no client was there to measure {named}. "
+                f"outage: no client was there, with work to do, to measure {named}. "
                 "Move the fault into the load, or add a publisher"
             )
         elif outage.ms is not None and outage.ms > limit_ms:
-            yield failure(
-                f"outage: {outage.ms:,g} ms after {named}; expected at most {limit_ms:,g} ms"
-            )
+            took = round(outage.ms, 1)
+            yield failure(f"outage: {took:,g} ms after {named}; expected at most {limit_ms:,g} ms")

@@ -17,8 +17,8 @@ def warnings(evidence: Evidence) -> Iterator[str]:
     yield from _unprovoked_disconnections(history)
     if history.faults:
         hosts = {client.host for client in history.clients.values()}
-        for host in sorted(hosts & cut_off(history)):
-            yield f"{host} was cut off for good, so its clients are left out of the outage"
+        for host in sorted(hosts & cut_off(history).keys()):
+            yield f"{host} was cut off for good, so its clients count only until then"
     yield from evidence.ledger.warnings
     if history.complete:
         yield from _unbounded(evidence)

@@ -13,7 +13,7 @@ from brokerlab.formats.events.log import Event
 from brokerlab.scenarios.checkers.fates import release_1
 from brokerlab.scenarios.checkers.fates.account import Account, Debts, Deliveries, Fate, Repeat
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
-from brokerlab.scenarios.history import NEVER, History, Ints
+from brokerlab.scenarios.history import NEVER, History, Ints, places
 
 
 class Subscriber(Event, tag="subscriber"):
@@ -72,30 +72,23 @@ def _queues(history: History, publishes: Publishes, rows: Ints, consumers: Ints)
         blocks[publisher.queue].append(np.arange(block.start, block.stop))
     sent_to = {name: np.concatenate(parts) for name, parts in blocks.items()}
     if subscribers := history.events(Subscriber):
-        places = _places(consumers)
+        by_value = places(consumers)
         return [
             _Queue(
                 f"{each.queue} (subscriber {each.clients[0]})",
                 sent_to.get(each.queue, rows[:0]),
-                np.sort(np.concatenate([places.get(n, rows[:0]) for n in each.clients])),
+                np.sort(np.concatenate([by_value.get(n, rows[:0]) for n in each.clients])),
             )
             for each in subscribers
         ]
     queue_of_row = np.zeros(len(publishes.sent), np.int64)
     for number, own in enumerate(sent_to.values()):
         queue_of_row[own] = number
-    places = _places(queue_of_row[rows])
+    by_value = places(queue_of_row[rows])
     return [
-        _Queue(name, own, places.get(number, rows[:0]))
+        _Queue(name, own, by_value.get(number, rows[:0]))
         for number, (name, own) in enumerate(sent_to.items())
     ]
-
-
-def _places(values: Ints) -> dict[int, Ints]:
-    """For each value, where it stands."""
-    order = np.argsort(values, kind="stable")
-    distinct, starts = np.unique(values[order], return_index=True)
-    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def _shows_losses(history: History, debts: Debts) -> bool:

@@ -1,0 +1,1 @@
+"""Outage: the time in which a client wanted service and had none."""

@@ -1,0 +1,81 @@
+"""A client's connections one by one: how each ended, and when its work was taken up again."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+from brokerlab.formats.events.clients import Closed, Connected
+from brokerlab.scenarios.checkers.outage.waits import Break
+from brokerlab.scenarios.history import NEVER, Client, History
+
+_LEAVE_CONNECTIONS_WORKING = ("degrade", "drain", "alarm")
+
+
+class Connection(NamedTuple):
+    opening: Connected
+    ended: int
+    ending: Literal["closed", "hung up", "broken"]
+    replaced: int
+    """When the client's next connection opened, or NEVER."""
+
+
+def connections(history: History, client: Client) -> list[Connection]:
+    found = []
+    for index, opening in enumerate(client.connected):
+        following = client.connected[index + 1 : index + 2]
+        replaced = following[0].t if following else NEVER
+        if index >= len(client.ended):
+            ended = min(replaced, client.left, history.last)
+            found.append(Connection(opening, ended, "hung up", replaced))
+        elif isinstance(end := client.ended[index], Closed):
+            found.append(Connection(opening, end.t, "closed", replaced))
+        else:
+            found.append(
+                Connection(opening, end.t, "hung up" if end.hung_up else "broken", replaced)
+            )
+    return found
+
+
+def built_in_breaks(history: History, client: Client) -> list[Break]:
+    """A built-in client is trying to connect whenever it has no connection."""
+    breaks = []
+    first = client.connected[0].t if client.connected else NEVER
+    if client.failed_connects and client.failed_connects[0].t < first:
+        breaks.append(Break(client.started, first))
+    for connection in connections(history, client):
+        if connection.ending == "broken":
+            breaks.append(Break(connection.ended, connection.replaced))
+    return breaks
+
+
+def struck_at(history: History, connection: Connection) -> int:
+    """When the fault came that had a connection's broker down as it ended, or NEVER."""
+    broker = history.broker_of(connection.opening)
+    candidates = {broker} if broker else set(history.brokers)
+    for fault in history.faults_between(connection.opening.t, connection.ended):
+        stops = fault.do not in _LEAVE_CONNECTIONS_WORKING
+        in_force = history.healed(fault) > connection.ended
+        struck = fault.target.replace("-", ",").split(",")
+        if stops and in_force and candidates.intersection(struck):
+            return fault.t
+    return NEVER
+
+
+class Successors:
+    """Finds the new client that took a program's work up, where the tap saw no resumption."""
+
+    def __init__(self, history: History) -> None:
+        self._starts: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        for client in history.with_role("publisher", "consumer"):
+            if client.wire:
+                job = client.host, client.role, client.queue
+                for length in 1, 2, 3:
+                    self._starts[job[:length]].append(client.started)
+        for starts in self._starts.values():
+            starts.sort()
+
+    def first(self, after: int, *job: str) -> int:
+        """When a client next started on a host, in a role and on a queue, as far as given."""
+        starts = self._starts.get(job, [])
+        index = bisect_right(starts, after)
+        return starts[index] if index < len(starts) else NEVER

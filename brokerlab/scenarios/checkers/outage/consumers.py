@@ -1,0 +1,239 @@
+"""When a consumer waited: it was free, and had no connection or was not given what was queued."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from brokerlab.scenarios.checkers.fates.account import Fate
+from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.checkers.outage.connections import (
+    Connection,
+    Successors,
+    built_in_breaks,
+    connections,
+    struck_at,
+)
+from brokerlab.scenarios.checkers.outage.waits import (
+    NOTABLE_NS,
+    Break,
+    ClientWaits,
+    Spans,
+    earliest_onward,
+    intersection,
+    next_beat,
+    waits_between_services,
+)
+from brokerlab.scenarios.history import NEVER, Client, History, Ints, places
+
+_DELIVERABLE = [Fate.SETTLED, Fate.LEFT, Fate.DEAD_LETTERED, Fate.EXPIRED, Fate.DROPPED]
+_TURNS_MISSED = 10
+_LEAST_TURNS_SEEN = 3
+
+
+@dataclass(frozen=True)
+class _Queue:
+    backlogs: Spans
+    """When it held a message and delivered none."""
+    deliveries: Ints
+    """Their times, in order."""
+    held_until: int
+    """When it last held a message."""
+    last_left: int
+    """When the last of the messages that nobody took came."""
+    last_missed: int
+
+
+class Consumers:
+    def __init__(self, history: History, ledger: Ledger, successors: Successors) -> None:
+        self._history, self._ledger, self._successors = history, ledger, successors
+        self._queue_numbers = {name: number for number, name in enumerate(ledger.queues)}
+        self._debts, self._deliveries = places(ledger.debts.queue), places(ledger.delivery_queue)
+        self._last_confirm = int(ledger.confirmed[ledger.confirmed < NEVER].max(initial=0))
+        self._unconfirming = [c.number for c in history.with_role("publisher") if not c.confirming]
+        self._on_host: defaultdict[str, list[Client]] = defaultdict(list)
+        self._sharing: defaultdict[int, int] = defaultdict(int)
+        for client in history.with_role("consumer"):
+            self._sharing[self._queue_number(client)] += 1
+            if client.wire:
+                self._on_host[client.host].append(client)
+        self._queue = cache(self._read_queue)
+        self._host_has_room = cache(self._read_host)
+
+    def waits(self, client: Client) -> ClientWaits:
+        own = self._ledger.deliveries_to(client.number)
+        delivered, settled = self._ledger.delivery_time[own], self._ledger.delivery_settled[own]
+        all_connections = connections(self._history, client)
+        breaks = [] if client.wire else built_in_breaks(self._history, client)
+        parts = [Spans.of(breaks)]
+        for connection in all_connections:
+            first = np.searchsorted(delivered, connection.opening.t)
+            during = slice(first, np.searchsorted(delivered, connection.ended, side="right"))
+            starved = Spans.of(())
+            if not client.polling:
+                starved = self._starved(client, connection, delivered[during], settled[during])
+            is_starving = bool((starved.until[-1:] == connection.ended).any())
+            if offline := self._offline(client, connection, delivered[: during.stop], is_starving):
+                parts.append(Spans.of([offline]))
+                if client.wire:
+                    breaks.append(Break(connection.ended, offline[1]))
+            elif is_starving and connection.replaced == NEVER:
+                job = client.host, "consumer", client.queue
+                starved.until[-1] = self._successors.first(connection.ended, *job)
+            parts.append(starved)
+        since, until = Spans.gathered(parts)
+        waits = waits_between_services(since, until, np.isin(until, delivered))
+        last = all_connections[-1] if all_connections else None
+        last_active = max(int(delivered.max(initial=0)), last.opening.t if last else 0)
+        return ClientWaits(
+            client, waits, breaks, delivered, last_active, last.ended if last else NEVER
+        )
+
+    def _starved(
+        self, client: Client, connection: Connection, delivered: Ints, settled: Ints
+    ) -> Spans:
+        """While it was connected."""
+        opened, ended = connection.opening.t, connection.ended
+        queue = self._queue(self._queue_number(client))
+        before, through = np.searchsorted(queue.deliveries, [opened, ended])
+        if through > before and not len(delivered):
+            return Spans.of(())  # It stands by, as behind a single active consumer.
+        free = _free(opened, ended, delivered, settled)
+        starved = intersection(queue.backlogs.overlapping(opened, ended), free)
+        if self._sharing[self._queue_number(client)] > 1:
+            passed_over = self._passed_over(client, connection, queue, free)
+            since, until = Spans.gathered([starved, passed_over])
+            starved = waits_between_services(since, until, np.isin(until, delivered))
+        if client.wire and len(self._on_host[client.host]) > 1:
+            starved = intersection(starved, self._host_has_room(client.host))
+        return starved
+
+    def _passed_over(
+        self, client: Client, connection: Connection, queue: _Queue, free: Spans
+    ) -> Spans:
+        """When a consumer that used to get its turns got none, and the others got many."""
+        faults = self._history.faults_between(connection.opening.t, connection.ended)
+        if not faults:
+            return Spans.of(())
+        firsts = np.searchsorted(queue.deliveries, free.since, side="right")
+        to_others = np.searchsorted(queue.deliveries, free.until) - firsts
+        usual = to_others[free.until < faults[0].t]
+        if len(usual) < _LEAST_TURNS_SEEN:
+            return Spans.of(())
+        turn = max(int(usual.max()), self._sharing[self._queue_number(client)])
+        missed = to_others > _TURNS_MISSED * turn
+        return Spans(queue.deliveries[firsts[missed] + turn - 1], free.until[missed])
+
+    def _offline(
+        self, client: Client, connection: Connection, delivered: Ints, is_starving: bool
+    ) -> tuple[int, int] | None:
+        """The wait that the end of a connection began, if it began one."""
+        if connection.ending == "closed":
+            return None
+        wanted = lost = connection.ended
+        struck = NEVER if client.polling else struck_at(self._history, connection)
+        last_delivery = int(delivered[-1]) if len(delivered) else 0
+        is_dead = struck < NEVER and last_delivery < struck + NOTABLE_NS
+        if is_dead:
+            wanted = max(struck, last_delivery)
+        elif connection.ending == "hung up" and not (is_starving and connection.replaced < NEVER):
+            return None
+        if not client.wire:
+            return (wanted, connection.replaced) if connection.ending == "broken" else None
+
+        queue, host = self._queue(self._queue_number(client)), client.host
+        has_work = queue.held_until > lost
+        job = (host, "consumer", client.queue) if has_work else (host, "consumer")
+        back = min(connection.replaced, self._successors.first(lost, *job))
+        beat = next_beat(delivered, lost)
+        if client.polling:
+            moved_on = self._successors.first(lost, host) < NEVER
+            if beat < back and (back < NEVER or (has_work and not moved_on)):
+                return beat, back
+            is_neglected = back == NEVER and queue.last_left > lost and not moved_on
+            return (lost, NEVER) if is_neglected else None
+        # A queue or session that ends with its connection holds nothing, yet its stream goes on.
+        stream_goes_on = queue.last_missed > lost or (beat < NEVER and self._last_confirm > beat)
+        return (wanted, back) if back < NEVER or has_work or stream_goes_on else None
+
+    def _queue_number(self, client: Client) -> int:
+        served_by = self._ledger.delivery_queue[self._ledger.deliveries_to(client.number)]
+        return int(served_by[0]) if len(served_by) else self._queue_numbers.get(client.queue, -1)
+
+    def _read_queue(self, number: int) -> _Queue:
+        ledger, nothing = self._ledger, np.zeros(0, np.int64)
+        debts, deliveries = self._debts.get(number, nothing), self._deliveries.get(number, nothing)
+        fate = ledger.debts.fate[debts]
+        last_missed = int(ledger.debts.since[debts[fate == Fate.MISSED]].max(initial=0))
+        debts = debts[np.isin(fate, _DELIVERABLE)]
+        rows, since, until = (
+            c[debts] for c in (ledger.debts.row, ledger.debts.since, ledger.debts.until)
+        )
+        last_left = int(since[until == NEVER].max(initial=0))
+        held_until = int(until.max(initial=0))
+
+        # A message is surely in its queue once it is confirmed, or sent where nothing confirms.
+        confirmed = ledger.confirmed[rows]
+        unconfirming = np.isin(ledger.publishers(rows), self._unconfirming)
+        ready = np.where(unconfirming, since, np.maximum(since, confirmed))
+        taken = _first_deliveries(
+            rows, since, ledger.delivery_row[deliveries], ledger.delivery_time[deliveries]
+        )
+        order = np.argsort(ready, kind="stable")[: np.count_nonzero(ready < NEVER)]
+        # One that a later message overtakes is not what the queue's consumers wait for.
+        taken = earliest_onward(taken[order])
+        gone = np.minimum(taken, until[order])
+        backlogs = waits_between_services(ready[order], gone, gone == taken)
+        times = np.sort(ledger.delivery_time[deliveries], kind="stable")
+        return _Queue(
+            backlogs.where(backlogs.lengths > NOTABLE_NS), times, held_until, last_left, last_missed
+        )
+
+    def _read_host(self, host: str) -> Spans:
+        """When a host's programs held fewer messages than at their busiest.
+
+        Consumers of several queues may share one prefetch, so that one is free and gets nothing.
+        """
+        ledger = self._ledger
+        blocks = [ledger.deliveries_to(client.number) for client in self._on_host[host]]
+        delivered, settled = (
+            np.sort(np.concatenate([times[block] for block in blocks]), kind="stable")
+            for times in (ledger.delivery_time, ledger.delivery_settled)
+        )
+        held = _held(delivered, settled)
+        at_most = np.flatnonzero(held == held.max(initial=1))
+        full = Spans(delivered[at_most], settled[at_most + 1 - held[at_most]])
+        full = full.where(full.lengths > NOTABLE_NS)
+        return Spans(np.r_[0, full.until], np.r_[full.since, NEVER])
+
+
+def _held(delivered: Ints, settled: Ints) -> Ints:
+    """How many messages were unsettled just after each delivery. Both are sorted."""
+    return np.arange(1, len(delivered) + 1) - np.searchsorted(settled, delivered, side="right")
+
+
+def _free(opened: int, ended: int, delivered: Ints, settled: Ints) -> Spans:
+    """When a connection's consumer had settled all that it was given, up to each next delivery."""
+    since = np.r_[opened, np.maximum.accumulate(np.maximum(settled, delivered))]
+    if len(delivered) and since[-1] >= ended:
+        # One that acks in batches is never without a message, but has room while it holds fewer.
+        in_order = np.sort(settled)
+        most = int(_held(delivered, in_order).max())
+        since[-1] = max(delivered[-1], in_order[-max(most, 1)])
+    spans = Spans(since, np.r_[delivered, ended])
+    return spans.where(spans.lengths > 0)
+
+
+def _first_deliveries(rows: Ints, since: Ints, delivered_rows: Ints, times: Ints) -> Ints:
+    """For each debt, its message's first delivery after it entered the queue, or NEVER."""
+    order = np.lexsort((times, delivered_rows))
+    delivered_rows, times = np.append(delivered_rows[order], -1), np.append(times[order], NEVER)
+    place = np.searchsorted(delivered_rows[:-1], rows)
+    # A message in a retry loop enters one queue many times.
+    early = np.flatnonzero((delivered_rows[place] == rows) & (times[place] < since))
+    while len(early):
+        place[early] += 1
+        same = delivered_rows[place[early]] == rows[early]
+        early = early[same & (times[place[early]] < since[early])]
+    return np.where(delivered_rows[place] == rows, times[place], NEVER)

@@ -1,0 +1,184 @@
+"""Outage and recovery of users' programs, whose wishes only their traffic shows."""
+
+import pytest
+
+from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.history import History
+from brokerlab.scenarios.judge import judge
+from tests.scenarios.script import CONSUMER, DRAIN, PUBLISHER, Script, ns
+
+UNANSWERED = {"confirm": None, "deliver": None}
+
+
+class Programs(Script):
+    """The clients in `programs` are judged as a tap's. Their messages need no routes."""
+
+    programs = (PUBLISHER, CONSUMER, 2)
+    polling = ()
+    handling_ms = 0
+
+    def judge(self):
+        self.recorder.flush()
+        history = History.read(self.folder)
+        ledger = Ledger(history)
+        ledger.delivery_settled = ledger.delivery_time + self.handling_ms * 10**6
+        for number, client in history.clients.items():
+            client.wire, client.polling = number in self.programs, number in self.polling
+        return judge(history, ledger)
+
+    def outcome(self, ms=9000):
+        result = self.end(ms)
+        outage_ms = result["faults"][0]["outage_ms"]
+        return result["verdict"], outage_ms and round(outage_ms)
+
+    def visit(self, ms):
+        """One message on a connection of its own."""
+        self.at(ms + 3, "answered", host="h1", started=ns(ms))
+        self.at(ms + 4, "connected", client=PUBLISHER, server="b1")
+        self.send(ms + 4, to=DRAIN)
+        self.at(ms + 6, "closed", client=PUBLISHER)
+
+    def refused(self, ms):
+        self.at(ms + 1, "attempt-failed", host="h1", started=ns(ms), cause="refused")
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Programs(tmp_path)
+
+
+@pytest.fixture
+def visitor(tmp_path):
+    run = Programs(tmp_path, consumer=False)
+    run.at(0, "closed", client=PUBLISHER)
+    return run
+
+
+def test_connections_that_fail_to_open_are_an_outage(visitor):
+    for ms in range(100, 2000, 100):
+        visitor.visit(ms)
+    visitor.fault(1950, do="kill", target="c1")
+    for ms in range(2000, 6001, 100):
+        visitor.refused(ms)
+    visitor.visit(6100)
+    assert visitor.outcome() == ("pass", 4001)
+
+
+def test_the_wait_before_a_retry_is_part_of_the_outage(visitor):
+    for ms in range(100, 2000, 100):
+        visitor.visit(ms)
+    visitor.fault(1950)
+    visitor.refused(2000)
+    visitor.visit(5000)
+    assert visitor.outcome() == ("pass", 3003)
+
+
+def test_the_rest_between_a_programs_visits_is_not(visitor):
+    for ms in range(100, 5000, 1000):
+        visitor.visit(ms)
+    visitor.fault(5000)
+    visitor.refused(5100)
+    visitor.visit(6100)
+    assert visitor.outcome() == ("pass", 1)
+
+
+def test_a_request_that_hangs_is_an_outage(visitor):
+    visitor.visit(100)
+    visitor.fault(1000)
+    visitor.at(3000, "answered", host="h1", started=ns(1100))
+    visitor.visit(3100)
+    assert visitor.outcome() == ("pass", 1900)
+
+
+@pytest.mark.parametrize(
+    ("attempts", "verdict"), [([1100], "fail"), ([8000, 8999], "fail"), ([8999], "pass")]
+)
+def test_a_program_that_never_gets_in_again_fails_unless_just_stopped(visitor, attempts, verdict):
+    visitor.visit(100)
+    visitor.fault(1000)
+    for ms in attempts:
+        visitor.refused(ms)
+    assert visitor.outcome(9000)[0] == verdict
+
+
+def test_a_publisher_with_nothing_to_send_is_idle_until_it_comes_back(run):
+    run.flow(0, 300)
+    run.fault(3000, target="b2")
+    run.drop(PUBLISHER, 3020, back=5000)
+    run.flow(5000, 5100)
+    assert run.outcome() == ("pass", 0)
+
+
+def test_a_publisher_with_nothing_to_send_need_not_come_back(run):
+    run.flow(0, 300)
+    run.fault(3000, target="b2")
+    run.drop(PUBLISHER, 3020)
+    assert run.outcome()[0] == "pass"
+
+
+@pytest.mark.parametrize(("back", "outcome"), [(5000, ("pass", 2001)), (None, ("fail", None))])
+def test_a_publisher_that_is_reset_between_two_of_its_messages_is_out(run, back, outcome):
+    run.flow(0, 3000, step=100)
+    run.fault(2940, do="kill", target="b2")
+    run.drop(PUBLISHER, 2950, back=back)
+    if back:
+        run.flow(back, 6000, step=100)
+    assert run.outcome() == outcome
+
+
+def test_a_message_in_flight_when_the_program_is_stopped_is_no_outage(run):
+    run.fault(100, target="b2")
+    run.flow(0, 3000)
+    run.send(3000, **UNANSWERED)
+    run.at(3200, "client-left", client=PUBLISHER)
+    assert run.outcome() == ("pass", 0)
+
+
+@pytest.mark.parametrize("work_waits", [True, False])
+def test_a_consumer_must_come_back_only_if_it_has_work_waiting(run, work_waits):
+    run.flow(0, 300)
+    run.fault(1000)
+    run.drop(CONSUMER, 1020)
+    if work_waits:
+        run.flow(2000, 2100, to=DRAIN)
+    reason = "a program's consumer on h2 never recovered from link-down of b1 at 1.0 s"
+    assert run.end(9000)["reasons"] == [reason] * work_waits
+
+
+@pytest.mark.parametrize(("queue", "verdict"), [("q", "pass"), ("other", "fail")])
+def test_only_a_new_consumer_of_the_same_queue_takes_the_work_up(run, queue, verdict):
+    run.flow(0, 300)
+    run.fault(1000)
+    run.drop(CONSUMER, 1020)
+    run.at(1500, "client", client=2, role="consumer", host="h2", queue=queue)
+    run.at(1500, "connected", client=2, server="b2")
+    run.flow(2000, 2100, to=2 if queue == "q" else DRAIN)
+    assert run.end(9000)["verdict"] == verdict
+
+
+def test_a_consumer_at_work_on_a_message_is_not_waiting(run):
+    run.handling_ms = 999
+    run.fault(500, target="b2")
+    for turn in range(5):
+        run.send(turn, deliver=2 + 999 * turn)
+    run.at(5000, "closed", client=CONSUMER)
+    assert run.outcome() == ("pass", 0)
+
+
+def test_a_poller_that_rests_is_not_waiting(run):
+    run.polling = (CONSUMER,)
+    run.flow(0, 100)
+    late = run.send(100, deliver=None)
+    run.fault(1000)
+    run.drop(CONSUMER, 1020, back=5000)
+    run.deliver(5000, late)
+    assert run.outcome() == ("pass", 0)
+
+
+def test_a_poller_that_dies_in_its_stride_fails_the_run(run):
+    run.polling = (CONSUMER,)
+    run.flow(0, 1000, step=50)
+    run.fault(960, do="kill")
+    run.drop(CONSUMER, 970)
+    run.flow(1000, 2000, step=50, to=DRAIN)
+    assert run.outcome() == ("fail", None)
