@@ -4,8 +4,8 @@ import secrets
 import time
 
 from brokerlab.brokers import definitions, installs, rabbitmq
-from brokerlab.testbed.components.component import START_TIMEOUT_S
 from brokerlab.testbed.components.rabbitmq import RabbitMQ
+from brokerlab.testbed.context import START_TIMEOUT_S
 from brokerlab.testbed.host.processes import wait_until
 from brokerlab.testbed.network.network import Network
 from brokerlab.topologies.kinds import star

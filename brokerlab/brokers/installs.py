@@ -39,13 +39,18 @@ class Install:
     def search_path(self) -> str:
         """A conda prefix brings its own Erlang."""
         own = self.home.parent.parent / "bin"
-        return os.pathsep.join([str(own)] * (own / "erl").exists() + [os.environ["PATH"]])
+        path = os.environ.get("PATH", os.defpath)
+        return f"{own}{os.pathsep}{path}" if (own / "erl").exists() else path
 
 
 def install_at(place: Path) -> Install | None:
     """The install that a folder holds, or that a script or its folder belongs to."""
-    folders = (place, place.parent, place.parent.parent) if place.is_file() else (place,)
-    for folder in (*folders, *([place.parent] if place.name in ("bin", "sbin") else [])):
+    folders = [place]
+    if place.is_file():
+        folders = [place.parent, place.parent.parent]
+    elif place.name in ("bin", "sbin"):
+        folders.append(place.parent)
+    for folder in folders:
         for script in filter(Path.is_file, (folder / path for path in _SCRIPTS)):
             home = script.resolve().parent.parent
             for core in home.glob("plugins/rabbit-*"):
@@ -61,7 +66,9 @@ def installed() -> list[Install]:
 
 def choose(place: Path | None = None) -> Install:
     """The install at `place`, else the one that the environment names, else the newest."""
-    if place := place or (Path(os.environ[VARIABLE]) if os.environ.get(VARIABLE) else None):
+    if not place and os.environ.get(VARIABLE):
+        place = Path(os.environ[VARIABLE])
+    if place:
         install = install_at(place)
         if not install:
             raise CannotRun(f"{place} holds no RabbitMQ; point {VARIABLE} to an install's folder")

@@ -22,7 +22,7 @@ def setup() -> None:
 
 
 def doctor() -> None:
-    """Show what this machine has and lacks, and the command that mends each lack."""
+    """List what is installed, and the command that installs each missing part."""
     from brokerlab.testbed.host.doctor import examine
 
     findings = examine()

@@ -249,7 +249,8 @@ class _Loader(yaml.SafeLoader):
     _values = _depth = 0
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        self._values += index is not None  # A key has no index.
+        if index is not None:  # A key has no index.
+            self._values += 1
         if self._values > MAX_VALUES or self._depth > MAX_DEPTH:
             raise _TooLarge(self.line)
         self._depth += 1

@@ -50,9 +50,10 @@ class Cluster(ClusterSettings):
     def check(self, topology: Topology) -> None:
         """Raise Misplaced, with a place under this section, if it cannot run on the topology."""
         self.behaviour.check(topology)
-        for name in self.weights.keys() - set(topology.brokers):
-            hint = suggestion(name, topology.brokers)
-            raise Misplaced(("weights", name), f"no broker is named {name!r}; {hint}")
+        for name in self.weights:
+            if name not in topology.brokers:
+                hint = suggestion(name, topology.brokers)
+                raise Misplaced(("weights", name), f"no broker is named {name!r}; {hint}")
 
     def check_installed(self) -> None:
         """Raise Misplaced for a setting that this machine's broker would ignore or refuse."""
@@ -62,7 +63,7 @@ class Cluster(ClusterSettings):
     def idle_keys(self) -> list[str]:
         """The keys that were changed from their defaults, to no effect.
 
-        They earn a warning and no error, so that one file can be run in every mode.
+        They give a warning and no error, so that one file can be run in every mode.
         """
         effective = self.behaviour.effective_keys()
         return [key for key in self.changed_keys() if key not in effective]

@@ -14,7 +14,7 @@ from brokerlab.scenarios.engines.emulated import lab_for
 from brokerlab.scenarios.model.scenario import Scenario
 from brokerlab.systems.table import load_scenario
 from brokerlab.testbed.cluster import Cluster
-from brokerlab.testbed.components.component import START_TIMEOUT_S
+from brokerlab.testbed.context import START_TIMEOUT_S
 from brokerlab.testbed.modes import QUORUM
 from brokerlab.testbed.network import port_forwarding
 

@@ -113,8 +113,9 @@ class Custom(Plan):
             near, dash, far = (word.strip() for word in link.partition("-"))
             if not dash:
                 raise Misplaced((index,), f"{link!r} is not a link; write it like h1-s1")
-            for end in {near, far} - set(nodes):
-                raise Misplaced((index,), f"no node is named {end!r}; {suggestion(end, nodes)}")
+            for end in (near, far):
+                if end not in nodes:
+                    raise Misplaced((index,), f"no node is named {end!r}; {suggestion(end, nodes)}")
             yield near, far
 
 
@@ -236,8 +237,11 @@ def add_topo(topology: Topology, topo: Any, brokers: int | tuple[str, ...]) -> N
         named = [host for host in hosts if brokers and re.fullmatch(r"b\d+", host)]
     else:
         named = [host.lower() for host in brokers]
-    for host in set(named) - set(hosts):
-        raise Misplaced(("brokers",), f"the Topo has no host {host!r}; {suggestion(host, hosts)}")
+    for host in named:
+        if host not in hosts:
+            raise Misplaced(
+                ("brokers",), f"the Topo has no host {host!r}; {suggestion(host, hosts)}"
+            )
     for switch in topo.switches():
         dpid = str(topo.nodeInfo(switch).get("dpid") or 0).replace(":", "")
         topology.add_switch(switch.lower(), dpid=int(dpid, 16))

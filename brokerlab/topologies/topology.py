@@ -105,8 +105,13 @@ class Topology:
             raise BadInput(f"{name!r} cannot name a switch: Linux reserves that interface name")
         taken = {self.dpid(switch) for switch in self.named("switch", "plain-switch")}
         number = self._add(name, "plain-switch" if plain else "switch")
-        dpid = 0x10000 + number if plain else dpid or int([*re.findall(r"\d+", name), 0][0])
-        self.graph.nodes[name]["dpid"] = dpid if dpid and dpid not in taken else 2**32 + len(taken)
+        if plain:
+            dpid = 0x10000 + number
+        elif not dpid and (digits := re.search(r"\d+", name)):
+            dpid = int(digits[0])
+        if not dpid or dpid in taken:
+            dpid = 2**32 + len(taken)
+        self.graph.nodes[name]["dpid"] = dpid
 
     def add_host(
         self,

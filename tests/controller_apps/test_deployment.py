@@ -14,10 +14,10 @@ import pytest
 from brokerlab.brokers import definitions, installs, rabbitmq
 from brokerlab.formats import documents
 from brokerlab.formats.controller_config import ControllerConfig
-from brokerlab.testbed.components.component import START_TIMEOUT_S
 from brokerlab.testbed.components.rabbitmq import RabbitMQ
+from brokerlab.testbed.context import START_TIMEOUT_S
 from brokerlab.testbed.examples import EXAMPLES
-from brokerlab.testbed.host.namespaces import enclosure
+from brokerlab.testbed.host.namespaces import isolated_network
 from brokerlab.testbed.host.processes import wait_until
 from brokerlab.testbed.network.ovs import chosen_datapath
 from tests.controller_apps.machines import Machine
@@ -51,7 +51,7 @@ def start_rabbitmq(machine):
 @contextlib.contextmanager
 def cabled():
     """What the guide starts from: cables, addresses and Open vSwitch."""
-    with enclosure(dict.fromkeys(BROKERS, "127.0.0.1")) as scratch:
+    with isolated_network(dict.fromkeys(BROKERS, "127.0.0.1")) as scratch:
         machines = {name: Machine(name, scratch) for name in ("switch", *CABLES)}
         switch = machines["switch"]
         for name, (port, number) in CABLES.items():

@@ -123,7 +123,7 @@ def test_loss_is_in_force(network, delay):
 def test_a_fence_lets_only_its_own_addresses_through(network):
     topology = network.topology
     links = [*topology.links_of("h1"), *topology.links_of("b1")]
-    undo = network.links.fence(links, [topology.address("h1"), topology.address("b1")])
+    undo = network.links.partition(links, [topology.address("h1"), topology.address("b1")])
     assert reaches(network, "h1", "b1", 10)
     assert not reaches(network, "h1", "h2", 1)
     undo()
@@ -139,7 +139,7 @@ def test_a_switch_comes_back_with_its_links_as_they_were(network):
         assert "tbf" in network.run(None, ["tc", "qdisc"]).stdout
 
 
-def test_a_program_that_dies_unbidden_is_reported_with_its_last_words(network):
+def test_a_program_that_dies_unexpectedly_is_reported_with_the_end_of_its_log(network):
     ended = network.start("h1", ["sleep", "600"], name="ended")
     ended.kill()
     network.check()

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from brokerlab.testbed.context import START_TIMEOUT_S, Context
+from brokerlab.testbed.context import Context
 from brokerlab.topologies.topology import VIRTUAL_IP
-
-__all__ = ["BROKERLAB", "START_TIMEOUT_S", "Component", "Frontend"]
 
 # -P: a user's own `brokerlab` or `random.py` in the working folder must not shadow ours.
 BROKERLAB = (sys.executable, "-P", "-m", "brokerlab")

@@ -49,7 +49,7 @@ def _partition(context: Context, target: str) -> Undo:
     links = [topology.graph.edges[edge]["link"] for edge in crossing(topology.graph, group)]
     hosts = side_of(topology.graph, group) & set(topology.hosts)
     addresses = [address for host in hosts for address in topology.addresses(host)]
-    return context.network.links.fence(links, addresses)
+    return context.network.links.partition(links, addresses)
 
 
 def _kill(context: Context, target: str) -> Undo:

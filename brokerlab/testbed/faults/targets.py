@@ -11,8 +11,6 @@ from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension, Selector
 from brokerlab.topologies.topology import Topology
 
-__all__ = ["NoTarget", "Selector", "kind_of", "resolve", "tidy"]
-
 
 class NoTarget(BrokerlabError):
     """A well-formed target matched nothing when its fault fired."""

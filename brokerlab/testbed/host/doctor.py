@@ -1,4 +1,4 @@
-"""What this machine has of all that a lab can use."""
+"""The checks of `brokerlab doctor`: which programs and kernel features a lab would find."""
 
 import importlib.util
 import os
@@ -57,7 +57,7 @@ def _rabbitmq() -> Iterator[Finding]:
     if not any(each.number >= (4,) for each in [install, *installs.installed()]):
         prefix = installs.USUAL_PLACES[0]
         remedy = f"sudo micromamba create -p {prefix} -c conda-forge 'rabbitmq-server>=4'"
-        yield Finding("RabbitMQ 4, a far stronger rival in benchmarks", False, remedy, False)
+        yield Finding("RabbitMQ 4, a much faster rival in benchmarks", False, remedy, False)
 
 
 def _kernel() -> Iterator[Finding]:
@@ -77,7 +77,7 @@ def _kernel() -> Iterator[Finding]:
         required=False,
     )
     yield Finding(
-        "netem; without it a slower program of ours gives `delay` and `jitter`",
+        "netem; without it a slower userspace delay line gives `delay` and `jitter`",
         _works("tc", "qdisc", "add", "dev", "lo", "root", "netem", "delay", "1ms"),
         "sudo modprobe sch_netem",
         required=False,

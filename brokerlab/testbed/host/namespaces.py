@@ -74,19 +74,19 @@ def _fork_under(program: str) -> None:
 class _Interrupt:
     """Raises KeyboardInterrupt once for a signal that both init processes pass on as well."""
 
-    _ECHO_S = 0.5
+    _REPEAT_S = 0.5
 
     def __init__(self) -> None:
-        self._deaf_until = 0.0
+        self._ignore_until = 0.0
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if time.monotonic() > self._deaf_until:
-            self._deaf_until = time.monotonic() + self._ECHO_S
+        if time.monotonic() > self._ignore_until:
+            self._ignore_until = time.monotonic() + self._REPEAT_S
             raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
-def enclosure(addresses: Mapping[str, str]) -> Iterator[Path]:
+def isolated_network(addresses: Mapping[str, str]) -> Iterator[Path]:
     """An empty network in which these names resolve. Yields a folder that ends with it."""
     enter_private_namespaces()
     if (SCRATCH / f"brokerlab-{os.getpid()}").exists():

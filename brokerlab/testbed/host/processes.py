@@ -17,7 +17,7 @@ from brokerlab.formats.errors import CannotRun
 
 URGENT_NICENESS = -10
 TAIL_LINES = 15
-# Colours and the like, which a page or a CI server would show as litter.
+# Colours and the like, which a page or a CI server would print as stray characters.
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\x7f]")
 
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Process:
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - 65_536))
             lines = _CONTROLS.sub("", log.read().decode(errors="replace")).strip().splitlines()
-        # RabbitMQ says why it could not boot, and then buries that under a crash report.
+        # RabbitMQ says why it could not boot, and then prints a long crash report.
         if "BOOT FAILED" in lines:
             lines = lines[: lines.index("BOOT FAILED") + 6]
         return "\n".join(f"    {line}" for line in lines[-TAIL_LINES:])

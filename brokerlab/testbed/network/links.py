@@ -56,7 +56,7 @@ class Links:
         self._topology = network.topology
         self._cuts: Counter[_Interface] = Counter()
         self._silences: Counter[_Interface] = Counter()
-        self._fences: dict[_Interface, list[list[str]]] = defaultdict(list)
+        self._partitions: dict[_Interface, list[list[str]]] = defaultdict(list)
         self._layers: dict[_Interface, list[Shaping]] = defaultdict(list)
         self._taps: dict[tuple[_Interface, float, float], str] = {}
         self._filtered: set[_Interface] = set()
@@ -88,20 +88,20 @@ class Links:
             self._silences[interface] += change
         self._filter(interfaces)
 
-    def fence(self, links: Iterable[Link], addresses: Sequence[str]) -> Callable[[], None]:
-        """Let only packets from and to these addresses pass. Returns what takes that back."""
+    def partition(self, links: Iterable[Link], addresses: Sequence[str]) -> Callable[[], None]:
+        """Let only packets from and to these addresses pass. Returns the undo function."""
         interfaces = [interface for cable in self.of_links(links) for interface in cable]
         ours = ", ".join(addresses)
         fields = ("ip saddr", "ip daddr", "arp saddr ip", "arp daddr ip")
         rules = ["meta protocol != { ip, arp } drop"]
         rules += [f"{field} != {{ {ours} }} drop" for field in fields] if ours else ["drop"]
         for interface in interfaces:
-            self._fences[interface].append(rules)
+            self._partitions[interface].append(rules)
         self._filter(interfaces)
 
         def undo() -> None:
             for interface in interfaces:
-                self._fences[interface].remove(rules)
+                self._partitions[interface].remove(rules)
             self._filter(interfaces)
 
         return undo
@@ -115,7 +115,7 @@ class Links:
                 self.shape(links, shaping)
 
     def shape(self, links: Iterable[Link], shaping: Shaping) -> Callable[[], None]:
-        """Override the settings that `shaping` gives. Returns what takes that back."""
+        """Override the settings that `shaping` gives. Returns the undo function."""
         interfaces = [interface for cable in self.of_links(links) for interface in cable]
         for interface in interfaces:
             self._layers[interface].append(shaping)
@@ -194,7 +194,7 @@ class Links:
         shaping = self._shaping(interface)
         if self._silences[interface] or shaping.loss == 1:
             return ["drop"]
-        rules = [rule for fence in self._fences[interface] for rule in fence]
+        rules = [rule for partition in self._partitions[interface] for rule in partition]
         if tap := self._taps.get((interface, shaping.delay, shaping.jitter)):
             rules.append(f'meta mark != {delay_line.MARK} fwd to "{tap}"')
         if shaping.loss:

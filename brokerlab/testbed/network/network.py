@@ -14,7 +14,7 @@ from brokerlab.formats import files, sudo_user
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
 from brokerlab.testbed.host import syscalls
-from brokerlab.testbed.host.namespaces import enclosure
+from brokerlab.testbed.host.namespaces import isolated_network
 from brokerlab.testbed.host.processes import Died, Process, run_tool
 from brokerlab.testbed.network.links import Links
 from brokerlab.testbed.network.ovs import OpenVSwitch
@@ -47,7 +47,7 @@ class Network:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             addresses = {host: self.topology.address(host) for host in self.topology.hosts}
-            self.scratch = stack.enter_context(enclosure(addresses))
+            self.scratch = stack.enter_context(isolated_network(addresses))
             self.logs = self._logs or self.scratch / "logs"
             files.make_subfolder(self.logs)
             self.ovs = OpenVSwitch(self.topology, self.scratch / "ovs", self.logs)

@@ -46,7 +46,8 @@ class OpenVSwitch:
             self._daemon("ovsdb-server", str(database), f"--remote=punix:{socket}")
             wait_until(socket.exists, "Open vSwitch", 30, self.daemons[0].check)
             self.vsctl("--retry", "--no-wait", "init")
-            self._daemon("ovs-vswitchd", *["--disable-system"] * (self.datapath != "kernel"))
+            flags = [] if self.datapath == "kernel" else ["--disable-system"]
+            self._daemon("ovs-vswitchd", *flags)
             yield
         finally:
             for daemon in self.daemons:
