@@ -52,6 +52,8 @@ def _show(reply: "Reply") -> None:
             "-" if broker.lag_ms is None else f"{broker.lag_ms:.0f}",
         )
     console.print(table)
+    if reply.unreplicated:
+        console.print(f"not replicated: {', '.join(reply.unreplicated)}")
 
 
 def status(
@@ -92,7 +94,7 @@ def remove(broker: str, force: Force = False, config: Config = DEFAULT_CONFIG) -
 
 
 def promote(broker: str, config: Config = DEFAULT_CONFIG) -> None:
-    """Serve from a stale broker when none in sync is left, giving up what it missed."""
+    """Serve from a stale broker, when a host that the cluster waits for is gone for good."""
     _show(_ask(config, "promote", broker=broker))
 
 

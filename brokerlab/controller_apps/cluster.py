@@ -41,7 +41,7 @@ from brokerlab.controller_apps.virtual_ip.probes import IDLE_PATIENCE, UNKNOWN, 
 from brokerlab.controller_apps.virtual_ip.shut_out import ShutOut
 from brokerlab.controller_apps.virtual_ip.traffic import POLL_S, Traffic
 from brokerlab.controller_apps.virtual_ip.view_barrier import CACHE_LAG_S, ViewBarrier
-from brokerlab.formats.control import View
+from brokerlab.formats.control import Status, View
 from brokerlab.formats.controller_config import VirtualCluster
 from brokerlab.formats.events.controller import ConnectionUnfollowed
 from brokerlab.formats.events.verdict import PolicyFailed
@@ -422,6 +422,12 @@ class Cluster:
     def barrier_done(self, dpid: int, number: int, now: float) -> None:
         self._views.answered(dpid, number, now)
 
+    def reported(self, status: Status, now: float) -> None:
+        """Take a listener's status in."""
+        self.members.reported(status, now)
+        for stream, reason in status.unfollowed.items():
+            self.reset_unfollowed(stream, reason, now)
+
     def reset_unfollowed(self, stream: int, reason: str, now: float) -> None:
         """Reset, at both ends, a connection that a listener cannot follow, if it is still open."""
         if (known := self.connections.of_stream(stream)) is None:
@@ -437,25 +443,27 @@ class Cluster:
         names = self.members.taking_clients()
         return [s for s in self._sites() if s.name in names and self._fabric.reaches(s.place.dpid)]
 
-    def _is_holding(self, name: str, now: float) -> bool:
+    def _is_holding(self, name: str) -> bool:
         """Whether a broker's new clients must wait. In a broken chain their SYNs would be lost."""
         broken = (
             self.troubles.get(other) in _UNREACHABLE for other in self._chain() if other != name
         )
-        return self.members.holding(name, now) or any(broken)
+        return self.members.holding(name) or any(broken)
 
     def _place(self, now: float) -> None:
         connections = self.connections
         if not connections.waiting:
             return
         usable = self._usable()
-        held = {site.name for site in usable if self._is_holding(site.name, now)}
+        held = {site.name for site in usable if self._is_holding(site.name)}
         shut_out = self._shut_out.addresses(now)
         for known in list(connections.waiting):
             if known.client.ip in shut_out:
                 if self._shut_out.is_refused(known.client.ip):
                     connections.refuse(known, now)
                 continue
+            if known.site and known.site not in usable:
+                connections.strand(known, now)  # its broker was passed over while it waited
             if known.site is None:
                 sites = {
                     site.name: site
@@ -464,7 +472,8 @@ class Cluster:
                     if self._fabric.paths.joined(known.entry, site.place.dpid)
                 }
                 if not sites:
-                    connections.refuse(known, now)
+                    if not self.members.expects_service():
+                        connections.refuse(known, now)
                     continue
                 name = self._choose(known, list(sites), now)
                 self.members.used()
@@ -506,17 +515,17 @@ class Cluster:
             )
         self._signs_of_life = signs
 
-    def _slots(self, now: float) -> list[BrokerLocation]:
+    def _slots(self) -> list[BrokerLocation]:
         """While a failover is being applied the switches place nothing: the controller holds it."""
         usable = self._usable() if self._policy.in_switch else []
-        if any(self._is_holding(site.name, now) for site in usable):
+        if any(self._is_holding(site.name) for site in usable):
             return []
         return [site for site in usable for _ in range(self.members.records[site.name].weight)]
 
     def state(self, now: float) -> object:
         """Differs whenever `rules` would."""
         clients = self._shut_out.addresses(now), self._next_hops.routers
-        return self.members.epoch, self._sites(), list(self._chain()), self._slots(now), clients
+        return self.members.epoch, self._sites(), list(self._chain()), self._slots(), clients
 
     def rules(self, dpid: int, now: float) -> Iterator[Rule]:
         pipeline, sites, paths = self.pipeline, self._sites(), self._fabric.paths
@@ -525,7 +534,7 @@ class Cluster:
             yield from chain.rules(pipeline, dpid, sites, self._chain(), paths)
         yield from pipeline.flag_rules(self._policy.in_switch)
         if self._policy.in_switch:
-            slots = [site for site in self._slots(now) if paths.joined(dpid, site.place.dpid)]
+            slots = [site for site in self._slots() if paths.joined(dpid, site.place.dpid)]
             yield from pipeline.placement_rules(dpid, slots)
             yield from map(pipeline.ask_controller, self._shut_out.addresses(now))
         places = {site.name: [site.address, site.mac, *site.place] for site in sites}

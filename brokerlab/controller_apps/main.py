@@ -15,14 +15,16 @@ from typing import Any, NamedTuple
 from prometheus_client import start_http_server
 
 from brokerlab.controller_apps import app
+from brokerlab.controller_apps.admin.commands import Admin
+from brokerlab.controller_apps.admin.listeners import Listeners
 from brokerlab.controller_apps.admin.metrics import Metrics
-from brokerlab.controller_apps.admin.servers import Admin, Listeners
 from brokerlab.controller_apps.handover.app import HandoverApp
 from brokerlab.controller_apps.openflow.datapaths import HANDSHAKE_S, SwitchConnection
 from brokerlab.controller_apps.ryu_apps import loader, threads
 from brokerlab.controller_apps.switch_connections import SwitchConnections
 from brokerlab.controller_apps.virtual_ip import policies
 from brokerlab.formats import channel, documents
+from brokerlab.formats.control import MAX_MESSAGE_BYTES
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.formats.events.controller import ControllerReady
@@ -111,9 +113,13 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
         if context:
             services = [("admin", config.admin, admin.serve)]
             if cluster and cluster.has_listeners:
-                services.append(("listeners", config.listeners, Listeners(sessions).serve))
+                services.append(
+                    ("listeners", config.listeners, Listeners(sessions, metrics.emit).serve)
+                )
             for key, address, talk in services:
-                server = await asyncio.start_server(talk, sock=_listen(key, address), ssl=context)
+                server = await asyncio.start_server(
+                    talk, sock=_listen(key, address), ssl=context, limit=MAX_MESSAGE_BYTES
+                )
                 stack.callback(server.close)
         with _listening("metrics", config.metrics):
             start_http_server(config.metrics.port, config.metrics.host, metrics.registry)

@@ -60,6 +60,11 @@ class ListenerConfig(Model):
     status_interval: Seconds | None = Field(default=None, gt=0)
     """How often lag and gaps are recorded among the events."""
 
+    @property
+    def syncs_confirms(self) -> bool:
+        """RabbitMQ confirms a persistent message once it is on disk. Mosquitto saves it later."""
+        return self.protocol == "amqp"
+
     @model_validator(mode="before")
     @classmethod
     def _usual_port(cls, data: object) -> object:

@@ -5,9 +5,9 @@ import ssl
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from brokerlab.formats.channel import MAX_MESSAGE_BYTES, Endpoint, encode
-from brokerlab.formats.control import Status, View
-from brokerlab.listeners.peers.messages import CONNECT_S, give_up_when_silent
+from brokerlab.formats.channel import Endpoint
+from brokerlab.formats.control import MAX_MESSAGE_BYTES, OtherVersion, Status, View, decode, encode
+from brokerlab.listeners.peers.connection import CONNECT_S, give_up_when_silent
 
 REDIAL_S = 0.05
 
@@ -34,6 +34,8 @@ class ControllerClient:
                     await self._converse(controller)
                 except ssl.SSLCertVerificationError:
                     refused(f"the controller at {controller} has other `credentials`")
+                except OtherVersion as error:
+                    refused(f"the controller at {controller} {error}")
             await asyncio.sleep(REDIAL_S)
 
     async def _converse(self, controller: Endpoint) -> None:
@@ -47,6 +49,6 @@ class ControllerClient:
             try:
                 self.report()
                 while line := await reader.readline():
-                    self._viewed(View.model_validate_json(line))
+                    self._viewed(decode(line, View))
             finally:
                 self._writers.remove(writer)

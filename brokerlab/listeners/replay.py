@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
-from brokerlab.listeners.replica import Diverged, Replica
+from brokerlab.listeners.replica import Replica, explain
 from brokerlab.listeners.spool import Full, Spool
 
 BATCH = 4000
@@ -17,11 +17,11 @@ UPKEEP_S = 0.02
 class Replay:
     def __init__(
         self,
-        copy: Replica,
+        replica: Replica,
         spool: Spool[tuple[float, int, list[Any]]],
         diverged: Callable[[str], None],
     ) -> None:
-        self._copy = copy
+        self._replica = replica
         self.spool = spool
         self._diverged = diverged
         self._stops: list[int] = []
@@ -33,7 +33,7 @@ class Replay:
 
     @property
     def is_idle(self) -> bool:
-        return self._done == self.spool.put_count and self._copy.is_idle()
+        return self._done == self.spool.put_count and self._replica.is_idle()
 
     def lag_s(self, now: float) -> float:
         """How long ago the oldest operation that is not done was ready."""
@@ -41,14 +41,16 @@ class Replay:
 
     def collect(self, *, flush: bool = False) -> None:
         now = time.monotonic()
-        operations, size = self._copy.operations(now, flush)
-        if not operations:
-            return
         try:
+            operations, size = self._replica.operations(now, flush)
+            if not operations:
+                return
             self.spool.put((now, size, operations), size)
         except Full as error:
             self.spool.clear()
             self._diverged(str(error))
+        except Exception as error:
+            self._diverged(explain(error))
         self._working_since = self._working_since or now
         self._work.set()
 
@@ -85,9 +87,9 @@ class Replay:
                     if (now := time.monotonic()) - kept_up >= UPKEEP_S:
                         kept_up = now
                         self.collect()
-                        await self._copy.upkeep(now, not self.spool)
-                except Diverged as error:
-                    self._diverged(str(error))
+                        await self._replica.upkeep(now, not self.spool)
+                except Exception as error:
+                    self._diverged(explain(error))
             self._done = self.spool.taken_count
             if not self.spool:
                 self._working_since = None
@@ -104,4 +106,4 @@ class Replay:
             batch += operations
             total += size
         if batch:
-            await self._copy.apply(batch)
+            await self._replica.apply(batch)

@@ -1,5 +1,6 @@
 """The interface between the listener, which knows TCP, and the code for a broker's protocol."""
 
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -11,6 +12,14 @@ from brokerlab.protocols.tcp import origin_of
 
 class Diverged(Exception):
     """The local copy is not, or may not be, what the feed says. The text tells an operator why."""
+
+
+def explain(error: Exception) -> str:
+    """A failure in an operator's words. An unforeseen one also goes to standard error."""
+    if isinstance(error, Diverged | OSError):
+        return str(error) or "a peer does not answer"
+    traceback.print_tb(error.__traceback__)
+    return f"a fault in the listener ({type(error).__name__})"  # its text could quote a secret
 
 
 @dataclass
@@ -129,7 +138,10 @@ class Replica(ABC):
 
     @abstractmethod
     async def adopt(self) -> None:
-        """Start from what the local broker holds, which is kept. Raises Diverged."""
+        """Start from what the local broker holds, which is kept. Raises Diverged.
+
+        It is called again if the only broker with clients has diverged, while they carry on.
+        """
 
     @abstractmethod
     def snapshot(self) -> Snapshot: ...
@@ -151,7 +163,7 @@ class Replica(ABC):
 
         It follows `adopt`, while this broker has no clients. Raises Diverged or OSError.
         """
-        raise NotImplementedError
+        return 0
 
     @abstractmethod
     def confirmed(self, kept: Any) -> list[Any]:

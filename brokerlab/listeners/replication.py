@@ -2,98 +2,173 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import closing, suppress
 from ipaddress import IPv4Address
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.capture.feed import Checkpoint, Feed, Hooks
-from brokerlab.listeners.peers import messages
+from brokerlab.listeners.peers import messages, snapshots
+from brokerlab.listeners.peers.connection import PeerConnection
 from brokerlab.listeners.replay import Replay
-from brokerlab.listeners.replica import Replica, ReplicaContext
+from brokerlab.listeners.replica import Diverged, Replica, ReplicaContext, explain
 from brokerlab.listeners.spool import Spool
 from brokerlab.listeners.unreplicated_log import UnreplicatedLog
 from brokerlab.listeners.warning_limiter import MAY_BE_LOST
-from brokerlab.protocols.tcp import CLIENT, Gap, StreamPosition, ahead, flow_key_of, origin_of
+from brokerlab.protocols.tcp import (
+    CLIENT,
+    REMEMBERED_STREAMS,
+    Gap,
+    StreamPosition,
+    ahead,
+    flow_key_of,
+    origin_of,
+)
 
-VERIFY_S = 2.0
-"""How long the controller has to show where a stranded client's stream ended."""
-SEAL_S = 1.0
-"""The longest wait for copies on a slow link. What comes later is warned of as possibly lost."""
+T = TypeVar("T")
 
 
 class Owner(NamedTuple):
-    """What a session needs of its listener."""
+    """What a replication needs of its listener."""
 
-    capture: Callable[[], None]
+    read_capture: Callable[[], None]
     fetch: Callable[[Gap, list[StreamPosition], int, float], Awaitable[list[bytes] | None]]
     is_out: Callable[[str], bool]
-    stale: Callable[[str], None]
+    broken: Callable[[str], None]
+    reset: Callable[[int, str], None]
     warn: Callable[[str], None]
-    passed: Callable[[Checkpoint], None]
 
 
 class Replication:
     def __init__(
-        self, config: ListenerConfig, make_copy: Callable[[ReplicaContext], Replica], owner: Owner
+        self, config: ListenerConfig, new_replica: Callable[[ReplicaContext], Replica], owner: Owner
     ) -> None:
         self._config = config
         self._owner = owner
         self._names = {int(peer.address): name for name, peer in config.brokers.items()}
-        self._around = ReplicaContext(
-            config, owner.warn, owner.capture, self.catch_up, self._is_stalled, self._keep
+        self._context = ReplicaContext(
+            config=config,
+            warn=owner.warn,
+            capture=owner.read_capture,
+            catch_up=self.catch_up,
+            is_stalled=self._is_stalled,
+            keep=self._keep,
+            hung_up=lambda stream: stream == self.streams.hung_up,
+            reset=owner.reset,
+            diverged=self._broken,
         )
-        self._around.hung_up = lambda stream: stream == self.streams.hung_up
-        self.copy = make_copy(self._around)
-        self.replay = Replay(self.copy, Spool(config.state, config.spool_limit), owner.stale)
-        hooks = Hooks(self._fetch, self._lost, owner.stale, owner.passed, self.replay.collect)
+        self.replica = new_replica(self._context)
+        self.replay = Replay(self.replica, Spool(config.state, config.spool_limit), self._broken)
+        hooks = Hooks(self._fetch, self._lost, self._broken, self._passed, self.replay.collect)
         self.feed = Feed(config.port, self, Spool(config.state, config.spool_limit), hooks)
         self.streams = self.feed.streams
-        # Numbers must grow from one session to the next.
-        self.unshared = UnreplicatedLog(config.repair_window, time.monotonic_ns() // 10**6)
+        # Its numbers must grow from one replication to the next.
+        self.unreplicated_log = UnreplicatedLog(config.repair_window, time.monotonic_ns() // 10**6)
+        self.is_adopting = False
+        """The local broker may have connections that began unseen, and are being reset."""
+        self.is_replaying = False
+        self._takes_packets = True
+        self._is_closed = False
+        self._tasks: set[asyncio.Task[object]] = set()
         self._received_bytes = 0
         self._ended: list[StreamPosition] = []
-        self._doubts: dict[int, float] = {}
+        self._unfollowed: set[int] = set()
+        self._on_passed: deque[tuple[int, Callable[[], None]]] = deque()
+
+    def _broken(self, reason: str) -> None:
+        if not self._is_closed:
+            self._owner.broken(reason)
+
+    def put(self, packets: list[bytes]) -> None:
+        if self._takes_packets:
+            self.feed.put(packets, sum(map(len, packets)))
+
+    def check(self, checkpoint: Checkpoint, passed: Callable[[], None] | None = None) -> None:
+        """Queue a peer's account of its streams, and call `passed` once we have come as far."""
+        if not self._takes_packets:
+            return
+        if passed:
+            self._on_passed.append((self.feed.inbox.put_count + 1, passed))
+        self.feed.put(checkpoint, 64 * len(checkpoint.positions))
+
+    def _passed(self) -> None:
+        while self._on_passed and self._on_passed[0][0] <= self.feed.inbox.taken_count:
+            self._on_passed.popleft()[1]()
 
     def opened(self, stream: int) -> None:
-        self.copy.opened(stream)
+        try:
+            self.replica.opened(stream)
+        except Exception as error:
+            self._lose_track(stream, error)
 
     def received(self, stream: int, side: int, data: bytes) -> None:
+        if stream in self._unfollowed:
+            return
         self._received_bytes = len(data)
-        self.copy.received(stream, side, data)
+        try:
+            self.replica.received(stream, side, data)
+        except Exception as error:
+            self._lose_track(stream, error)
 
     def closed(self, stream: int, failed: bool) -> None:
-        if self._around.is_local(stream):
+        if self._context.is_local(stream):
             self._ended.append(self.streams.past[stream])
-        self.copy.closed(stream, failed)
+        if stream not in self._unfollowed:
+            try:
+                self.replica.closed(stream, failed)
+            except Exception as error:
+                self._lose_track(stream, error)
+        self._unfollowed.discard(stream)
+
+    def _lose_track(self, stream: int, error: Exception) -> None:
+        """The stream's own broker has what it did. Every other copy may lack some of that."""
+        reason = explain(error)
+        self._unfollowed.add(stream)
+        self._owner.reset(stream, reason)
+        with suppress(Exception):
+            self.replica.closed(stream, True)
+        if not self._context.is_local(stream):
+            self._broken(f"it could not follow a client of {self._broker_of(stream)}: {reason}")
 
     def _is_stalled(self, stream: int) -> bool:
         live = self.streams.live.get(flow_key_of(stream))
         return bool(live and live.stalled)
 
     def _keep(self, stream: int, kept: object) -> None:
+        if self._config.replication != "forward":
+            return
         if live := self.streams.live.get(flow_key_of(stream)):
-            self.unshared.add(stream, live.next[CLIENT], self._received_bytes, kept)
+            self.unreplicated_log.add(stream, live.next[CLIENT], self._received_bytes, kept)
 
     async def catch_up(self) -> None:
-        self._owner.capture()
+        """Returns when every packet captured so far has been decoded."""
+        self._owner.read_capture()
         await self.feed.catch_up()
 
-    def broker_of(self, stream: int) -> str:
+    def _broker_of(self, stream: int) -> str:
         return self._names.get(origin_of(stream)) or str(IPv4Address(origin_of(stream)))
 
     async def _fetch(self, gap: Gap, attempt: int, age_s: float) -> list[bytes] | None:
-        return await self._owner.fetch(gap, self.streams.marks(), attempt, age_s)
+        if self._is_being_reset(gap):
+            return None
+        return await self._owner.fetch(gap, self.streams.positions(), attempt, age_s)
+
+    def _is_being_reset(self, gap: Gap) -> bool:
+        return self.is_adopting and self._context.is_local(gap.flow_key << 32)
 
     def _lost(self, gap: Gap) -> None:
-        broker, was_live = self.broker_of(gap.flow_key << 32), gap.flow_key in self.streams.live
+        broker, was_live = self._broker_of(gap.flow_key << 32), gap.flow_key in self.streams.live
         told = len(self._ended)
         self.streams.abandon(gap)
         del self._ended[told:]  # the connection goes on, and the peers must keep following it
-        if not self._owner.is_out(broker):
-            self._owner.stale(
-                f"it missed packets of a client of {broker} that no peer could supply"
-            )
+        if self._is_being_reset(gap):
+            return
+        is_out = self._owner.is_out(broker)
+        if not is_out or (was_live and self._config.replication == "mirror"):
+            self._broken(f"it missed packets of a client of {broker} that no peer could supply")
         elif was_live:
             self._owner.warn(
                 f"{self._config.broker} missed packets of a client of {broker}, which failed "
@@ -101,32 +176,38 @@ class Replication:
             )
 
     def local_ports(self) -> set[int]:
-        live = self.streams.live
-        return {
-            flow_key & 0xFFFF
-            for flow_key, stream in live.items()
-            if self._around.is_local(stream.id)
-        }
+        """The ports of the virtual IP whose connections to the local broker are followed."""
+        return {flow_key_of(each.stream) & 0xFFFF for each in self.local_positions()}
+
+    def local_positions(self, *, ended_too: bool = False) -> list[StreamPosition]:
+        positions = self.streams.positions()
+        if ended_too:  # only as many as any peer is sure to remember
+            positions += islice(reversed(self.streams.past.values()), REMEMBERED_STREAMS // 2)
+        return [each for each in positions if self._context.is_local(each.stream)]
 
     def is_mixed(self) -> bool:
         """Whether both the local broker and another have clients."""
-        return 0 < len(self.local_ports()) < len(self.streams.live)
+        return 0 < len(self.local_positions()) < len(self.streams.live)
 
-    def progress(self) -> messages.Progress:
-        marks = [mark for mark in self.streams.marks() if self._around.is_local(mark.stream)]
-        progress = messages.Progress(self.unshared.number, self._ended + marks)
-        self.unshared.number += 1
+    def progress(self) -> tuple[int, list[StreamPosition]]:
+        """The next report to the peers: its number, and the local streams' positions."""
+        number, positions = self.unreplicated_log.number, self._ended + self.local_positions()
+        self.unreplicated_log.number += 1
         self._ended = []
-        return progress
+        return number, positions
 
-    async def await_copies(self, ended: Mapping[str, int]) -> None:
-        """Wait for the copies that left the switch before these brokers' evictions."""
-        deadline, end_markers = time.monotonic() + SEAL_S, self.streams.end_markers
-        failed = {address: name for address, name in self._names.items() if name in ended}
+    def compare(self, summary: bytes, is_primary: bool) -> None:
+        try:
+            self.replica.compare(summary, is_primary)
+        except Exception as error:
+            self._broken(explain(error))
+        self.replay.collect()
+
+    async def await_end_markers(self, ended: Mapping[str, int]) -> None:
+        """Wait until our own switch shows that these brokers' connections are cut."""
+        expected = {a: ended[name] % 2**32 for a, name in self._names.items() if name in ended}
         await self.catch_up()
-        while time.monotonic() < deadline and any(
-            end_markers.get(address) != ended[name] % 2**32 for address, name in failed.items()
-        ):
+        while not expected.items() <= self.streams.end_markers.items():
             await asyncio.sleep(0.001)
             await self.catch_up()
 
@@ -134,80 +215,85 @@ class Replication:
         """Apply all that these brokers' clients did, and end their connections."""
         await self.catch_up()
         for stream in list(self.streams.live.values()):
-            if self.broker_of(stream.id) in brokers:
+            if self._broker_of(stream.id) in brokers:
                 self.streams.end(stream, failed=True)
         async with self.replay.stopped_here():
-            await self.copy.release_prefetched()
+            await self.replica.release_prefetched()
 
-    def review_doubts(self, now: float) -> None:
-        unverified = self.streams.unverified
-        self._doubts = {stream: self._doubts.get(stream, now) for stream in unverified}
-        due = {stream for stream, since in self._doubts.items() if now - since >= VERIFY_S}
-        unverified -= due
-        for broker in {self.broker_of(stream) for stream in due} - {self._config.broker}:
-            self._owner.warn(
-                f"{self._config.broker} cannot verify that it saw the last packets of every "
-                f"client of {broker}: {MAY_BE_LOST}"
-            )
+    async def finish(self, peers: set[str]) -> None:
+        """Take no more packets, and apply those that were taken."""
+        self._takes_packets = False
+        await self.fail_over(peers)
 
-    def confirmed(self) -> list[tuple[int, int, list[Any]]]:
-        """What the local broker promised and a peer may lack."""
-        found = ((e.stream, e.until, self.copy.confirmed(e.kept)) for e in self.unshared.entries)
-        return [entry for entry in found if entry[2]]
+    def unreplicated(self) -> list[messages.Unreplicated]:
+        """What the local broker confirmed and a peer may lack."""
+        found = []
+        for entry in self.unreplicated_log.entries:
+            if contents := self.replica.confirmed(entry.kept):
+                position = StreamPosition(entry.stream, entry.until, 0, True)
+                found.append(messages.Unreplicated(messages.pack_positions([position]), contents))
+        return found
 
-    def merge(self, confirmed: list[tuple[int, int, list[Any]]]) -> int:
+    def merge(self, unreplicated: list[messages.Unreplicated]) -> int:
         """Take in whatever of it lies beyond what we saw, and return how much that was."""
         merged = 0
-        for stream, until, contents in confirmed:
-            seen = self.streams.past.get(stream)
-            if seen is None or ahead(until, seen.client) > 0:
-                self.copy.merge(contents)
-                merged += len(contents)
-                self.streams.remember(
-                    StreamPosition(stream, until, seen.broker if seen else 0, True)
-                )
+        for entry in unreplicated:
+            [until] = messages.unpack_positions(entry.position)
+            seen = self.streams.past.get(until.stream)
+            if seen is None or ahead(until.client, seen.client) > 0:
+                self.replica.merge(entry.contents)
+                merged += len(entry.contents)
+                self.streams.remember(until._replace(broker=seen.broker if seen else 0))
         self.replay.collect(flush=True)
         return merged
 
-    async def donate(self, wire: messages.PeerConnection) -> None:
-        await self.catch_up()
-        marks = [*self.streams.past.values(), *self.streams.marks()]
-        snapshot = self.copy.snapshot()
+    def _start(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def within(self, work: Coroutine[None, None, T]) -> T:
+        """Do something for a peer, which fails if this replication ends first."""
+        task = self._start(work)
         try:
-            # Packed now, since the state goes on changing.
-            cut = messages.pack(messages.Cut(marks, snapshot.state))
-            async with self.replay.stopped_here():
-                await snapshot.read()
-            await wire.send(cut)
-            async for part in snapshot.parts():
-                await wire.send(part)
-                await wire.receive()
-            await wire.send(None)
+            await asyncio.wait([task])
         finally:
-            snapshot.close()
+            task.cancel()
+        if task.cancelled():
+            raise Diverged("it has left the cluster")
+        return task.result()
 
-    async def load(self, wire: messages.PeerConnection) -> None:
+    async def adopt(self) -> None:
+        await self.replica.adopt()
+        self._start_replay()
+
+    def _start_replay(self) -> None:
+        if not self.is_replaying:
+            self.is_replaying = True
+            self._start(self.replay.run())
+
+    async def donate(self, peer: PeerConnection) -> None:
+        """Read a snapshot at the present position in the feed, and send it as it is read."""
+        await self.catch_up()
+        positions = [*self.streams.past.values(), *self.streams.positions()]
+        with closing(self.replica.snapshot()) as snapshot:
+            start = messages.SnapshotStart(messages.pack_positions(positions), snapshot.state)
+            try:
+                async with asyncio.TaskGroup() as both:
+                    both.create_task(snapshots.send(peer, start, snapshot.parts()))
+                    async with self.replay.stopped_here():
+                        await snapshot.read()
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0] from None
+
+    async def load(self, start: messages.SnapshotStart, parts: AsyncIterator[bytes]) -> None:
         """Become a donor's copy, then carry on from where the donor stood."""
-
-        async def parts() -> AsyncIterator[Any]:
-            while (part := await wire.receive()) is not None:
-                wire.post(True)
-                yield part
-
-        cut = messages.unpack(await wire.receive())
-        await self.copy.load(cut.state, parts())
-        self.streams.resume(cut.marks)
+        await self.replica.load(start.state, parts)
+        self.streams.resume(messages.unpack_positions(start.positions))
         self.feed.suspended = False
         self.feed.advance()
-
-    def lag_s(self) -> float:
-        now = time.monotonic()
-        return self.feed.lag_s(now) + self.replay.lag_s(now)
-
-    def close(self) -> None:
-        self.feed.close()
-        self.replay.spool.clear()
-        self.copy.close()
+        self._start_replay()
 
     async def settle(self, within_s: float) -> None:
         """Wait until what is captured is also applied this soon."""
@@ -218,3 +304,15 @@ class Replication:
                 if time.monotonic() - started <= within_s:
                     return
             await asyncio.sleep(0)
+
+    def lag_s(self) -> float:
+        now = time.monotonic()
+        return self.feed.lag_s(now) + self.replay.lag_s(now)
+
+    def close(self) -> None:
+        self._is_closed, self._takes_packets = True, False
+        for task in self._tasks:
+            task.cancel()
+        self.feed.close()
+        self.replay.spool.clear()
+        self.replica.close()

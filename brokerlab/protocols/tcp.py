@@ -2,7 +2,7 @@
 
 A segment that arrives early waits, as it does at its receiver. A *gap* is something else: bytes
 that their receiver has acknowledged and that we never saw. They will not be sent again, so a
-packet that shows a gap is handed back, and the caller mends the gap or abandons the stream.
+packet that shows a gap is handed back, and the caller repairs the gap or abandons the stream.
 """
 
 import struct
@@ -69,7 +69,7 @@ def origin_of(stream: int) -> int:
 @dataclass(slots=True)
 class Stream:
     id: int
-    """Its slot and the client's first sequence number: the same for every observer."""
+    """Its flow key and the client's first sequence number: the same for every observer."""
     next: list[int]
     """For each side, the sequence number that comes next. -1 until the broker has answered."""
     early: list[dict[int, bytes]] = field(default_factory=lambda: [{}, {}])
@@ -107,12 +107,10 @@ class Reassembler:
         self._port = port
         self._reader = reader
         self.live: dict[int, Stream] = {}
-        """By slot."""
+        """By flow key."""
         self.past: OrderedDict[int, StreamPosition] = OrderedDict()
         """Where the latest streams ended, by id."""
         self._last: dict[int, StreamPosition] = {}
-        self.unverified: set[int] = set()
-        """Streams that were cut short with nothing to show that we saw all of them."""
         self.end_markers: dict[int, int] = {}
         """By broker's address: the newest eviction behind which no copy is on its way."""
         self.hung_up = 0
@@ -127,8 +125,8 @@ class Reassembler:
         stream = self.live.get(flow_key)
         if crafted:
             if flags & RST:
-                self._reset_by_controller(stream, segment)
-            elif flags == END_MARKER_FLAGS:
+                return self._reset_by_controller(stream, segment)
+            if flags == END_MARKER_FLAGS:
                 self.end_markers[flow_key >> 16] = seq
             return None
         if flags & SYN:
@@ -147,8 +145,6 @@ class Reassembler:
         if flags & ACK and ack != expected[1 - side] and 0 < ahead(ack, expected[1 - side]) < _NEAR:
             return Gap(flow_key, 1 - side, ack)
         if flags & RST:
-            if side == BROKER and offset > 1:
-                self.unverified.add(stream.id)
             self.end(stream)
             return None
         if side == CLIENT:
@@ -173,7 +169,7 @@ class Reassembler:
             # A SYN that a broker refused, or that found it dead, may be sent to it again.
             if name in self.past and self.past[name].broker >= 0:
                 return None
-            # Only the broker's answer shows that the slot's last stream is over.
+            # Only the broker's answer shows that the flow key's last stream is over.
             if stream and stream.next[BROKER] >= 0 and segment.side == CLIENT:
                 return None
             if stream:
@@ -193,15 +189,17 @@ class Reassembler:
             return None
         return Gap(segment.flow_key, BROKER, segment.seq)
 
-    def _reset_by_controller(self, stream: Stream | None, segment: Segment) -> None:
-        """With ACK, it repeats a stranded client's last word: how much of the broker's it has."""
-        mark = self.mark(stream) if stream else self._last.get(segment.flow_key)
-        if mark is None or segment.side != CLIENT or abs(ahead(segment.seq, mark.client)) > _NEAR:
-            return
-        if stream:
-            self.end(stream, failed=True)
-        if segment.flags & ACK and ahead(segment.ack, mark.broker) <= 0:
-            self.unverified.discard(mark.stream)
+    def _reset_by_controller(self, stream: Stream | None, segment: Segment) -> Gap | None:
+        """With ACK, it says how much of the broker's bytes the stranded client has."""
+        if stream is None or segment.side != CLIENT:
+            return None
+        if abs(ahead(segment.seq, stream.next[CLIENT])) > _NEAR:
+            return None
+        received = stream.next[BROKER]
+        if segment.flags & ACK and received >= 0 and 0 < ahead(segment.ack, received) < _NEAR:
+            return Gap(segment.flow_key, BROKER, segment.ack)
+        self.end(stream, failed=True)
+        return None
 
     def _place(self, stream: Stream, side: int, seq: int, payload: bytes) -> None:
         early = stream.early[side]
@@ -220,18 +218,18 @@ class Reassembler:
                 stream.next[side] = (stream.next[side] + len(fresh)) & _MASK
                 self._reader.received(stream.id, side, fresh)
 
-    def check(self, mark: StreamPosition) -> Gap | None:
+    def check(self, position: StreamPosition) -> Gap | None:
         """Compare with a broker's own listener, which shows gaps that no packet follows."""
-        if mark.stream in self.past or mark.broker < 0:
+        if position.stream in self.past or position.broker < 0:
             return None
-        flow_key = flow_key_of(mark.stream)
+        flow_key = flow_key_of(position.stream)
         stream = self.live.get(flow_key)
-        if stream is None or stream.id != mark.stream or stream.next[BROKER] < 0:
-            return Gap(flow_key, BROKER, mark.broker)
-        for side, until in enumerate((mark.client, mark.broker)):
+        if stream is None or stream.id != position.stream or stream.next[BROKER] < 0:
+            return Gap(flow_key, BROKER, position.broker)
+        for side, until in enumerate((position.client, position.broker)):
             if ahead(until, stream.next[side]) > 0:
                 return Gap(flow_key, side, until)
-        if mark.ended:
+        if position.ended:
             self.end(stream)
         return None
 
@@ -240,39 +238,36 @@ class Reassembler:
         if stream.fin[CLIENT] >= 0:
             self.hung_up = stream.id
         del self.live[flow_key_of(stream.id)]
-        self.remember(self.mark(stream))
-        if failed and stream.next[BROKER] >= 0:
-            self.unverified.add(stream.id)
+        self.remember(self.position(stream))
         self._reader.closed(stream.id, failed)
 
     def abandon(self, gap: Gap) -> None:
         """Give up the stream with a gap, and ignore the rest of it."""
         if stream := self.live.get(gap.flow_key):
             self.end(stream, failed=True)
-            self.unverified.discard(stream.id)
         if gap.side == BROKER:
             self.remember(StreamPosition(gap.flow_key << 32, 0, gap.until, True))
 
-    def remember(self, mark: StreamPosition) -> None:
-        self.past[mark.stream] = self._last[flow_key_of(mark.stream)] = mark
+    def remember(self, position: StreamPosition) -> None:
+        self.past[position.stream] = self._last[flow_key_of(position.stream)] = position
         if len(self.past) > REMEMBERED_STREAMS:
             _, oldest = self.past.popitem(last=False)
             if self._last.get(flow_key_of(oldest.stream)) is oldest:
                 del self._last[flow_key_of(oldest.stream)]
 
     @staticmethod
-    def mark(stream: Stream) -> StreamPosition:
+    def position(stream: Stream) -> StreamPosition:
         return StreamPosition(stream.id, stream.next[CLIENT], stream.next[BROKER], stream.ended)
 
-    def marks(self) -> list[StreamPosition]:
-        return [self.mark(stream) for stream in self.live.values()]
+    def positions(self) -> list[StreamPosition]:
+        return [self.position(stream) for stream in self.live.values()]
 
-    def resume(self, marks: list[StreamPosition]) -> None:
+    def resume(self, positions: list[StreamPosition]) -> None:
         """Carry on from where another observer stood."""
-        for mark in marks:
-            if mark.ended:
-                self.remember(mark)
+        for position in positions:
+            if position.ended:
+                self.remember(position)
             else:
-                self.live[flow_key_of(mark.stream)] = Stream(
-                    mark.stream, [mark.client, mark.broker]
+                self.live[flow_key_of(position.stream)] = Stream(
+                    position.stream, [position.client, position.broker]
                 )

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from brokerlab.controller_apps.admin.commands import Admin
 from brokerlab.controller_apps.admin.requests import Request
-from brokerlab.controller_apps.admin.servers import Admin
 from brokerlab.controller_apps.master import Master
 from brokerlab.controller_apps.virtual_ip.policies import Primary
 from tests.controller_apps.world import World

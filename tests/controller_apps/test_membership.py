@@ -2,12 +2,13 @@
 
 import pytest
 
-from brokerlab.controller_apps.membership.brokers import LISTENER_SILENT_S, Membership
+from brokerlab.controller_apps.membership.brokers import Membership
+from brokerlab.controller_apps.membership.roster import LISTENER_SILENT_S
 from brokerlab.controller_apps.openflow.rules import Outbox
 from brokerlab.controller_apps.virtual_ip.probes import UNKNOWN
-from brokerlab.formats.control import Status
 from brokerlab.formats.controller_config import VirtualCluster
 from brokerlab.formats.errors import BadInput
+from tests.controller_apps.ideal_listener import IdealListener
 from tests.controller_apps.world import fields_of
 
 RISE_S = 1
@@ -16,40 +17,41 @@ RISE_S = 1
 class Story:
     """Its listeners finish each join, and apply each view, unless they are `stuck`."""
 
-    def __init__(self, replication="mirror", brokers=3, first_epoch=100):
+    def __init__(self, replication="mirror", brokers=3, first_epoch=100, policy="primary"):
         names = [f"b{n}" for n in range(1, brokers + 1)]
         self.config = VirtualCluster(
             virtual_ip="10.0.0.100",
             brokers={name: {"address": f"10.0.0.{name[1]}"} for name in names},
             replication=replication,
+            policy=policy,
             probes={"rise": RISE_S, "max_rise": 4 * RISE_S},
         )
         self.out, self.now = Outbox(), 0.0
         self.members = Membership(self.config, first_epoch, 0, self.out)
         self.troubles, self.clients = dict.fromkeys(names), {}
-        self.said = {name: Status(broker=name, copy_state="new") for name in names}
+        self.listeners = {name: IdealListener(name) for name in names}
         self.stuck, self.mute = set(), set()
 
     def say(self, name, **fields):
-        self.said[name] = self.said[name].model_copy(update=fields)
+        self.listeners[name].says |= fields
 
     def wait(self, seconds=0.5):
         for _ in range(round(seconds * 10)):
             self.now += 0.1
-            view = self.members.view()
-            for name in self.said.keys() - self.stuck:
-                self.say(name, applied=view.epoch)
-                if view.members[name].standing == "joining":
-                    self.say(name, copy_state="in-sync", joined=view.members[name].since)
-            for name in self.said.keys() - self.mute:
-                self.members.reported(self.said[name], self.now)
-            self.members.step(self.troubles, self.clients, self.now)
+            for _ in range(3):
+                self._exchange()
         return self.members.serving()
 
+    def _exchange(self):
+        view = self.members.view()
+        for name, listener in self.listeners.items():
+            listener.stuck = name in self.stuck
+            if name not in self.mute:
+                self.members.reported(listener.answer(view, self.now), self.now)
+        self.members.step(self.troubles, self.clients, self.now)
+
     def fail(self, *names, cause="silent"):
-        for name in names:
-            self.troubles[name] = cause
-            self.say(name, copy_state="stale")
+        self.troubles |= dict.fromkeys(names, cause)
         return self.wait(0.1)
 
     def mend(self, *names):
@@ -100,7 +102,7 @@ def test_a_returning_broker_first_copies_the_least_busy_one_that_keeps_up(lag_ms
     assert story.fail("b1") == ["b2", "b3"]
     story.mend("b1")
     assert story.wait(10) == ["b2", "b3"]
-    assert story.members.view().members["b1"].donor == donor
+    assert story.members.view().members["b1"].join.donor == donor
     story.stuck = set()
     assert story.wait() == ["b1", "b2", "b3"]
 
@@ -114,7 +116,7 @@ def test_a_join_starts_over_when_its_donor_dies():
     story.fail("b2")
     story.wait(2)
     assert story.events("broker-join-failed") == [{"broker": "b1", "cause": "donor"}]
-    assert story.members.view().members["b1"].donor == "b3"
+    assert story.members.view().members["b1"].join.donor == "b3"
 
 
 def test_clients_are_held_until_the_listener_has_applied_the_failover():
@@ -122,7 +124,7 @@ def test_clients_are_held_until_the_listener_has_applied_the_failover():
     story.stuck = {"b2"}
     story.fail("b1")
     story.wait()
-    assert [story.members.holding(name, story.now) for name in ("b2", "b3")] == [True, False]
+    assert [story.members.holding(name) for name in ("b2", "b3")] == [True, False]
 
 
 def test_the_wait_doubles_with_each_relapse_up_to_its_limit_and_is_forgiven():
@@ -146,12 +148,14 @@ def test_a_flapping_broker_is_not_kept_waiting_when_no_other_serves():
 def test_the_last_broker_in_sync_is_never_evicted_for_lag():
     story = begun(brokers=2)
     story.stuck = {"b1", "b2"}
-    story.say("b1", copy_state="stale", reason="its spool is full")
-    assert story.wait() == ["b2"]
-    story.say("b2", copy_state="stale")
-    assert story.wait(10) == ["b2"]
+    story.say("b2", copy_state="stale", reason="its spool is full")
+    assert story.wait() == ["b1"]
+    story.say("b1", copy_state="stale", reason="it missed packets")
+    assert story.wait(10) == ["b1"]
     assert "its spool is full" in story.warnings[0]
-    assert story.warnings[1:] == ["b2 is out of sync; it stays, as no other broker is in sync"]
+    assert story.warnings[1:] == [
+        "b1 has the clients, so its copy stands, although it missed packets"
+    ]
 
 
 def test_the_last_broker_stays_when_it_seems_frozen():
@@ -190,7 +194,7 @@ def test_of_brokers_that_fail_together_the_one_with_clients_is_the_truth():
 
 
 def test_a_drained_broker_keeps_its_clients_for_the_grace_and_stays_out_until_added():
-    story = begun()
+    story = begun(policy="round-robin")
     story.members.drain("b1", 5, False, story.now)
     assert "b1" in story.wait(4)
     assert story.members.taking_clients() == ["b2", "b3"]

@@ -16,11 +16,11 @@ from brokerlab.controller_apps.openflow.rules import (
 )
 from brokerlab.controller_apps.virtual_ip import policies
 from brokerlab.controller_apps.virtual_ip.pipeline import PROBE_PORTS, TO_BROKER, TO_CLIENT
-from brokerlab.formats.control import Status
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.events.controller import ControllerEvent
 from brokerlab.protocols import chain, packets
 from brokerlab.protocols.packets import ACK, FIN, RST, SYN, Arp, End, Segment
+from tests.controller_apps.ideal_listener import IdealListener
 
 BROKERS = {"b1": 1, "b2": 2}
 CLIENT_PORT = 9
@@ -52,6 +52,7 @@ class World:
         self.cluster = self.master.cluster
         self.tables, self.end = self.cluster.pipeline.tables, self.cluster.pipeline.end
         self.state = dict.fromkeys(BROKERS, "well")
+        self.listeners = {name: IdealListener(name) for name in BROKERS}
         self.lose = lambda: False
         self.events, self.rules, self.barriers = [], {}, []
         self.got = defaultdict(list)
@@ -71,12 +72,8 @@ class World:
         for _ in range(round(seconds / self.probes.interval)):
             self.now += self.probes.interval
             view = self.cluster.members.view()
-            for name, member in view.members.items():
-                state = "in-sync" if member.since else "new"
-                said = Status(
-                    broker=name, copy_state=state, joined=member.since, applied=view.epoch
-                )
-                self.cluster.members.reported(said, self.now)
+            for listener in self.listeners.values():
+                self.cluster.reported(listener.answer(view, self.now), self.now)
             self.master.round_done(1, self.probes.interval, self.now)
             self.master.tick(self.now)
             self.settle()

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from brokerlab.controller_apps.admin.requests import Request
 from brokerlab.formats import channel
-from brokerlab.formats.control import Status
 from brokerlab.formats.errors import BadInput
 
 
@@ -22,12 +22,12 @@ def heard_by_server(server_pem, client_context):
     def accept():
         context = channel.tls_context(server_pem, server=True)
         with context.wrap_socket(far, server_side=True) as link, link.makefile("rb") as stream:
-            return next(channel.receive(stream, Status))
+            return next(channel.receive(stream, Request))
 
     with ThreadPoolExecutor() as pool:
         heard = pool.submit(accept)
         with client_context.wrap_socket(near) as link:
-            link.sendall(channel.encode(Status(broker="b1", copy_state="new")))
+            link.sendall(channel.encode(Request(command="drain", broker="b1")))
             return heard.result()
 
 
@@ -60,4 +60,4 @@ def test_a_file_that_is_no_pem_is_refused_by_name(pem):
 
 def test_an_endless_message_is_refused():
     with pytest.raises(ValueError):
-        next(channel.receive(io.BytesIO(b" " * 100_000), Status))
+        next(channel.receive(io.BytesIO(b" " * 100_000), Request))

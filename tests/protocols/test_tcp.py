@@ -48,15 +48,15 @@ def test_a_peers_window_mends_other_streams_in_their_order():
     showing, later = consumer.send(CLIENT, b"ack"), publisher.send(CLIENT, b"later")
     streams, _ = follow(seen)
     window = RepairBuffer(PORT, 1 << 20)
-    window.add(seen, 0, now=1.0)
-    window.add([*lost, showing, later], 0, now=2.0)
-    assert window.missing(streams.feed(showing), streams.marks(), since=1.5) == lost
+    window.add(seen, now=1.0)
+    window.add([*lost, showing, later], now=2.0)
+    assert window.missing(streams.feed(showing), streams.positions(), since=1.5) == lost
 
 
 def test_marks_show_a_lost_tail_and_a_whole_lost_connection():
     connection = Connection()
     packets = [*connection.handshake(), connection.send(CLIENT, b"tail")]
-    (mark,) = follow(packets)[0].marks()
+    (mark,) = follow(packets)[0].positions()
     assert follow(packets)[0].check(mark) is None
     assert follow(packets[:2])[0].check(mark).side == CLIENT
     assert follow([])[0].check(mark).side == BROKER
@@ -77,14 +77,13 @@ def test_late_repeats_of_an_ended_stream_are_no_gap():
     assert transcript.ends == [False]
 
 
-def test_a_cut_stream_is_doubted_until_its_client_is_shown_to_have_no_more_than_we():
-    for unseen, unverified in ((0, False), (1, True)):
+def test_a_stranded_client_that_has_more_than_we_saw_shows_a_gap():
+    for unseen, is_gap in ((0, False), (1, True)):
         connection = Connection()
         streams, _ = follow([*connection.handshake(), connection.send(BROKER, b"confirm")])
-        streams.end(*streams.live.values(), failed=True)
-        assert streams.unverified
-        streams.feed(connection.packet(CLIENT, "RA", ack=connection.next[BROKER] + unseen, ttl=1))
-        assert bool(streams.unverified) == unverified
+        reset = connection.packet(CLIENT, "RA", ack=connection.next[BROKER] + unseen, ttl=1)
+        assert bool(streams.feed(reset)) == is_gap
+        assert bool(streams.live) == is_gap
 
 
 @settings(max_examples=300)

@@ -14,6 +14,7 @@ from brokerlab.formats.events.log import EventLog
 
 _BROKER_GAUGES: dict[str, tuple[str, Callable[[BrokerStatus], float | None]]] = {
     "serving": ("1 while it takes new clients", lambda b: b.standing == "serving"),
+    "in_sync": ("1 while its copy is complete", lambda b: b.in_sync),
     "connections": ("Open connections", lambda b: b.connections),
     "lag_seconds": ("Replay lag", lambda b: None if b.lag_ms is None else b.lag_ms / 1000),
     "spooled_bytes": ("Feed waiting on its listener's disk", lambda b: b.spooled_bytes),
@@ -52,6 +53,9 @@ class Metrics(Collector):
         yield GaugeMetricFamily("brokerlab_active", "1 on the master", now.active)
         yield GaugeMetricFamily("brokerlab_switches", "Switches mastered", now.switches)
         yield GaugeMetricFamily("brokerlab_links", "Working links between switches", now.links)
+        yield GaugeMetricFamily(
+            "brokerlab_unreplicated_queues", "Streams and plugins' queues", len(now.unreplicated)
+        )
         for name, (text, read) in _BROKER_GAUGES.items():
             gauge = GaugeMetricFamily(f"brokerlab_broker_{name}", text, labels=["broker"])
             for broker in now.brokers:

@@ -37,6 +37,7 @@ class BrokerStatus(BaseModel, frozen=True):
     bytes: int
     lag_ms: float | None
     spooled_bytes: int | None
+    in_sync: bool = False
 
 
 class Reply(BaseModel, frozen=True):
@@ -46,6 +47,8 @@ class Reply(BaseModel, frozen=True):
     switches: int = 0
     links: int = 0
     brokers: list[BrokerStatus] = []
+    unreplicated: list[str] = []
+    """The queues whose type cannot be replicated."""
 
 
 def ask(address: channel.Endpoint, credentials: Path, request: Request) -> Reply:

@@ -1,104 +1,66 @@
 """Which brokers serve, which are catching up and which are out.
 
-    out -> joining   it has been well for long enough, and has a donor or is itself the truth
+    out -> joining       it has been well for long enough, and has a donor or is an origin
     joining -> serving   its listener has finished that join
-    either -> out    it failed, fell out of sync or was drained
+    either -> out        it failed, fell out of sync or was drained
 
-Without listeners there is no `joining`. Each change takes a new epoch.
+Without listeners there is no `joining`. Each change takes a new epoch. This file evicts, and takes
+the operator's commands; `failover`, `joins` and `recovery` decide who holds and gets what.
 """
 
+import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any
 
+from brokerlab.controller_apps.membership import joins, note, recovery
+from brokerlab.controller_apps.membership.failover import Failover
+from brokerlab.controller_apps.membership.roster import LISTENER_SILENT_S, Record, Roster, Watch
 from brokerlab.controller_apps.openflow.rules import Outbox
 from brokerlab.controller_apps.virtual_ip.probes import UNKNOWN
 from brokerlab.formats.control import Member, Status, View
-from brokerlab.formats.controller_config import MAX_BROKERS, VirtualCluster
+from brokerlab.formats.controller_config import VirtualCluster
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.events.controller import (
-    BrokerEvicted,
-    BrokerJoinFailed,
-    BrokerJoining,
-    BrokerServing,
-)
 
-DONOR_LAG_MS = 1000
-"""A donor must first work off its own lag."""
-LISTENER_SILENT_S = 3.0
-RELAPSE_WITHIN = 10
-"""A failure is a relapse if the broker has served for less than this many times its last wait."""
-
-
-@dataclass
-class Record:
-    """What outlives a controller, in a note in each switch."""
-
-    address: str
-    weight: int
-    standing: Literal["serving", "joining", "out"] = "out"
-    since: int = 0
-    ended: int = 0
-    donor: str | None = None
-    cause: str = "starting"
-    wait_s: float = 0.0
-    """How long it must be well before it returns."""
-    drained: bool = False
-    added: bool = False
-    removed: bool = False
-
-
-@dataclass
-class Watch:
-    """What this controller has seen of a broker itself."""
-
-    heard: float
-    status: Status | None = None
-    well_since: float | None = None
-    serving_since: float = float("-inf")
-    drain_at: float = 0.0
-    warned: set[str] = field(default_factory=set)
+_TOLERATED_ALONE = {"frozen": "seems frozen", "not-forwarding": "does not pass packets on"}
 
 
 class Membership:
     def __init__(self, config: VirtualCluster, first_epoch: int, now: float, out: Outbox) -> None:
         self._config = config
-        self._out = out
-        self._first_epoch = self.epoch = first_epoch
+        self._roster = roster = Roster(config, first_epoch, now, out)
+        self._failover = Failover(roster)
+        self._first_epoch = first_epoch
         self._recalled = 0
-        self._started = now
-        self.records = {
-            name: Record(str(broker.address), broker.weight)
-            for name, broker in config.brokers.items()
-        }
-        self.watches = {name: Watch(now) for name in self.records}
-        self.pristine = True
-        """No client has been served yet, so a new broker has missed nothing."""
-        self.last_serving: str | None = None
-        self._evicted: list[str] = []
+        self.records, self.watches = roster.records, roster.watches
+
+    @property
+    def epoch(self) -> int:
+        return self._roster.epoch
 
     def note(self) -> dict[str, Any]:
-        records = {name: asdict(record) for name, record in self.records.items()}
-        return {
-            "epoch": self.epoch,
-            "pristine": self.pristine,
-            "last_serving": self.last_serving,
-            "records": records,
-        }
+        holders = self._roster.holders
+        return note.write(note.Note(epoch=self.epoch, holders=holders, records=self.records))
 
-    def recall(self, note: Mapping[str, Any], now: float) -> bool:
-        """Continue from another master's note, unless a newer one has been read.
+    def recall(self, content: Mapping[str, Any], now: float) -> bool:
+        """Continue from another master's note, unless something newer is known.
 
         A rival that drew the same generation leaves one that is ahead of all of ours.
         """
-        if note["epoch"] <= self._recalled or self._first_epoch <= note["epoch"] <= self.epoch:
+        roster = self._roster
+        try:
+            found = note.read(content)
+        except ValueError as error:
+            roster.out.warn(f"a switch's note is unreadable, so the listeners are asked: {error}")
             return False
-        self._recalled, self.pristine, self.last_serving = (
-            note[key] for key in ("epoch", "pristine", "last_serving")
-        )
-        for name, fields in note["records"].items():
-            record, given = Record(**fields), self._config.brokers.get(name)
+        if found.epoch <= self._recalled or self._first_epoch <= found.epoch <= self.epoch:
+            return False
+        if found.holders.epoch < roster.holders.epoch and not roster.holders.unused:
+            return False
+        self._recalled, roster.holders = found.epoch, found.holders
+        self._failover = Failover(roster)
+        for name, record in found.records.items():
+            given = self._config.brokers.get(name)
             if given and not record.added:
                 if str(given.address) != record.address:
                     continue
@@ -107,200 +69,189 @@ class Membership:
                 record.removed = record.drained = True
             self.records[name] = record
             self.watches.setdefault(name, Watch(now))
-        self.epoch = max(self.epoch, self._recalled) + 1
+        roster.epoch = max(self.epoch, self._recalled) + 1
+        # The last master may have bypassed those that it was taking out of the chain.
+        roster.unchain(self.records.keys() - found.holders.in_sync)
         return True
 
     def view(self) -> View:
         members = {
-            name: Member(standing=r.standing, since=r.since, ended=r.ended, donor=r.donor)
+            name: Member(standing=r.standing, ended=r.ended, chained=r.chained, join=r.join)
             for name, r in self.records.items()
         }
-        return View(epoch=self.epoch, members=members)
+        holders = self._roster.holders
+        return View(epoch=self.epoch, members=members, holders=holders if holders.epoch else None)
 
     def serving(self) -> list[str]:
-        return [name for name, record in self.records.items() if record.standing == "serving"]
+        return self._roster.having("serving")
 
     def chain(self) -> list[str]:
         """The brokers whose hosts every packet of a client's connection must pass through."""
-        return self.serving()
+        return [name for name, record in self.records.items() if record.chained]
 
     def taking_clients(self) -> list[str]:
+        """The brokers that new connections may be placed on. Some may be `holding` them."""
+        if not self._config.has_listeners:
+            return self._undrained()
+        origins = [name for name in self._undrained() if name in self._roster.holders.origins]
+        return list(filter(self._roster.keeps_up, origins)) or origins
+
+    def _undrained(self) -> list[str]:
         return [name for name in self.serving() if not self.records[name].drained]
 
-    def holding(self, name: str, now: float) -> bool:
-        """Whether a broker has yet to apply what a failed one's clients last did."""
-        if not self._config.has_listeners or self._listener_lost(name, now):
+    def expects_service(self) -> bool:
+        """Whether a failover is under way, so that a new connection should wait and not fail."""
+        standbys = (name for name in self._undrained() if not self._roster.obstacle(name))
+        return self._config.has_listeners and not self.taking_clients() and any(standbys)
+
+    def holding(self, name: str) -> bool:
+        """Whether a broker's new connections must wait for a failover to be completed."""
+        if not self._config.has_listeners:
             return False
-        status = self.watches[name].status
-        return (status.applied if status else 0) < max(r.ended for r in self.records.values())
+        if not self.records[name].offered or self._failover.is_bypass_pending():
+            return True
+        return self._failover.origins != {name} and not self._roster.has_applied(name)
 
     def unapplied(self) -> list[str]:
-        """The evicted brokers whose clients' last acts some listener has yet to apply."""
-        applied = (
-            status.applied for name in self.serving() if (status := self.watches[name].status)
-        )
+        """The evicted brokers whose clients' last acts some listener in the chain is to apply."""
+        statuses = filter(None, map(self._roster.status, self.chain()))
+        applied = (s.applied for s in statuses if s.copy_state == "in-sync" and not s.obstacle)
         oldest = min(applied, default=self.epoch)
         return [name for name, record in self.records.items() if record.ended > oldest]
+
+    def is_complete(self, name: str) -> bool:
+        """Whether a broker has all that was confirmed, or its listener is about to apply it."""
+        is_sole_origin = self._failover.origins == {name} and self._roster.is_serving(name)
+        return is_sole_origin or self._roster.is_complete(name)
 
     def lacks_listener(self, name: str) -> bool:
         return self._config.has_listeners and self.watches[name].status is None
 
-    def _listener_lost(self, name: str, now: float) -> bool:
-        return now - self.watches[name].heard > LISTENER_SILENT_S
-
-    def _in_sync(self, name: str, now: float) -> bool:
-        status = self.watches[name].status
-        return bool(
-            status and status.copy_state == "in-sync" and not self._listener_lost(name, now)
-        )
-
     def reported(self, status: Status, now: float) -> None:
-        if watch := self.watches.get(status.broker):
-            watch.status, watch.heard = status, now
+        if (watch := self.watches.get(status.broker)) is None:
+            return
+        for queue in sorted(set(status.unreplicated).difference(self.unreplicated())):
+            self._roster.out.warn(
+                f"the queue {queue} is not replicated: it is a stream, or of a plugin's type"
+            )
+        watch.status, watch.heard, watch.listener_lost = status, now, False
+        if status.epoch > self.epoch:  # our wall clock is behind an earlier master's
+            self._first_epoch = self._roster.epoch = status.epoch + 1
+
+    def unreplicated(self) -> list[str]:
+        """The queues whose type no listener can replicate."""
+        statuses = filter(None, map(self._roster.status, self.records))
+        return sorted({queue for status in statuses for queue in status.unreplicated})
 
     def listener_left(self, name: str) -> None:
         if watch := self.watches.get(name):
-            watch.status, watch.heard = None, float("-inf")
+            watch.status, watch.listener_lost = None, True
 
     def used(self) -> None:
-        if self.pristine:
-            self.pristine = False
-            self.epoch += 1
+        """A client is about to be served."""
+        if self._roster.holders.unused:
+            self._roster.change_holders(unused=False)
 
     def step(
         self, troubles: Mapping[str, str | None], clients: Mapping[str, int], now: float
     ) -> list[str]:
         """Apply the rules above, and return the brokers whose connections must now be ended."""
-        # When several fail together, the one with the clients has the newest data: it goes last.
-        for name in sorted(troubles, key=lambda name: clients.get(name, 0)):
-            record, watch, trouble = self.records[name], self.watches[name], troubles[name]
-            if trouble:
-                watch.well_since = None
-            elif watch.well_since is None:
-                watch.well_since = now
-            if record.standing != "out" and (cause := self._failure(name, trouble, now)):
-                self._evict(name, cause, now)
+        roster = self._roster
+        roster.now = now
         for name, trouble in troubles.items():
-            record = self.records[name]
-            if record.standing == "joining":
-                self._follow_join(name, now)
-            elif record.standing == "out" and not trouble and not record.drained:
-                self._admit(name, clients, now)
-        evicted, self._evicted = self._evicted, []
+            self._observe(name, trouble, clients.get(name, 0))
+        # The one with the clients goes last, since a last broker that only seems frozen stays.
+        for name in sorted(roster.having("serving", "joining"), key=lambda n: clients.get(n, 0)):
+            if cause := self._failure(name):
+                roster.evict(name, cause)
+        if not self._config.has_listeners:
+            for name in roster.having("out"):
+                if joins.is_rested(roster, name):
+                    roster.serve(name)
+        elif any(trouble != UNKNOWN for trouble in troubles.values()):
+            self._replicate()
+        evicted, roster.evicted = roster.evicted, []
         return evicted
 
-    def _failure(self, name: str, trouble: str | None, now: float) -> str | None:
-        record, watch = self.records[name], self.watches[name]
-        others = [other for other in self.serving() if other != name]
-        if record.drained and now >= watch.drain_at:
+    def _observe(self, name: str, trouble: str | None, clients: int) -> None:
+        watch, now = self.watches[name], self._roster.now
+        if trouble == "not-forwarding" and self._failover.origins == {name}:
+            trouble = trouble if self._roster.is_serving(name) else None  # it would serve alone
+        watch.trouble, watch.clients = trouble, clients
+        watch.well_since = math.inf if trouble else min(watch.well_since, now)
+        if now - watch.heard > LISTENER_SILENT_S:
+            self.listener_left(name)
+        if trouble == "refused":
+            self.records[name].refused = True
+
+    def _replicate(self) -> None:
+        roster, failover = self._roster, self._failover
+        newest = recovery.newest_on_disk(roster)
+        if newest and 0 < roster.holders.epoch < newest.epoch < self._first_epoch:
+            recovery.forget_holders(roster, failover)
+        if not roster.holders.epoch:
+            recovery.learn_from_disks(roster)
+        if not roster.holders.epoch:
+            return
+        for name, record in self.records.items():
+            if record.join and record.standing != "out":
+                follow = recovery.follow if name in failover.origins else joins.follow
+                follow(roster, name, record.join)
+        recovery.step(roster, failover)
+        failover.step()
+        for name in roster.having("out"):
+            joins.admit(roster, name)
+
+    def _failure(self, name: str) -> str | None:
+        """Why a broker that is not out must go."""
+        roster, record, watch = self._roster, self.records[name], self.watches[name]
+        if record.drained and roster.now >= watch.drain_at:
             return "drain"
-        if trouble == "frozen" and record.standing == "serving" and not others:
-            self._warn_once(name, f"{name} seems frozen; it stays, as no other broker serves")
-        elif trouble not in (None, UNKNOWN):
-            return trouble
+        if watch.trouble in _TOLERATED_ALONE and record.standing == "serving":
+            if any(other != name and not roster.obstacle(other) for other in self.serving()):
+                return watch.trouble
+            problem = _TOLERATED_ALONE[watch.trouble]
+            roster.warn_once(name, f"{name} {problem}; it stays, as no other broker serves")
+        elif watch.trouble not in (None, UNKNOWN):
+            return watch.trouble
         if not self._config.has_listeners:
             return None
-        lost = self._listener_lost(name, now)
-        if record.standing == "joining":
-            return "listener" if lost else None
-        if not lost and not (watch.status and watch.status.copy_state == "stale"):
+        if record.standing == "serving":
+            return self._copy_failure(name)
+        is_new_run = watch.status and record.join and watch.status.run != record.join.run
+        return "listener" if watch.listener_lost or is_new_run else None
+
+    def _copy_failure(self, name: str) -> str | None:
+        roster, watch = self._roster, self.watches[name]
+        origins, status = self._failover.origins, watch.status
+        if status is None and not watch.listener_lost:
             return None
-        if any(self._in_sync(other, now) for other in others):
-            return "listener" if lost else "stale"
-        problem = "has lost its listener" if lost else "is out of sync"
-        self._warn_once(name, f"{name} {problem}; it stays, as no other broker is in sync")
+        successors = [n for n in roster.able() if n != name and not self.records[n].drained]
+        if status is None:
+            if origins != {name} or successors:
+                return "listener"
+            roster.warn_once(
+                name, f"{name} has lost its listener; it stays, as no other broker is in sync"
+            )
+        elif roster.is_complete(name):
+            if status.obstacle:
+                roster.warn_once(name, f"{name} cannot store messages: {status.obstacle}")
+                if name in origins and successors and not self._failover.has_one_primary:
+                    return "blocked"
+        elif roster.has_restarted(name) and not self._is_adopting_alone(name):
+            return "refused"
+        elif origins != {name}:
+            roster.out.warn(f"{name} is out of sync and must catch up: {status.reason}")
+            return "stale"
+        elif status.copy_state == "stale":
+            roster.warn_once(
+                name, f"{name} has the clients, so its copy stands, although {status.reason}"
+            )
         return None
 
-    def _warn_once(self, name: str, text: str) -> None:
-        if text not in self.watches[name].warned:
-            self.watches[name].warned.add(text)
-            self._out.warn(text)
-
-    def _change(
-        self, name: str, standing: Literal["serving", "joining", "out"], donor: str | None = None
-    ) -> None:
-        self.epoch += 1
-        record = self.records[name]
-        record.standing, record.since, record.donor = standing, self.epoch, donor
-
-    def _evict(self, name: str, cause: str, now: float) -> None:
-        record, watch, probes = self.records[name], self.watches[name], self._config.probes
-        served = record.standing == "serving"
-        self._change(name, "out")
-        record.cause, watch.well_since = cause, None
-        if cause == "drain":
-            record.wait_s = 0
-        elif served:
-            relapse = now - watch.serving_since < RELAPSE_WITHIN * record.wait_s
-            record.wait_s = min(2 * record.wait_s, probes.max_rise) if relapse else probes.rise
-        else:
-            record.wait_s = max(record.wait_s, probes.rise)
-        if not served:
-            self._out.emit(BrokerJoinFailed(name, cause))
-            return
-        record.ended = self.epoch
-        self.last_serving = name
-        self._evicted.append(name)
-        self._out.emit(BrokerEvicted(name, cause))
-        if cause == "stale" and watch.status:
-            self._out.warn(f"{name} is out of sync and must catch up: {watch.status.reason}")
-
-    def _admit(self, name: str, clients: Mapping[str, int], now: float) -> None:
-        record, watch, serving = self.records[name], self.watches[name], self.serving()
-        wait_s = record.wait_s if serving else min(record.wait_s, self._config.probes.rise)
-        if watch.well_since is None or now - watch.well_since < wait_s:
-            return
-        if not self._config.has_listeners:
-            self._serve(name, now)
-            return
-        if watch.status is None or self._listener_lost(name, now):
-            return
-        state = watch.status.copy_state
-        donors = [other for other in serving if self._in_sync(other, now)]
-        if not (record.since or self._recalled) and state != "new":
-            self.used()  # the cluster is older than the switches' memory of it
-            if state == "in-sync":
-                self._serve(name, now)
-                return
-        if self.pristine and state == "new":
-            everyone = all(other.status for other in self.watches.values())
-            if everyone or now - self._started > LISTENER_SILENT_S:
-                self._join(name, None)
-        elif donors:
-            self._join(name, min(donors, key=lambda one: (self._lags(one), clients.get(one, 0))))
-        elif serving or any(other.standing == "joining" for other in self.records.values()):
-            return
-        elif self.pristine or (name == self.last_serving and state != "new"):
-            self._join(name, None)
-        elif now - watch.well_since > LISTENER_SILENT_S:
-            self._warn_once(
-                name,
-                f"{name} is up but may have missed messages, and no broker is in sync: clients are "
-                f"refused until {self.last_serving or 'one'} returns or you run "
-                f"`brokerlab promote {name}`",
-            )
-
-    def _lags(self, name: str) -> bool:
-        status = self.watches[name].status
-        return status is not None and status.lag_ms > DONOR_LAG_MS
-
-    def _join(self, name: str, donor: str | None) -> None:
-        self._change(name, "joining", donor)
-        self._out.emit(BrokerJoining(name, donor))
-
-    def _follow_join(self, name: str, now: float) -> None:
-        record, status = self.records[name], self.watches[name].status
-        if record.donor and self.records[record.donor].ended > record.since:
-            self._evict(name, "donor", now)
-        elif status and status.joined == record.since and status.copy_state == "in-sync":
-            self._serve(name, now)
-
-    def _serve(self, name: str, now: float) -> None:
-        self._change(name, "serving")
-        self.records[name].cause, self.watches[name].serving_since = "", now
-        for watch in self.watches.values():
-            watch.warned.clear()
-        self._out.emit(BrokerServing(name))
+    def _is_adopting_alone(self, name: str) -> bool:
+        """Whether it already serves after a restart, and its listener has yet to follow."""
+        return self.records[name].join is not None and set(self.chain()) <= {name}
 
     def _record(self, name: str) -> Record:
         names = [known for known, record in self.records.items() if not record.removed]
@@ -310,10 +261,11 @@ class Membership:
 
     def drain(self, name: str, grace_s: float, force: bool, now: float) -> None:
         record = self._record(name)
-        if self.taking_clients() == [name] and not force:
+        able = [other for other in self._undrained() if not self._roster.obstacle(other)]
+        if name in self._undrained() and set(able) <= {name} and not force:
             raise BadInput(f"{name} is the only broker that serves; `--force` takes it out anyway")
         record.drained, self.watches[name].drain_at = True, now + grace_s
-        self.epoch += 1
+        self._roster.next_epoch()
 
     def remove(self, name: str, force: bool, now: float) -> None:
         self.drain(name, 0, force, now)
@@ -331,8 +283,8 @@ class Membership:
             raise BadInput(f"{address} is already the address of {owner}")
         if record and record.address != address and not record.removed:
             raise BadInput(f"{name} is at {record.address}; remove it first")
-        if address not in present and len(present) >= MAX_BROKERS:
-            raise BadInput(f"a cluster has at most {MAX_BROKERS} brokers")
+        if address not in present and len(present) >= self._config.max_brokers:
+            raise BadInput(f"this cluster can have at most {self._config.max_brokers} brokers")
         if record is None:
             record = self.records[name] = Record(address, 1)
             self.watches[name] = Watch(now)
@@ -340,17 +292,20 @@ class Membership:
         record.added = given is None or str(given.address) != address
         record.address, record.weight = address, weight or record.weight
         record.drained = record.removed = False
-        self.epoch += 1
+        self._roster.next_epoch()
 
     def promote(self, name: str, now: float) -> None:
-        """Declare a stale broker's copy the truth."""
+        """Serve from a copy that may be incomplete, because a host that is needed is gone."""
         record, watch = self._record(name), self.watches[name]
         if not self._config.has_listeners:
             raise BadInput(f"`replication: {self._config.replication}` has no copies to promote")
-        if active := [other for other, r in self.records.items() if r.standing != "out"]:
+        if active := self._roster.having("serving", "joining"):
             raise BadInput(f"{active[0]} is {self.records[active[0]].standing}: no need to promote")
-        if watch.well_since is None or self._listener_lost(name, now):
+        if watch.trouble or watch.status is None:
             raise BadInput(f"{name} or its listener is not up; start them first")
-        record.drained, self.last_serving = False, name
-        self._join(name, None)
-        self._out.warn(f"{name} was promoted: what it missed is lost")
+        record.drained = False
+        self._failover.nominate([])
+        recovery.promote(self._roster, name)
+        self._roster.out.warn(
+            f"{name} was promoted: a broker that returns with other messages saves them to a file"
+        )

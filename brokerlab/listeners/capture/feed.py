@@ -1,4 +1,4 @@
-"""Packets on their way to a protocol: queued, reassembled, and mended where they have gaps.
+"""Packets on their way to a protocol: queued, reassembled, and repaired where they have gaps.
 
 While a gap is open nothing else goes on, since any other stream may hold its effects.
 """
@@ -17,11 +17,9 @@ TURN_S = 0.02
 
 
 class Checkpoint(NamedTuple):
-    """A peer's word on its own streams."""
+    """A peer's account of how far its own streams have come."""
 
-    broker: str
-    number: int
-    marks: list[StreamPosition]
+    positions: list[StreamPosition]
 
 
 class Hooks(NamedTuple):
@@ -29,7 +27,8 @@ class Hooks(NamedTuple):
     """Packets for a gap, given the attempt and how long ago it showed. None gives up."""
     lost: Callable[[Gap], None]
     overflowed: Callable[[str], None]
-    passed: Callable[[Checkpoint], None]
+    passed: Callable[[], None]
+    """A checkpoint has been reached."""
     decoded: Callable[[], None]
 
 
@@ -46,9 +45,9 @@ class Feed:
         self.suspended = False
         self._hooks = hooks
         self._current: deque[bytes | StreamPosition] = deque()
-        self._checkpoint: Checkpoint | None = None
+        self._is_checkpoint = False
         self._captured = 0.0
-        self._mending: asyncio.Task[None] | None = None
+        self._repairing: asyncio.Task[None] | None = None
         self._turn: asyncio.Handle | None = None
         self._moved = asyncio.Event()
 
@@ -74,19 +73,19 @@ class Feed:
             await self._moved.wait()
 
     def advance(self) -> None:
-        if self.suspended or self._mending:
+        if self.suspended or self._repairing:
             return
         deadline = time.monotonic() + TURN_S
         while not self.is_idle:
             if not self._current:
                 self._captured, item = self.inbox.take()
-                self._checkpoint = item if isinstance(item, Checkpoint) else None
-                self._current.extend(item.marks if isinstance(item, Checkpoint) else item)
+                self._is_checkpoint = isinstance(item, Checkpoint)
+                self._current.extend(item.positions if isinstance(item, Checkpoint) else item)
             if gap := self._consume():
-                self._mending = asyncio.create_task(self._mend(gap))
+                self._repairing = asyncio.create_task(self._repair(gap))
                 break
-            if self._checkpoint:
-                self._hooks.passed(self._checkpoint)
+            if self._is_checkpoint:
+                self._hooks.passed()
             if time.monotonic() > deadline:
                 if self._turn:
                     self._turn.cancel()
@@ -106,7 +105,7 @@ class Feed:
             current.popleft()
         return None
 
-    async def _mend(self, first: Gap) -> None:
+    async def _repair(self, first: Gap) -> None:
         gap: Gap | None = first
         attempt = 0
         while gap:
@@ -119,15 +118,15 @@ class Feed:
             before, gap = gap, self._offer(self._current[0])
             attempt = attempt + 1 if gap == before else 0
         self._current.popleft()
-        if not self._current and self._checkpoint:
-            self._hooks.passed(self._checkpoint)
-        self._mending = None
+        if not self._current and self._is_checkpoint:
+            self._hooks.passed()
+        self._repairing = None
         self.advance()
 
     def close(self) -> None:
         self.suspended = True
-        if self._mending:
-            self._mending.cancel()
+        if self._repairing:
+            self._repairing.cancel()
         self._current.clear()
         self.inbox.clear()
         self._moved.set()

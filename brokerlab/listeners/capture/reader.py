@@ -22,7 +22,7 @@ class CaptureReader:
         self._take = take
         self._gather_s = GATHER_S
         self._packets = 0
-        self.dropped = 0
+        self._dropped = 0
 
     def listen(self) -> None:
         loop = asyncio.get_running_loop()
@@ -47,4 +47,8 @@ class CaptureReader:
         relaxed = self._packets > BUSY_PACKETS and not awaited
         self._gather_s = BUSY_GATHER_S if relaxed else GATHER_S
         self._packets = 0
-        self.dropped += self._capture.dropped()
+
+    def count_drops(self) -> int:
+        """How many packets the kernel has had no room for, up to now."""
+        self._dropped += self._capture.dropped()
+        return self._dropped

@@ -1,4 +1,4 @@
-"""The newest captured packets, kept to mend other listeners' gaps."""
+"""The newest captured packets, kept to repair other listeners' gaps."""
 
 from collections import deque
 
@@ -24,7 +24,8 @@ class RepairBuffer:
         self._batches: deque[tuple[float, int, list[bytes]]] = deque()
         self._bytes = 0
 
-    def add(self, packets: list[bytes], size: int, now: float) -> None:
+    def add(self, packets: list[bytes], now: float) -> None:
+        size = sum(map(len, packets))
         self._batches.append((now, size, packets))
         self._bytes += size
         self.trim(now)
@@ -34,13 +35,16 @@ class RepairBuffer:
         while batches and (self._bytes > self._limit or batches[0][0] < now - KEEP_S):
             self._bytes -= batches.popleft()[1]
 
-    def missing(self, gap: Gap, marks: list[StreamPosition], since: float) -> list[bytes]:
-        """What is new to one who stands at `marks`, up to the last packet that `gap` needs.
+    def missing(self, gap: Gap, positions: list[StreamPosition], since: float) -> list[bytes]:
+        """What is new to one who stands at `positions`, up to the last packet that `gap` needs.
 
-        Other streams' packets come along in their order: a delivery must not be mended ahead of
+        Other streams' packets come along in their order: a delivery must not be repaired ahead of
         the publish that caused it.
         """
-        standing = {flow_key_of(mark.stream): (mark.client, mark.broker) for mark in marks}
+        standing = {
+            flow_key_of(position.stream): (position.client, position.broker)
+            for position in positions
+        }
         found: list[bytes] = []
         needed = 0
         for packet in (p for at, _, packets in self._batches if at >= since for p in packets):

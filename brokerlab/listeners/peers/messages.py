@@ -1,151 +1,132 @@
-"""What listeners say to each other, and the TLS connections that carry it."""
+"""What listeners say to each other. MessagePack carries it, behind a version and a length."""
 
-import asyncio
-import dataclasses
-import io
-import pickle
-import socket
-import ssl
-import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+import struct
+from collections.abc import Iterable
 
-from brokerlab.formats.channel import Endpoint
+from msgspec import Struct
+
 from brokerlab.protocols.tcp import Gap, StreamPosition
 
-VERSION = 1
-"""Of these messages and of the snapshots' classes. Listeners that differ do not talk."""
-CONNECT_S = 1.0
-SILENT_MS = 2000
+VERSION = 2
+"""Of these messages and of the replicas' encodings. Listeners that differ do not talk."""
 
-_PLAIN = {("collections", "deque"), ("builtins", "set"), ("builtins", "bytearray")}
+_POSITION = struct.Struct("!QIqq?")
+"""A stream's id is too long for MessagePack, so positions travel packed."""
 
 
-class Follow(NamedTuple):
-    """Opens a connection that carries a listener's Progress, and with `forward` its packets."""
+def pack_positions(positions: Iterable[StreamPosition]) -> bytes:
+    return b"".join(_POSITION.pack(*divmod(stream, 1 << 32), *rest) for stream, *rest in positions)
+
+
+def unpack_positions(packed: bytes) -> list[StreamPosition]:
+    rows = _POSITION.iter_unpack(packed)
+    return [StreamPosition(flow_key << 32 | first, *rest) for flow_key, first, *rest in rows]
+
+
+class _Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Follow(_Message):
+    """Opens a connection for a listener's `Progress`, and with `forward` its `Packets`."""
 
     broker: str
 
 
-class Progress(NamedTuple):
-    """How far the sender's own streams have come. The number is sent back once we are as far."""
+class Progress(_Message):
+    """How far the sender's own streams have come. Answered with a `Count` once we are as far."""
 
     number: int
-    marks: list[StreamPosition]
+    positions: bytes
 
 
-class RepairRequest(NamedTuple):
-    """Answered with packets."""
+class Count(_Message):
+    value: int
+
+
+class Packets(_Message):
+    packets: list[bytes]
+
+
+class RepairRequest(_Message):
+    """Answered with `Packets`."""
 
     gap: Gap
-    marks: list[StreamPosition]
+    positions: bytes
     span_s: float
 
 
-class Return(NamedTuple):
-    """What a returning broker confirmed, as (stream, client's sequence number, contents)."""
+class SummaryRequest(_Message):
+    """Answered with a `Summary`."""
+
+    thorough: bool
+    """Asks for a fresh summary, and for the positions of streams that have ended too."""
+
+
+class Summary(_Message):
+    holders_epoch: int
+    """Summaries from before and after a failover must not be compared."""
+    positions: bytes
+    content: bytes
+
+
+class Unreplicated(Struct, array_like=True):
+    """What a broker confirmed of one client's bytes, up to the position."""
+
+    position: bytes
+    contents: list[bytes]
+
+
+class MergeRequest(_Message):
+    """With `forward`: what a returning broker alone may hold. Answered with a `Count`."""
 
     broker: str
     epoch: int
-    confirmed: list[tuple[int, int, list[Any]]]
+    unreplicated: list[Unreplicated]
 
 
-class SnapshotRequest(NamedTuple):
-    """Answered with a Cut, the snapshot's parts and None; or at any point with a Failure."""
+class SnapshotRequest(_Message):
+    """Answered with a `SnapshotStart`, `SnapshotPart`s and a `SnapshotEnd`.
+
+    The receiver acknowledges each part with a `Count`.
+    """
 
     broker: str
     epoch: int
+    for_merge: bool = False
 
 
-class Cut(NamedTuple):
-    marks: list[StreamPosition]
-    state: object
+class SnapshotStart(_Message):
+    positions: bytes
+    state: bytes
 
 
-class Failure(NamedTuple):
+class SnapshotPart(_Message):
+    content: bytes
+
+
+class SnapshotEnd(_Message):
+    pass
+
+
+class Failure(_Message):
+    """May stand in place of any answer."""
+
     cause: str
 
 
-class _DataOnly(pickle.Unpickler):
-    """Builds containers and this package's records, and can call nothing else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = getattr(sys.modules.get(module), name, None)
-        ours = (
-            module.startswith(("brokerlab.listeners.", "brokerlab.protocols."))
-            and getattr(found, "__module__", "") == module
-        )
-        record = isinstance(found, type) and (
-            dataclasses.is_dataclass(found) or issubclass(found, tuple)
-        )
-        if (module, name) in _PLAIN or (ours and record):
-            return found
-        raise pickle.UnpicklingError(f"{module}.{name} is no record of a listener")
-
-
-def pack(message: object) -> bytes:
-    return pickle.dumps(message, 5)
-
-
-def unpack(data: bytes) -> Any:
-    try:
-        return _DataOnly(io.BytesIO(data)).load()
-    except (pickle.UnpicklingError, EOFError, AttributeError, TypeError, ValueError) as error:
-        raise ConnectionError(f"a peer's message is unreadable: {error}") from None
-
-
-def give_up_when_silent(writer: asyncio.StreamWriter) -> None:
-    """Without this, a cut link leaves TCP backing off for minutes."""
-    raw = writer.get_extra_info("socket")
-    raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENT_MS)
-    raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 1)
-    raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
-
-
-class PeerConnection:
-    """Every way in which it fails is an OSError."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
-        give_up_when_silent(writer)
-
-    @property
-    def unsent_bytes(self) -> int:
-        return self._writer.transport.get_write_buffer_size()
-
-    def post(self, message: object) -> None:
-        if not self._writer.is_closing():
-            data = pack(message)
-            self._writer.write(VERSION.to_bytes(2) + len(data).to_bytes(6) + data)
-
-    async def send(self, message: object) -> None:
-        self.post(message)
-        await self._writer.drain()
-
-    async def receive(self) -> Any:
-        try:
-            head = await self._reader.readexactly(8)
-            if int.from_bytes(head[:2]) != VERSION:
-                raise ConnectionError("the peer runs another release of brokerlab")
-            message = unpack(await self._reader.readexactly(int.from_bytes(head[2:])))
-        except asyncio.IncompleteReadError:
-            raise ConnectionError("the peer hung up") from None
-        if isinstance(message, Failure):
-            raise ConnectionError(message.cause)
-        return message
-
-    def close(self) -> None:
-        self._writer.close()
-
-
-@asynccontextmanager
-async def call(peer: Endpoint, tls: ssl.SSLContext) -> AsyncIterator[PeerConnection]:
-    async with asyncio.timeout(CONNECT_S):
-        wire = PeerConnection(*await asyncio.open_connection(*peer, ssl=tls, limit=1 << 22))
-    try:
-        yield wire
-    finally:
-        wire.close()
+Message = (
+    Follow
+    | Progress
+    | Count
+    | Packets
+    | RepairRequest
+    | SummaryRequest
+    | Summary
+    | MergeRequest
+    | SnapshotRequest
+    | SnapshotStart
+    | SnapshotPart
+    | SnapshotEnd
+    | Failure
+)

@@ -1,4 +1,4 @@
-"""The controller's other sockets: one for listeners, and one for the admin commands."""
+"""The controller's end of the admin commands."""
 
 import asyncio
 import contextlib
@@ -9,57 +9,32 @@ from brokerlab.controller_apps.cluster import Cluster
 from brokerlab.controller_apps.switch_connections import SwitchConnections
 from brokerlab.controller_apps.virtual_ip.probes import UNKNOWN
 from brokerlab.formats import channel
-from brokerlab.formats.control import Status, View
+from brokerlab.formats.control import Join
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.events.controller import AdminCommand, ControllerEvent
 
 _POLL_S = 0.001
 
 
-class Listeners:
-    def __init__(self, sessions: SwitchConnections) -> None:
-        self._sessions = sessions
-        self._writers: dict[str, asyncio.StreamWriter] = {}
-        sessions.on_view = self._announce
-
-    def _announce(self, view: View) -> None:
-        for writer in self._writers.values():
-            writer.write(channel.encode(view))
-
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        sessions, name = self._sessions, None
-        with contextlib.suppress(OSError, ValueError, asyncio.CancelledError):
-            while line := await reader.readline():
-                status = Status.model_validate_json(line)
-                if name is None:
-                    name = status.broker
-                    if older := self._writers.get(name):
-                        older.transport.abort()
-                    self._writers[name] = writer
-                    if sessions.view:
-                        writer.write(channel.encode(sessions.view))
-                if sessions.master and sessions.master.cluster:
-                    sessions.master.cluster.members.reported(status, sessions.now())
-                    sessions.wake()
-        writer.transport.abort()
-        if name and self._writers.get(name) is writer:
-            del self._writers[name]
-            if sessions.master and sessions.master.cluster:
-                sessions.master.cluster.members.listener_left(name)
-                sessions.wake()
+def _describe(join: Join | None) -> str:
+    if join and join.donor:
+        return f"copying {join.donor}"
+    return f"merging {', '.join(join.merge)}" if join and join.merge else ""
 
 
 def _broker_status(cluster: Cluster, name: str) -> BrokerStatus:
     record, status = cluster.members.records[name], cluster.members.watches[name].status
     probe, trouble = cluster.probes.get(name), cluster.troubles.get(name)
     if record.standing == "joining":
-        why = f"copying {record.donor}" if record.donor else ""
+        why = _describe(record.join)
     elif record.drained:
         why = "drain"
     elif probe is None:
         why = "not found on any switch"
     elif trouble and trouble != UNKNOWN:
         why = trouble
+    elif status and status.obstacle:
+        why = status.obstacle
     elif record.standing == "out" and cluster.members.lacks_listener(name):
         why = "no listener"
     elif record.standing == "out" and status and status.copy_state == "stale":
@@ -79,19 +54,20 @@ def _broker_status(cluster: Cluster, name: str) -> BrokerStatus:
         bytes=cluster.traffic[name].total_bytes,
         lag_ms=status.lag_ms if status else None,
         spooled_bytes=status.spooled_bytes if status else None,
+        in_sync=cluster.members.is_complete(name),
     )
 
 
 class Admin:
     def __init__(
-        self, name: str, sessions: SwitchConnections, emit: Callable[[ControllerEvent], None]
+        self, name: str, switches: SwitchConnections, emit: Callable[[ControllerEvent], None]
     ) -> None:
         self._name = name
-        self._sessions = sessions
+        self._switches = switches
         self._emit = emit
 
     def status(self, error: str = "") -> Reply:
-        if (master := self._sessions.master) is None:
+        if (master := self._switches.master) is None:
             return Reply(controller=self._name, active=False, error=error)
         cluster = master.cluster
         records = cluster.members.records if cluster else {}
@@ -101,6 +77,7 @@ class Admin:
             error=error,
             switches=sum(switch.connected for switch in master.fabric.switches.values()),
             links=len(master.fabric.links),
+            unreplicated=cluster.members.unreplicated() if cluster else [],
             brokers=[
                 _broker_status(cluster, name)
                 for name, record in records.items()
@@ -109,7 +86,7 @@ class Admin:
         )
 
     async def _carry_out(self, request: Request) -> None:
-        master, now = self._sessions.master, self._sessions.now()
+        master, now = self._switches.master, self._switches.now()
         if master is None or master.cluster is None or not master.fabric.switches:
             raise BadInput(f"{self._name} is not the master of any switch; ask the one that is")
         cluster, members, name = master.cluster, master.cluster.members, request.broker
@@ -124,12 +101,12 @@ class Admin:
             case "promote":
                 members.promote(name, now)
         self._emit(AdminCommand(request.command, name))
-        self._sessions.wake()
+        self._switches.wake()
         # Until a switch has taken the change, a rival's claim would undo it.
         epoch, fabric = members.epoch, master.fabric
         while not (cluster.view and cluster.view.epoch >= epoch):
             await asyncio.sleep(_POLL_S)
-            if self._sessions.master is not master:
+            if self._switches.master is not master:
                 raise BadInput(f"{self._name} was deposed during the command; ask the new master")
             if not any(map(fabric.reaches, fabric.switches)):
                 return

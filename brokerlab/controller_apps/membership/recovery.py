@@ -1,0 +1,268 @@
+"""Serving again when no standby can simply take over.
+
+The origins' own data has every confirmed message. A sole origin therefore just carries on with
+what it holds, and several are merged into one. All other brokers then copy that one.
+"""
+
+import msgspec
+
+from brokerlab.controller_apps.membership import joins
+from brokerlab.controller_apps.membership.failover import Failover
+from brokerlab.controller_apps.membership.roster import LISTENER_SILENT_S, Roster
+from brokerlab.formats.control import Holders, Join
+
+STANDBY_PATIENCE_S = 1.0
+"""How long an origin that is back, and has lost nothing, waits for a standby to take over."""
+RESTARTED_PATIENCE_S = 10.0
+"""The same when the standby's copy is the better one."""
+
+
+def newest_on_disk(roster: Roster) -> Holders | None:
+    """The newest record of holders that any listener has reported."""
+    reported = (w.status.evidence.holders for w in roster.watches.values() if w.status)
+    found = [holders for holders in reported if holders and holders.origins]
+    return max(found, key=lambda holders: holders.epoch, default=None)
+
+
+def learn_from_disks(roster: Roster) -> None:
+    """Find the holders when no switch remembers them.
+
+    Each member of the newest record may have a newer one, so all of them must be heard. Nothing
+    shows that a standby was not bypassed meanwhile, so only the origins count as complete.
+    """
+    present = [name for name, record in roster.records.items() if not record.removed]
+    statuses = {name: status for name in present if (status := roster.status(name))}
+    members = {name for name, status in statuses.items() if status.evidence.is_member}
+    unheard = set(present) - statuses.keys()
+    if newest := newest_on_disk(roster):
+        awaited = (newest.members - members) | (unheard if newest.unused else set())
+        found = msgspec.structs.replace(newest, unused=False)
+    elif members:  # they were run by a release that kept no record
+        awaited = frozenset(unheard)
+        found = Holders(epoch=0, origins=frozenset(members))
+    else:
+        if not unheard or roster.now - roster.started > LISTENER_SILENT_S:
+            roster.holders = Holders(epoch=roster.next_epoch(), unused=True)
+        return
+    if awaited:
+        _warn_of_wait(roster, awaited)
+    else:
+        roster.holders = msgspec.structs.replace(found, epoch=roster.next_epoch())
+
+
+def forget_holders(roster: Roster, failover: Failover) -> None:
+    """Stop serving, because what the switches remembered is older than what a disk does."""
+    failover.nominate([])
+    roster.evict_all("recovery")
+    roster.unchain(roster.records)
+    for record in roster.records.values():
+        record.offered = False
+    roster.holders = Holders(epoch=0)
+
+
+def _warn_of_wait(roster: Roster, awaited: set[str] | frozenset[str]) -> None:
+    for name in roster.records:
+        if roster.status(name) and roster.well_for_s(name) > LISTENER_SILENT_S:
+            roster.warn_once(
+                name,
+                f"{name} is up but may have missed messages: clients are refused until "
+                f"{' and '.join(sorted(awaited))} can be read, with a listener. Only if that host "
+                f"is gone for good, run `brokerlab promote {name}`",
+            )
+
+
+def is_readable(roster: Roster, name: str) -> bool:
+    """Whether its listener can give a snapshot, which needs no link to the switch."""
+    status = roster.status(name)
+    return bool(
+        status
+        and status.process
+        and status.evidence.is_member
+        and not status.obstacle
+        and roster.watches[name].trouble not in ("frozen", "refused")
+    )
+
+
+def step(roster: Roster, failover: Failover) -> None:
+    _merge_reserves(roster, failover)
+    origins = roster.in_order(failover.origins)
+    if origins and all(roster.records[name].standing == "out" for name in origins):
+        _recover(roster, failover)
+    elif len(origins) == 1 and roster.is_serving(origins[0]):
+        _keep_listener_following(roster, origins[0])
+
+
+def _keep_listener_following(roster: Roster, name: str) -> None:
+    """A sole origin's broker is right whatever its listener has missed, so it stays in place."""
+    record, status = roster.records[name], roster.status(name)
+    if status is None or roster.is_complete(name):
+        return
+    join = record.join
+    if join is None or join.run != status.run or status.joined == join.epoch:
+        roster.order_join(name, roster.next_epoch(), None, ())
+
+
+def _merge_reserves(roster: Roster, failover: Failover) -> None:
+    """Stop everything for a copy that turns up with messages that the origins may lack."""
+    reserves = roster.holders.reserves
+    if spent := set(filter(roster.has_restarted, reserves)):
+        reserves -= spent
+        restarted = roster.holders.origin_restarted and bool(reserves)
+        roster.change_holders(reserves=reserves, origin_restarted=restarted)
+    needed = reserves if roster.holders.origin_restarted else frozenset()
+    found = [
+        name
+        for name in roster.records
+        if name in needed or joins.has_unclaimed_messages(roster, name)
+        if is_readable(roster, name)
+    ]
+    if found:
+        failover.nominate([])
+        roster.evict_all("recovery")
+        roster.add_origins(found)
+        roster.change_holders(reserves=reserves - set(found))
+        for record in roster.records.values():
+            record.joined = 0
+
+
+def _recover(roster: Roster, failover: Failover) -> None:
+    origins, rise_s = failover.origins, roster.config.probes.rise
+
+    def is_back(name: str) -> bool:
+        record = roster.records[name]
+        return not record.drained and roster.well_for_s(name) >= min(record.wait_s, rise_s)
+
+    returned = list(filter(is_back, roster.in_order(origins)))
+    is_unharmed = len(origins) == len(returned) == 1 and not roster.has_restarted(returned[0])
+    standbys = [
+        name
+        for name, record in roster.records.items()
+        if roster.is_complete(name) and not roster.obstacle(name) and not record.drained
+        if roster.watches[name].trouble is None
+        if not (is_unharmed and record.standing == "out")
+    ]
+    evicted = [name for name in standbys if not roster.is_serving(name) and is_back(name)]
+    patience_s = STANDBY_PATIENCE_S if is_unharmed else RESTARTED_PATIENCE_S
+    if evicted == standbys and (ready := list(filter(roster.has_applied, evicted))):
+        failover.nominate([])
+        roster.hand_over(origins, ready[0])
+        roster.start_join(ready[0])
+    elif standbys and failover.down_for_s < patience_s:
+        return
+    elif returned:
+        _start_from_origins(roster, failover, returned[0])
+    elif not standbys:
+        _warn_of_wait(roster, origins)
+
+
+def _start_from_origins(roster: Roster, failover: Failover, name: str) -> None:
+    origins, status = failover.origins, roster.status(name)
+    unreadable = {origin for origin in origins if not is_readable(roster, origin)}
+    has_lost_its_state = status is not None and not status.evidence.is_member
+    if unreadable and (len(origins) > 1 or has_lost_its_state):
+        _warn_of_wait(roster, unreadable)
+        return
+    standbys = _unrestarted_standbys(roster, origins)
+    merged = origins - {name}
+    if standbys and any(map(roster.has_restarted, origins)):
+        unreadable = {standby for standby in standbys if not is_readable(roster, standby)}
+        if unreadable and not (status and status.syncs_confirms):
+            _warn_of_wait(roster, unreadable)
+            return
+        if status is None:
+            return
+        merged |= standbys - unreadable
+    if status and status.process:
+        failover.nominate([])
+        _start_merge(roster, name, merged)
+    elif status is None and _needs_no_listener(roster, name):
+        failover.nominate([])
+        _serve_alone(roster, name)
+
+
+def _unrestarted_standbys(roster: Roster, origins: frozenset[str]) -> frozenset[str]:
+    others = (roster.holders.in_sync | roster.holders.reserves) - origins
+    return frozenset(name for name in others if not roster.has_restarted(name))
+
+
+def _needs_no_listener(roster: Roster, name: str) -> bool:
+    """A host that was away may have rebooted, and its listener is given time to say so."""
+    record = roster.records[name]
+    waited = record.cause == "listener" or roster.well_for_s(name) > LISTENER_SILENT_S
+    return record.offered and roster.watches[name].listener_lost and waited
+
+
+def _start_merge(roster: Roster, name: str, merged: frozenset[str]) -> None:
+    for other in roster.in_order(merged):
+        if roster.records[other].standing != "out":
+            roster.evict(other, "recovery")
+    if merged - roster.holders.origins:
+        roster.add_origins(merged)
+        roster.change_holders(reserves=roster.holders.reserves - merged)
+    roster.start_join(name, None, roster.in_order(merged))
+
+
+def _serve_alone(roster: Roster, name: str) -> None:
+    """Make it the only holder. The standbys' copies are kept until its listener has spoken."""
+    holders = roster.holders
+    reserves = _unrestarted_standbys(roster, holders.origins)
+    restarted = holders.origin_restarted or any(map(roster.has_restarted, holders.origins))
+    roster.evict_all("recovery", spare=name)
+    roster.unchain(set(roster.records) | holders.in_sync)
+    for other in roster.in_order(holders.origins - {name}):
+        roster.records[other].join = None
+    roster.hand_over(holders.origins, name)
+    roster.change_holders(reserves=reserves, origin_restarted=restarted and bool(reserves))
+    roster.serve(name)
+
+
+def follow(roster: Roster, name: str, join: Join) -> None:
+    """Take an origin that is told to keep its own copy through its next step."""
+    status, is_joining = roster.status(name), not roster.is_serving(name)
+    if status and status.joined == join.epoch and status.copy_state == "in-sync":
+        if is_joining:
+            _serve_alone(roster, name)
+        if roster.holders.reserves and not roster.holders.origin_restarted:
+            if roster.has_restarted(name):
+                roster.change_holders(origin_restarted=True)
+            else:
+                roster.change_holders(reserves=frozenset())
+        roster.finish_join(name)
+    elif not is_joining:
+        return
+    elif status and status.joined == join.epoch:
+        roster.evict(name, "stale")
+    elif not all(_takes_part(roster, other) for other in join.merge):
+        roster.evict(name, "donor")
+    elif roster.records[name].offered and not join.merge and _is_slow(roster, name):
+        _serve_alone(roster, name)
+
+
+def _is_slow(roster: Roster, name: str) -> bool:
+    return roster.now - roster.watches[name].changed_at > LISTENER_SILENT_S
+
+
+def _takes_part(roster: Roster, name: str) -> bool:
+    join, status = roster.records[name].join, roster.status(name)
+    if status is None:
+        return not roster.watches[name].listener_lost
+    if join is None or status.run != join.run:
+        return False
+    return status.joined != join.epoch or status.copy_state == "in-sync"
+
+
+def promote(roster: Roster, name: str) -> None:
+    """Serve from this copy and the origins that can be read, and give up on all others."""
+    holders = roster.holders if roster.holders.epoch else newest_on_disk(roster) or roster.holders
+    merged = [
+        other
+        for other in roster.in_order(holders.origins | holders.reserves)
+        if other != name and is_readable(roster, other)
+    ]
+    kept = frozenset({name, *merged})
+    roster.unchain(roster.records)
+    for record in roster.records.values():
+        record.offered = False
+    overridden = (holders.members | holders.overridden | roster.records.keys()) - kept
+    roster.holders = Holders(epoch=roster.next_epoch(), origins=kept, overridden=overridden)
+    roster.start_join(name, None, merged)
