@@ -10,7 +10,6 @@ from brokerlab.reports import drawing, maps, tables, timeline
 from brokerlab.reports.page import Page, Section
 from brokerlab.reports.system import SystemReport
 from brokerlab.reports.tables import Table, spell
-from brokerlab.scenarios import folder
 from brokerlab.scenarios.result import Result, section
 from brokerlab.scenarios.run_folder import Run
 
@@ -37,11 +36,11 @@ def write(run: Run, export: str | None = None, systems: Sequence[SystemReport] =
             plots = files.make_subfolder(run.path / "plots")
             for name, figure in figures.items():
                 content = svgs[name] if export == "svg" else drawing.encode(figure, export)
-                folder.save(plots / f"{name}.{export}", content)
+                files.write_file(plots / f"{name}.{export}", content)
             sheets = files.make_subfolder(run.path / "tables")
             for name, table in listed.items():
-                folder.save(sheets / f"{name}.csv", table.csv())
-    folder.save(
+                files.write_file(sheets / f"{name}.csv", table.csv())
+    files.write_file(
         run.path / "report.html",
         _page(run, svgs, listed, system_sections, _headlines(run.result, systems)).html(),
     )
@@ -68,11 +67,12 @@ def _page(
     sections = [
         Section(
             "Timeline",
-            "Dotted lines are faults. A message's latency is drawn at the time it was due.",
+            "Dotted lines are faults. A message's latency is drawn at the time it was due, and a "
+            "lost message at the time it was confirmed.",
             svgs.get("timeline"),
-            pick("faults", "factory", "commands"),
+            pick("faults", "outages", "factory", "commands"),
         ),
-        Section("Messages", tables=pick("messages", "latency", "load")),
+        Section("Messages", tables=pick("messages", "losses", "queues", "latency", "load")),
         *system_sections,
         Section(
             "Network",

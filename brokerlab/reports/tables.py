@@ -1,15 +1,17 @@
 """A result as tables of text, for the terminal and the pages alike."""
 
-import csv
-import io
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from brokerlab.scenarios.result import Result, section
+from brokerlab.formats.spreadsheet import csv_text
+from brokerlab.scenarios.result import Queue, Result, section
 
 NOT_MEASURED = "-"
+_MANY_CLIENTS = 5
+_WORST_FATES = ("lost", "unknown", "vanished", "missed", "left", "settled")
+_FATES_ALWAYS_SHOWN = ("settled", "left", "lost", "vanished", "missed")
 
 HEADLINES = {
     "outage_ms": "worst outage (ms)",
@@ -38,9 +40,7 @@ class Table:
         return [[spell(value) for value in row] for row in self.rows]
 
     def csv(self) -> str:
-        text = io.StringIO()
-        csv.writer(text).writerows([map(_inert, row) for row in (self.header, *self.rows)])
-        return text.getvalue()
+        return csv_text(self.header, self.rows)
 
 
 class SystemTables(Protocol):
@@ -82,13 +82,6 @@ def spell(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _inert(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets the quote that keeps it text."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value
-
-
 def listing(
     title: str, entries: Iterable[Mapping[str, Any]], columns: Mapping[str, str], labels: int = 1
 ) -> Table:
@@ -117,7 +110,37 @@ def of_result(result: Result) -> dict[str, Table]:
         "faults": listing(
             "Faults",
             faults,
-            {"do": "fault", "target": "target", "at_ms": "at (ms)", "outage_ms": "outage (ms)"},
+            {
+                "do": "fault",
+                "target": "target",
+                "at_ms": "at (ms)",
+                "outage_ms": "outage (ms)",
+                "lost": "lost",
+            },
+            labels=2,
+        ),
+        "outages": listing(
+            "Outage by client (ms)",
+            [
+                {**fault, **{key: math.inf if ms is None else ms for key, ms in ranks.items()}}
+                for fault in result["faults"]
+                if (ranks := fault["client_outage_ms"]) and ranks["clients"] >= _MANY_CLIENTS
+            ],
+            {"do": "fault", "target": "target", "at_ms": "at (ms)"}
+            | {key: key for key in ("clients", "stalled", "p50", "p90", "p99", "max")},
+            labels=2,
+        ),
+        "queues": _queues(result["queues"] or []),
+        "losses": listing(
+            "Losses",
+            result["losses"] or [],
+            {
+                "fault": "fell to",
+                "broker": "broker",
+                "messages": "messages",
+                "first_confirmed_ms": "first confirmed (ms)",
+                "last_confirmed_ms": "last confirmed (ms)",
+            },
             labels=2,
         ),
         "messages": record("Messages", result["messages"], {k: k for k in result["messages"]}),
@@ -174,6 +197,18 @@ def of_result(result: Result) -> dict[str, Table]:
         ),
     }
     return _measured(tables)
+
+
+def _queues(queues: Sequence[Queue]) -> Table:
+    """Those that lost the most come first. A fate that no message met has no column."""
+    entries: list[Mapping[str, Any]] = [*queues]
+    entries.sort(key=lambda queue: [-(queue[key] or 0) for key in _WORST_FATES])
+    shown = [
+        key
+        for key in Queue.__annotations__
+        if key in _FATES_ALWAYS_SHOWN or (key != "name" and any(queue[key] for queue in entries))
+    ]
+    return listing("Queues", entries, {"name": "queue"} | {k: k.replace("_", "-") for k in shown})
 
 
 def _measured(tables: Mapping[str, Table]) -> dict[str, Table]:

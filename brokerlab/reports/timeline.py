@@ -1,41 +1,56 @@
-"""A run over time: what happened, and what it did to throughput, latency and the links."""
+"""A run over time: what happened, and what it did to throughput, queues, latency and links."""
 
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from brokerlab.formats.events.clients import Connected
+from brokerlab.formats.events.controller import BrokerEvicted, BrokerServing, ClientReset
+from brokerlab.formats.events.log import E, Event
+from brokerlab.formats.events.run import FaultHealed, FaultInjected, LinkBytes
 from brokerlab.reports import drawing
-from brokerlab.scenarios.history import NEVER, History, Ints
+from brokerlab.scenarios.checkers.fates.account import Fate
+from brokerlab.scenarios.checkers.wording import shortened
+from brokerlab.scenarios.history import NEVER, Ints
 from brokerlab.scenarios.run_folder import Run
 
 _BINS = 200
 _MESSAGES_PER_BIN = 8
 _LINKS = 4
 _LABELLED_EVENTS = 4
-_BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
-# Event -> its row, marker, colour, and the label of one.
-_MARKS = {
-    "fault": ("fault", "X", drawing.RED, "{do} {target}"),
-    "broker-evicted": ("eviction", "v", drawing.ORANGE, "{broker}"),
-    "client-reset": ("reset", "|", drawing.PURPLE, ""),
-    "connected": ("connection", "o", drawing.BLUE, ""),
-    "heal": ("heal", "P", drawing.GREEN, ""),
-    "broker-serving": ("rejoin", "^", drawing.GREEN, "{broker}"),
-}
+_QUEUES = 5
+_DEPTH_SAMPLES = 500
+_LEGEND_CHARACTERS = 25
+
+
+class _Row(NamedTuple):
+    """One kind of event in the top panel."""
+
+    name: str
+    marker: str
+    colour: str
+    times: Sequence[int] | Ints
+    labels: Sequence[str] = ()
 
 
 def draw(run: Run) -> Figure | None:
     history = run.history
+    rows = _rows(run)
     has_messages = bool((run.ledger.confirmed < NEVER).any())
     panels = [
         (panel, height)
         for panel, height, shown in (
-            (_events, 0.3 + 0.24 * len(_marks(history)), _marks(history)),
+            (_events, 0.3 + 0.24 * len(rows), rows),
             (_throughput, 1.7, has_messages),
+            (_depths, 1.7, run.result["queues"] and len(run.ledger.debts.row)),
             (_latency, 1.7, has_messages),
             (_links, 1.5, run.result["links"]),
         )
@@ -46,7 +61,7 @@ def draw(run: Run) -> Figure | None:
     heights = [height for _, height in panels]
     figure = Figure((drawing.WIDTH_INCHES, sum(heights) + 0.6))
     column = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    faults_s = [(event["t"] - history.zero) / 1e9 for event in history.events("fault")]
+    faults_s = [(fault.t - history.zero) / 1e9 for fault in history.faults]
     for axes, (panel, _) in zip(column, panels, strict=True):
         panel(axes, run)
         across = axes.get_xaxis_transform()
@@ -56,30 +71,74 @@ def draw(run: Run) -> Figure | None:
     return figure
 
 
-def _marks(history: History) -> dict[str, list[tuple[float, str]]]:
-    marks = {
-        kind: [
-            ((event["t"] - history.zero) / 1e9, label.format_map(event))
-            for event in history.events(kind)
-            if history.zero <= event["t"] <= history.stop
-        ]
-        for kind, (*_, label) in _MARKS.items()
-    }
-    return {kind: found for kind, found in marks.items() if found}
+def _rows(run: Run) -> list[_Row]:
+    history = run.history
+
+    def during(kind: type[E]) -> list[E]:
+        return [event for event in history.events(kind) if zero <= event.t <= stop]
+
+    def row(name: str, marker: str, colour: str, events: Sequence[Event], *labels: str) -> _Row:
+        return _Row(name, marker, colour, [event.t for event in events], labels)
+
+    zero, stop = history.zero, history.stop
+    faults, evictions, rejoins = during(FaultInjected), during(BrokerEvicted), during(BrokerServing)
+    rows = [
+        row("fault", "X", drawing.RED, faults, *(f"{e.do} {e.target}" for e in faults)),
+        _Row("lost", "|", drawing.RED, run.losses.confirmed.clip(zero, stop)),
+        row("eviction", "v", drawing.ORANGE, evictions, *(e.broker for e in evictions)),
+        row("reset", "|", drawing.PURPLE, during(ClientReset)),
+        row("connection", "o", drawing.BLUE, during(Connected)),
+        row("heal", "P", drawing.GREEN, during(FaultHealed)),
+        row("rejoin", "^", drawing.GREEN, rejoins, *(e.broker for e in rejoins)),
+    ]
+    return [each for each in rows if len(each.times)]
 
 
 def _events(axes: Axes, run: Run) -> None:
-    marks = _marks(run.history)
-    for row, (kind, found) in enumerate(marks.items()):
-        _, marker, colour, _ = _MARKS[kind]
+    rows = _rows(run)
+    for place, row in enumerate(rows):
+        times_s = (np.array(row.times) - run.history.zero) / 1e9
         # Thousands of clients may reconnect at once; marks within a pixel are one mark.
         step = run.history.duration_s / 1000
-        times = np.unique(np.round([at / step for at, _ in found])) * step
-        axes.plot(times, [row] * len(times), marker, color=colour, markersize=6, clip_on=False)
-        for at, label in found if len(found) <= _LABELLED_EVENTS else ():
-            axes.annotate(label, (at, row), (7, 0), textcoords="offset points", va="center")
-    axes.set_yticks(range(len(marks)), [_MARKS[kind][0] for kind in marks])
-    axes.set_ylim(len(marks) - 0.4, -0.6)
+        marks = np.unique(np.round(times_s / step)) * step
+        axes.plot(
+            marks, [place] * len(marks), row.marker, color=row.colour, markersize=6, clip_on=False
+        )
+        if len(row.labels) <= _LABELLED_EVENTS:
+            for at, label in zip(times_s, row.labels, strict=False):
+                axes.annotate(label, (at, place), (7, 0), textcoords="offset points", va="center")
+    axes.set_yticks(range(len(rows)), [row.name for row in rows])
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+
+
+def _depths(axes: Axes, run: Run) -> None:
+    """The deepest queues each have a line, and the rest share one."""
+    history, debts, names = run.history, run.ledger.debts, run.ledger.queues
+    until = debts.until.copy()
+    # A lost message leaves its queue with its fault. No queue is known to have held the others.
+    until[run.losses.debts] = np.array([*(f.t for f in history.faults), NEVER])[run.losses.fault]
+    until[np.isin(debts.fate, [Fate.UNROUTABLE, Fate.VANISHED, Fate.MISSED])] = 0
+    step = (history.stop - history.zero) / _DEPTH_SAMPLES
+    entered, left = (
+        np.ceil((times - history.zero) / step).clip(0, _DEPTH_SAMPLES + 1).astype(np.int64)
+        for times in (debts.since, np.maximum(until, debts.since))
+    )
+    load = np.bincount(debts.queue, left - entered + 0.001, len(names))
+    used = np.argsort(-load, kind="stable")[: np.count_nonzero(load)].tolist()
+    own_line = used if len(used) <= _QUEUES + 1 else used[:_QUEUES]
+    series = [(shortened(names[n], _LEGEND_CHARACTERS), debts.queue == n) for n in own_line]
+    if others := len(used) - len(own_line):
+        series.append((f"{others:,} others together", ~np.isin(debts.queue, own_line)))
+    times_s, lines = np.linspace(0, history.duration_s, _DEPTH_SAMPLES + 1), []
+    for (_, chosen), style in zip(series, drawing.line_styles(), strict=False):
+        came, went = (np.bincount(b[chosen], minlength=_DEPTH_SAMPLES + 2) for b in (entered, left))
+        lines += axes.plot(times_s, np.cumsum(came - went)[:-1], drawstyle="steps-post", **style)
+    axes.set_ylabel("queue depth")
+    top = max(axes.get_ylim()[1] * 1.05, 1)
+    axes.set_ylim(-top / 50, top)
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    # Given this way, a name that begins with an underscore is shown too.
+    axes.legend(lines, [name for name, _ in series], **_BESIDE)
 
 
 def _edges_s(run: Run) -> NDArray[np.float64]:
@@ -137,13 +196,13 @@ def _latency(axes: Axes, run: Run) -> None:
 
 
 def _links(axes: Axes, run: Run) -> None:
-    samples = run.history.events("link-bytes")
+    samples = run.history.events(LinkBytes)
     samples = samples[:: len(samples) // _BINS + 1]
-    edges = np.array([sample["t"] - run.history.zero for sample in samples]) / 1e9
+    edges = np.array([sample.t - run.history.zero for sample in samples]) / 1e9
     busiest = sorted(run.result["links"], key=lambda link: -link["bytes"])[:_LINKS]
     names = sorted(link["name"] for link in busiest)
     for name, style in zip(names, drawing.line_styles(), strict=False):
-        growth = np.diff([sample["bytes"][name] for sample in samples]).clip(0)
+        growth = np.diff([sample.bytes[name] for sample in samples]).clip(0)
         mbit = growth * 8e-6 / np.diff(edges)
         axes.stairs(mbit, edges, baseline=None, label=name, linewidth=1.4, **style)
     axes.set_ylabel("link load (Mbit/s)")

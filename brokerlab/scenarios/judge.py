@@ -12,7 +12,9 @@ from brokerlab.scenarios.checkers import factory, load, messages
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding
 from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.checkers.losses import Losses
 from brokerlab.scenarios.checkers.outage.attribution import Outage, outages
+from brokerlab.scenarios.checkers.queues import queues
 from brokerlab.scenarios.checkers.system import SystemChecker
 from brokerlab.scenarios.checkers.table import CHECKERS
 from brokerlab.scenarios.checkers.warnings import warnings
@@ -67,6 +69,8 @@ def judge(
 
 def _measure(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) -> Measurements:
     brokers = load.brokers(history)
+    counts, losses = messages.counts(history, ledger), Losses(history, ledger)
+    is_counted = counts["lost"] is not None
     sources = history.events(RunSource)
     return Measurements(
         environment=(history.first(Environment) or history.run).environment,
@@ -75,10 +79,12 @@ def _measure(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) 
         seed=history.scenario["seed"],
         complete=history.complete,
         duration_s=round(history.duration_s, 3),
-        messages=messages.counts(history, ledger),
+        messages=counts,
+        queues=queues(history, ledger),
+        losses=losses.groups() if is_counted else None,
         throughput_per_s=messages.throughput_per_s(history, ledger),
         latency_ms=messages.latency(ledger),
-        faults=_faults(history, ledger, fault_outages),
+        faults=_faults(history, ledger, fault_outages, losses if is_counted else None),
         links=load.links(history),
         brokers=brokers,
         imbalance=load.imbalance(brokers),
@@ -92,11 +98,13 @@ def _measure(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) 
     )
 
 
-def _faults(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) -> list[Fault]:
+def _faults(
+    history: History, ledger: Ledger, fault_outages: Sequence[Outage], losses: Losses | None
+) -> list[Fault]:
     faults = []
-    for fault, outage, repeats in zip(
-        history.faults, fault_outages, messages.repeats(history, ledger), strict=True
-    ):
+    all_repeats = messages.repeats(history, ledger)
+    for index, fault in enumerate(history.faults):
+        outage, repeats = fault_outages[index], all_repeats[index]
         healed = history.healed(fault)
         faults.append(
             Fault(
@@ -109,6 +117,7 @@ def _faults(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) -
                 healed_ms=history.offset_ms(healed) if healed < NEVER else None,
                 worst_client=outage.worst.host if outage.worst else None,
                 never_recovered=len(outage.stranded),
+                lost=losses.of_fault(index) if losses else None,
                 duplicated=repeats["duplicated"],
                 in_flight=repeats["in_flight"],
             )

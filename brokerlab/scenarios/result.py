@@ -32,6 +32,34 @@ class Messages(TypedDict):
     unexpected: int | None
 
 
+class Queue(TypedDict):
+    """How many of a queue's messages met each fate."""
+
+    name: str
+    settled: int
+    left: int | None
+    dead_lettered: int
+    expired: int
+    dropped: int
+    purged: int
+    unroutable: int
+    lost: int | None
+    unknown: int
+    vanished: int | None
+    missed: int | None
+
+
+class LossGroup(TypedDict):
+    """The messages that one broker confirmed and one fault took."""
+
+    fault: str | None
+    broker: str | None
+    messages: int
+    queues: dict[str, int]
+    first_confirmed_ms: float
+    last_confirmed_ms: float
+
+
 class Percentiles(TypedDict):
     p50: float | None
     p99: float | None
@@ -59,6 +87,7 @@ class Fault(TypedDict):
     healed_ms: float | None
     worst_client: str | None
     never_recovered: int
+    lost: int | None
     duplicated: int | None
     in_flight: int | None
 
@@ -120,6 +149,8 @@ class Measurements(TypedDict):
     complete: bool
     duration_s: float
     messages: Messages
+    queues: list[Queue] | None
+    losses: list[LossGroup] | None
     throughput_per_s: float | None
     latency_ms: dict[str, Percentiles]
     faults: list[Fault]
@@ -171,7 +202,7 @@ def read_result(path: Path) -> Result:
 
 
 def _upgrade_version_1(stored: dict[str, Any]) -> None:
-    stored |= {"version": VERSION, "checks": None, "source": None}
+    stored |= {"version": VERSION, "checks": None, "queues": None, "losses": None, "source": None}
     stored["messages"] |= {"vanished": None, "missed": None}
     for fault in stored["faults"]:
-        fault["client_outage_ms"] = None
+        fault |= {"client_outage_ms": None, "lost": None}

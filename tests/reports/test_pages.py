@@ -30,7 +30,7 @@ def failover(folder, *, back_ms=1040, lose=False, finish=True):
     run.flow(0, 1000)
     run.fault(1000)
     run.at(1005, "broker-evicted", broker="b1", cause="port down")
-    run.at(1010, "client-reset")
+    run.at(1010, "client-reset", client="10.0.0.11", port=40000)
     for client in PUBLISHER, CONSUMER:
         run.drop(client, 1010, back=back_ms)
     run.flow(back_ms, 2000, deliver=None if lose else 2)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
+from brokerlab.scenarios.checkers.losses import explanation
 from brokerlab.scenarios.model.expect import NEEDS, ZERO_BY_DEFAULT
 
 
@@ -44,18 +45,29 @@ def in_force(name: str, evidence: Evidence) -> bool:
 def check(name: str, evidence: Evidence) -> Iterator[Finding]:
     count, bound, meaning = evidence.count(name), evidence.bound(name), MEANINGS[name]
     if count is not None and count > bound:
-        yield failure(f"{name}: {count:,} {meaning.excess}; expected at most {bound:,}")
+        yield failure(describe(name, evidence, f"expected at most {bound:,}"))
+    elif evidence.ledger.is_blind:
+        yield from check_observed(evidence)
     elif not any(_traffic(evidence, kind) for kind in meaning.traffic):
         yield unknown(
             f"{name}: not measured, since {meaning.lack} at the cluster's address. "
             f"Check that the workloads do their work through $BROKERLAB_URL, or drop `{name}` "
             "from `expect`"
         )
+    elif count is None and doubts(evidence):
+        yield from check_observed(evidence)
     elif count is None:
         yield unknown(
             f"{name}: this run's history cannot show it. Run it again with {NEEDS[name]}, "
             f"or write `expect: {{{name}: any}}`"
         )
+
+
+def describe(name: str, evidence: Evidence, remark: str) -> str:
+    """What a count above 0 stands for. For `lost`, also how that came about."""
+    text = f"{name}: {evidence.count(name):,} {MEANINGS[name].excess}; {remark}"
+    groups = evidence.measured["losses"]
+    return f"{text}. {explanation(groups)}" if name == "lost" and groups else text
 
 
 def _traffic(evidence: Evidence, kind: str) -> int | None:

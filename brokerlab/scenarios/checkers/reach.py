@@ -1,5 +1,6 @@
-"""Which hosts the faults that were never healed have cut off from the brokers."""
+"""What faults put out of reach: the brokers that they stop, and the hosts that they cut off."""
 
+import re
 from collections.abc import Iterable
 
 import networkx as nx
@@ -10,6 +11,13 @@ from brokerlab.scenarios.history import NEVER, History
 from brokerlab.topologies.topology import crossing
 
 _CUTS = ("link-down", "blackhole")
+_LEAVE_IT_WORKING = ("degrade", "drain", "alarm")
+
+
+def stopped_brokers(history: History, fault: FaultInjected) -> list[str]:
+    """The brokers that a fault stops, or whose link it cuts."""
+    struck = [] if _effect(fault) in _LEAVE_IT_WORKING else re.split("[,-]", fault.target)
+    return [broker for broker in history.brokers if broker in struck]
 
 
 def cut_off(history: History) -> dict[str, int]:

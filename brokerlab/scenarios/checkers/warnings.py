@@ -1,6 +1,5 @@
 """What the user should know of a run, and that leaves its verdict as it is."""
 
-import math
 from collections.abc import Iterator
 
 from brokerlab.formats.events.log import WarningEvent
@@ -33,12 +32,11 @@ def _unprovoked_disconnections(history: History) -> Iterator[str]:
 
 
 def _unbounded(evidence: Evidence) -> Iterator[str]:
-    """What would have kept the run from passing, had a bound been in force."""
+    """What would have kept the run from passing, had its bounds been tighter."""
     if not recovery.is_required(evidence) and not recovery.is_bounded(evidence):
         yield from recovery.stranded_clients(evidence)
     for name in "lost", "vanished", "missed", "unexpected":
-        if evidence.bound(name) == math.inf and (count := evidence.count(name)):
-            excess = bounds.MEANINGS[name].excess
-            yield f"{name}: {count:,} {excess}; `expect: {{{name}: 0}}` would fail the run"
+        if 0 < (evidence.count(name) or 0) <= evidence.bound(name):
+            yield bounds.describe(name, evidence, f"`expect: {{{name}: 0}}` would fail the run")
     if not bounds.needs_observation(evidence):
         yield from bounds.doubts(evidence)

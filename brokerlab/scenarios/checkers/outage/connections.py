@@ -6,9 +6,8 @@ from typing import Literal, NamedTuple
 
 from brokerlab.formats.events.clients import Closed, Connected
 from brokerlab.scenarios.checkers.outage.waits import Break
+from brokerlab.scenarios.checkers.reach import stopped_brokers
 from brokerlab.scenarios.history import NEVER, Client, History
-
-_LEAVE_CONNECTIONS_WORKING = ("degrade", "drain", "alarm")
 
 
 class Connection(NamedTuple):
@@ -53,10 +52,8 @@ def struck_at(history: History, connection: Connection) -> int:
     broker = history.broker_of(connection.opening)
     candidates = {broker} if broker else set(history.brokers)
     for fault in history.faults_between(connection.opening.t, connection.ended):
-        stops = fault.do not in _LEAVE_CONNECTIONS_WORKING
         in_force = history.healed(fault) > connection.ended
-        struck = fault.target.replace("-", ",").split(",")
-        if stops and in_force and candidates.intersection(struck):
+        if in_force and candidates.intersection(stopped_brokers(history, fault)):
             return fault.t
     return NEVER
 
