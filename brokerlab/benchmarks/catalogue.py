@@ -1,9 +1,13 @@
-"""The shipped benchmarks, by name. Each is the module of that name, with `run(out, quick)`."""
+"""The shipped benchmarks, by name. Each is the module of that name, with `run(out, quick)`.
+
+One that has a model `Settings` takes those as a third argument.
+"""
 
 import importlib
+from collections.abc import Sequence
 from pathlib import Path
 
-from brokerlab.formats.documents import suggestion
+from brokerlab.formats.documents import Document, suggestion
 from brokerlab.formats.errors import BadInput
 from brokerlab.reports.page import Page, Section
 from brokerlab.scenarios import folder
@@ -13,6 +17,8 @@ BENCHMARKS: dict[str, str] = {
     "election-proof": "random schedules of faults against the election's contract (needs no root)",
     "field-scale": "1,000 sensors publishing on real packets, and 100,000 in the simulator",
     "failover": "outage, loss and duplicates for each fault, against HAProxy and a quorum queue",
+    "standby-faults": "how long each fault of a standby stalls the clients",
+    "overlapping-faults": "loss and repeats over 650 faults that overlap, on 2 to 5 brokers",
     "throughput": "the sustainable rate, and latency against load",
     "rejoin": "loss and duplicates over 100 random broker faults, each followed by a rejoin",
     "mqtt": "outage, loss and rate of Mosquitto, against bridged brokers behind HAProxy",
@@ -29,16 +35,26 @@ BENCHMARKS: dict[str, str] = {
 }
 
 
-def run(name: str, out: Path | None, quick: bool) -> tuple[Path, list[Section]]:
+def run(
+    name: str, out: Path | None, quick: bool, overrides: Sequence[str] = ()
+) -> tuple[Path, list[Section]]:
     """Run or resume a benchmark. Its page, tables and plots go into the folder returned."""
     name = name.lower()
     if name not in BENCHMARKS:
         raise BadInput(f"no benchmark is named {name!r}; {suggestion(name, BENCHMARKS)}")
+    module = importlib.import_module(f"brokerlab.benchmarks.{name.replace('-', '_')}")
+    settings = []
+    if hasattr(module, "Settings"):
+        document = Document(name, {}, {})
+        for override in overrides:
+            document.assign(override)
+        settings.append(document.validate(module.Settings))
+    elif overrides:
+        raise BadInput(f"the benchmark {name} takes no `--set`")
     form = f"{name}-quick" if quick else name
     out = out or Path("runs", f"bench-{form}")
-    _claim(out, form)
-    module = importlib.import_module(f"brokerlab.benchmarks.{name.replace('-', '_')}")
-    sections: list[Section] = module.run(out, quick)
+    _claim(out, " ".join([form, *overrides]))
+    sections: list[Section] = module.run(out, quick, *settings)
     for section in sections:
         if section.svg:
             folder.save(out / f"{folder.slug(section.title).lower()}.svg", section.svg)

@@ -14,6 +14,10 @@ def bench(
         Path | None,
         typer.Option(help="A new folder, or one to resume.", show_default="runs/bench-NAME"),
     ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the benchmark."),
+    ] = None,
 ) -> None:
     """Run a shipped benchmark. The same command resumes it."""
     from brokerlab.benchmarks import catalogue
@@ -21,10 +25,10 @@ def bench(
 
     if name is None:
         for known, subject in catalogue.BENCHMARKS.items():
-            print(f"{known:16}{subject}")
+            print(f"{known:20}{subject}")
         return
     try:
-        folder, sections = catalogue.run(name, out, quick)
+        folder, sections = catalogue.run(name, out, quick, overrides or ())
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes the benchmark.", file=sys.stderr)
         raise

@@ -277,3 +277,41 @@ def test_hundreds_of_clients_fail_over_together_and_leave_no_rule(rig):
             assert brokers_of(rig, 300) == {"b2": 300}
     rig.wait_no_connection_rules()
     rig.command("add", "b3")
+
+
+@contextlib.contextmanager
+def routed_by_h1(rig, masquerade):
+    """h2 reaches the virtual IP through h1."""
+
+    def run(host, command):
+        done = rig.network.run(host, command.split())
+        assert done.returncode == 0, done.stderr
+
+    run("h1", "sysctl -w net.ipv4.ip_forward=1 net.ipv4.conf.all.send_redirects=0")
+    run("h1", "sysctl -w net.ipv4.conf.h1-eth0.send_redirects=0 net.ipv4.conf.all.arp_notify=1")
+    run("h1", "ip neighbour flush all")
+    run("h1", "nft add table ip nat { chain out { type nat hook postrouting priority 100 ; } ; }")
+    if masquerade:
+        run("h1", "nft add rule ip nat out masquerade")
+    run("h2", f"ip route add 10.0.0.100 via {rig.topology.address('h1')}")
+    try:
+        yield run
+    finally:
+        run("h2", "ip route del 10.0.0.100")
+        run("h1", "nft delete table ip nat")
+
+
+def test_idle_clients_behind_a_nat_are_all_reset(rig):
+    with routed_by_h1(rig, masquerade=True), contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(rig.connect("h2")) for _ in range(120)]
+        stranded = [client for client in clients if client.broker == "b1"]
+        assert len(stranded) == 40
+        with rig.fault("link-down", "b1"):
+            assert all(client.is_ended() for client in stranded)
+
+
+def test_a_connection_follows_its_router_to_a_new_mac_address(rig):
+    with routed_by_h1(rig, masquerade=False) as run, rig.connect("h2") as client:
+        for mac in ("02:00:00:00:77:77", rig.topology.uplink("h1").near.mac):
+            run("h1", f"ip link set h1-eth0 address {mac}")
+            assert client.echoes()

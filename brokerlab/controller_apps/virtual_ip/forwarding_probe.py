@@ -13,7 +13,7 @@ from brokerlab.protocols.packets import RST, End, Segment
 ANSWERS_WITHOUT_RETURN = 12
 """A host that answers this many ARP requests and returns no frame between is not forwarding.
 Both wait in the same queues, so a busy link does not look like that."""
-WINDOW = 100
+WINDOW = 200
 LONGEST_RUN = 2
 """More losses in a row are one outage, and say no more about the link."""
 QUEUE_DELAY_S, QUEUE_MEMORY_S = 0.015, 1.0

@@ -41,7 +41,7 @@ class NextHops:
             self.routers = self.routers | {address: mac}
         for known in self._connections:
             client = known.client
-            routed = client.mac == before and client.ip not in self._macs
+            routed = client.mac == before and self._macs.get(client.ip) != before
             if routed or (client.ip == address and client.mac != mac):
                 self._connections.move(known, mac)
             elif client.mac == mac:

@@ -15,7 +15,11 @@ from typing import NamedTuple
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.capture import kernel_table
 from brokerlab.listeners.capture.raw_socket import FIRST_CLIENT_PORT
+from brokerlab.protocols.packets import ACK, RST
 
+_TCP_FLAGS = "@th,104,8"
+"""`tcp flags set` also writes the header's length, which newer kernels do not allow. The checksum
+of a local segment is computed after these rules."""
 _HEADER_WORDS = range(5, 16)
 _SET = "typeof tcp sport . tcp sequence; flags dynamic, timeout; timeout 1h; size 262144"
 
@@ -58,7 +62,8 @@ def _rules(config: ListenerConfig) -> str:
     )
     # The answer becomes a reset, since it has the very number at which the client takes one.
     broker_bytes = _for_each_header_size(
-        f"@data,8 != {opening.broker_byte} counter tcp flags set rst | ack",
+        f"@data,8 != {opening.broker_byte} counter {_TCP_FLAGS} set {RST | ACK} accept",
+        f"@data,8 != {opening.broker_byte} drop",
         f"@data,8 {opening.broker_byte} delete @broker_starts {{ {broker_start} }}",
     )
     clients = f"{FIRST_CLIENT_PORT}-65535"

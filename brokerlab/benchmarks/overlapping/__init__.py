@@ -1,0 +1,1 @@
+"""The parts of the overlapping-fault benchmark. They share nothing with the checkers."""
