@@ -27,6 +27,10 @@ MAX_OBJECTS = 500_000
 USER = "brokerlab"
 # An export names the cluster that it came from, and every broker here has a name of its own.
 _IDENTITY = ("cluster_name", "internal_cluster_id")
+_WHOLE_NUMBERS = (
+    *("x-message-ttl", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority"),
+    *("x-delivery-limit", "x-quorum-initial-group-size"),
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ class _Queue(_NamedInVhost):
 
     @model_validator(mode="after")
     def _can_be_declared(self) -> Self:
+        for key in _WHOLE_NUMBERS:
+            if type(self.arguments.get(key, 0)) is not int:
+                raise ValueError(f"`{key}` must be a whole number, with no quotes and no point")
         # An import skips such a queue, and says nothing.
         extra, kind = self.model_extra or {}, self.arguments.get("x-queue-type")
         is_lasting = extra.get("durable", True) and not extra.get("auto_delete")
@@ -118,7 +125,8 @@ def read(path: Path) -> Definitions:
     try:
         return Definitions.model_validate(json.loads(source, object_pairs_hook=_once_each))
     except json.JSONDecodeError as error:
-        raise ValueError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+        cause = f"not valid JSON at column {error.colno}: {error.msg}"
+        raise ValueError(f"{path}:{error.lineno}: {cause}") from None
     except (UnicodeDecodeError, RecursionError) as error:
         raise ValueError(f"{path}: not JSON in UTF-8 or UTF-16: {error}") from None
     except ValidationError as failure:

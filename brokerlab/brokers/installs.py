@@ -9,6 +9,8 @@ from brokerlab.formats.errors import CannotRun
 
 VARIABLE = "BROKERLAB_RABBITMQ"
 OLDEST = (3, 10)
+KHEPRI_SINCE = (4, 2)
+"""From this release on, a new node keeps its metadata in Khepri, and not in Mnesia."""
 USUAL_PLACES = (Path("/opt/brokerlab/rabbitmq"), Path("/usr/lib/rabbitmq"))
 # Never the `rabbitmq-server` on PATH: that is a wrapper, which switches user.
 _SCRIPTS = (

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from brokerlab.brokers.certificates import TlsFiles
-from brokerlab.brokers.installs import Install
+from brokerlab.brokers.installs import KHEPRI_SINCE, Install
 
 PORT = 5672
 TLS_PORT = 5671
@@ -102,6 +102,9 @@ class Node:
             settings["cluster_formation.peer_discovery_backend"] = "classic_config"
             for number, host in enumerate(self.cluster, 1):
                 settings[f"cluster_formation.classic_config.nodes.{number}"] = node_name(host)
+            if self.tuned and self.install.number < KHEPRI_SINCE:
+                # With Mnesia's default, a node that was cut off never rejoins.
+                settings["cluster_partition_handling"] = "pause_minority"
         else:
             # Clients read it in connection.start, and so learn which broker they reached.
             settings["cluster_name"] = self.host

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from brokerlab.brokers.installs import Install
+from brokerlab.brokers.installs import KHEPRI_SINCE, Install
 from brokerlab.formats.documents import Misplaced, suggestion
 from brokerlab.formats.errors import CannotRun
 
@@ -19,9 +19,9 @@ _NO_MNESIA = "it keeps its metadata in Khepri, and not in Mnesia"
 _NO_MIRRORS = "it has no mirrored queues"
 _UNUSED = "it is kept only so that old files load"
 _IGNORED: dict[str, tuple[tuple[int, ...], str]] = {
-    "cluster_partition_handling": ((4, 2), _KHEPRI),
-    "mnesia_table_loading_retry_timeout": ((4, 2), _NO_MNESIA),
-    "mnesia_table_loading_retry_limit": ((4, 2), _NO_MNESIA),
+    "cluster_partition_handling": (KHEPRI_SINCE, _KHEPRI),
+    "mnesia_table_loading_retry_timeout": (KHEPRI_SINCE, _NO_MNESIA),
+    "mnesia_table_loading_retry_limit": (KHEPRI_SINCE, _NO_MNESIA),
     "mirroring_sync_batch_size": ((4,), _NO_MIRRORS),
     "mirroring_sync_max_throughput": ((4,), _NO_MIRRORS),
     "vm_memory_high_watermark_paging_ratio": ((4,), _UNUSED),

@@ -268,7 +268,8 @@ def parse(source: str | bytes, name: str) -> Document:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
         context = f" ({error.context}{start})" if error.context else ""
-        raise BadInput(f"{name}:{line}: not valid YAML: {error.problem}{context}") from None
+        hint = _whitespace_hint(error.problem_mark)
+        raise BadInput(f"{name}:{line}: not valid YAML: {error.problem}{context}{hint}") from None
     except yaml.YAMLError as error:
         cause = str(error).splitlines()[0]
         raise BadInput(f"{name}: not text in UTF-8 or UTF-16: {cause}") from None
@@ -278,6 +279,18 @@ def parse(source: str | bytes, name: str) -> Document:
         document.origins[()] = f"{name}:{root.start_mark.line + 1}"
         document.data = _Builder(document).build(root, ())
     return document
+
+
+def _whitespace_hint(mark: yaml.Mark | None) -> str:
+    """Names a character near a syntax error that looks like a space, and is none to YAML."""
+    if not (mark and mark.buffer):
+        return ""
+    first = max(mark.line - 1, 0)
+    for number, line in enumerate(mark.buffer.split("\n")[first : mark.line + 1], first + 1):
+        for character, noun in (("\xa0", "no-break space"), ("\t", "tab")):
+            if character in line:
+                return f"; line {number} has a {noun}, so use plain spaces there"
+    return ""
 
 
 class _Builder:

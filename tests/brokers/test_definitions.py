@@ -52,6 +52,7 @@ def test_the_lab_adds_its_login_and_keeps_theirs(tmp_path, encoding):
         pytest.param(f'{{"queues": [{"{}," * 5_000_000}{{}}]}}', "more than 500,000", id="huge"),
         pytest.param(f'{{"users": [{"1," * 2_000_000}1]}}', "users.0: should hold", id="numbers"),
         (json.dumps({"queues": [queue(durable=False, arguments=QUORUM)]}), "must be `durable`"),
+        (json.dumps({"queues": [queue(arguments={"x-expires": "9"})]}), "must be a whole number"),
         ('{"topology": {}}', "none of the keys"),
     ],
 )

@@ -47,6 +47,8 @@ def test_a_file_as_people_save_it_means_the_same(tmp_path, source):
     ("source", "message"),
     [
         ("name: a\nstep: []\n", "plan.yaml:2: step: unknown key; did you mean 'steps'?"),
+        ("name:\xa0a\nsteps: []\n", "line 1 has a no-break space"),
+        ("steps:\n\t- do: cut\n", "line 2 has a tab"),
         ("steps:\n  - do: cutt\n", "plan.yaml:2: steps.0.do: unknown value 'cutt'; did you mean"),
         ("steps:\n  - do: cut\n    at: 3\n", "plan.yaml:3: steps.0.at: 3 has no unit"),
         ("steps:\n  - at: 3s\n", "plan.yaml:2: steps.0: `do` is required"),
