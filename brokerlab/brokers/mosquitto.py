@@ -42,6 +42,7 @@ TLS_SETTINGS = ("cafile", "capath", "certfile", "keyfile", "require_certificate"
 
 _HASH = re.compile(r"\$6\$[\w+/=]+\$[\w+/=]+|\$7\$\d+\$[\w+/=]+\$[\w+/=]+", re.ASCII)
 _RULE = re.compile(r"(?:topic|pattern) (?:(?:read|write|readwrite|deny) (.+)|([^ ]+))")
+_UNIT_S = {"s": 1, "h": 3600, "d": 86_400, "w": 604_800, "m": 2_592_000, "y": 31_536_000}
 _ITERATIONS = 101  # as mosquitto_passwd
 
 
@@ -108,6 +109,28 @@ def listener_settings(settings: Mapping[str, str], folder: Path) -> dict[str, ob
     if {**DEFAULTS, **settings}["persistence"] in ("true", "1"):
         keys |= {"database": folder / DATABASE, "pid_file": folder / PID_FILE}
     return keys
+
+
+def lab_acl(path: Path, user: str = USER) -> list[str]:
+    """The rules of a user's ACL file, and then those that let the lab's own user do anything."""
+    rules = read_acl(path)
+    # `#` leaves out $-topics, and a session loses what the user who resumes it may not read.
+    filters = [found[1] or found[2] for found in map(_RULE.fullmatch, rules) if found]
+    roots = {"$SYS", *(each.split("/")[0] for each in filters if each.startswith("$"))}
+    own_filters = ["#", *(f"{root}/#" for root in sorted(roots))]
+    return [*rules, f"user {user}", *(f"topic readwrite {each}" for each in own_filters)]
+
+
+def number_setting(settings: Mapping[str, str], key: str) -> int:
+    """A limit as it is in force. 0 is none."""
+    value = {**DEFAULTS, **settings}.get(key, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def session_expiry_s(settings: Mapping[str, str]) -> int:
+    """The longest that a broker keeps a session without its client. 0 is for ever."""
+    found = re.fullmatch(r"(\d+)([shdwmy])", settings.get("persistent_client_expiration", ""))
+    return int(found[1]) * _UNIT_S[found[2]] if found else 0
 
 
 def queue_limit(settings: Mapping[str, str]) -> int:
@@ -179,16 +202,10 @@ class Node:
     def write(self) -> None:
         self.folder.mkdir(mode=0o700)
         passwords = read_passwords(self.passwords) if self.passwords else []
-        rules = read_acl(self.acl) if self.acl else []
-        # `#` leaves out $-topics, and a session loses what the user who resumes it may not read.
-        filters = [found[1] or found[2] for found in map(_RULE.fullmatch, rules) if found]
-        roots = {"$SYS", *(each.split("/")[0] for each in filters if each.startswith("$"))}
-        own_rules = [f"user {self.login.user}", "topic readwrite #"]
-        own_rules += [f"topic readwrite {root}/#" for root in sorted(roots)]
         files = {
             "mosquitto.conf": self.config(),
             "passwords": "\n".join([*passwords, password_entry(self.login), ""]),
-            "acl": "\n".join([*rules, *own_rules, ""]),
+            "acl": "\n".join([*(lab_acl(self.acl, self.login.user) if self.acl else []), ""]),
         }
         for name, text in files.items():
             (self.folder / name).touch(0o600)

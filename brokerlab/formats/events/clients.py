@@ -49,6 +49,8 @@ class ClientStarted(ClientEvent, tag="client"):
     """Whether it asks for each message, and has no subscription."""
     rate: float | None = None
     """A built-in publisher's messages a second. None is as fast as its window allows."""
+    size: int = 0
+    """The bytes of each of a built-in publisher's messages."""
 
 
 class Connected(ClientEvent, tag="connected"):

@@ -9,6 +9,7 @@ from brokerlab.formats.events.messages import Drained, QueuesNotDrained
 from brokerlab.formats.events.verdict import Doubt
 from brokerlab.scenarios.checkers.fates import plain_queues
 from brokerlab.scenarios.checkers.fates.account import Account, Fate, Repeat
+from brokerlab.scenarios.checkers.fates.mqtt import accounting as mqtt
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
 from brokerlab.scenarios.history import History, Ints
 
@@ -16,6 +17,8 @@ _NEVER_SEEN = [Fate.LOST, Fate.VANISHED, Fate.MISSED]
 
 
 def _account(history: History, publishes: Publishes) -> Account:
+    if mqtt.applies_to(history):
+        return mqtt.account(history, publishes)
     return plain_queues.account(history, publishes)
 
 

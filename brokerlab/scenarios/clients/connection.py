@@ -5,6 +5,7 @@ measures.
 """
 
 import asyncio
+import contextlib
 import socket
 import ssl
 import struct
@@ -14,6 +15,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import SplitResult
+
+UNTAPPED_MARK = 0xB1AC
+"""On a socket, it keeps the tap from opening its TLS."""
 
 _TCP_INFO = struct.Struct("=120xQQII")  # bytes acked and received, segments out and in
 _SEGMENT_HEADER_BYTES = 66  # Ethernet, IPv4, and TCP with timestamps
@@ -70,11 +74,19 @@ class Connection(asyncio.Protocol, ABC):
     async def _close_gracefully(self) -> None: ...
 
     async def _connect(self, url: SplitResult, default_port: int, ca: str | Path | None) -> None:
+        loop, host = asyncio.get_running_loop(), url.hostname or ""
         tls = _tls_context(ca) if url.scheme.endswith("s") else None
-        async with asyncio.timeout(self._timeout_s):
-            await asyncio.get_running_loop().create_connection(
-                lambda: self, url.hostname or "", url.port or default_port, ssl=tls
-            )
+        kind = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
+        with contextlib.ExitStack() as on_failure:
+            raw = on_failure.enter_context(socket.socket(type=kind, proto=socket.IPPROTO_TCP))
+            if tls:
+                raw.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, UNTAPPED_MARK)
+            async with asyncio.timeout(self._timeout_s):
+                await loop.sock_connect(raw, (host, url.port or default_port))
+                on_failure.pop_all()
+                await loop.create_connection(
+                    lambda: self, sock=raw, ssl=tls, server_hostname=host if tls else None
+                )
 
     def write(self, data: bytes) -> None:
         if self._transport and not self._transport.is_closing():

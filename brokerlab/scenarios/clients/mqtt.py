@@ -22,7 +22,7 @@ from brokerlab.brokers.mosquitto import PORT
 from brokerlab.scenarios.clients.connection import Connection, ignore
 
 _MAX_WINDOW = 0xFFFF
-_NEVER_EXPIRES = 0xFFFFFFFF
+NEVER_EXPIRES = 0xFFFFFFFF
 _FIRST_FAILURE_CODE = 0x80
 _PING = bytes([paho.PINGREQ, 0])
 
@@ -103,12 +103,21 @@ class _Paho(paho.Client):
 class MqttConnection(Connection):
     """With a `session`, which is its client id, the session is persistent."""
 
-    def __init__(self, timeout_s: float, session: str = "", qos: int = 1, window: int = 0) -> None:
+    def __init__(
+        self,
+        timeout_s: float,
+        session: str = "",
+        qos: int = 1,
+        window: int = 0,
+        expiry_s: int = NEVER_EXPIRES,
+    ) -> None:
         super().__init__(timeout_s)
+        self.discards_session = False
+        """Whether `close` ends the session too."""
         self.resumed = False
         """Whether the broker had the session."""
         self.on_message: Callable[[int, paho.MQTTMessage], None] = self._deliver_body
-        self._session, self._qos = session, qos
+        self._session, self._qos, self._expiry_s = session, qos, expiry_s
         self._window = min(window or _MAX_WINDOW, _MAX_WINDOW)
         self._published = self._read_at = 0
         self._numbers: dict[int, int] = {}
@@ -128,7 +137,7 @@ class MqttConnection(Connection):
         assert self._transport
         self.server = "{}:{}".format(*self._transport.get_extra_info("sockname"))
         terms: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        terms.SessionExpiryInterval = _NEVER_EXPIRES if self._session else 0
+        terms.SessionExpiryInterval = self._expiry_s if self._session else 0
         terms.ReceiveMaximum = self._window
         terms.UserProperty = ("product", "brokerlab")  # tells the tap to leave this one out
         self._client.username_pw_set(unquote(parts.username or ""), unquote(parts.password or ""))
@@ -173,7 +182,9 @@ class MqttConnection(Connection):
         if not self._paused:
             await self.ping()  # brings the last PUBRELs
         self._paused = True
-        self._client.disconnect()
+        terms: Any = Properties(PacketTypes.DISCONNECT)  # type: ignore[no-untyped-call]
+        terms.SessionExpiryInterval = 0
+        self._client.disconnect(properties=terms if self.discards_session else None)
         await self._call()  # ends when the broker hangs up
 
     def data_received(self, data: bytes) -> None:

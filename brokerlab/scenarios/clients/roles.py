@@ -43,8 +43,12 @@ class Client(ABC):
         plan, own = self._plan, self._own
         if await until(stopping, zero + own.start_s):
             return
-        self._recorder.introduce(
-            own.number, plan.role, plan.host, plan.queue, window=plan.window, rate=own.rate
+        self._write(
+            events.ClientStarted(
+                *(own.number, plan.role, plan.host, plan.queue, plan.window),
+                rate=own.rate,
+                size=plan.size,
+            )
         )
         if own.end_s is not None:
             self._end = zero + own.end_s

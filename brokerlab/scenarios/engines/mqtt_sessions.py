@@ -1,36 +1,48 @@
-"""MQTT has no queues: a run's messages wait in sessions, made before time zero and drained last.
+"""MQTT has no queues: a run's messages wait in persistent sessions, which are drained last.
 
-Each consumer has its own, and is owed every message of its topic. A topic that has no consumer
-gets a session for the drain alone.
+Each built-in consumer's is made before time zero, and a built-in publisher's topic that has no
+consumer gets one for the drain alone. The drain resumes every session under the lab's own login.
+It changes no subscription and no expiry.
 """
 
 import asyncio
 import time
+from pathlib import Path
 
+from paho.mqtt.client import MQTTMessage
+
+from brokerlab.brokers import mosquitto
+from brokerlab.formats import mqtt_keys
 from brokerlab.formats.errors import CannotRun
+from brokerlab.formats.events import mqtt
+from brokerlab.formats.events.messages import Drained
 from brokerlab.formats.operations import Recorder
-from brokerlab.scenarios.clients.mqtt import MqttConnection, session_name
+from brokerlab.scenarios.clients.mqtt import NEVER_EXPIRES, MqttConnection, session_name
 from brokerlab.scenarios.workloads.base import Stage
 
 _PATIENCE_S = 5.0
 _QUIET_S = 0.05
 _AT_ONCE = 50
+_WINDOW = 1000
 
 
 def subscribe(stage: Stage, host: str) -> None:
+    """Make the built-in clients' sessions."""
     plans = stage.subscribers
     for queue in sorted(stage.queues - {queue for queue, _ in plans.values()}):
         plans[stage.client_numbers(1)[0]] = queue, 1
 
     async def make(number: int, turns: asyncio.Semaphore) -> None:
-        queue, qos = plans[number]
+        topic, qos = plans[number]
         async with turns:
-            session = MqttConnection(_PATIENCE_S, session_name(number), qos)
+            connection = MqttConnection(_PATIENCE_S, session_name(number), qos)
             try:
-                await session.open(stage.lab.url)
-                await session.subscribe(queue)
+                await connection.open(stage.lab.url, _authority(stage))
+                await connection.subscribe(topic)
             finally:
-                await session.close()
+                await connection.close()
+        if topic in stage.queues:  # A factory's calls are no part of the account.
+            stage.events.write(mqtt.MqttSessionMade(session_name(number), topic, number))
 
     async def make_all() -> None:
         turns = asyncio.Semaphore(_AT_ONCE)
@@ -46,55 +58,107 @@ def subscribe(stage: Stage, host: str) -> None:
 
 
 def drain(stage: Stage, host: str) -> None:
-    """Record `drained`, and for each session a `subscriber` that names its two clients."""
-    recorder, failures = Recorder(stage.events), list[str]()
-
-    async def empty(number: int, queue: str, turns: asyncio.Semaphore) -> None:
-        (own,) = stage.client_numbers(1)
-        recorder.introduce(own, "drain", host, "")
-        stage.events.emit("subscriber", queue=queue, clients=[number, own])
-        async with turns:
-            deadline = time.monotonic() + _PATIENCE_S
-            while failure := await _empty(stage.lab.url, number, queue, own, recorder):
-                if failures or time.monotonic() > deadline:
-                    failures.append(failure)
-                    return
-                await asyncio.sleep(_QUIET_S)
-
-    async def empty_all() -> None:
-        turns, sessions = asyncio.Semaphore(_AT_ONCE), stage.subscribers.items()
-        await asyncio.gather(*(empty(n, q, turns) for n, (q, _) in sessions if q in stage.queues))
-
+    """Empty every session that may hold messages, and record `Drained`."""
+    stage.events.write(_limits(stage))
     with stage.lab.inside(host):
-        asyncio.run(empty_all())
-    recorder.flush()
-    emptied, failure = ([], failures[0]) if failures else (["the sessions"], None)
-    stage.events.emit("drained", emptied=emptied, wanted=1, failure=failure)
+        failure = asyncio.run(_Drain(stage, host).run(_persistent_sessions(stage)))
+    stage.events.write(Drained([] if failure else ["the sessions"], 1, failure))
 
 
-async def _empty(url: str, number: int, queue: str, own: int, recorder: Recorder) -> str | None:
-    """Returns why it could not."""
-    session, count = MqttConnection(_PATIENCE_S, session_name(number), window=1000), 0
+def _authority(stage: Stage) -> Path | None:
+    return stage.lab.tls.ca if stage.lab.tls else None
 
-    def delivered(t: int, body: bytes) -> None:
-        nonlocal count
-        count += 1
-        recorder.received(t, own, body)
 
-    try:
-        await session.open(url)
-        session.on_delivery = delivered
-        await session.consume(queue, 0)
+def _limits(stage: Stage) -> mqtt.MqttLimits:
+    settings = stage.lab.cluster.config
+    return mqtt.MqttLimits(
+        queued_messages=mosquitto.number_setting(settings, "max_queued_messages"),
+        queued_bytes=mosquitto.number_setting(settings, "max_queued_bytes"),
+        in_flight=mosquitto.number_setting(settings, "max_inflight_messages"),
+        session_expiry_s=mosquitto.session_expiry_s(settings),
+    )
+
+
+def _persistent_sessions(stage: Stage) -> dict[str, int]:
+    """The expiry of each session that has subscribed and outlives its connection, by client id."""
+    journal = stage.lab.journal
+    logins = journal.events(mqtt.MqttConnected)
+    subscribing = {event.connection for event in journal.events(mqtt.MqttSubscribed)}
+    subscribers = {login.client_id for login in logins if login.connection in subscribing}
+    changed = {event.connection: event.expiry_s for event in journal.events(mqtt.MqttEnded)}
+    expiries = {each.client_id: NEVER_EXPIRES for each in journal.events(mqtt.MqttSessionMade)}
+    for login in logins:
+        if login.client_id in subscribers:
+            expiries[login.client_id] = changed.get(login.connection, login.expiry_s)
+    return {client_id: expiry_s for client_id, expiry_s in expiries.items() if expiry_s}
+
+
+class _Drain:
+    def __init__(self, stage: Stage, host: str) -> None:
+        self._stage, self._recorder = stage, Recorder(stage.events)
+        (self._client,) = stage.client_numbers(1)
+        self._recorder.introduce(self._client, "drain", host, "")
+        self._connections = self._client << 32
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._failure: str | None = None
+
+    async def run(self, sessions: dict[str, int]) -> str | None:
+        """Returns why it could not finish."""
+        await asyncio.gather(*(self._insist(*session) for session in sessions.items()))
+        self._recorder.flush()
+        return self._failure
+
+    async def _insist(self, client_id: str, expiry_s: int) -> None:
+        async with self._turns:
+            deadline = time.monotonic() + _PATIENCE_S
+            while not self._failure:
+                try:
+                    await self._empty(client_id, expiry_s)
+                    return
+                except OSError as error:
+                    if time.monotonic() > deadline:
+                        self._failure = str(error) or "no answer"
+                    await asyncio.sleep(_QUIET_S)
+
+    async def _empty(self, client_id: str, expiry_s: int) -> None:
+        connection = MqttConnection(_PATIENCE_S, client_id, window=_WINDOW, expiry_s=expiry_s)
+        self._connections += 1
+        number, started, write = self._connections, time.monotonic_ns(), self._stage.events.write
+        try:
+            await connection.open(self._stage.lab.url, _authority(self._stage))
+            resumed = connection.resumed
+            write(
+                mqtt.MqttConnected(number, client_id, started, False, expiry_s, resumed, drain=True)
+            )
+            how = mqtt.Ending.BROKEN
+            try:
+                await self._take_all(connection, number)
+                how = mqtt.Ending.AGREED
+            finally:
+                write(mqtt.MqttEnded(number, how, time.monotonic_ns(), expiry_s))
+            connection.discards_session = not resumed
+        finally:
+            await connection.close()
+
+    async def _take_all(self, connection: MqttConnection, number: int) -> None:
+        count = 0
+
+        def delivered(t: int, message: MQTTMessage) -> None:
+            nonlocal count
+            key = mqtt_keys.key(message.topic.encode(), bytes(message.payload))
+            flags = message.retain * mqtt.RETAIN | message.dup * mqtt.REPEATED
+            flags |= message.topic.startswith("$SYS/") * mqtt.SYSTEM
+            row = self._client, number, count, key, message.qos, flags, message.mid, 0
+            self._recorder.add(mqtt.MqttDelivered, t, *row)
+            count += 1
+
+        connection.on_message = delivered
+        connection.start_reading()
         before = -1
         while count > before:
             before = count
             await asyncio.sleep(_QUIET_S)
             # Twice: the first may overtake a PUBCOMP that lets more through.
-            await session.ping()
-            await session.ping()
-            recorder.flush()
-    except OSError as error:
-        return str(error) or "no answer"
-    finally:
-        await session.close()
-    return None
+            await connection.ping()
+            await connection.ping()
+            self._recorder.flush()

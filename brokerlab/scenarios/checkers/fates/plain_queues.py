@@ -17,7 +17,7 @@ from brokerlab.scenarios.history import NEVER, History, Ints, places
 
 
 class Subscriber(Event, tag="subscriber"):
-    """A built-in MQTT session, which is owed every message of its topic."""
+    """In a history of the first release: a built-in MQTT session, which is owed its topic."""
 
     queue: str
     clients: list[int]

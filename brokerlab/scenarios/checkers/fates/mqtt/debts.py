@@ -1,0 +1,113 @@
+"""The debts of one queue, each with its fate, once its deliveries have been matched."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from brokerlab.scenarios.checkers.fates.account import Fate
+from brokerlab.scenarios.checkers.fates.mqtt.missing import Evidence, Inquiry, Outcome
+from brokerlab.scenarios.checkers.fates.mqtt.routing import Claim, Queue
+from brokerlab.scenarios.checkers.fates.mqtt.sessions import Connection, Session
+from brokerlab.scenarios.history import NEVER, Ints
+
+NO_DEBT = -1
+
+
+class QueueDebts:
+    """`fate` and `until` have a value for each of the queue's messages."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        deliveries: Ints,
+        rows: Ints,
+        evidence: Evidence,
+        connections: Mapping[int, tuple[Session, Connection]],
+    ) -> None:
+        """`rows` are the messages of the `deliveries`, which are in the order of time."""
+        self.rows, self._queue, self._evidence = rows, queue, evidence
+        self._inquiries: dict[Session, Inquiry] = {}
+        arrivals, messages = evidence.arrivals, evidence.messages
+        place = queue.find(rows)
+        deliveries, place = deliveries[place >= 0], place[place >= 0]
+        drains = [c.number for s in queue.sessions for c in s.connections if c.login.drain]
+        by_drain = np.isin(arrivals.connection[deliveries], drains)
+
+        self.until = np.full_like(queue.rows, NEVER)
+        np.minimum.at(self.until, place[~by_drain], arrivals.settled[deliveries[~by_drain]])
+        self.fate = np.full_like(queue.rows, NO_DEBT)
+        self.fate[place[by_drain]] = Fate.LEFT
+        self.fate[self.until < NEVER] = Fate.SETTLED
+
+        is_open = self.fate[place] == NO_DEBT
+        numbers = arrivals.connection[deliveries[is_open]].tolist()
+        holders = dict(zip(place[is_open].tolist(), numbers, strict=True))
+        is_missing = (self.fate == NO_DEBT) & (queue.claim < Claim.MAYBE)
+        is_missing[list(holders)] = True
+        missing = np.flatnonzero(is_missing)
+        missing = missing[np.argsort(messages.sent[queue.rows[missing]], kind="stable")]
+        self._members = self._members_by_message(missing) if queue.is_shared else {}
+        for each in missing.tolist():
+            holder = connections[holders[each]] if each in holders else None
+            if outcome := self._explain(each, holder):
+                self.fate[each], self.until[each] = outcome
+
+    def excusable(self, place: int) -> bool:
+        """Whether a message would have had a reason not to come."""
+        row = int(self._queue.rows[place])
+        return any(self._inquiry(session).excuses(row) for session in self._queue.sessions)
+
+    def _explain(self, place: int, holder: tuple[Session, Connection] | None) -> Outcome | None:
+        """`holder` is where it was delivered, if it was, and not acknowledged."""
+        queue, messages = self._queue, self._evidence.messages
+        row, claim = int(queue.rows[place]), Claim(queue.claim[place])
+        if holder:
+            outcome = self._inquiry(holder[0]).explain(row, 1, holder[1].ended)
+            return outcome if messages.is_confirmed[row] else None
+        if queue.is_shared:
+            outcome = self._explain_in_group(row, self._members[place])
+        elif claim is Claim.AWAY:
+            outcome = Outcome(Fate.MISSED, int(messages.routed_by[row]))
+        else:
+            session = queue.members[0].session
+            copies = int(queue.copies[place]) if session.gets_every_copy else 1
+            outcome = self._inquiry(session).explain(row, copies * (claim is Claim.OWED))
+        if not messages.is_confirmed[row]:
+            is_gone = outcome.fate in (Fate.LOST, Fate.MISSED, Fate.UNKNOWN)
+            return Outcome(Fate.VANISHED) if is_gone else outcome
+        return outcome if claim is Claim.OWED or outcome.fate is Fate.MISSED else None
+
+    def _explain_in_group(self, row: int, members: list[tuple[Session, Claim]]) -> Outcome:
+        """Nothing shows which member was chosen, so it is lost only if none has a reason."""
+        messages = self._evidence.messages
+        sent, routed_by = int(messages.sent[row]), int(messages.routed_by[row])
+        reasons, suspect = [], False
+        for session, claim in members:
+            if claim is Claim.AWAY or (session.is_struck and sent > session.ended):
+                outcome = Outcome(Fate.MISSED, routed_by)
+            else:
+                outcome = self._inquiry(session).explain(row)
+            if outcome.fate is not Fate.LOST:
+                reasons.append(outcome)
+            elif any(c.expiry_s and not c.login.drain for c in session.connections):
+                turn = self._inquiry(session).turn_of(row)
+                suspect |= self._evidence.faults.could_take(sent, turn)
+        if not reasons:
+            return Outcome(Fate.LOST)
+        return Outcome(Fate.UNKNOWN) if suspect else max(reasons)
+
+    def _members_by_message(self, missing: Ints) -> dict[int, list[tuple[Session, Claim]]]:
+        members = defaultdict(list)
+        for member in self._queue.members:
+            own = self._queue.find(member.rows)
+            chosen = np.isin(own, missing) & (member.claim != Claim.DENIED)
+            for place, claim in zip(own[chosen], member.claim[chosen], strict=True):
+                members[int(place)].append((member.session, Claim(claim)))
+        return members
+
+    def _inquiry(self, session: Session) -> Inquiry:
+        if session not in self._inquiries:
+            claims = int(self._queue.most_copies.sum())
+            self._inquiries[session] = Inquiry(session, self._evidence, claims)
+        return self._inquiries[session]

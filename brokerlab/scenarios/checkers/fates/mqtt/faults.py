@@ -1,0 +1,44 @@
+"""Which of a run's faults could have broken a connection, or taken a queued message."""
+
+import re
+
+from brokerlab.formats.events.run import FaultInjected
+from brokerlab.scenarios.history import NEVER, History
+
+_ERASING = ("kill", "restart", "power-off")
+_LINGER_NS = 1_000_000_000
+"""How long after a fault a cluster may still be failing over."""
+
+
+class Faults:
+    def __init__(self, history: History) -> None:
+        self._all = [_span(history, fault) for fault in history.faults]
+        self._on_storage = [
+            span
+            for fault, span in zip(history.faults, self._all, strict=True)
+            if _can_take_messages(history, fault)
+        ]
+
+    def could_break(self, start: int, end: int) -> bool:
+        """Whether one was at work at some time from `start` to `end`."""
+        return any(began <= end and start <= over for began, over in self._all)
+
+    def could_take(self, start: int, end: int) -> bool:
+        """Whether one could have taken a message that was queued from `start` to `end`."""
+        return any(began <= end and start <= over for began, over in self._on_storage)
+
+
+def _span(history: History, fault: FaultInjected) -> tuple[int, int]:
+    """A fault that is never healed has done its harm at once, unless it spoils a link."""
+    healed = history.healed(fault)
+    if healed == NEVER and fault.do != "degrade":
+        healed = fault.applied
+    return fault.t, healed + _LINGER_NS
+
+
+def _can_take_messages(history: History, fault: FaultInjected) -> bool:
+    if len(history.brokers) == 1:
+        return fault.do in _ERASING and fault.target in history.brokers
+    roles = {history.run.nodes.get(name) for name in re.split("[-,]", fault.target)}
+    on_client = "client" in roles and "broker" not in roles
+    return not (on_client or fault.target.startswith("command:"))
