@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from brokerlab.formats import files
 from brokerlab.formats.documents import Document, suggestion
 from brokerlab.formats.errors import BadInput
 from brokerlab.reports.page import Page, Section
@@ -57,10 +58,10 @@ def run(
     sections: list[Section] = module.run(out, quick, *settings)
     for section in sections:
         if section.svg:
-            folder.save(out / f"{folder.slug(section.title).lower()}.svg", section.svg)
+            files.write_file(out / f"{folder.slug(section.title).lower()}.svg", section.svg)
         for table in section.tables:
-            folder.save(out / f"{folder.slug(table.title).lower()}.csv", table.csv())
-    folder.save(out / "report.html", Page(f"Benchmark: {form}", sections).html())
+            files.write_file(out / f"{folder.slug(table.title).lower()}.csv", table.csv())
+    files.write_file(out / "report.html", Page(f"Benchmark: {form}", sections).html())
     return out, sections
 
 
@@ -69,4 +70,4 @@ def _claim(out: Path, form: str) -> None:
     if not (mark.is_file() and mark.read_text(errors="replace").strip() == form):
         folder.refuse_used(out)
     folder.create(out)
-    folder.save(mark, f"{form}\n")
+    files.write_file(mark, f"{form}\n")

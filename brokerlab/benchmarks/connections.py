@@ -8,10 +8,10 @@ from pathlib import Path
 
 from brokerlab.benchmarks import crowd
 from brokerlab.benchmarks.shipped import say
+from brokerlab.formats import files
 from brokerlab.formats.errors import CannotRun
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
-from brokerlab.scenarios import folder
 from brokerlab.testbed.host import requirements
 
 METHOD = (
@@ -44,6 +44,6 @@ def run(out: Path, quick: bool) -> list[Section]:
                     figures = child.submit(crowd.measure, settings, count).result()
                 except TimeoutError:
                     raise CannotRun(f"{name}: some clients never connected") from None
-            folder.save(saved, json.dumps(astuple(figures)))
+            files.write_file(saved, json.dumps(astuple(figures)))
         rows.append([name, *json.loads(saved.read_text())])
     return [Section("Connections", METHOD, tables=[Table(f"{count:,} clients", _HEADER, rows)])]

@@ -47,7 +47,7 @@ def check(
             raise Misplaced(("plugins", index), f"{title} has no {plugin!r}; {hint}")
     for key, value in config.items():
         if reason := _why_ignored(install, key, value):
-            raise Misplaced(("config", key), f"{title} ignores this: {reason}; remove it")
+            raise Misplaced(("config", key), f"{title} ignores `{key}`: {reason}; remove it")
     sections = {key: definitions[key] for key in _CHECKED_SECTIONS if definitions.get(key)}
     if not (config or sections):
         return

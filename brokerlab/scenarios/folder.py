@@ -42,7 +42,3 @@ def create(path: Path) -> Path:
     with files.writing(path):
         sudo_user.give(path)
     return path.resolve()
-
-
-def save(path: Path, content: str | bytes) -> None:
-    files.write_file(path, content)
