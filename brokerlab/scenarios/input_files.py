@@ -6,12 +6,16 @@ so this errs towards too many: every file that its arguments, its variables or i
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from brokerlab.scenarios.model.scenario import ScenarioFile
 
+MAX_SCRIPTS = 500
+"""So many are searched for the names of further files."""
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh")
 _MAX_SCRIPT_BYTES = 1 << 20
 _WORD = re.compile(r"[\w./@+-]{1,255}")
@@ -32,20 +36,28 @@ def find(file: ScenarioFile) -> InputFiles:
     settings.pop("name", None)
     certain = {path for text in _texts(settings) if (path := named_file(text))}
     for named in file.scenario.inputs:
-        certain.update(_files_under(named.absolute(), "*"))
+        certain.update(_files_under(named))
 
-    passed_on = [settings_of.get("options") for settings_of in _sections(settings)]
+    passed_on = [section.get("options") for section in _sections(settings)]
     passed_on += [each.get(key) for each in workloads for key in ("run", "env", "ready")]
     words = {word for text in _texts(passed_on) for word in (text, *_WORD.findall(text))}
-    mentioned = {path for word in words for path in _meanings(word, file.folder)}
+    mentioned = {path for word in words for path in _meanings(word, file.folder, is_argument=True)}
 
+    meanings = cache(_meanings)  # Scripts share most of their words.
     unread = [path for path in certain | mentioned if _is_script(path)]
-    while unread:
+    unread.sort()
+    certain.update(unread)
+    for _ in range(MAX_SCRIPTS):
+        if not unread:
+            break
         script = unread.pop()
-        certain.add(script)
-        found = _named_in(script, {script.parent, file.folder}) - certain - mentioned
-        mentioned |= found
-        unread += filter(_is_script, found)
+        for folder, word in product((script.parent, file.folder), _words_in(script)):
+            for path in sorted(meanings(word, folder) - certain - mentioned):
+                if _is_script(path):
+                    certain.add(path)
+                    unread.append(path)
+                else:
+                    mentioned.add(path)
     return InputFiles(certain, mentioned - certain)
 
 
@@ -69,36 +81,35 @@ def _texts(data: object) -> Iterator[str]:
         yield data
 
 
-def _meanings(word: str, folder: Path) -> Iterator[Path]:
-    """The files that a word may stand for: as a path, as a module, or as a folder of code."""
-    names = {word, word.lstrip(".").replace(".", "/"), word.lstrip(".").partition(".")[0]}
-    for name in names:
-        base = os.path.normpath(folder / name)
-        if not name.strip("./") or base.startswith(_NOT_FILES):
+def _meanings(word: str, folder: Path, *, is_argument: bool = False) -> set[Path]:
+    """The files that a word may stand for: as a path, as a module, or as a folder of code.
+
+    An argument may name a file anywhere. A word in a script counts only inside the folder.
+    """
+    found: set[Path] = set()
+    module = word.lstrip(".")
+    for name in {word, module.replace(".", "/"), module.partition(".")[0]}:
+        base = _tidy(folder / name)
+        is_inside = folder in base.parents
+        if not (is_inside or is_argument) or str(base).startswith(_NOT_FILES):
             continue
-        for suffix in ("", *_SCRIPT_SUFFIXES):
-            if os.path.isfile(base + suffix):  # noqa: PTH113
-                yield Path(base + suffix)
-        if os.path.isdir(base) and folder in Path(base).parents:  # noqa: PTH112
-            yield from filter(_has_script_suffix, _files_under(Path(base), "*.*"))
+        candidates = (f"{base}{suffix}" for suffix in ("", *_SCRIPT_SUFFIXES))
+        found.update(map(Path, filter(os.path.isfile, candidates)))
+        if is_inside and os.path.isdir(base):  # noqa: PTH112 (any text is safe in it)
+            is_whole = is_argument or (base / "__init__.py").exists()
+            files = _files_under(base) if is_whole else base.glob("*")
+            found.update(path for path in files if _has_script_suffix(path) and path.is_file())
+    return found
 
 
-def _named_in(script: Path, folders: Iterable[Path]) -> set[Path]:
-    """The files in these folders that a script's words name, as an import or an `open` does."""
+def _words_in(script: Path) -> list[str]:
     try:
-        words = set(_WORD.findall(script.read_text(errors="replace")))
+        return sorted(set(_WORD.findall(script.read_text(errors="replace"))))
     except OSError:
-        return set()
-    return {
-        path
-        for folder in folders
-        for word in words
-        for path in _meanings(word, folder)
-        if path.is_relative_to(folder)
-    }
+        return []
 
 
-def _files_under(path: Path, pattern: str) -> Iterator[Path]:
+def _files_under(path: Path) -> Iterator[Path]:
     """A file, or those in a folder. Installed packages, caches and hidden folders are left out."""
     if path.is_file():
         yield _tidy(path)
@@ -108,8 +119,7 @@ def _files_under(path: Path, pattern: str) -> Iterator[Path]:
             continue
         skipped = ("node_modules", "__pycache__")
         folders[:] = [name for name in folders if name not in skipped and name[0] != "."]
-        files = (Path(parent, name) for name in names)
-        yield from (_tidy(file) for file in files if file.match(pattern) and file.is_file())
+        yield from filter(Path.is_file, (_tidy(Path(parent, name)) for name in names))
 
 
 def _has_script_suffix(path: Path) -> bool:

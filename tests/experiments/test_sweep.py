@@ -5,14 +5,18 @@ import json
 import math
 import random
 import shlex
+import shutil
+from concurrent.futures import Future
 
 import pytest
 
-from brokerlab.experiments import sweep_summary
+from brokerlab.experiments import simulation_pool, sweep_summary
 from brokerlab.experiments.sweep import Sweep
 from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.experiments.variants import matrix
 from brokerlab.formats.errors import BadInput
+from brokerlab.scenarios import in_progress, provenance
+from brokerlab.testbed.examples import EXAMPLES
 from tests.scenarios.script import PUBLISHER, Script
 
 FIELD = """
@@ -116,3 +120,123 @@ def test_an_interval_takes_six_values_and_holds_the_true_median_as_often_as_it_s
     chance = random.Random(1)
     found = [Estimate.of([chance.expovariate(1) for _ in range(20)]) for _ in range(1000)]
     assert 940 <= sum(each.low <= math.log(2) <= each.high for each in found) <= 980
+
+
+OWN = FIELD.replace("{engine:", "{profile: 'mine.py:Mine', engine:") + "duration: 2s\n"
+MINE = """
+from pathlib import Path
+from election import FirstHeard
+
+class Mine(FirstHeard):
+    passes: int = 1
+    token: str = ""
+    missed: int = int((Path(__file__).parent / ("miss" + "ed.txt")).read_text())
+"""
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Runs a sweep's cells here, since starting its workers takes longer than they do."""
+
+    def submit(_, file, out, overrides):
+        future = Future()
+        future.set_result(simulation_pool._run(file, out, overrides))
+        return future
+
+    monkeypatch.setattr(simulation_pool.Simulations, "submit", submit)
+
+
+@pytest.fixture
+def own(tmp_path, in_process, monkeypatch):
+    """Makes sweeps of an algorithm that imports one file and opens another."""
+    monkeypatch.syspath_prepend(tmp_path)
+    shutil.copy(EXAMPLES / "own/election.py", tmp_path)
+    (tmp_path / "mine.py").write_text(MINE)
+    (tmp_path / "missed.txt").write_text("3")
+    (tmp_path / "own.yaml").write_text(OWN)
+    return lambda *axes, seeds=1, settings=(): Sweep(
+        tmp_path / "own.yaml", matrix(axes), seeds, tmp_path / "out", settings
+    )
+
+
+@pytest.mark.parametrize("edited", ["mine.py", "election.py", "missed.txt"])
+def test_a_run_is_repeated_when_a_file_that_it_read_has_changed(own, tmp_path, edited):
+    [before] = own().run()
+    (tmp_path / "notes.txt").write_text("nothing reads this")
+    assert own().commands() == []
+    with (tmp_path / edited).open("a") as file:
+        file.write("\n")
+    said = []
+    [after] = own().run(said.append)
+    assert f"since {edited} has changed" in said[0]
+    assert after.result["source"]["inputs"][edited] != before.result["source"]["inputs"][edited]
+    assert len(list((tmp_path / "out/superseded").rglob("result.json"))) == 1
+
+
+def test_a_file_that_is_edited_during_a_sweep_gives_no_mixed_results(own, tmp_path):
+    def edit(line):
+        (tmp_path / "missed.txt").write_text("4")
+
+    assert [cell.error for cell in own(seeds=2).run(edit)] == ["missed.txt has changed", ""]
+
+
+def test_runs_of_another_version_seed_or_scenario_are_not_gathered(own, monkeypatch):
+    axis = "election.options.passes=1,2"
+    cells = own(axis, seeds=2).run()
+    for source, target in (cells[0], cells[1]), (cells[0], cells[3]):
+        shutil.copy(source.path / "result.json", target.path)
+    assert len(own(axis, seeds=2).commands()) == 2
+    monkeypatch.setattr(provenance, "code_version", lambda: "9")
+    assert len(own(axis, seeds=2).commands()) == 4
+
+
+def test_commands_leave_running_jobs_alone_and_repeat_dead_ones(own):
+    sweep = own(seeds=4)
+    sweep.commands()
+    locked, elsewhere, unmarked, dead = (cell.path for cell in sweep.cells)
+    for path in locked, elsewhere, unmarked, dead:
+        path.mkdir(parents=True)
+        (path / "history.jsonl").touch()
+    (elsewhere / "running").write_text("another machine")
+    with in_progress.marked(locked):
+        shutil.copy(locked / "running", dead)
+        [command] = own(seeds=4).commands()
+        assert str(dead) in command and not dead.exists()
+        assert all((path / "history.jsonl").exists() for path in (locked, elsewhere, unmarked))
+        assert [cell.running for cell in own(seeds=4).run()] == [True, True, False, False]
+
+
+def test_text_in_an_axis_reaches_no_file_or_name_and_numbers_stay_readable(own):
+    sweep = own("election.options.token=Tok1x,Tok2x", "election.options.passes=1,2")
+    sweep.run()
+    sweep_summary.write(sweep)
+    for path in sweep.out.rglob("*"):
+        text = path.name + (path.read_text() if path.is_file() else "")
+        assert "Tok1x" not in text and "Tok2x" not in text
+    found = [
+        (row["election.options.token"], row["election.options.passes"])
+        for row in rows(sweep.out / "runs.csv")
+    ]
+    assert found == [("#1", "1"), ("#1", "2"), ("#2", "1"), ("#2", "2")]
+
+
+def test_a_handover_that_never_happened_stays_in_the_median(own):
+    fault = "faults=[{at: 0.5s, do: kill, target: busiest-leader}]"
+    sweep = own("election.options.missed=2,500", seeds=2, settings=[fault, "topology.area=[50,50]"])
+    sweep.run()
+    sweep_summary.write(sweep)
+    quick, never = (
+        row for row in rows(sweep.out / "summary.csv") if row["figure"] == "election.handover_ms"
+    )
+    assert float(quick["median"]) < 1000
+    assert (never["runs"], never["endless"], never["median"]) == ("2", "2", "inf")
+
+
+def test_an_unknown_run_is_counted_and_its_figures_are_not_pooled(own):
+    sweep = own(seeds=3)
+    for cell in sweep.run()[:2]:
+        cell.result["verdict"] = "unknown"
+    outcomes, medians = sweep_summary.write(sweep)
+    assert dict(zip(outcomes.header, outcomes.rows[0], strict=True))["unknown"] == 2
+    assert {row[-1] for row in medians.rows} == {"1 of 3"}
+    assert "messages.lost" not in {row["figure"] for row in rows(sweep.out / "summary.csv")}

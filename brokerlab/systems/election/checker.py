@@ -150,8 +150,8 @@ class _Field:
             readings = f"{sum(left[name] for name in sensors):,} readings" if known else "readings"
             names = ", ".join(sensors[:_NAMED]) + (", ..." if len(sensors) > _NAMED else "")
             yield failure(
-                f"unanswered: {len(sensors):,} reachable sensors ({names}) had {readings} that "
-                f"were never acknowledged; expected at most {bound:,} such sensors"
+                f"unanswered: {len(sensors):,} of the reachable sensors ({names}) had {readings} "
+                f"never acknowledged; expected at most {bound:,}"
             )
 
     def _bound(self, name: str, default: float) -> float:
@@ -176,7 +176,7 @@ class _Field:
         """When each sensor could have no reading acknowledged, being failed or unreachable."""
         spans: dict[str, list[tuple[int, int]]] = {}
         out: set[str] = set()
-        for t in [0, *(disruption.t for disruption in self._trace.disruptions)]:
+        for t in sorted({0, *(disruption.t for disruption in self._trace.disruptions)}):
             before, dead = out, self._trace.dead(math.nextafter(t, math.inf))
             out = {
                 name

@@ -16,12 +16,13 @@ from brokerlab.topologies.radio import Radio, Site
 
 _MAX_NODES = 2500
 _MAX_LABELS = 40
+_MAX_LEGEND_COLUMNS = 6
 _LINK_COLOUR = "#c3c9d1"
 
 SENSOR, HANDED_OVER = "sensor", "sensor handed over"
 ORPHAN, UNREACHABLE = "orphan", "unreachable sensor"
 GATEWAY, LEADER = "gateway, with its range", "leader, with its range"
-ASLEEP, FAILED = "sleeping gateway", "failed"
+ASLEEP, NO_BROKERS, FAILED = "sleeping gateway", "gateway with no broker", "failed"
 _AWAKE = {"marker": "^", "color": drawing.BLUE, "s": 60, "zorder": 3}
 _STYLES: dict[str, dict[str, Any]] = {
     SENSOR: {"marker": "o", "color": drawing.GREY, "s": 6},
@@ -29,6 +30,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     ORPHAN: {"marker": "o", "color": "white", "edgecolors": drawing.RED, "s": 18},
     UNREACHABLE: {"marker": "x", "color": drawing.INK, "s": 14, "linewidths": 0.8},
     ASLEEP: {"marker": "^", "color": "white", "edgecolors": drawing.BLUE, "s": 45},
+    NO_BROKERS: {"marker": "v", "color": drawing.RED, "s": 60, "zorder": 3},
     GATEWAY: _AWAKE,
     LEADER: _AWAKE,
     FAILED: {"marker": "X", "color": drawing.RED, "edgecolors": "white", "s": 130, "zorder": 4},
@@ -49,6 +51,7 @@ def snapshot(radio: Radio, trace: Trace, before_s: float, earlier: Mapping[str, 
     census = trace.census(radio, before_s)
     looks = {name: ASLEEP if s.kind == "gateway" else SENSOR for name, s in radio.sites.items()}
     looks |= dict.fromkeys(census.awake, LEADER)
+    looks |= {r.gateway: NO_BROKERS for r in trace.resignations if r.t < before_s <= r.back}
     looks |= dict.fromkeys(census.orphans, ORPHAN)
     looks |= dict.fromkeys(census.unreachable, UNREACHABLE)
     looks |= dict.fromkeys(trace.dead(before_s), FAILED)
@@ -95,7 +98,8 @@ def _figure(radio: Radio, panels: dict[str, Snapshot]) -> Figure:
     if len(shown) < len(radio.sites):
         figure.suptitle(f"{len(shown):,} of {len(radio.sites):,} nodes", size=10)
     labels = [look for look in _STYLES if look in legend]
-    tight: dict[str, Any] = {"ncols": len(legend), "columnspacing": 0.8, "handletextpad": 0.1}
+    columns = len(labels) if len(labels) <= _MAX_LEGEND_COLUMNS else 4
+    tight: dict[str, Any] = {"ncols": columns, "columnspacing": 0.8, "handletextpad": 0.1}
     figure.legend([legend[look] for look in labels], labels, loc="outside lower center", **tight)
     return figure
 

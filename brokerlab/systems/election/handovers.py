@@ -28,7 +28,7 @@ class _Failure(NamedTuple):
 
 def handovers(trace: Trace, radio: Radio, still_s: float) -> list[Handover]:
     """One for each failure of a leader, of whose sensors any has another gateway in range."""
-    failures = sorted(_failures(trace))
+    failures = sorted(f for f in _failures(trace) if radio.sites[f.gateway].kind == "gateway")
     found = []
     for failure in failures:
         at, gateway, back = failure
@@ -60,15 +60,12 @@ def _failures(trace: Trace) -> Iterator[_Failure]:
 
 def _follow(trace: Trace, radio: Radio, failure: _Failure, deadline: float) -> Handover | None:
     at, gateway, back = failure
-    if radio.sites[gateway].kind != "gateway":
-        return None
     led = {sensor for sensor, leader in trace.leaders(at).items() if leader == gateway}
     waiting = _reachable(led, radio, trace.dead(math.nextafter(at, math.inf)) | {gateway})
     if not waiting:
         return None
     end, moved = at, []
-    following = set(waiting)
-    """Those whose last known leader is the failed one."""
+    following = set(waiting)  # Those whose last known leader is the failed one.
     for t, sensor, state in trace.changes:
         if t < at or sensor not in waiting or (t >= deadline and sensor in following):
             continue

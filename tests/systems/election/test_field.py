@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ import brokerlab
 from brokerlab.controller_apps.handover import ports
 from brokerlab.nodes.messages import decode
 from brokerlab.systems.election.agents import addresses
+from brokerlab.systems.election.events import BrokersLost
 from brokerlab.testbed.examples import EXAMPLES
 
 pytestmark = pytest.mark.root
@@ -76,6 +78,26 @@ def test_other_algorithms_run_on_the_same_agents(lab, profile):
     assert (leaders["n4"], leaders["n5"]) == ("g3", None)
 
 
+def hands_over_without_brokers(lab, field):
+    """The leader of n1 loses its route to the brokers, and later gets it back."""
+    leader, route = field.leaders()["n1"], ["blackhole", f"{lab.address}/32"]
+    [successor] = {"g1", "g2"} - {leader}
+    since = time.monotonic_ns()
+    lab.run(leader, ["ip", "route", "add", *route]).check_returncode()
+    lab.wait_for("sensor-bound", after=since, sensor="10.3.0.1", leader=successor, timeout=20)
+    lab.run(leader, ["ip", "route", "del", *route]).check_returncode()
+    lab.wait_for("brokers-regained", after=since, by=leader)
+
+
+def test_a_thesis_leader_that_loses_only_its_brokers_hands_over(lab):
+    options = TIMERS | {"candidacy": 0, "deviation": 1}
+    with brokerlab.Field(lab, profile="thesis", options=options, readings={"rate": 20}) as field:
+        field.elect()
+        assert field.settle(30)
+        field.start_readings()
+        hands_over_without_brokers(lab, field)
+
+
 class TestCoverage:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -111,6 +133,18 @@ class TestCoverage:
         fault.heal()
         if do in ("kill", "drain"):
             lab.wait_for("uplink-ready", after=fault.t, by=fault.target)
+        assert field.settle(30)
+
+    def test_a_leader_that_loses_only_its_brokers_hands_over(self, lab, field):
+        hands_over_without_brokers(lab, field)
+        assert field.settle(30)
+
+    def test_no_leader_resigns_while_every_gateway_has_lost_the_broker(self, lab, field):
+        fault = lab.inject("freeze", "b1")
+        time.sleep(2)  # Twice a gateway's patience: the test is that nothing happens.
+        resigned = [e for e in lab.journal.events(BrokersLost) if e.t > fault.t]
+        fault.heal()
+        assert resigned == []
         assert field.settle(30)
 
     def test_a_sensor_that_moves_is_taken_in(self, lab, field):

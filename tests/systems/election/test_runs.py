@@ -1,21 +1,48 @@
 """Sensor fields from scenario files, in both engines."""
 
+import math
 import os
 
 import pytest
 import yaml
 
-from brokerlab.experiments.run_processes import run_in_child
+from brokerlab.experiments.run_processes import Children, run_in_child
 from brokerlab.experiments.sweep import Sweep
 from brokerlab.experiments.variants import Variant
 from brokerlab.formats.errors import BadInput
 from brokerlab.reports import run_report
 from brokerlab.scenarios import runner
+from brokerlab.systems.election import field_map
+from brokerlab.systems.election.field_log import FieldLog
 from brokerlab.systems.table import CHECKERS, REPORTS, load_scenario
 from brokerlab.testbed.examples import EXAMPLES
 
 FIELD = "topology: {kind: sensor-field}\n"
 SIMULATED = FIELD + "election: {engine: simulated}\nduration: 3s\n"
+ROTATING = """
+from brokerlab import Algorithm, Gateway, Sensor
+
+class Rotating(Algorithm):
+    def gateway(self, name, random):
+        return Head(name, random)
+
+    def sensor(self, name, random):
+        return Member(name, random)
+
+class Head(Gateway):
+    awake = True
+
+    def start(self):
+        self.after(0.4 * int(self.name[1:]), "lead")
+
+    def lead(self):
+        self.send("*sensors", "lead")
+        self.after(0.8, "lead")
+
+class Member(Sensor):
+    def on_lead(self, gateway):
+        self.follow(gateway)
+"""
 LOSES_LEADER = "faults: [{at: 1s, do: kill, target: busiest-leader}]\n"
 
 
@@ -85,6 +112,44 @@ def test_an_error_in_a_users_algorithm_names_its_line(load, simulate, tmp_path):
     assert f"mine.py:{line}: ZeroDivisionError" in result["reasons"][0]
 
 
+def test_an_algorithm_that_raises_while_it_is_drained_fails_the_run(load, simulate, tmp_path):
+    source = (EXAMPLES / "own/election.py").read_text()
+    (tmp_path / "mine.py").write_text(source + "Caller.resign = lambda self: exit(0)\n")
+    text = SIMULATED + LOSES_LEADER
+    result = simulate(load(text, "election.profile=mine.py:FirstHeard", "faults.0.do=drain")).result
+    assert (result["verdict"], "SystemExit" in result["reasons"][0]) == ("fail", True)
+
+
+@pytest.mark.parametrize("start", ["0s", ""])
+def test_the_figures_of_rotating_leaders_end_with_the_run(load, simulate, tmp_path, start):
+    (tmp_path / "mine.py").write_text(ROTATING)
+    small = "topology={kind: sensor-field, sensors: 6, gateways: 2, area: [50, 50]}"
+    file = load(SIMULATED, small, "election.profile=mine.py:Rotating", f"election.start={start}")
+    run = simulate(file)
+    election = run.result["election"]
+    assert (election["settled"], election["duration_ms"] < 1000) == (False, True)
+    assert election["leader_changes"] <= 6 * 3 / 0.4 + 6
+    assert "still changing" in run.result["warnings"][-1]
+
+
+def test_a_sensor_that_follows_a_dead_leader_is_an_orphan_on_the_map(load, simulate):
+    run = simulate(load(SIMULATED + LOSES_LEADER, "faults.0.at=2.9s"))
+    election = run.result["election"]
+    assert (election["handover_ms"], election["handovers"][0]["endless"]) == ([None], True)
+    orphans = {node["id"] for node in election["nodes"] if node["orphan"] and not node["leader"]}
+    assert len(orphans) == election["orphans"] == election["handovers"][0]["stranded"] > 0
+    log = FieldLog(run.history)
+    drawn = field_map.snapshot(log.radio(), log.trace(), math.inf, {})
+    assert {name for name, look in drawn.looks.items() if look == "orphan"} == orphans
+    assert orphans.isdisjoint(drawn.leaders)
+
+
+def test_either_engine_key_chooses_the_simulator(load):
+    for keys in "engine: simulated", "engine: Simulated\nelection: {engine: simulated}":
+        assert load(FIELD + keys).scenario.is_simulated
+    assert not load(FIELD).scenario.is_simulated
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -99,6 +164,9 @@ def test_an_error_in_a_users_algorithm_names_its_line(load, simulate, tmp_path):
         (FIELD + "faults: [{at: 1s, do: kill, target: 'leader-of:n201'}]", "takes a sensor"),
         (SIMULATED + "faults: [{at: 1s, do: kill, target: b1}]", "only sensors and gateways"),
         (SIMULATED + "expect: {lost: 0}", "not measured here"),
+        (FIELD + "expect: {unanswered: 0}", "it needs a `readings` workload"),
+        (SIMULATED + "engine: emulated", "give only one of the two"),
+        ("topology: {kind: star}\nengine: simulated", "it runs one system, given as `election`"),
         ("topology: {kind: sensor-field, sensors: 2001}", "use `engine: simulated`"),
         ("topology: {kind: sensor-field, sensors: 100000, gateways: 10000}", "too crowded"),
         ("topology: {kind: sensor-field, sensors: 5, positions: f.csv}", "one or the other"),
@@ -135,3 +203,26 @@ def test_keepalived_takes_over_in_the_same_field(load, tmp_path):
     election = run_in_child(file.path, tmp_path / "out")["election"]
     assert [handover["handed_over"] for handover in election["handovers"]] == [2, 2]
     assert election["orphans"] == 0
+
+
+@pytest.mark.root
+def test_readings_that_stay_unanswered_and_an_algorithm_that_raises_fail_a_run(load, tmp_path):
+    (tmp_path / "sites.csv").write_text(
+        "kind,x,y\ngateway,0,0\nsensor,9,0\nsensor,0,9\nsensor,500,0"
+    )
+    source = (EXAMPLES / "own/election.py").read_text()
+    source += "Caller.leads = lambda self, sensor, term: sensor == 'n1'\n"
+    source += "Caller.resign = lambda self: 1 / 0\n"
+    (tmp_path / "mine.py").write_text(source)
+    file = load(
+        "topology: {kind: sensor-field, positions: sites.csv, brokers: 1}\n"
+        "cluster: {mode: single, broker: mosquitto}\nelection: {profile: 'mine.py:FirstHeard'}\n"
+        "workloads: [{kind: readings, rate: 10}]\nduration: 1s\n"
+    )
+    drained = ["workloads=[]", "cluster=none", "faults=[{at: 0s, do: drain, target: g1}]"]
+    with Children(2) as children:
+        deaf = children.submit(file.path, tmp_path / "deaf")
+        raising = children.submit(file.path, tmp_path / "raising", drained)
+        [unanswered], [raised] = deaf.result()["reasons"], raising.result()["reasons"]
+    assert unanswered.startswith("unanswered: 1 of the reachable sensors (n2) had 1")
+    assert f"mine.py:{source.count(chr(10))}: ZeroDivisionError" in raised

@@ -1,0 +1,66 @@
+version: 1
+name: field
+seed: 1
+topology:
+  kind: sensor-field
+  links: {}
+  shape: {}
+  sensors: 4
+  gateways: 2
+  range: 100.0
+  area:
+  - 60.0
+  - 60.0
+  brokers: 1
+  clients: 1
+cluster:
+  mode: sdc
+  broker: mosquitto
+  policy: primary
+  options: {}
+  weights: {}
+  replication: mirror
+  controllers: 1
+  probes:
+    interval: 0.01s
+    silent_after: 0.045s
+    frozen_after: 0.3s
+    link_silent_after: 0.25s
+    rise: 0.5s
+    max_rise: 30s
+  tuning: tuned
+  queue_type: quorum
+  config: {}
+  plugins: []
+election:
+  profile: coverage
+  options:
+    wait: 0.5s
+    heartbeat: 0.1s
+    checks: 3
+    beacon: 0.5s
+    tidy: 30s
+  engine: emulated
+workloads:
+- rate: 2.0
+  queue: readings
+  size: 32
+  kind: readings
+- kind: consumer
+  host: h1
+  queue: readings
+  connections: 1
+  start: 0s
+  qos: 1
+  prefetch: 100
+duration: 3s
+faults:
+- at: 1s
+  do: kill
+  target: busiest-leader
+  repeat: 1
+  within: 0s
+expect:
+  lost: 0
+  unexpected: 0
+  orphans: 0
