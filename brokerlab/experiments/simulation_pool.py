@@ -1,4 +1,4 @@
-"""Runs simulated scenarios in a few lasting processes: a small one takes less than a start-up."""
+"""Runs simulated scenarios in a pool of processes, since starting one can outlast a small run."""
 
 import multiprocessing
 import os
@@ -19,7 +19,7 @@ class Simulations:
 
     def __init__(self, jobs: int = 1) -> None:
         self._others = set(multiprocessing.active_children())
-        self._pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _depend)
+        self._pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _set_up_worker)
 
     def __enter__(self) -> Self:
         return self
@@ -33,16 +33,16 @@ class Simulations:
         return self._pool.submit(_run, file, out, overrides)
 
 
-def _depend() -> None:
+def _set_up_worker() -> None:
     """A worker leaves Ctrl-C to its parent, and ends with it however that ends."""
 
-    def follow() -> None:
+    def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow, daemon=True).start()
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def _run(file: Path, out: Path, overrides: Sequence[str]) -> Result:

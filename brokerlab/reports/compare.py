@@ -16,6 +16,7 @@ from brokerlab.reports.page import Page, Section
 from brokerlab.reports.tables import SystemTables, Table
 from brokerlab.scenarios.checkers.system import SystemChecker
 from brokerlab.scenarios.history import NEVER
+from brokerlab.scenarios.model.private_values import NOT_RECORDED
 from brokerlab.scenarios.result import Result
 from brokerlab.scenarios.run_folder import Run
 
@@ -37,7 +38,13 @@ class _Summary:
         waits = (run.ledger.confirmed - run.ledger.due)[run.ledger.confirmed < NEVER] / 1e6
         slower = (_SLOWER * len(waits)).astype(int)
         tail = np.sort(waits)[-slower[slower > 0]].clip(0.001).tolist()
-        return cls(run.result, dict(_settings(run.history.scenario, "")), tail)
+        settings = dict(_settings(run.history.scenario, ""))
+        if source := run.result["source"]:
+            # Two runs can differ in a file's contents, or in a value that neither records.
+            settings |= {f"hash of {name}": sha[:8] for name, sha in source["inputs"].items()}
+            if any(NOT_RECORDED in value for value in settings.values()):
+                settings["hash of all settings"] = source["settings"][:8]
+        return cls(run.result, settings, tail)
 
 
 def compare(

@@ -51,7 +51,7 @@ def run(
     *,
     interactive: bool = False,
 ) -> Run:
-    """Whatever ends a run once its folder exists, the folder gets a result that says so."""
+    """Run a scenario and judge it. Once its folder exists it gets a result, however it ends."""
     if out:
         folder.refuse_used(out)
     if interactive and file.scenario.is_simulated:

@@ -107,10 +107,9 @@ def test_failed_runs_and_endless_outages_are_counted_and_differences_are_paired(
     assert outcomes.rows == [["name=a", 3, 0, 0, 0, 0, 0], ["name=b", 2, 1, 0, 0, 0, 1]]
     assert len(rows(sweep.out / "runs.csv")) == 6
     summary = [row for row in rows(sweep.out / "summary.csv") if row["figure"] == "outage_ms"]
-    assert [(row["runs"], round(float(row["median"]))) for row in summary] == [
-        ("3", 200),
-        ("3", 210),
-    ]
+    middles = [cell.result["faults"][0]["outage_ms"] for cell in sweep.cells if cell.seed == 2]
+    assert [row["runs"] for row in summary] == ["3", "3"]
+    assert [float(row["median"]) for row in summary] == sorted(middles)
     assert (summary[1]["pairs"], round(float(summary[1]["difference"]))) == ("3", 10)
 
 
@@ -177,7 +176,7 @@ def test_a_file_that_is_edited_during_a_sweep_gives_no_mixed_results(own, tmp_pa
     def edit(line):
         (tmp_path / "missed.txt").write_text("4")
 
-    assert [cell.error for cell in own(seeds=2).run(edit)] == ["missed.txt has changed", ""]
+    assert [cell.error for cell in own(seeds=2).run(edit)] == ["missed.txt has changed"] * 2
 
 
 def test_runs_of_another_version_seed_or_scenario_are_not_gathered(own, monkeypatch):

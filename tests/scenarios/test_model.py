@@ -169,6 +169,7 @@ def test_the_reference_page_has_valid_examples_and_names_every_key(load):
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert len([load(example) for example in examples]) == 3
     schema = json_schema(*SECTIONS)
+    page += (Path(__file__).parents[2] / "docs/testbed.md").read_text()
     parts = ("Cluster", "Publisher", "Consumer", "Command", "Factory", "Fault", "Expect")
     for part in schema, *map(schema["$defs"].get, parts):
         assert [key for key in part["properties"] if not re.search(rf"\b{key}\b", page)] == []

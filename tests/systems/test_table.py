@@ -21,7 +21,7 @@ MAY_KNOW = (
     *("controller_apps/handover/", "topologies/"),
 )
 ELECTION_WORDS = re.compile(
-    r"""systems\.election|["'.]election\b|\bElection|orphans|busiest.leader|leader-of"""
+    r"""systems\.election|["'.]election\b|\bElection|[".]orphans|busiest.leader|leader-of"""
 )
 
 

@@ -48,6 +48,12 @@ class Binding(NamedTuple):
     mac: str
     port: int
 
+    def replaces(self, held: "Binding") -> bool:
+        """Whether it is of a later term, or is the same binding from a sensor that has moved."""
+        if (self.boot, self.term) != (held.boot, held.term):
+            return (self.boot, self.term) > (held.boot, held.term)
+        return self.leader == held.leader and self != held
+
 
 class Mapping:
     def __init__(self, config: HandoverConfig, out: Outbox) -> None:
@@ -59,7 +65,7 @@ class Mapping:
         self._down: set[str] = set()
 
     def switch_up(self, dpid: int) -> None:
-        """Bindings that an earlier controller left keep working, until their sensors bind again."""
+        """Install the fixed rules. An earlier controller's bindings work until they are renewed."""
         if self._dpid is None:
             self._dpid = dpid
         if dpid != self._dpid:
@@ -106,7 +112,7 @@ class Mapping:
         held = self._bindings.get(sensor.ip)
         if held is None and len(self._bindings) >= MAX_SENSORS:
             return
-        if held is None or wanted[:2] > held[:2] or (wanted[:3] == held[:3] and wanted != held):
+        if held is None or wanted.replaces(held):
             self._bindings[sensor.ip] = held = wanted
             cookie = TAG | packets.ip_number(sensor.ip) | 1 << 32
             self._out.tell(place.dpid, Remove(cookie))
@@ -136,11 +142,14 @@ class Mapping:
     def port_changed(self, place: SwitchPort, carrier: bool) -> None:
         """Tell the other gateways at once what their heartbeats would tell them later."""
         down = self._names.get(place.port)
-        if down is None or place.dpid != self._dpid or carrier != (down in self._down):
+        if down is None or place.dpid != self._dpid:
             return
-        self._down ^= {down}
         if carrier:
+            self._down.discard(down)
             return
+        if down in self._down:
+            return
+        self._down.add(down)
         message = encode("down", gateway=down)
         for name, gateway in self._config.gateways.items():
             if name not in self._down:

@@ -59,7 +59,7 @@ def perform(
     progress: Callable[[str], None],
     interactive: bool = False,
 ) -> None:
-    """An `interactive` run lasts until its user leaves the prompt, and has only their faults."""
+    """Run a scenario. An `interactive` one has only its user's faults, and ends on `exit`."""
     scenario = file.scenario
     if interactive:
         if scenario.faults:

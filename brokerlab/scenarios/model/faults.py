@@ -1,4 +1,4 @@
-"""The `faults:` of a scenario, and the timetable that they and the seed come to."""
+"""The `faults:` of a scenario, and their firings in order of time."""
 
 import random
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from brokerlab.topologies.topology import Shaping
 
 MAX_FAULTS = 10_000
 CALM_S = 1.0
-"""From the cluster being as `when` asks to the fault."""
+"""How long after its `when` is met a fault fires."""
 
 Choices = Annotated[
     tuple[str, ...],
@@ -32,7 +32,7 @@ Choices = Annotated[
 
 
 class Fault(Shaping):
-    """The settings of a link are those that a `degrade` changes."""
+    """One entry under `faults:`. The link settings that it inherits are for `degrade`."""
 
     at: Offset
     do: Choices
@@ -71,6 +71,8 @@ class Fault(Shaping):
 
 @dataclass(frozen=True)
 class Firing:
+    """One occurrence of a fault, with the seed's choices made."""
+
     at_s: float
     do: str
     target: str
@@ -80,7 +82,7 @@ class Firing:
 
 
 def timetable(entries: Sequence[Fault], seed: int) -> list[Firing]:
-    """Times have their own random stream, so scenarios that differ in all else share them."""
+    """Every firing. Times have their own random stream, so the variants of a sweep share them."""
     firings = []
     for index, entry in enumerate(entries):
         times, picks = (random.Random(f"{use} {seed} {index}") for use in ("times", "picks"))

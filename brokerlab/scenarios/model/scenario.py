@@ -72,13 +72,13 @@ class Scenario(Extras):
 
     @field_validator("version")
     @classmethod
-    def _readable(cls, version: int) -> int:
+    def _check_version(cls, version: int) -> int:
         if version != 1:
             raise ValueError("this release reads version 1 only")
         return version
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _check_parts_together(self) -> Self:
         self.captured(self.network)
         with blaming("cluster"):
             self.cluster.check(self.network)
@@ -112,7 +112,7 @@ class Scenario(Extras):
 
     @cached_property
     def network(self) -> Topology:
-        """As it runs: with a proxy in `haproxy` mode, and one broker in `single`."""
+        """The topology as it runs: with a proxy in `haproxy` mode, and one broker in `single`."""
         with blaming("topology"):
             topology = self.topology.build(self.seed)
         with blaming("cluster"):
@@ -129,7 +129,7 @@ class Scenario(Extras):
 
     @property
     def duration_s(self) -> float | None:
-        """None for a run that ends when its commands have exited."""
+        """How long the load runs. None for a run that ends when its commands have exited."""
         if self.duration or any(workload.ends_by_itself for workload in self.workloads):
             return self.duration
         return DEFAULT_DURATION_S

@@ -84,18 +84,25 @@ def hands_over_without_brokers(lab, field):
     [successor] = {"g1", "g2"} - {leader}
     since = time.monotonic_ns()
     lab.run(leader, ["ip", "route", "add", *route]).check_returncode()
-    lab.wait_for("sensor-bound", after=since, sensor="10.3.0.1", leader=successor, timeout=20)
-    lab.run(leader, ["ip", "route", "del", *route]).check_returncode()
+    try:
+        lab.wait_for("sensor-bound", after=since, sensor="10.3.0.1", leader=successor, timeout=20)
+    finally:
+        lab.run(leader, ["ip", "route", "del", *route]).check_returncode()
     lab.wait_for("brokers-regained", after=since, by=leader)
 
 
 def test_a_thesis_leader_that_loses_only_its_brokers_hands_over(lab):
     options = TIMERS | {"candidacy": 0, "deviation": 1}
     with brokerlab.Field(lab, profile="thesis", options=options, readings={"rate": 20}) as field:
-        field.elect()
-        assert field.settle(30)
-        field.start_readings()
-        hands_over_without_brokers(lab, field)
+        # A thesis leader has a vice only if each of the two has a sensor of its own.
+        field.move({"n2": (-80, 0), "n3": (130, 0)})
+        try:
+            field.elect()
+            assert field.settle(30)
+            field.start_readings()
+            hands_over_without_brokers(lab, field)
+        finally:
+            field.move({"n2": (30, 0), "n3": (100, 0)})
 
 
 class TestCoverage:

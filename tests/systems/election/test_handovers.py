@@ -1,4 +1,4 @@
-"""Handovers in traces written by hand. g1 leads n1 and n2, which hear g2, and n3, which does not."""
+"""Handovers in scripted traces. g1 leads n1 and n2, which hear g2, and n3, which does not."""
 
 import math
 

@@ -14,7 +14,7 @@ _PERSISTENT = pika.BasicProperties(delivery_mode=2)
 
 
 class AmqpUplink:
-    """It connects at once and stays connected, even asleep, so a takeover waits for no login."""
+    """A gateway's connection. It stays open while the gateway sleeps, so a takeover is quick."""
 
     def __init__(self, loop: IOLoop, url: str, queue: str, events: UplinkEvents) -> None:
         self._loop, self._queue, self._events = loop, queue, events

@@ -29,7 +29,7 @@ switch may have lost its rules: bind again."""
 
 
 class SensorStation(Station):
-    """Besides running the machine, it tells the handover app who leads it, and sends readings."""
+    """A sensor's socket. It also tells the handover app who leads it, and sends readings."""
 
     sender: Sender | None = None
     unflushed = False
@@ -106,7 +106,7 @@ class SensorStation(Station):
 
 
 class VrrpStation(SensorStation):
-    """As an ordinary host does, it sends to one address and knows nothing of a takeover."""
+    """A sensor under keepalived, which sends to one address and never learns of a takeover."""
 
     _address = addresses.VRRP_ADDRESS
 

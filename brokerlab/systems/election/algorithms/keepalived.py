@@ -1,6 +1,6 @@
 """The `keepalived` profile: the conventional rival, in which VRRP moves one address about.
 
-keepalived decides, and ARP steers the readings. These machines only write down who is master, in
+keepalived decides, and ARP steers the readings. These nodes only record who is master, in
 the form that every other profile does, so that the same checkers and targets apply.
 """
 

@@ -255,7 +255,7 @@ class ThesisGateway(Gateway):
         if vice != self.name or self.awake or term < self._group_term:
             return
         self._leader, self._ranked, self._group_term = leader, rest, term
-        self._watch.reassure(self.now)
+        self._watch.restart(self.now)
         self.after(self._watch.due - self.now, "check")
 
     def check(self) -> None:

@@ -29,7 +29,7 @@ class Timed(Algorithm):
 
 @dataclass
 class Watch:
-    """Runs out (k + 1/2) T after the last status message, with k checks sent on the way.
+    """A successor's timer for its leader. It sends k checks, and expires after (k + 1/2) T.
 
     Each step is timed from the one before it. A successor that was itself paused therefore still
     gives the leader all of its checks, where a plain deadline would depose it at once.
@@ -39,7 +39,7 @@ class Watch:
     due: float = 0
     checked: int = 0
 
-    def reassure(self, now: float) -> None:
+    def restart(self, now: float) -> None:
         self.due = now + 1.5 * self.timers.heartbeat
         self.checked = 0
 

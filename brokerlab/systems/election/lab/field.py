@@ -47,7 +47,7 @@ MIN_PATIENCE_S = 1.0
 
 
 class Agents:
-    """A context manager. Once entered, every agent runs and waits for `elect`."""
+    """A field's agents, as a context manager. Once entered, they run and wait for `elect`."""
 
     def __init__(self, lab: Lab, choice: Choice, plan: ReadingPlan | None, seed: int) -> None:
         layout = layout_of(lab.topology)

@@ -35,7 +35,7 @@ vrrp_instance field {{
 
 
 class Vrrp:
-    """Making one readies the switch, and the pipes on which keepalived tells the agents."""
+    """keepalived on every gateway. Making one sets up its rules, and its pipes to the agents."""
 
     def __init__(self, lab: Lab, orders_file: Path) -> None:
         requirements.demand(requirements.VRRP)

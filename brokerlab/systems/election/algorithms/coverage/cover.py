@@ -74,7 +74,7 @@ class CoveringGateway(PeeringGateway):
         self.send(to, "hello", version=self.new_version(), awake=self.awake)
 
     def _hello_twice(self) -> None:
-        """For news that a sensor should not have to wait a whole beacon period for."""
+        """Say hello now and again soon, so that one loss does not cost a beacon period."""
         self.hello()
         self.after(self.options.retry, "hello")
 
@@ -99,7 +99,8 @@ class CoveringGateway(PeeringGateway):
         known = self.reports.get(sensor)
         if known and version <= known.version:
             return
-        if self.name not in hears or (leader is None if self.awake else leader == self.name):
+        misinformed = leader is None if self.awake else leader == self.name
+        if self.name not in hears or misinformed:
             self.hello(sensor)
         if leader == self.name and self.awake:
             self.send(sensor, "noted", version=version)
@@ -180,7 +181,7 @@ class CoveringGateway(PeeringGateway):
         return theirs is not None and (bid, name) > (theirs, self.name)
 
     def ask_rivals(self) -> None:
-        """Still waiting: ask the rivals that have not bid, or else the best, in case of a loss."""
+        """Ask the rivals that have not bid, or else the best one, in case a message was lost."""
         silent = [name for name in self._ahead if self.peers[name].bid is None]
         unasked = [name for name in silent if name not in self.questions][:REASKED]
         best = max(self._ahead, key=lambda name: self.peers[name].bid or 0)

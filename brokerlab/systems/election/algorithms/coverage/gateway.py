@@ -104,7 +104,7 @@ class CoverageGateway(CoveringGateway):
         succession = self._successions.setdefault(leader, Succession(0, {}, Watch(self.options)))
         if version > succession.version:
             succession.version, succession.terms = version, terms
-            succession.watch.reassure(self.now)
+            succession.watch.restart(self.now)
             self._set_watch()
 
     def _set_watch(self) -> None:

@@ -25,5 +25,5 @@ class Options(Timed):
 
 
 def next_version(version: int, now: float) -> int:
-    """Orders one node's messages. It follows that node's clock, so it grows across restarts."""
+    """The version of a node's next message. It follows the clock, so it grows across restarts."""
     return max(version + 1, int(now * 1000))

@@ -86,7 +86,7 @@ class PeeringGateway(Gateway):
             self.within(self._patience(question), "ask_again")
 
     def _patience(self, question: Question) -> float:
-        """It doubles, so that a congested network is not taken for a dead one, and made worse."""
+        """The wait for an answer. It doubles, so that congestion is not taken for a failure."""
         return self.options.retry * 2.0 ** min(question.tries - 1, _DOUBLINGS)
 
     def ask_once(self, names: Iterable[str]) -> None:
