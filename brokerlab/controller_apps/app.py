@@ -37,7 +37,7 @@ def _lists_flows(message: Any) -> bool:
 def _ours_alone(message: Any) -> bool:
     if message.msg_type == ofp.OFPT_PACKET_IN:
         return _tagged(message) or message.reason == codec.BEAT_REASON
-    if _lists_flows(message):
+    if message.msg_type == ofp.OFPT_MULTIPART_REPLY:
         return bool(message.xid & ~0xFF == codec.DUMP_XID)
     return bool(message.msg_type == ofp.OFPT_ROLE_REPLY)
 

@@ -176,6 +176,11 @@ class Cluster:
                 )
                 self.traffic[site.name].counted(total, now)
 
+    def packets_counted(self, place: SwitchPort, received: int) -> None:
+        for probe in self.probes.values():
+            if probe.site.place == place and not self._fabric.is_shared(place):
+                probe.port_counted(received, self._clock(probe.site))
+
     def arp_seen(self, place: SwitchPort, arp: Arp) -> None:
         if not self._fabric.is_edge(place):
             return

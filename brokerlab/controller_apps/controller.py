@@ -129,6 +129,8 @@ class Controller:
                     master.fabric.port_changed(rules.SwitchPort(dpid, port), carrier)
             case messages.BarrierReply(number) if master and master.cluster:
                 master.cluster.barrier_done(dpid, number, now)
+            case messages.PacketCount(port, received) if master and master.cluster:
+                master.cluster.packets_counted(rules.SwitchPort(dpid, port), received)
             case messages.EchoReply() if switch.stage == "standby":
                 switch.answered = True
             case messages.DumpReply(table, dump) if master:

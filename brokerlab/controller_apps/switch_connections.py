@@ -82,7 +82,7 @@ class SwitchConnections:
         if message.msg_type == ofp.OFPT_PORT_STATUS:
             carrier = message.reason != ofp.OFPPR_DELETE and self._usable(message.desc)
             return messages.PortChanged(message.desc.port_no, carrier)
-        if message.msg_type == ofp.OFPT_MULTIPART_REPLY:
+        if message.msg_type == ofp.OFPT_MULTIPART_REPLY and message.type == ofp.OFPMP_FLOW:
             self._partial_dumps.setdefault(dpid, []).extend(map(codec.found, message.body))
             if not message.flags & ofp.OFPMPF_REPLY_MORE:
                 return messages.DumpReply(message.xid & 0xFF, self._partial_dumps.pop(dpid))

@@ -5,6 +5,7 @@ Checksums are not updated, and there is no datapath cache to lag behind the rule
 """
 
 import struct
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -241,6 +242,7 @@ class Switch:
     def __init__(self, dpid, ports):
         self.dpid = dpid
         self.carriers = dict.fromkeys(ports, True)
+        self.received = Counter()
         self.restart()
 
     def restart(self):
@@ -263,6 +265,7 @@ class Switch:
         """A frame arrives on a port."""
         if not self.carriers.get(port):
             return []
+        self.received[port] += 1
         packet = _Packet(self, frame, port)
         packet.resubmit(0)
         return packet.effects
@@ -287,6 +290,8 @@ class Switch:
                 reply = messages.BarrierReply(number)
             case rules.Dump(table):
                 reply = messages.DumpReply(table, self.tables.dump(table))
+            case rules.CountPackets(port):
+                reply = messages.PacketCount(port, self.received[port])
             case rules.Echo():
                 reply = messages.EchoReply()
             case rules.RequestRole(role, generation):

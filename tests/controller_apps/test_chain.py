@@ -7,6 +7,7 @@ import pytest
 
 from brokerlab.controller_apps.openflow.rules import CONNECTION
 from brokerlab.controller_apps.virtual_ip import shut_out
+from brokerlab.controller_apps.virtual_ip.probes import LONGEST_QUEUE_S
 from brokerlab.protocols import chain
 from brokerlab.protocols.packets import ACK, BROADCAST, FIN, RST, SYN, Arp
 from tests.controller_apps.network import RING, STAR, VIRTUAL_IP, Network
@@ -133,21 +134,18 @@ def test_a_new_master_keeps_the_chain_as_it_is():
 
 def test_a_view_with_a_longer_chain_waits_for_every_serving_brokers_switch():
     network = Network(RING)
-    members = network.cluster.members
 
     def published(chained):
-        network.chain = chained
-        members.epoch += 1
+        network.chain, before = chained, network.cluster.view
         network.wait(0.1)
-        return network.cluster.view.epoch == members.epoch
+        return network.cluster.view is not before
 
     assert published(["b1", "b2"])
     network.deaf = {1}
     assert published(["b1"])
     assert not published(network.brokers)
     network.deaf = set()
-    network.wait(0.1)
-    assert network.cluster.view.epoch == members.epoch
+    assert published(network.brokers)
 
 
 def test_a_silent_standby_is_out_as_soon_as_a_primary_and_the_handshakes_it_lost_are_repeated():
@@ -176,6 +174,21 @@ def test_a_standby_whose_probes_wait_behind_its_clients_packets_stays():
     network.release("b2")
     network.wait(1)
     assert not network.seen("broker-evicted")
+
+
+@pytest.mark.parametrize("name", ["b1", "b2"])
+def test_a_host_that_sends_steadily_may_answer_late_but_not_never(name):
+    network = Network()
+    network.connect()
+    host = network.hosts[name]
+    host.held, started = [], network.now
+    while name in network.serving and network.now - started < 5:
+        for _ in range(2):
+            network.send(
+                name, Arp(2, host.mac, host.ip, network.hosts["h1"].mac, "10.0.0.4").frame()
+            )
+        network.wait(0.01)
+    assert network.now - started == pytest.approx(LONGEST_QUEUE_S, abs=0.1)
 
 
 @pytest.mark.parametrize(

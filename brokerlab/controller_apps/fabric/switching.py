@@ -95,6 +95,10 @@ class Fabric:
         port = self.port(place)
         return port is not None and port.kind == "edge"
 
+    def is_shared(self, place: SwitchPort) -> bool:
+        """Whether several hosts have been seen behind a port."""
+        return list(self.hosts.values()).count(place) > 1
+
     def edges(self, dpid: int) -> list[int]:
         return sorted(n for n, port in self.switches[dpid].ports.items() if port.kind == "edge")
 

@@ -117,6 +117,10 @@ def _message(command: rules.Command) -> Any:
             )
             request.set_xid(DUMP_XID | table)
             return request
+        case rules.CountPackets(port):
+            request = parser.OFPPortStatsRequest(_PROTOCOL, 0, port)
+            request.set_xid(DUMP_XID)
+            return request
         case rules.RequestRole(role, generation):
             return parser.OFPRoleRequest(_PROTOCOL, _ROLE_NUMBERS[role], generation)
         case rules.Echo():
@@ -125,7 +129,7 @@ def _message(command: rules.Command) -> Any:
 
 
 DUMP_XID = 0xB1AB0000
-"""With the table in its low byte, this tells our dumps from those of other apps."""
+"""With the table in its low byte, this tells our requests from those of other apps."""
 
 
 def encode(command: rules.Command) -> bytes:
@@ -179,6 +183,8 @@ def decode(message: Any) -> messages.Message | None:
             return rules.PacketIn(port, message.table_id, bytes(message.data), registers)
         case ofp.OFPT_BARRIER_REPLY:
             return messages.BarrierReply(message.xid)
+        case ofp.OFPT_MULTIPART_REPLY if message.type == ofp.OFPMP_PORT_STATS and message.body:
+            return messages.PacketCount(message.body[0].port_no, message.body[0].rx_packets)
         case ofp.OFPT_ECHO_REPLY:
             return messages.EchoReply()
         case ofp.OFPT_ROLE_REPLY:

@@ -36,6 +36,12 @@ class DumpReply:
 
 
 @dataclass(frozen=True, slots=True)
+class PacketCount:
+    port: int
+    received: int
+
+
+@dataclass(frozen=True, slots=True)
 class RoleReply:
     role: Role
     generation: int | None
@@ -59,6 +65,7 @@ Message = (
     | BarrierReply
     | EchoReply
     | DumpReply
+    | PacketCount
     | RoleReply
     | RoleRefused
     | NotMaster

@@ -169,6 +169,13 @@ class Dump:
     table: int
 
 
+@dataclass(frozen=True, slots=True)
+class CountPackets:
+    """Ask how many packets a port has received."""
+
+    port: int
+
+
 Role = Literal["master", "slave", "equal"]
 
 
@@ -189,7 +196,7 @@ class Disconnect:
     """Close the connection to the switch, which will then connect again."""
 
 
-Command = Add | Remove | Send | Barrier | Dump | RequestRole | Echo | Disconnect
+Command = Add | Remove | Send | Barrier | Dump | CountPackets | RequestRole | Echo | Disconnect
 
 
 @dataclass

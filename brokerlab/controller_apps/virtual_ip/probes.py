@@ -10,7 +10,7 @@ import itertools
 import math
 from random import Random
 
-from brokerlab.controller_apps.openflow.rules import Outbox
+from brokerlab.controller_apps.openflow.rules import CountPackets, Outbox
 from brokerlab.controller_apps.virtual_ip.forwarding_probe import ForwardingProbe
 from brokerlab.controller_apps.virtual_ip.pipeline import PROBE_PORTS, BrokerLocation, Pipeline
 from brokerlab.formats.controller_config import Probes
@@ -35,6 +35,9 @@ JITTER_MEMORY_S = 10.0
 MAX_STRETCH = 5
 MAX_ROUND_TRIP_S = 0.9
 """A later answer is the host's retransmission."""
+BUSY_PACKETS, LONGEST_QUEUE_S = 3, 2.0
+"""While a host sends this many packets within `silent_after`, our questions may be waiting in a
+queue, for this long at most."""
 RUSH_CLIENTS, RUSH_MEMORY_S = 50, 5.0
 RUSH_WAIT_S, MAX_RUSH_WAIT_S = 0.01, 5.0
 """A probe queues behind clients that come or go. Each past the first few earns this much time."""
@@ -62,6 +65,8 @@ class Probe:
         self.forwarding = ForwardingProbe(site, pipeline) if pipeline.mirror else None
         self._asked = self._connected = self._hurried = float("-inf")
         self.host_heard = self._process_heard = now
+        self._port_count: int | None = None
+        self._busy_at = float("-inf")
         self._answer: str | None = UNKNOWN
         self._longest_gap_s = self._longest_gap_at = 0.0
         self._clients, self._rush, self._rush_at = 0, 0.0, now
@@ -75,7 +80,17 @@ class Probe:
             limit_s = min(max(limit_s, 2 * self._longest_gap_s), MAX_STRETCH * limit_s)
         if self._rush > RUSH_CLIENTS:
             limit_s = MAX_STRETCH * self._settings.silent_after
-        return now - self.host_heard > patience * limit_s + 1e-6
+        heard = self.host_heard
+        if now - heard < LONGEST_QUEUE_S:
+            heard = max(heard, self._busy_at)
+        return now - heard > patience * limit_s + 1e-6
+
+    def port_counted(self, received: int, now: float) -> None:
+        """How many packets its switch port has received. Unlike a rule's, the count never lags."""
+        if self._port_count is None:
+            self._port_count = received
+        elif received - self._port_count >= BUSY_PACKETS:
+            self._port_count, self._busy_at = received, now
 
     def _frozen(self, now: float, patience: int) -> bool:
         limit_s = self._settings.frozen_after * patience
@@ -120,6 +135,10 @@ class Probe:
             failed = self._silent(now) or forwarding.is_broken
         else:
             overdue, failed = self.host_heard < self._asked, self._silent(now)
+        if self.host_heard >= self._asked:
+            self._port_count = None
+        elif not self._silent(now):
+            self._out.tell(self.site.place.dpid, CountPackets(self.site.place.port))
         self._asked = now
         for _ in range(OVERDUE_BURST if overdue and not failed else 1):
             frames = [forwarding.next_probe(now).frame(OUR_TTL)] if forwarding else []
