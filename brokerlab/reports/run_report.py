@@ -63,7 +63,7 @@ def _page(
         ["part", "value"],
         list((environment.pop("versions") | environment).items()),
     )
-    command = shlex.join(run.history.run.command)
+    command = ("sudo " if environment["datapath"] else "") + shlex.join(run.history.run.command)
     sections = [
         Section(
             "Timeline",
@@ -85,7 +85,7 @@ def _page(
             _origin(result),
             tables=[machine, *pick("components")],
             listings={
-                "Command": ("sudo " if environment["datapath"] else "") + command,
+                **({"Command": command} if run.history.run.command else {}),
                 "Scenario, with its defaults filled in": yaml.safe_dump(
                     run.history.scenario,
                     sort_keys=False,

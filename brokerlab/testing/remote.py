@@ -10,9 +10,12 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from brokerlab.formats.errors import BadInput, CannotRun
+
+if TYPE_CHECKING:  # pytest loads this module in every session.
+    from brokerlab.scenarios.verdict import Verdict
 
 _WIND_DOWN_S = 30
 
@@ -34,6 +37,8 @@ class RemoteLab:
 
     url: str
     broker_urls: dict[str, str]
+    ca: Path | None
+    """The certificate to trust, if the lab has TLS."""
 
     def __init__(
         self, folder: Path, base: Path, scenario: str | Path | None, settings: Mapping[str, object]
@@ -53,11 +58,12 @@ class RemoteLab:
             cwd=self._base,
         )
         try:
-            self.url, self.broker_urls = self._ask("open", **self._opening)
+            self.url, self.broker_urls, has_tls = self._ask("open", **self._opening)
         except BaseException:
             self._terminate()
             self._close()
             raise
+        self.ca = self.folder / "ca.pem" if has_tls else None
         return self
 
     def __exit__(self, *failure: object) -> None:
@@ -77,6 +83,12 @@ class RemoteLab:
     def serving(self) -> list[str]:
         """The brokers that take clients now."""
         return list(self._ask("serving"))
+
+    def verdict(self, **expect: object) -> "Verdict":
+        """Judge what the test did, once. The arguments are the keys of a scenario's `expect`."""
+        from brokerlab.scenarios.verdict import Verdict
+
+        return Verdict(self._ask("verdict", expect=expect))
 
     def _ask(self, command: str, **arguments: object) -> Any:
         assert self._child.stdin and self._child.stdout

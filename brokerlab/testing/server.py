@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from brokerlab.formats import files
 from brokerlab.formats.documents import from_arguments
 from brokerlab.formats.errors import BadInput, BrokerlabError
 from brokerlab.scenarios.engines.emulated import lab_for
+from brokerlab.scenarios.engines.watch import Watch
+from brokerlab.scenarios.model.expect import NEEDS
 from brokerlab.scenarios.model.scenario import Scenario
-from brokerlab.systems.table import load_scenario
+from brokerlab.systems.table import CHECKERS, load_scenario
 from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.context import START_TIMEOUT_S
 from brokerlab.testbed.modes import QUORUM
@@ -41,9 +44,15 @@ class _Commands:
         if not wanted.cluster.has_brokers or not wanted.network.clients:
             raise BadInput("the fixture needs a lab with a cluster and a client")
         lab = self._lab = self._stack.enter_context(lab_for(wanted, Path(folder)))
-        return self._door(lab.url), {name: self._door(url) for name, url in lab.broker_urls.items()}
+        self._watch = Watch(lab, lab.topology.clients[:1], CHECKERS)
+        self._expect = wanted.expect.model_dump(mode="json", exclude_none=True, include=set(NEEDS))
+        if lab.tls:
+            files.write_file(lab.folder / "ca.pem", lab.tls.ca.read_bytes())
+        broker_urls = {name: self._forward(url) for name, url in lab.broker_urls.items()}
+        return self._forward(lab.url), broker_urls, bool(lab.tls)
 
-    def _door(self, url: str) -> str:
+    def _forward(self, url: str) -> str:
+        """The URL with a loopback port in place of the lab's address."""
         parts = urlsplit(url)
         assert parts.hostname and parts.port
         client = self._lab.topology.clients[0]
@@ -68,6 +77,9 @@ class _Commands:
 
     def serving(self) -> object:
         return self._lab.serving()
+
+    def verdict(self, expect: dict[str, object]) -> object:
+        return self._watch.finish(self._expect | expect)
 
     def check(self) -> None:
         self._lab.check()
