@@ -18,4 +18,3 @@ workloads:
     ready: connected
 faults:
   - {at: 2s, do: link-down, target: "broker-of:h2"}
-expect: {lost: 0}

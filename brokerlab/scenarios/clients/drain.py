@@ -67,7 +67,7 @@ class Drain:
             last_delivery = t
             self.recorder.received(t, number, body)
 
-        self.recorder.introduce(number, "drain", self.host, "", server=session.server)
+        self.recorder.introduce(number, "drain", self.host, "")
         session.on_delivery = delivered
         for queue in self.queues:
             await session.declare(queue)
