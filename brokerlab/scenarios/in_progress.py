@@ -9,7 +9,7 @@ from typing import IO, Literal
 
 from brokerlab.formats import files
 
-_MARK = "running"
+_MARK = ".running"
 
 State = Literal["running", "abandoned", "unmarked"]
 

@@ -196,9 +196,9 @@ def test_commands_leave_running_jobs_alone_and_repeat_dead_ones(own):
     for path in locked, elsewhere, unmarked, dead:
         path.mkdir(parents=True)
         (path / "history.jsonl").touch()
-    (elsewhere / "running").write_text("another machine")
+    (elsewhere / ".running").write_text("another machine")
     with in_progress.marked(locked):
-        shutil.copy(locked / "running", dead)
+        shutil.copy(locked / ".running", dead)
         [command] = own(seeds=4).commands()
         assert str(dead) in command and not dead.exists()
         assert all((path / "history.jsonl").exists() for path in (locked, elsewhere, unmarked))

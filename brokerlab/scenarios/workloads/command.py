@@ -130,7 +130,8 @@ class _Running(Activity):
                 return
             if code is not None or time.monotonic() > deadline:
                 why = f"within {ready.within:g} s" if code is None else f"when it exited ({code})"
-                raise Failed(f"{self.name} was not ready {why}; see logs/{process.log.name}")
+                reason = f"{self.name} was not ready {why}; see logs/{process.log.name}"
+                raise Failed(f"{reason}\n{process.tail()}")  # Only the first line is recorded.
             time.sleep(_READY_POLL_S)
 
     def begin(self) -> None:

@@ -1,5 +1,6 @@
 """The `election:` section of a scenario, and how it must fit the rest of the file."""
 
+import math
 from typing import ClassVar
 
 from brokerlab.formats.documents import Misplaced
@@ -48,6 +49,9 @@ class Election(Choice, Section):
         readings = [(i, w) for i, w in enumerate(scenario.workloads) if isinstance(w, Readings)]
         if len(readings) > 1:
             raise Misplaced(("workloads", readings[1][0]), "a field has one `readings` workload")
+        if self.start and self.start >= (scenario.duration_s or math.inf):
+            cause = f"{self.start:g}s is not before the end of the run; set a longer `duration`"
+            raise Misplaced(("election", "start"), cause)
         if scenario.is_simulated:
             self._check_simulated(scenario, layout)
             return

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from brokerlab.formats import user_code
+from brokerlab.formats.errors import CannotRun
 from brokerlab.formats.events.log import EventLog
 from brokerlab.nodes.records import NodeState, Transmitted
 from brokerlab.nodes.simulator import Medium
@@ -99,7 +100,7 @@ class SimulatedField(Simulation):
             yield
             self._record()
         except (Exception, SystemExit) as error:
-            if not self._choice.user_file:
+            if isinstance(error, CannotRun) or not self._choice.user_file:
                 raise
             cause = user_code.describe(error, self._choice.user_file)
             raise Failed(f"the algorithm failed at {self.now_s:.3f} s: {cause}") from None

@@ -57,6 +57,12 @@ def test_a_stored_scenario_means_the_same(name):
     )
 
 
+def test_a_scenario_with_the_elections_own_engine_key_runs(tmp_path):
+    simulated = ["--set", "election.engine=simulated", "--no-report"]
+    brokerlab("run", RELEASE / "field.yaml", *simulated, "--out", tmp_path / "out")
+    assert result(tmp_path / "out")["election"]["handovers"][0]["handed_over"] == 4
+
+
 def test_a_stored_sweep_is_run_again_and_its_old_runs_are_kept_apart(tmp_path):
     out = shutil.copytree(RELEASE / "sweep", tmp_path / "sweep")
     vary = "election.profile=coverage,thesis"

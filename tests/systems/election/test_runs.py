@@ -165,6 +165,7 @@ def test_either_engine_key_chooses_the_simulator(load):
         (SIMULATED + "faults: [{at: 1s, do: kill, target: b1}]", "only sensors and gateways"),
         (SIMULATED + "expect: {lost: 0}", "not measured here"),
         (FIELD + "expect: {unanswered: 0}", "it needs a `readings` workload"),
+        (FIELD + "election: {start: 10s}", "not before the end of the run"),
         (SIMULATED + "engine: emulated", "give only one of the two"),
         ("topology: {kind: star}\nengine: simulated", "it runs one system, given as `election`"),
         ("topology: {kind: sensor-field, sensors: 2001}", "use `engine: simulated`"),
