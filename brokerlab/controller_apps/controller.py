@@ -130,7 +130,7 @@ class Controller:
             case messages.BarrierReply(number) if master and master.cluster:
                 master.cluster.barrier_done(dpid, number, now)
             case messages.PacketCount(port, received) if master and master.cluster:
-                master.cluster.packets_counted(rules.SwitchPort(dpid, port), received)
+                master.cluster.health.packets_counted(rules.SwitchPort(dpid, port), received)
             case messages.EchoReply() if switch.stage == "standby":
                 switch.answered = True
             case messages.DumpReply(table, dump) if master:

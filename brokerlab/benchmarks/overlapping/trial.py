@@ -143,15 +143,12 @@ class _Trial:
     def _note_lone_kills(
         self, applied: dict[Planned, Fault], brokers: list[str], started: float
     ) -> None:
-        """If every broker was struck or evicted, a killed one may have had the only whole copy."""
-        unwell = {brokers[each.rank] for each in applied if each.part in ("broker", "listener")}
+        """If every broker was killed or evicted, a killed one may have had the only whole copy."""
+        kills = {each: fault for each, fault in applied.items() if each.do == "kill"}
+        unwell = {brokers[each.rank] for each in kills if each.part in ("broker", "listener")}
         unwell |= {e.broker for e in self._lab.journal.events(BrokerEvicted) if e.t / 1e9 > started}
         if unwell == set(brokers):
-            self._lone_kills += (
-                fault.t / 1e9
-                for each, fault in applied.items()
-                if (each.part, each.do) == ("broker", "kill")
-            )
+            self._lone_kills += (f.t / 1e9 for each, f in kills.items() if each.part == "broker")
 
     def _recover(self) -> None:
         lab, healed = self._lab, time.monotonic()

@@ -24,7 +24,7 @@ def _describe(join: Join | None) -> str:
 
 def _broker_status(cluster: Cluster, name: str) -> BrokerStatus:
     record, status = cluster.members.records[name], cluster.members.watches[name].status
-    probe, trouble = cluster.probes.get(name), cluster.troubles.get(name)
+    probe, trouble = cluster.probes.get(name), cluster.health.troubles.get(name)
     if record.standing == "joining":
         why = _describe(record.join)
     elif record.drained:
