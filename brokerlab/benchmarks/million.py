@@ -44,7 +44,6 @@ def messages_left(history: History) -> dict[str, int]:
     """What the final drain found, on each broker that it reached."""
     receivers = history.columns(Received)["consumer"]
     return {
-        client["server"]: int((receivers == client["client"]).sum())
-        for client in history.events("client")
-        if client["role"] == "drain"
+        drain.connected[0].server: int((receivers == drain.number).sum())
+        for drain in history.with_role("drain")
     }

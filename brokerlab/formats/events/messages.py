@@ -70,3 +70,10 @@ class QueuesNotDrained(Event, tag="drain-shared"):
 
     queues: list[str]
     cause: str = "a broker still counts a consumer that may hold messages"
+
+
+class BrokerBypassed(Event, tag="broker-bypassed"):
+    """A program worked at a broker's own address, and each broker has queues of its own."""
+
+    host: str
+    broker: str

@@ -20,6 +20,7 @@ from brokerlab.protocols.amqp.events import (
     Login,
     Published,
     Queue,
+    Replied,
     Returned,
     Settled,
     Source,
@@ -169,6 +170,9 @@ class Channel:
                 out.append(Settled(self.source, [delivery], "ack"))
             else:
                 self.unsettled[tag] = delivery
+        elif consumer:
+            message = Message(exchange, key, properties, body)
+            out.append(Replied(self.source, consumer.queue, message))
         if payload[3] != _DELIVER:
             self._answered([], out)
 
@@ -187,7 +191,7 @@ class Channel:
             self.end(out, fields[2] << 16 | fields[3] if fields else 0)
             return True
         elif method == M.CANCEL:
-            self._cancel(fields[0], out)
+            self._cancel(fields[0], out, revoked=True)
         elif method in _ANSWERS and self.asked:
             self._answered(fields, out)
         return False
@@ -218,7 +222,7 @@ class Channel:
             fields[1] = self.last_queue = answer[0] if answer else _clean(fields[1])
         if method == M.GET or (method == M.QUEUE_DECLARE and fields[2] & PASSIVE):
             if answer is not None:
-                out.append(Used(self.source, self._queue(fields[1]), 0))
+                out.append(Used(self.source, self._queue(fields[1]), 0, polled=method == M.GET))
         elif method == M.QUEUE_DECLARE and fields[1].startswith(DIRECT_REPLY):
             return  # RabbitMQ only looks whether the caller is still there
         elif method == M.CONSUME:
@@ -245,15 +249,18 @@ class Channel:
             method == M.EXCHANGE_DECLARE and fields[3] & PASSIVE
         ):
             payload = codec.encode(method, 0, _clean(fields[1]), *fields[2:])
-            out.append(
-                Defined(self.source, self.login, payload, answer is not None, self.unanswerable)
+            defined = Defined(
+                self.source, self.login, payload, answer is not None, self.unanswerable
             )
+            if answer and method in (M.QUEUE_PURGE, M.QUEUE_DELETE):
+                defined.count = answer[0]
+            out.append(defined)
 
-    def _cancel(self, name: bytes, out: list[Event]) -> None:
+    def _cancel(self, name: bytes, out: list[Event], *, revoked: bool = False) -> None:
         consumer = self.consumers.get(name)
         if consumer and consumer.active:
             consumer.active = False
-            out.append(Used(self.source, consumer.queue, -1))
+            out.append(Used(self.source, consumer.queue, -1, revoked=revoked))
 
     def end(self, out: list[Event], refused: int = 0) -> None:
         self._roll_back()

@@ -75,7 +75,9 @@ LAYOUTS: dict[int, str] = {
     M.QUEUE_DECLARE_OK: "sII",
     M.QUEUE_BIND: "HsssBS",
     M.QUEUE_PURGE: "HsB",
+    M.QUEUE_PURGE_OK: "I",
     M.QUEUE_DELETE: "HsB",
+    M.QUEUE_DELETE_OK: "I",
     M.QUEUE_UNBIND: "HsssS",
     M.CONSUME: "HssBS",
     M.CONSUME_OK: "s",
@@ -182,6 +184,16 @@ def table(data: bytes) -> dict[bytes, bytes]:
     if at > len(data):
         raise Malformed("a value is longer than its table")
     return entries
+
+
+def array(data: bytes) -> list[bytes]:
+    """A field array's values, each still encoded."""
+    values, at = [], 0
+    while at < len(data):
+        end = _value_end(data, at)
+        values.append(data[at:end])
+        at = end
+    return values
 
 
 def pack_table(entries: dict[bytes, bytes]) -> bytes:

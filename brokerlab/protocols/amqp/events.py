@@ -69,6 +69,15 @@ class Delivered:
 
 
 @dataclass(slots=True)
+class Replied:
+    """A delivery by direct reply-to, which no queue holds."""
+
+    source: Source
+    queue: Queue
+    message: Message
+
+
+@dataclass(slots=True)
 class Settled:
     source: Source
     deliveries: list[Delivered]
@@ -88,6 +97,8 @@ class Defined:
     """False for `nowait`: the broker may yet refuse it."""
     number: int
     """Counted with the channel's publishes."""
+    count: int | None = None
+    """How many ready messages a purge or a deletion removed, if the broker said."""
 
 
 @dataclass(slots=True)
@@ -97,6 +108,10 @@ class Used:
     source: Source
     queue: Queue
     consumers: int
+    polled: bool = False
+    """By a `basic.get`."""
+    revoked: bool = False
+    """The broker cancelled the consumer unasked."""
 
 
 @dataclass(slots=True)
@@ -122,6 +137,7 @@ Event = (
     | Confirmed
     | Returned
     | Delivered
+    | Replied
     | Settled
     | Defined
     | Used

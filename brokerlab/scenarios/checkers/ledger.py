@@ -5,20 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from brokerlab.formats.events.messages import Drained, QueuesNotDrained
+from brokerlab.formats.events.messages import BrokerBypassed, Drained, QueuesNotDrained
 from brokerlab.formats.events.verdict import Doubt
 from brokerlab.scenarios.checkers.fates import plain_queues
 from brokerlab.scenarios.checkers.fates.account import Account, Fate, Repeat
+from brokerlab.scenarios.checkers.fates.amqp import account as amqp
 from brokerlab.scenarios.checkers.fates.mqtt import accounting as mqtt
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
 from brokerlab.scenarios.history import History, Ints
 
 _NEVER_SEEN = [Fate.LOST, Fate.VANISHED, Fate.MISSED]
+_HEAL = "Heal the faults with `for`, or give the brokers a longer `duration` to recover"
+_BYPASS = "The final drain does not look there, so have the program use $BROKERLAB_URL"
 
 
 def _account(history: History, publishes: Publishes) -> Account:
     if mqtt.applies_to(history):
         return mqtt.account(history, publishes)
+    if amqp.needs_routing(history):
+        return amqp.account(history, publishes)
     return plain_queues.account(history, publishes)
 
 
@@ -70,27 +75,29 @@ class Ledger(Publishes):
         missing = np.isin(fate, _NEVER_SEEN)
         if self.is_blind or not self.shows_losses or not history.events(Drained):
             fate[missing] = Fate.UNKNOWN
-        for text, names in _unfinished_drains(history):
+        for text, advice, names in _unfinished_drains(history):
             numbers = [n for n, name in enumerate(self.queues) if names is None or name in names]
             affected = missing & np.isin(self.debts.queue, numbers)
             if (fate[affected] == Fate.LOST).any():
                 self.doubts.append(
                     f"{text}, so {affected.sum():,} messages may be lost or may still be queued. "
-                    "Heal the faults with `for`, or give the brokers a longer `duration` to recover"
+                    f"{advice}"
                 )
             else:
                 self.warnings.append(text)
             fate[affected] = Fate.UNKNOWN
 
 
-def _unfinished_drains(history: History) -> Iterator[tuple[str, set[str] | None]]:
-    """What went wrong, and with which queues. None stands for all."""
+def _unfinished_drains(history: History) -> Iterator[tuple[str, str, set[str] | None]]:
+    """What went wrong, what to change, and which queues it touched. None stands for all."""
     for drain in history.events(Drained):
         if drain.failure:
-            yield f"the final drain did not finish ({drain.failure})", None
+            yield f"the final drain did not finish ({drain.failure})", _HEAL, None
         elif len(drain.emptied) < drain.wanted:
             reached = ", ".join(drain.emptied)
-            yield f"the cluster's address led the final drain only to {reached}", None
+            yield f"the cluster's address led the final drain only to {reached}", _HEAL, None
+    for bypass in history.events(BrokerBypassed):
+        yield f"a program on {bypass.host} worked at {bypass.broker}'s own address", _BYPASS, None
     for event in history.events(QueuesNotDrained):
         names = ", ".join(event.queues)
-        yield f"the final drain could not empty {names} ({event.cause})", set(event.queues)
+        yield f"the final drain could not empty {names} ({event.cause})", _HEAL, set(event.queues)

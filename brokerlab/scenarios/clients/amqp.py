@@ -86,15 +86,16 @@ class AmqpConnection(Connection):
         """Declare a durable queue. The answer counts its ready messages and its consumers."""
         return await self.call(spec.Queue.Declare(queue=queue, passive=passive, durable=True))
 
-    async def finds(self, queue: str) -> bool:
-        """Whether a queue is there for us. If not, the channel is a new one afterwards."""
+    async def look_for(self, queue: str) -> Any:
+        """None if a queue is there for us. If not, the broker's refusal, and the channel is new."""
         self._searching = True
         answer = await self.call(spec.Queue.Declare(queue=queue, passive=True))
         self._searching = False
-        if missing := isinstance(answer, spec.Channel.Close):
-            self.send(spec.methods[spec.Channel.CloseOk.INDEX]())
-            await self.call(spec.Channel.Open())
-        return not missing
+        if not isinstance(answer, spec.Channel.Close):
+            return None
+        self.send(spec.methods[spec.Channel.CloseOk.INDEX]())
+        await self.call(spec.Channel.Open())
+        return answer
 
     async def call(self, method: Method, channel: int = _CHANNEL) -> Any:
         self.send(method, channel)

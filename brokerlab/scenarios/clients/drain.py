@@ -1,96 +1,174 @@
-"""Empties the workloads' queues on every broker that the cluster's address leads to."""
+"""Empties one vhost's queues on every broker that the cluster's address leads to."""
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from pika import spec
 
+from brokerlab.formats.events import amqp
+from brokerlab.formats.events.clients import Connected
+from brokerlab.formats.events.messages import Drained, QueuesNotDrained
 from brokerlab.formats.operations import Recorder
+from brokerlab.protocols import tcp
+from brokerlab.protocols.amqp import events
+from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.scenarios.clients.amqp import AmqpConnection
+from brokerlab.scenarios.tap import amqp_messages
+from brokerlab.scenarios.tap.amqp_arguments import text
 
 _CONNECTIONS_PER_BROKER = 16  # a hash misses one broker in this many tries once in 10 million
 _PREFETCH = 1000
 _PATIENCE_S = 5.0
-_QUIET_S = 0.05
+_PAUSE_S = 0.05
+_MOVING_S = 0.3
+"""How long a message may be between two queues, or a stream may take to start delivering."""
+_LOCKED = 405
 
 
-@dataclass
+class DrainedQueue(NamedTuple):
+    name: str
+    label: str
+    """Its name in the result."""
+    is_stream: bool
+
+
+class _Connection(AmqpConnection):
+    """Can also tell which queue each delivery came from, and what its properties are."""
+
+    def __init__(self, *, decodes: bool) -> None:
+        super().__init__(_PATIENCE_S)
+        self.on_decoded: Callable[[events.Delivered], None] = lambda delivery: None
+        self._state = ConnectionState(0) if decodes else None
+
+    def write(self, data: bytes) -> None:
+        if self._state:
+            self._state.receive(tcp.CLIENT, data, [])
+        super().write(data)
+
+    def data_received(self, data: bytes) -> None:
+        if self._state:
+            happened: list[events.Event] = []
+            self._state.receive(tcp.BROKER, data, happened)
+            for event in happened:
+                if isinstance(event, events.Delivered):
+                    self.on_decoded(event)
+                elif isinstance(event, events.Unreadable):
+                    self.abort(event.cause)
+        super().data_received(data)
+
+
+@dataclass(kw_only=True)
 class Drain:
     url: str
+    ca: Path | None
     host: str
-    queues: Collection[str]
-    brokers: int
-    """How many separate copies the address can lead to."""
+    queues: Sequence[DrainedQueue]
     numbers: range
-    """A client number for each of them."""
+    """A client number for each of the separate brokers that the address can lead to."""
     recorder: Recorder
-    others: Collection[str] = ()
-    """Queues that are not ours to declare, and may be gone."""
-    linger_s: float = 0
+    records_routes: bool
+    """Whether to record deliveries as the tap does, for a run whose messages have to be routed."""
+    linger_s: float
     """How long a broker gets to notice dead consumers, and to take back what they hold."""
+    _last_delivery: float = 0
 
     async def run(self) -> None:
-        """Record `drained`, with the brokers that were emptied and the last failure, if any."""
-        sessions: list[AmqpConnection] = []
+        """Record `Drained`, with the brokers that were emptied and the last failure, if any."""
+        connections: list[_Connection] = []
         emptied: list[str] = []
-        failure = None
+        failure, wanted = None, len(self.numbers)
         deadline = time.monotonic() + _PATIENCE_S
         # Every connection stays open, so that a policy that counts them moves on to the next.
-        while (
-            len(emptied) < self.brokers and len(sessions) < self.brokers * _CONNECTIONS_PER_BROKER
-        ):
-            session = AmqpConnection(_PATIENCE_S)
+        while len(emptied) < wanted and len(connections) < wanted * _CONNECTIONS_PER_BROKER:
+            connection = _Connection(decodes=self.records_routes)
             try:
-                await session.open(self.url)
-                sessions.append(session)
-                if session.server not in emptied:
-                    await self._empty(session, self.numbers[len(emptied)])
-                    emptied.append(session.server)
+                await connection.open(self.url, self.ca)
+                connections.append(connection)
+                if connection.server not in emptied:
+                    await self._empty(connection, self.numbers[len(emptied)])
+                    emptied.append(connection.server)
                     deadline, failure = time.monotonic() + _PATIENCE_S, None
             except OSError as error:
                 failure = str(error) or "no answer"
-                session.abort(failure)
+                connection.abort(failure)
                 if time.monotonic() > deadline:
                     break
-                await asyncio.sleep(_QUIET_S)
-        await asyncio.gather(*(session.close() for session in sessions))
+                await asyncio.sleep(_PAUSE_S)
+        await asyncio.gather(*(connection.close() for connection in connections))
         self.recorder.flush()
-        self.recorder.events.emit("drained", emptied=emptied, wanted=self.brokers, failure=failure)
+        self.recorder.events.write(Drained(emptied, wanted, failure))
 
-    async def _empty(self, session: AmqpConnection, number: int) -> None:
-        last_delivery = time.monotonic_ns()
-
-        def delivered(t: int, body: bytes) -> None:
-            nonlocal last_delivery
-            last_delivery = t
-            self.recorder.received(t, number, body)
-
+    async def _empty(self, connection: _Connection, number: int) -> None:
         self.recorder.introduce(number, "drain", self.host, "")
-        session.on_delivery = delivered
-        for queue in self.queues:
-            await session.declare(queue)
-        queues = [*self.queues, *[queue for queue in self.others if await session.finds(queue)]]
-        await session.call(spec.Basic.Qos(prefetch_count=_PREFETCH))
-        consumers = [await session.call(spec.Basic.Consume(queue=queue)) for queue in queues]
-        patient_until = time.monotonic() + self.linger_s
-        while True:
-            asked = time.monotonic_ns()
-            states = [await session.declare(queue, passive=True) for queue in queues]
-            await asyncio.sleep(_QUIET_S)
-            # A second round trip: whatever the first count left out as in flight is here by now.
-            states += [await session.declare(queue, passive=True) for queue in queues]
-            self.recorder.flush()
-            shared = {str(state.queue) for state in states if state.consumer_count > 1}
-            if any(state.message_count for state in states):
-                if time.monotonic_ns() - last_delivery > _PATIENCE_S * 1e9:
-                    raise TimeoutError("a queue holds messages that it does not deliver")
-            elif last_delivery < asked and not shared:
-                break
-            elif last_delivery < asked and time.monotonic() > patient_until:
-                self.recorder.events.emit("drain-shared", queues=sorted(shared))
-                break
-        # Left on, these would be rivals of the next broker's, and the listeners would warn.
+        self.recorder.events.write(Connected(number, connection.server))
+        queues = [queue for queue in self.queues if await self._finds(connection, queue)]
+        if self.records_routes:
+            connection.on_decoded = lambda delivery: self._record_routed(number, delivery)
+        else:
+            connection.on_delivery = lambda t, body: self._record(t, number, body)
+        await connection.call(spec.Basic.Qos(prefetch_count=_PREFETCH))
+        consumers = []
+        for queue in queues:
+            arguments = {"x-stream-offset": "first"} if queue.is_stream else {}
+            consume = spec.Basic.Consume(queue=queue.name, arguments=arguments)
+            consumers.append(await connection.call(consume))
+        await self._await_empty(connection, queues)
+        # Left on, these would compete with the next broker's, and the listeners would warn.
         for consumer in consumers:
-            await session.call(spec.Basic.Cancel(consumer_tag=consumer.consumer_tag))
+            await connection.call(spec.Basic.Cancel(consumer_tag=consumer.consumer_tag))
+
+    async def _finds(self, connection: _Connection, queue: DrainedQueue) -> bool:
+        """A queue that is not there, or is another connection's own, has nothing left for us."""
+        refusal = await connection.look_for(queue.name)
+        if refusal and refusal.reply_code != _LOCKED and "no queue" not in str(refusal.reply_text):
+            self._give_up([queue], "its broker is down, or it did not answer")
+        return not refusal
+
+    async def _await_empty(self, connection: _Connection, queues: list[DrainedQueue]) -> None:
+        self._last_delivery = started = time.monotonic()
+        quiet_s = _MOVING_S if self.records_routes else _PAUSE_S
+        while True:
+            asked = time.monotonic()
+            states = await self._count(connection, queues)
+            await asyncio.sleep(_PAUSE_S)
+            # A second round trip: whatever the first count left out as in flight is here by now.
+            states += await self._count(connection, queues)
+            self.recorder.flush()
+            full = {queue for queue, state in states if state.message_count}
+            shared = {queue for queue, state in states if state.consumer_count > 1}
+            if self._last_delivery > min(asked, time.monotonic() - quiet_s):
+                continue
+            if full and asked - self._last_delivery < _PATIENCE_S:
+                continue
+            if shared and asked - started < self.linger_s:
+                continue
+            self._give_up(sorted(full), "it holds messages that it does not deliver")
+            self._give_up(sorted(shared - full), "it has another consumer, which may hold messages")
+            return
+
+    async def _count(
+        self, connection: _Connection, queues: list[DrainedQueue]
+    ) -> list[tuple[DrainedQueue, Any]]:
+        """The broker's counts for each queue. A stream keeps what was read, so it has none."""
+        plain = [queue for queue in queues if not queue.is_stream]
+        return [(queue, await connection.declare(queue.name, passive=True)) for queue in plain]
+
+    def _give_up(self, queues: list[DrainedQueue], cause: str) -> None:
+        if queues:
+            self.recorder.events.write(QueuesNotDrained([queue.label for queue in queues], cause))
+
+    def _record(self, t: int, number: int, body: bytes) -> None:
+        self._last_delivery = t / 1e9
+        self.recorder.received(t, number, body)
+
+    def _record_routed(self, number: int, delivery: events.Delivered) -> None:
+        t, message = time.monotonic_ns(), delivery.message
+        self._last_delivery = t / 1e9
+        queue = amqp.queue_number(*map(text, delivery.queue))
+        flags = amqp_messages.flags(message, delivery.redelivered)
+        details = *amqp_messages.identity(message), flags, int(amqp.Outcome.ACKED), 0
+        self.recorder.add(amqp.Delivered, t, number, queue, *details)

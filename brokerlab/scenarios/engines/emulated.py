@@ -93,7 +93,7 @@ def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
     systems = [section.emulate(scenario, stage) for section in scenario.sections]
     workloads = [workload.prepare(stage) for workload in scenario.workloads]
     hosts = {each.host for each in scenario.workloads if isinstance(each, Command)}
-    watched = [host for host in stage.topology.clients if host in hosts and scenario.is_watched]
+    watched = sorted(hosts) if scenario.is_watched else []
     return [*systems, *workloads, Taps(stage, watched)]
 
 
@@ -162,7 +162,7 @@ class _Execution:
             self._lab.settle()
         for activity in self._activities:
             activity.stop()
-        if self._stage.queues or final_drain.programs_queues(self._stage):
+        if final_drain.is_needed(self._stage):
             self._lab.settle()
             final_drain.drain(self._stage)
             final_drain.ask_for_counts(self._stage)

@@ -1,35 +1,34 @@
 """What the brokers are asked once the load is over: their queues' contents, and their counts."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote
 
 from brokerlab.brokers import definitions
+from brokerlab.formats.events import amqp
+from brokerlab.formats.events.clients import ClientStarted
+from brokerlab.formats.events.log import EventReader, header
+from brokerlab.formats.events.run import BrokerCount
 from brokerlab.formats.operations import Recorder
+from brokerlab.scenarios.checkers.fates.amqp.account import needs_routing, topology_of
 from brokerlab.scenarios.checkers.reach import isolated
-from brokerlab.scenarios.clients.drain import Drain
+from brokerlab.scenarios.clients.drain import Drain, DrainedQueue
 from brokerlab.scenarios.engines import mqtt_sessions
+from brokerlab.scenarios.history import History
+from brokerlab.scenarios.tap.amqp_arguments import from_definitions
 from brokerlab.scenarios.workloads.base import Stage
 from brokerlab.testbed.components.brokers import Brokers
 
 _LINGER_S = 30
 """A broker that was cut off learns of its dead clients only when TCP next retransmits."""
+_CLOSING_S = 2
+"""Any other has only to finish closing the connections of the programs that were stopped."""
 
 
-def programs_queues(stage: Stage) -> dict[str, set[str]]:
-    """By vhost: where messages that a user's program sent or took may have been left."""
-    lab = stage.lab
-    if not any(event.get("wire") for event in lab.journal.seen("client")):
-        return {}
-    queues: dict[str, set[str]] = defaultdict(set, {"/": set()})
-    for event in lab.journal.seen("queue-seen"):
-        queues[event["vhost"]].add(event["queue"])
-    if path := lab.cluster.definitions:
-        for queue in definitions.read(path).queues:
-            queues[queue.vhost].add(queue.name)
-    return queues
+def is_needed(stage: Stage) -> bool:
+    """Whether any client may have left a message with the brokers."""
+    return bool(stage.queues) or any(each.wire for each in stage.lab.journal.events(ClientStarted))
 
 
 def prepare(stage: Stage) -> None:
@@ -54,20 +53,51 @@ def _fit_host(stage: Stage) -> str:
 def _drain_queues(stage: Stage, host: str) -> None:
     lab, cluster = stage.lab, stage.lab.cluster
     brokers = max(len(lab.serving()), 1) if cluster.has_separate_queues else 1
-    for vhost, theirs in (programs_queues(stage) or {"/": set()}).items():
-        ours = stage.queues if vhost == "/" else set()
+    _record_definitions(stage)
+    history = _declarations(stage)
+    for vhost, queues in _queues(stage, history).items():
         job = Drain(
-            lab.url.replace("/%2F", f"/{quote(vhost, safe='')}"),
-            host,
-            sorted(ours),
-            brokers,
-            stage.client_numbers(brokers),
-            Recorder(stage.events),
-            sorted(theirs - ours - {""}),
-            _LINGER_S if any(fault.healed for fault in lab.faults) else 0,
+            url=lab.url.replace("/%2F", f"/{quote(vhost, safe='')}"),
+            ca=lab.tls.ca if lab.tls else None,
+            host=host,
+            queues=queues,
+            numbers=stage.client_numbers(brokers),
+            recorder=Recorder(stage.events),
+            records_routes=needs_routing(history),
+            linger_s=_LINGER_S if any(fault.healed for fault in lab.faults) else _CLOSING_S,
         )
         with lab.inside(host):
             asyncio.run(job.run())
+
+
+def _record_definitions(stage: Stage) -> None:
+    """Put into the history what the brokers held before any program connected."""
+    cluster = stage.lab.cluster
+    if cluster.definitions:
+        for event in from_definitions(definitions.read(cluster.definitions)):
+            stage.events.write(event, 0)
+    if cluster.is_clustered:
+        stage.events.write(amqp.DefaultQueueType(None, cluster.queue_type), 0)
+
+
+def _declarations(stage: Stage) -> History:
+    """The part of the history so far that says which queues there are."""
+    tags = {amqp.DefaultQueueType.tag(), *(kind.tag() for kind in amqp.DECLARATIONS)}
+    lines = EventReader(stage.lab.history).lines()
+    return History(line for line in lines if b'"amqp-' in line and header(line).event in tags)
+
+
+def _queues(stage: Stage, history: History) -> dict[str, list[DrainedQueue]]:
+    """By vhost: every queue that was ever seen, since a broker may have missed its end."""
+    topology = topology_of(history, history.last)
+    for name in sorted(stage.queues):
+        topology.queue("/", name)
+    found: dict[str, list[DrainedQueue]] = {"/": []}
+    for queue, label in zip(topology.queues.values(), topology.names(), strict=True):
+        if queue.name and queue.name != amqp.DIRECT_REPLY:
+            is_stream = queue.settings.queue_type == "stream"
+            found.setdefault(queue.vhost, []).append(DrainedQueue(queue.name, label, is_stream))
+    return found
 
 
 class _Store(NamedTuple):
@@ -87,4 +117,4 @@ def ask_for_counts(stage: Stage) -> None:
     for broker in stage.topology.brokers:
         count = None if broker in struck else stage.lab.component(Brokers).published(broker)
         if count is not None:
-            stage.events.emit("broker-count", broker=broker, published=count)
+            stage.events.write(BrokerCount(broker, count))

@@ -1,213 +1,321 @@
-"""Turns one host's packets into the operations that a built-in client would have recorded."""
+"""Reads a program's AMQP connections, and records what its messages' fates depend on."""
 
-from collections import defaultdict
+import contextlib
+import itertools
+import re
+from collections import Counter
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
+from functools import lru_cache
 
-from brokerlab.formats import operations
+from brokerlab.formats.events import amqp
+from brokerlab.formats.events.amqp import Answer, Outcome
 from brokerlab.protocols import tcp
 from brokerlab.protocols.amqp import codec, events
+from brokerlab.protocols.amqp.channel_state import AUTO_DELETE, EXCLUSIVE, PASSIVE, Channel
+from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.connection_state import ConnectionState
-from brokerlab.scenarios.tap.client_identity import Job, Parting, Seat, Seats
+from brokerlab.protocols.amqp.message import Message
+from brokerlab.scenarios.tap import amqp_changes, amqp_messages
+from brokerlab.scenarios.tap.amqp_arguments import text
+from brokerlab.scenarios.tap.amqp_messages import Publish, PublishLog
+from brokerlab.scenarios.tap.client_identity import Job, Parting
+from brokerlab.scenarios.tap.link import Link, TappedHost
 
 _BUILT_IN = b"\x07productS\x00\x00\x00\x09brokerlab"
 """In the login of a client that keeps its own record."""
-_CLOSE_OK = codec.frame(codec.METHOD, 0, codec.M.CLOSE_OK.to_bytes(4))
-
-_Id = tuple[int, int]
-
-
-@dataclass
-class _Unanswered:
-    id: _Id
-    digest: int
-    returned: bool = False
+_CLUSTER_NAME = re.compile(rb"\x0ccluster_nameS\0\0\0(.)", re.DOTALL)
+"""In a broker's greeting, before its name. The group is the name's length."""
+_CLOSE_OK = codec.frame(codec.METHOD, 0, M.CLOSE_OK.to_bytes(4))
+_STEP_NS = 2000
+"""Keeps a change apart from its channel's publishes in the history, which counts microseconds."""
+_POLL_RECORD_NS = 50_000_000
+_OUTCOMES = {"ack": Outcome.ACKED, "reject": Outcome.REJECTED, "requeue": Outcome.REQUEUED}
 
 
-@dataclass
-class _Connection:
-    conversation: ConnectionState
-    seats: dict[Job, Seat] = field(default_factory=dict)
-    consumers: defaultdict[Job, int] = field(default_factory=lambda: defaultdict(int))
-    unanswered: defaultdict[events.Source, dict[int, _Unanswered]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
+class AmqpTap:
+    """What the AMQP connections of one host share. Call it to get a reader for one of them."""
+
+    def __init__(self, host: TappedHost) -> None:
+        # Client numbers are unique in the run, so the numbers made from them are too.
+        self.publishes = PublishLog(host.recorder, host.numbers.start << 32)
+        self.channel_numbers = itertools.count((host.numbers.start << 32) + 1)
+        self.temporary: set[events.Queue] = set()
+        self.last_polled: dict[events.Queue, int] = {}
+
+    def __call__(self, link: Link) -> "AmqpReader":
+        return AmqpReader(self, link)
+
+    def flush(self) -> None:
+        self.publishes.flush()
 
 
-class Observer:
-    """Follows the connections to the cluster's address. Those to a broker's own are left out."""
+@dataclass(slots=True)
+class _Channel:
+    number: int
+    asked_at: int = 0
+    """When it began to wait for an answer. What it said since is decoded once that has come."""
+    is_waiting: bool = False
+    is_closing: bool = False
+    last: int = 0
+    """The time of its latest publish, or just after its latest change."""
+    unanswered: dict[int, Publish] = field(default_factory=dict)
+    unsettled: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """By tag: the first columns of each delivery's row."""
+    unverified: list[tuple[events.Defined, int]] = field(default_factory=list)
+    """Changes made with `nowait`, and their times, until the broker answers something later."""
 
-    def __init__(
-        self, host: str, cluster: str, port: int, numbers: range, recorder: operations.Recorder
-    ) -> None:
-        self._host, self._port, self._recorder = host, port, recorder
-        self._cluster = int(IPv4Address(cluster))
-        self._seats = Seats(host, numbers, recorder)
-        self._streams = tcp.Reassembler(port, self)
-        self._connections: dict[int, _Connection] = {}
-        self._to_repeat: defaultdict[int, list[_Id]] = defaultdict(list)
-        """By digest: publishes that were refused or never answered, and may well be sent again."""
-        self._queues: set[events.Queue] = set()
-        self._warned: set[str] = set()
-        self._t = self._last_opened = 0
 
-    def packet(self, t: int, packet: bytes) -> None:
-        segment = tcp.parse(packet, self._port)
-        if not segment or segment.flow_key >> 16 != self._cluster:
-            return
-        self._t, stream = t, self._streams.live.get(segment.flow_key)
-        if stream and len(segment.payload) == 1 and segment.seq != stream.next[segment.side]:
-            return  # The controller draws out a stranded client with one byte, numbered at random.
-        ours = bool(stream and stream.id in self._connections)
-        if not segment.flags & tcp.RST and (gap := self._streams.feed(packet)):
-            if ours:
-                self.warn("part of a connection was missed, so its counts are too low")
-            self._streams.abandon(gap)
-        elif stream and not stream.ended:
-            # The reassembler waits for the broker's word; here the client's view counts.
-            if segment.side == tcp.CLIENT and segment.flags & (tcp.FIN | tcp.RST):
-                self._end(stream.id, Parting.WALKED_OUT)
-            if segment.flags & tcp.RST:
-                self._streams.end(stream)
+@lru_cache(maxsize=4096)
+def _queue_number(queue: events.Queue) -> int:
+    return amqp.queue_number(text(queue.vhost), text(queue.name))
 
-    def finish(self, t: int) -> None:
-        self._t = t
-        for stream in list(self._connections):
-            self._end(stream, Parting.WALKED_OUT)
-        self._seats.finish(self._last_opened)
 
-    def warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self._recorder.events.warn(f"on the wire of {self._host}: {text}")
+class AmqpReader:
+    def __init__(self, tap: AmqpTap, link: Link) -> None:
+        self._tap, self._link, self._recorder = tap, link, link.recorder
+        self._state = ConnectionState(0)
+        self._vhost = ""
+        self._channels: dict[events.Source, _Channel] = {}
+        self._consumers = Counter[events.Queue]()
+        self._jobs: dict[events.Queue, Job] = {}
+        self._exclusive: set[str] = set()
+        self._t, self._side = 0, tcp.CLIENT
+        self._parting: Parting | None = None
+        self._ending: set[events.Source] = set()
 
-    def opened(self, stream: int) -> None:
-        self._connections[stream] = _Connection(ConnectionState(stream))
-
-    def closed(self, stream: int, failed: bool) -> None:
-        self._end(stream, Parting.BROKEN)
-
-    def received(self, stream: int, side: int, data: bytes) -> None:
-        if not (connection := self._connections.get(stream)):
-            return
-        conversation, was_open = connection.conversation, connection.conversation.is_open
+    def received(self, t: int, side: int, data: bytes) -> None:
+        state, was_open = self._state, self._state.is_open
         if not was_open and side == tcp.CLIENT and _BUILT_IN in data:
-            del self._connections[stream]
+            self._link.ignore()
             return
         happened: list[events.Event] = []
-        conversation.receive(side, data, happened)
-        if conversation.is_open and not was_open:
-            self._last_opened = self._t
-        for event in happened:
-            self._note(connection, event)
-        if conversation.over:
-            agreed = side == tcp.CLIENT or data.endswith(_CLOSE_OK)
-            self._end(stream, Parting.AGREED if agreed else Parting.BROKEN)
-
-    def _end(self, stream: int, parting: Parting) -> None:
-        if connection := self._connections.pop(stream, None):
-            for source in list(connection.unanswered):
-                self._give_up(connection, source)
-            for job, seat in connection.seats.items():
-                self._seats.vacate(job, seat, self._t, parting)
-
-    def _note(self, connection: _Connection, event: events.Event) -> None:
-        match event:
-            case events.Published():
-                self._published(connection, event)
-            case events.Commit():
-                for published in event.publishes:
-                    self._published(connection, published)
-            case events.Confirmed():
-                self._answered(connection, event)
-            case events.Returned():
-                digest = operations.digest(event.message.body)
-                for each in connection.unanswered[event.source].values():
-                    if each.digest == digest and not each.returned:
-                        each.returned = True
-                        break
-            case events.Delivered():
-                if seat := self._seat(connection, _consuming(event.queue)):
-                    self._recorder.received(self._t, seat.number, event.message.body)
-            case events.Used():
-                self._used(connection, event)
-            case events.Defined():
-                method, fields = codec.decode(event.payload)
-                if method in (codec.M.QUEUE_DECLARE, codec.M.QUEUE_BIND):
-                    self._name(events.Queue(event.login.vhost, fields[1]))
-            case events.ChannelEnded():
-                self._give_up(connection, event.source)
-            case events.Unreadable():
-                self.warn(f"a connection is left out, because {event.cause}")
-
-    def _published(self, connection: _Connection, event: events.Published) -> None:
-        message = event.message
-        queue = "" if message.exchange else _text(message.routing_key)
-        seat = self._seat(connection, Job("publisher", confirming=event.confirming), queue)
-        if not seat or operations.identify(message.body):  # a built-in's message, passed on
+        state.receive(side, data, happened)
+        if not was_open:
+            self._vhost = text(state.login.vhost)
+            if side == tcp.BROKER and (name := _CLUSTER_NAME.search(data)):
+                self._link.server = text(data[name.end() : name.end() + name[1][0]])
+            if state.is_open:
+                self._link.logged_in(t)
+        if state.over:
+            self._parting = Parting.AGREED if data.endswith(_CLOSE_OK) else Parting.BROKEN
+        try:
+            self._record(t, side, happened)
+        except (codec.Malformed, RecursionError) as error:
+            self._link.unreadable(t, str(error))
             return
-        digest = operations.digest(message.body)
-        if earlier := self._to_repeat.get(digest):
-            name = earlier.pop(0)
-        else:
-            name = seat.number, seat.sent
-            seat.sent += 1
-            self._recorder.sent(self._t, *name)
-            self._recorder.digested(self._t, *name, digest)
+        if self._parting:
+            self._link.end(t, self._parting)
+            return
+        for channel in state.channels.values():
+            self._follow(channel)
+
+    def ended(self, t: int, parting: Parting) -> None:
+        self._parting = parting
+        if self._state.is_open:
+            waiting = [each for each in self._channels.values() if each.is_waiting]
+            asked = [each.asked_at for each in waiting if not each.is_closing]
+            self._link.waiting_since = min(asked, default=None)
+        happened: list[events.Event] = []
+        with contextlib.suppress(codec.Malformed, RecursionError):  # the broker refused it too
+            for channel in self._state.channels.values():
+                _assume_heard(channel, happened)
+        self._state.end(happened)
+        for event in happened:
+            with contextlib.suppress(codec.Malformed, RecursionError):
+                self._record(t, tcp.BROKER, [event])
+        for queue in self._exclusive:
+            self._recorder.events.write(amqp.OwnerLeft(queue, vhost=self._vhost, done=t), t)
+
+    def _channel(self, source: events.Source) -> _Channel:
+        if source not in self._channels:
+            self._channels[source] = _Channel(next(self._tap.channel_numbers))
+        return self._channels[source]
+
+    def _follow(self, state: Channel) -> None:
+        channel = self._channel(state.source)
+        if state.asked and not channel.is_waiting:
+            channel.asked_at = self._t
+        elif channel.is_waiting and not state.asked:
+            self._link.answered(self._t, channel.asked_at)
+        channel.is_waiting = bool(state.asked)
+        if state.asked:
+            channel.is_closing = int.from_bytes(state.asked[:4]) == M.CHANNEL_CLOSE
+        if channel.unverified:
+            self._verify(channel, state.accepted)
+
+    def _said_at(self, channel: _Channel) -> int:
+        """The earliest time at which the program can have said what is being recorded."""
+        return self._t if self._side == tcp.CLIENT else channel.asked_at
+
+    def _record(self, t: int, side: int, happened: list[events.Event]) -> None:
+        self._t, self._side = t, side
+        self._ending = {each.source for each in happened if isinstance(each, events.ChannelEnded)}
+        for event in happened:
+            channel = self._channel(event.source)
+            match event:
+                case events.Published():
+                    self._published(channel, event)
+                case events.Confirmed():
+                    answer = Answer.CONFIRMED if event.accepted else Answer.NACKED
+                    for each in event.publishes:
+                        if publish := channel.unanswered.pop(each.number, None):
+                            self._tap.publishes.end(t, publish, answer)
+                case events.Delivered():
+                    if row := self._delivered(event.queue, event.message, event.redelivered):
+                        channel.unsettled[event.tag] = row
+                case events.Settled():
+                    self._settled(channel, event)
+                case events.Commit():
+                    for each in event.publishes:
+                        self._published(channel, each)
+                case events.Returned():
+                    self._returned(channel, event.message)
+                case events.Replied():
+                    if row := self._delivered(event.queue, event.message, False):
+                        self._recorder.add(amqp.Delivered, *row, int(Outcome.ACKED), 0)
+                case events.Used():
+                    self._used(channel, event)
+                case events.Defined():
+                    self._defined(channel, event)
+                case events.ChannelEnded():
+                    self._channel_ended(channel, event)
+                case events.Unreadable():
+                    self._link.host.doubt(
+                        f"the tap could not read a connection, because {event.cause}. "
+                        "It reads AMQP 0-9-1, so have the program speak that"
+                    )
+
+    def _published(self, channel: _Channel, event: events.Published) -> None:
+        message = event.message
+        t = channel.last = max(self._said_at(channel), channel.last)
+        queue = "" if message.exchange else text(message.routing_key)
+        client = self._link.client(Job("publisher", confirming=event.confirming), t, queue)
+        if not client:
+            return
+        publish = self._tap.publishes.begin(t, client, channel.number, self._vhost, message)
         if event.confirming:
-            connection.unanswered[event.source][event.number] = _Unanswered(name, digest)
+            channel.unanswered[event.number] = publish
         else:
-            self.warn(
-                "a program publishes without confirms, so it cannot know what a failure loses, "
-                "and those messages count as indeterminate"
+            self._tap.publishes.end(t, publish, Answer.NOT_ASKED)
+            self._link.host.warn(
+                "a program publishes without confirms, so it cannot know what a failure takes. "
+                "Such messages count as vanished, not as lost"
             )
 
-    def _answered(self, connection: _Connection, event: events.Confirmed) -> None:
-        waiting = connection.unanswered[event.source]
-        for each in filter(None, (waiting.pop(p.number, None) for p in event.publishes)):
-            if event.accepted and not each.returned:
-                self._recorder.confirmed(self._t, *each.id)
-            else:
-                self._recorder.refused(self._t, *each.id)
-                self._to_repeat[each.digest].append(each.id)
+    def _returned(self, channel: _Channel, message: Message) -> None:
+        content = amqp_messages.content(message)
+        for publish in channel.unanswered.values():
+            if publish.content == content and not publish.returned:
+                publish.returned = True
+                return
 
-    def _give_up(self, connection: _Connection, source: events.Source) -> None:
-        for each in connection.unanswered.pop(source, {}).values():
-            self._to_repeat[each.digest].append(each.id)
+    def _job(self, queue: events.Queue, *, polling: bool) -> Job:
+        temporary = queue in self._tap.temporary
+        return Job("consumer", text(queue.name), polling=polling, temporary=temporary)
 
-    def _used(self, connection: _Connection, event: events.Used) -> None:
-        self._name(event.queue)
-        job = _consuming(event.queue)
-        connection.consumers[job] += event.consumers
+    def _delivered(
+        self, queue: events.Queue, message: Message, redelivered: bool
+    ) -> tuple[int, ...] | None:
+        job = self._jobs.get(queue) or self._job(queue, polling=True)
+        if not (client := self._link.client(job, self._t)):
+            return None
+        checksum, label = amqp_messages.identity(message)
+        flags = amqp_messages.flags(message, redelivered)
+        return self._t, client.number, _queue_number(queue), checksum, label, flags
+
+    def _settled(self, channel: _Channel, event: events.Settled) -> None:
+        outcome, t = _OUTCOMES[event.outcome], self._said_at(channel)
+        if outcome is Outcome.REQUEUED and self._is_ending(event.source):
+            t = self._t
+            if not channel.is_closing and self._parting is not Parting.AGREED:
+                outcome = Outcome.INTERRUPTED
+        for delivery in event.deliveries:
+            if row := channel.unsettled.pop(delivery.tag, None):
+                self._recorder.add(amqp.Delivered, *row, int(outcome), max(t - row[0], 0) // 1000)
+
+    def _is_ending(self, source: events.Source) -> bool:
+        return source in self._ending or self._parting is not None
+
+    def _used(self, channel: _Channel, event: events.Used) -> None:
+        queue, t = event.queue, self._t
+        used = amqp.QueueUsed(text(queue.name), event.consumers, vhost=self._vhost)
+        self._consumers[queue] += event.consumers
         if event.consumers > 0:
-            self._seat(connection, job)
-        cancelled = event.consumers < 0 and not connection.conversation.over
-        if (
-            cancelled
-            and not connection.consumers[job]
-            and (seat := connection.seats.pop(job, None))
-        ):
-            self._seats.vacate(job, seat, self._t, Parting.WALKED_OUT)
+            job = self._jobs.setdefault(queue, self._job(queue, polling=False))
+            self._link.client(job, t)
+        elif event.consumers < 0:
+            agreed = channel.is_closing or self._parting is Parting.AGREED
+            used.broken = event.revoked or (self._is_ending(event.source) and not agreed)
+            if not self._consumers[queue] and not self._parting:
+                parting = Parting.BROKEN if used.broken else Parting.AGREED
+                self._link.release(self._jobs.pop(queue), t, parting)
+        else:
+            if event.polled and queue not in self._jobs:
+                self._link.client(self._job(queue, polling=True), t)
+            if t - self._tap.last_polled.get(queue, 0) < _POLL_RECORD_NS:
+                return
+            self._tap.last_polled[queue] = t
+        used.channel, used.done = channel.number, t
+        self._recorder.events.write(used, t if event.consumers < 0 else self._said_at(channel))
 
-    def _seat(self, connection: _Connection, job: Job, queue: str = "") -> Seat | None:
-        if job not in connection.seats:
-            if not (seat := self._seats.take(job, self._t, queue or job.queue)):
-                self.warn("there are too many publishers and consumers to follow them all")
-                return None
-            connection.seats[job] = seat
-        return connection.seats[job]
+    def _defined(self, channel: _Channel, event: events.Defined) -> None:
+        t = max(self._said_at(channel), channel.last + _STEP_NS)
+        channel.last = t + _STEP_NS
+        method, fields = codec.decode(event.payload)
+        if method == M.QUEUE_DECLARE:
+            if fields[2] & (EXCLUSIVE | AUTO_DELETE):
+                self._tap.temporary.add(events.Queue(event.login.vhost, fields[1]))
+            if fields[2] & EXCLUSIVE:
+                self._exclusive.add(text(fields[1]))
+        if event.answered:
+            self._changed(channel, event, t, max(self._t, t))
+        else:
+            channel.unverified.append((event, t))
 
-    def _name(self, queue: events.Queue) -> None:
-        """So that the final drain looks there."""
-        if queue not in self._queues:
-            self._queues.add(queue)
-            vhost, name = map(_text, queue)
-            self._recorder.events.emit("queue-seen", vhost=vhost, queue=name)
+    def _verify(self, channel: _Channel, accepted: int) -> None:
+        while channel.unverified and channel.unverified[0][0].number <= accepted:
+            event, t = channel.unverified.pop(0)
+            self._changed(channel, event, t, max(self._t, t))
+
+    def _changed(self, channel: _Channel, event: events.Defined, t: int, done: int | None) -> None:
+        change = amqp_changes.change(self._vhost, event.payload, event.count)
+        if done is not None and _is_conditional(event.payload):
+            done = None
+        change.channel, change.done = channel.number, done
+        self._recorder.events.write(change, t)
+
+    def _channel_ended(self, channel: _Channel, event: events.ChannelEnded) -> None:
+        for publish in channel.unanswered.values():
+            self._tap.publishes.end(self._t, publish, Answer.UNANSWERED)
+        del self._channels[event.source]
+        self._verify(channel, event.accepted)
+        for defined, t in channel.unverified:
+            self._changed(channel, defined, t, None)
 
 
-def _consuming(queue: events.Queue) -> Job:
-    return Job("consumer", _text(queue.name))
+def _is_conditional(payload: bytes) -> bool:
+    """Whether it deletes a queue only if that is unused or empty, with no answer to say so."""
+    method, fields = codec.decode(payload)
+    return method == M.QUEUE_DELETE and bool(fields[2])
 
 
-def _text(name: bytes) -> str:
-    return name.decode(errors="replace")
+def _assume_heard(channel: Channel, out: list[events.Event]) -> None:
+    """Decode what a channel said since its last answer: the broker may have acted on all of it."""
+    while channel.asked:
+        asked, behind = channel.asked, channel.behind
+        channel.asked, channel.behind = b"", []
+        method, fields = codec.decode(asked)
+        if method == M.COMMIT:
+            out += channel.uncommitted_settlements
+            channel.uncommitted, channel.uncommitted_settlements = [], []
+        elif method in amqp_changes.METHODS and fields[1] and not _is_passive(method, fields):
+            number = channel.unanswerable + 1
+            out.append(events.Defined(channel.source, channel.login, asked, False, number))
+        for said in behind:
+            channel.client_said(said, out)
+
+
+def _is_passive(method: int, fields: list[int]) -> bool:
+    if method == M.QUEUE_DECLARE:
+        return bool(fields[2] & PASSIVE)
+    return method == M.EXCHANGE_DECLARE and bool(fields[3] & PASSIVE)

@@ -1,73 +1,99 @@
 """Follows a program's publishers and consumers from one connection to the next.
 
-The wire shows connections, and the checkers judge clients. A *seat* is a client: when its
-connection ends, the host's next connection that does the same job takes it over.
+The wire shows connections, and the checkers judge clients. When a client's connection ends, the
+host's next connection that does the same job becomes that client.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from brokerlab.formats.events import clients as events
 from brokerlab.formats.operations import Recorder
 
 
 class Job(NamedTuple):
     role: str
     queue: str = ""
+    """What a consumer consumes."""
     confirming: bool = False
+    polling: bool = False
+    temporary: bool = False
+    """Its queue ends with its connection, so the next one may have another name."""
+
+    @property
+    def work(self) -> tuple[str, str]:
+        """Equal for jobs that can stand in for each other."""
+        return self.role, "" if self.temporary else self.queue
 
 
 class Parting(Enum):
     AGREED = auto()
     """Both sides said goodbye."""
-    WALKED_OUT = auto()
+    HUNG_UP = auto()
     """The program hung up: it was done, or, if it comes back, it had given up waiting."""
     BROKEN = auto()
 
 
 @dataclass
-class Seat:
+class TappedClient:
     number: int
-    sent: int = 0
-    parting: Parting = Parting.AGREED
+    job: Job
+    next_seq: int = 0
+    parting: Parting | None = None
     parted: int = 0
 
 
-class Seats:
+class Clients:
+    """The publishers and consumers of one host."""
+
     def __init__(self, host: str, numbers: range, recorder: Recorder) -> None:
         self._host, self._numbers, self._recorder = host, iter(numbers), recorder
-        self._vacant: dict[Job, list[Seat]] = {}
+        self._all: list[TappedClient] = []
+        self._unconnected = defaultdict[tuple[str, str], list[TappedClient]](list)
 
-    def take(self, job: Job, t: int, queue: str) -> Seat | None:
-        """None when the host has used up its client numbers."""
-        if vacant := self._vacant.get(job):
-            seat = vacant.pop()
-            if seat.parting is Parting.WALKED_OUT:
-                self._emit("disconnected", seat, seat.parted, cause="the program hung up")
+    def connect(
+        self, job: Job, t: int, queue: str, server: str, started: int
+    ) -> TappedClient | None:
+        """The client that takes up a job. None when the host has used up its client numbers."""
+        write = self._recorder.events.write
+        if client := self._returning(job):
+            if client.parting is Parting.HUNG_UP:
+                gave_up = events.Disconnected(client.number, "the program hung up", hung_up=True)
+                write(gave_up, client.parted)
         elif (number := next(self._numbers, None)) is None:
             return None
         else:
-            seat = Seat(number)
-            details = {"t": t, "wire": True, "confirming": job.confirming}
-            self._recorder.introduce(number, job.role, self._host, queue, **details)
-        self._emit("connected", seat, t, server="")
-        return seat
+            client = TappedClient(number, job)
+            self._all.append(client)
+            details = {"wire": True, "confirming": job.confirming, "polling": job.polling}
+            self._recorder.introduce(number, job.role, self._host, queue, t, **details)
+        client.job, client.parting = job, None
+        write(events.Connected(client.number, server, started), t)
+        return client
 
-    def vacate(self, job: Job, seat: Seat, t: int, parting: Parting) -> None:
-        seat.parting, seat.parted = parting, t
-        self._vacant.setdefault(job, []).append(seat)
+    def _returning(self, job: Job) -> TappedClient | None:
+        """The client that last did this job, or else did it on another temporary queue."""
+        waiting = self._unconnected[job.work]
+        for wanted in job, job._replace(queue=""):
+            for place in reversed(range(len(waiting))):
+                done = waiting[place].job
+                if wanted in (done, done._replace(queue="")):
+                    return waiting.pop(place)
+        return None
+
+    def disconnect(self, client: TappedClient, t: int, parting: Parting) -> None:
+        client.parting, client.parted = parting, t
+        self._unconnected[client.job.work].append(client)
         if parting is Parting.BROKEN:
-            self._emit("disconnected", seat, t, cause="ended from the other side")
+            cause = "ended from the other side"
+            self._recorder.events.write(events.Disconnected(client.number, cause), t)
         elif parting is Parting.AGREED:
-            self._emit("closed", seat, t)
+            self._recorder.events.write(events.Closed(client.number), t)
 
-    def finish(self, last_opened: int) -> None:
-        """A seat that stayed vacant is stranded only if its host never connected again."""
-        for seat in (seat for seats in self._vacant.values() for seat in seats):
-            if seat.parting is not Parting.BROKEN:
-                self._emit("client-left", seat, seat.parted)
-            elif last_opened > seat.parted:
-                self._emit("client-excused", seat, seat.parted)
-
-    def _emit(self, event: str, seat: Seat, t: int, **fields: object) -> None:
-        self._recorder.events.emit(event, t=t, client=seat.number, **fields)
+    def finish(self) -> None:
+        """Say which clients were done, as opposed to cut off."""
+        for client in self._all:
+            if client.parting is not Parting.BROKEN:
+                self._recorder.events.write(events.ClientLeft(client.number), client.parted)

@@ -1,7 +1,4 @@
-"""The process that watches one host's wire until SIGTERM.
-
-`tap HISTORY NAME HOST INTERFACE ADDRESS CLUSTER FIRST_CLIENT CLIENTS`
-"""
+"""The process that watches one host's wire until SIGTERM. Its argument is a `TapPlan` in JSON."""
 
 import contextlib
 import fcntl
@@ -9,57 +6,85 @@ import signal
 import struct
 import sys
 import time
+from collections.abc import Callable
 from ipaddress import IPv4Address
+from typing import Protocol
 
-from brokerlab.brokers.rabbitmq import PORT
+import msgspec
+
 from brokerlab.formats.events.log import EventLog
+from brokerlab.formats.events.run import WorkloadReady
 from brokerlab.formats.operations import Recorder
 from brokerlab.listeners.capture.raw_socket import Capture
-from brokerlab.scenarios.tap.amqp import Observer
+from brokerlab.scenarios.tap.amqp import AmqpTap
+from brokerlab.scenarios.tap.connections import LOWER_THE_LOAD, Connections
+from brokerlab.scenarios.tap.link import Link, Reader, TappedHost
+from brokerlab.scenarios.tap.plan import TapPlan
 
 _SIOCGSTAMPNS = 0x8907
 _TIMESPEC = struct.Struct("ll")
-_NAP_S = 0.1
+_PAUSE_S = 0.1
 _BATCH = 5000
 
 
-def _arrival_ns(capture: Capture) -> int:
-    """When the kernel saw the packet last read, by the wall clock, however late we read it."""
-    stamp = fcntl.ioctl(capture.fileno(), _SIOCGSTAMPNS, bytes(_TIMESPEC.size))
-    seconds, nanoseconds = _TIMESPEC.unpack(stamp)
-    return int(seconds * 10**9 + nanoseconds)
+class ProtocolTap(Protocol):
+    """Makes the reader of each connection of one host."""
+
+    def __call__(self, link: Link) -> Reader: ...
+
+    def flush(self) -> None:
+        """Write what it has collected. The recorder is flushed next."""
 
 
-def _catch_up(capture: Capture, observer: Observer, recorder: Recorder) -> None:
-    # Of several readings, the least is the one that no other process came between.
-    offset = min(-time.time_ns() + time.monotonic_ns() for _ in range(3))
-    count = 0
-    while packets := capture.read(1):
-        observer.packet(_arrival_ns(capture) + offset, packets[0])
-        count += 1
-        if count % _BATCH == 0:
-            recorder.flush()
-    if capture.dropped():
-        observer.warn("packets came faster than they could be read, so the counts may be wrong")
-    recorder.flush()
+PROTOCOLS: dict[str, Callable[[TappedHost], ProtocolTap]] = {"amqp": AmqpTap}
 
 
-def _watch(
-    history: str, name: str, host: str, interface: str, address: str, cluster: str, *clients: str
-) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    recorder = Recorder(EventLog(history, name))
-    first, count = map(int, clients)
-    observer = Observer(host, cluster, PORT, range(first, first + count), recorder)
-    capture = Capture(interface, IPv4Address(address), PORT)
-    with contextlib.suppress(FileNotFoundError):  # The first request turns the stamps on.
-        _arrival_ns(capture)
-    recorder.events.emit("workload-ready", name=name)
-    while not signal.sigtimedwait([signal.SIGTERM], _NAP_S):
-        _catch_up(capture, observer, recorder)
-    _catch_up(capture, observer, recorder)
-    observer.finish(time.monotonic_ns())
+class _Tap:
+    def __init__(self, plan: TapPlan) -> None:
+        self._recorder = Recorder(EventLog(plan.history, plan.name))
+        self._host = TappedHost(plan.host, range(*plan.client_numbers), self._recorder)
+        self._protocol = PROTOCOLS[plan.protocol](self._host)
+        self._connections = Connections(
+            self._host, plan.address, plan.servers, plan.port, self._protocol
+        )
+        self._capture = Capture(plan.interface, IPv4Address(plan.address), plan.port)
+        with contextlib.suppress(FileNotFoundError):  # The first request turns the stamps on.
+            self._arrival_ns()
+        self._recorder.events.write(WorkloadReady(plan.name))
+
+    def run(self) -> None:
+        while not signal.sigtimedwait([signal.SIGTERM], _PAUSE_S):
+            self._catch_up()
+        self._catch_up()
+        self._connections.finish(time.monotonic_ns())
+        self._flush()
+
+    def _catch_up(self) -> None:
+        started = time.monotonic_ns()
+        # Of several readings, the least is the one that no other process came between.
+        offset = min(-time.time_ns() + time.monotonic_ns() for _ in range(3))
+        count = 0
+        while packets := self._capture.read(1):
+            self._connections.packet(self._arrival_ns() + offset, packets[0])
+            count += 1
+            if count % _BATCH == 0:
+                self._flush()
+        if self._capture.dropped():
+            self._host.doubt(f"packets came faster than the tap could read them. {LOWER_THE_LOAD}")
+        self._connections.advance(started)
+        self._flush()
+
+    def _arrival_ns(self) -> int:
+        """When the kernel saw the packet last read, by the wall clock, however late we read it."""
+        stamp = fcntl.ioctl(self._capture.fileno(), _SIOCGSTAMPNS, bytes(_TIMESPEC.size))
+        seconds, nanoseconds = _TIMESPEC.unpack(stamp)
+        return int(seconds * 10**9 + nanoseconds)
+
+    def _flush(self) -> None:
+        self._protocol.flush()
+        self._recorder.flush()
 
 
 if __name__ == "__main__":
-    _watch(*sys.argv[1:])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    _Tap(msgspec.json.decode(sys.argv[1], type=TapPlan)).run()

@@ -1,9 +1,12 @@
-"""Starts, and later stops, a tap on each client host that runs a user's program."""
+"""Starts, and later stops, a tap on each host that runs a user's program."""
 
 import signal
 import sys
 from collections.abc import Iterable
 
+import msgspec
+
+from brokerlab.scenarios.tap.plan import TapPlan
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.scenarios.workloads.workers import await_exit
 from brokerlab.testbed.host.processes import Process
@@ -23,12 +26,26 @@ class Taps(Activity):
     def _launch(self, host: str) -> Process:
         stage, lab = self._stage, self._stage.lab
         name, numbers = stage.process_name("tap", host), stage.client_numbers(MAX_CLIENTS_PER_HOST)
-        argv = [
-            *(sys.executable, "-Pm", "brokerlab.scenarios.tap.main", str(lab.history), name, host),
-            *(stage.topology.uplink(host).near.interface, stage.topology.address(host)),
-            *(lab.address, str(numbers.start), str(len(numbers))),
-        ]
+        plan = TapPlan(
+            history=str(lab.history),
+            name=name,
+            host=host,
+            interface=stage.topology.uplink(host).near.interface,
+            address=stage.topology.address(host),
+            protocol=lab.cluster.kind.protocol,
+            port=lab.port,
+            servers=self._servers(),
+            client_numbers=(numbers.start, numbers.stop),
+        )
+        argument = msgspec.json.encode(plan).decode()
+        argv = [sys.executable, "-Pm", "brokerlab.scenarios.tap.main", argument]
         return lab.start(host, argv, name=name, essential=True)
+
+    def _servers(self) -> dict[str, str | None]:
+        lab, topology = self._stage.lab, self._stage.topology
+        has_own_queues = not lab.cluster.is_clustered
+        own = {topology.address(b): b if has_own_queues else None for b in topology.brokers}
+        return own | {lab.address: None}
 
     def stop(self) -> None:
         for process in self._processes:

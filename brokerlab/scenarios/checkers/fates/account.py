@@ -93,5 +93,8 @@ class Rows:
         self.add = self._values.extend
         """Takes one row as a tuple."""
 
+    def extend(self, other: "Rows") -> None:
+        self._values.extend(other._values)
+
     def columns(self) -> list[Ints]:
         return list(np.frombuffer(self._values, np.int64).reshape(-1, self._width).T)

@@ -1,0 +1,206 @@
+"""The account of an AMQP run whose messages have to be routed."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from brokerlab.formats.events import amqp
+from brokerlab.formats.events.amqp import Answer, Flag
+from brokerlab.formats.events.messages import Drained
+from brokerlab.scenarios.checkers.fates.account import (
+    NO_QUEUE,
+    Account,
+    Debts,
+    Deliveries,
+    Fate,
+    Rows,
+)
+from brokerlab.scenarios.checkers.fates.amqp import doubts
+from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, Publish, has_length_limit
+from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
+from brokerlab.scenarios.checkers.fates.amqp.matching import Delivery, Matcher
+from brokerlab.scenarios.checkers.fates.amqp.missing import Inquiry
+from brokerlab.scenarios.checkers.fates.amqp.operations import PUBLISH, Operations
+from brokerlab.scenarios.checkers.fates.amqp.policies import Policies
+from brokerlab.scenarios.checkers.fates.amqp.routing import Router
+from brokerlab.scenarios.checkers.fates.amqp.sightings import Sightings
+from brokerlab.scenarios.checkers.fates.amqp.timeline import Moment
+from brokerlab.scenarios.checkers.fates.amqp.topology import Queue, Topology
+from brokerlab.scenarios.checkers.fates.exposure import Exposure
+from brokerlab.scenarios.checkers.fates.publishes import Publishes
+from brokerlab.scenarios.history import NEVER, History
+
+
+def needs_routing(history: History) -> bool:
+    """Whether a program or a definitions file had a hand in the run's queues."""
+    return any(history.events(kind) for kind in amqp.DECLARATIONS)
+
+
+def account(history: History, publishes: Publishes) -> Account:
+    return _Accounting(history, publishes).account()
+
+
+def topology_of(history: History, end: int) -> Topology:
+    """What the definitions, the programs and the built-in clients declared."""
+    changes = [change for kind in amqp.CHANGES for change in history.events(kind)]
+    for client in history.with_role("publisher", "consumer"):
+        if not client.wire:
+            consumers = int(client.role == "consumer")
+            t = client.started
+            changes.append(amqp.QueueUsed(client.queue, consumers, vhost="/", t=t, done=t))
+    changes.sort(key=lambda change: change.t)
+    defaults = {each.vhost: each.queue_type for each in history.events(amqp.DefaultQueueType)}
+    return Topology(changes, Policies(history.events(amqp.Policy)), defaults, end)
+
+
+class _Group:
+    """One set of equal messages, matched."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self.matcher = matcher
+        self.deliveries = Rows(Deliveries._fields)
+        self.unsent: list[tuple[int, int]] = []
+        """The consumer and the flags of each delivery that came before any publish."""
+
+    def unexplained_losses(self) -> int:
+        return sum(
+            copy.fate is None and not copy.is_void and copy.is_owed for copy in self.matcher.copies
+        )
+
+
+class _Accounting:
+    def __init__(self, history: History, publishes: Publishes) -> None:
+        self._history, self._publishes = history, publishes
+        end = max((event.t for event in history.events(Drained)), default=history.last)
+        self._topology = topology_of(history, end)
+        self._router, self._exposure = Router(self._topology), Exposure(history)
+        self._operations = Operations(history, publishes)
+        self._queues = {
+            amqp.queue_number(*key): each for key, each in self._topology.queues.items()
+        }
+        self._drains = {client.number for client in history.with_role("drain")}
+        self._debts, self._deliveries = Rows(Debts._fields), Rows(Deliveries._fields)
+        self._arrivals, self._sightings = Arrivals(), Sightings()
+        self._inquiry = Inquiry(end, self._exposure, self._arrivals, self._sightings, self._record)
+        self._unexpected = 0
+        self._unexplained: set[Queue] = set()
+        self._suspects = Counter[Queue]()
+
+    def account(self) -> Account:
+        self._count_arrivals()
+        for group in self._groups():
+            self._close(group)
+        self._inquiry.conclude()
+        unseen = self._add_unroutable()
+        names = self._topology.names()
+        found = [
+            *doubts.of_fates(self._inquiry.unknown, names, self._router.opaque),
+            *doubts.of_repeats(self._suspects, names),
+            *doubts.of_routes(self._unexplained, unseen, names),
+            *doubts.of_patterns(Policies(self._history.events(amqp.Policy)).unreadable),
+        ]
+        debts, deliveries = Debts(*self._debts.columns()), Deliveries(*self._deliveries.columns())
+        order = np.argsort(deliveries.t, kind="stable")
+        deliveries = Deliveries(*(column[order] for column in deliveries))
+        return Account([*names, NO_QUEUE], debts, deliveries, self._unexpected, found)
+
+    def _count_arrivals(self) -> None:
+        """A limit drops by the arrivals of all messages, so those need a pass of their own."""
+        lives = (life for queue in self._topology.queues.values() for life in queue.timeline.lives)
+        if not any(has_length_limit(life.value) for life in lives):
+            return
+        for group in self._groups():
+            for copy in group.matcher.copies:
+                if has_length_limit(copy.settings) and _has_arrived(copy):
+                    self._arrivals.add(copy)
+        self._arrivals.close()
+
+    def _groups(self) -> Iterator[_Group]:
+        rows = self._operations.rows()
+        for places, publishes in self._operations.groups():
+            matcher = Matcher(self._router, self._arrivals)
+            group = self._match(matcher, islice(rows, len(places)), publishes == 1)
+            if publishes > 1 and self._exposure.hazards and (losses := group.unexplained_losses()):
+                # Which of several equal messages were lost? Rather those that a fault could take.
+                matcher = Matcher(self._router, self._arrivals, self._exposure)
+                other = self._match(matcher, self._operations.rows(places), False)
+                group = other if other.unexplained_losses() <= losses else group
+            yield group
+
+    def _match(self, matcher: Matcher, rows: Iterable[list[int]], is_distinct: bool) -> _Group:
+        group, routes = _Group(matcher), self._operations.routes
+        for kind, t, later, client, place, *rest in rows:
+            if kind == PUBLISH:
+                row, route, size, answer = rest
+                publish = Publish(row, client, size, answer, is_distinct)
+                matcher.published(publish, routes[route], Moment(t, later, place))
+                continue
+            queue, flags = self._queues.get(place), rest[0]
+            if not queue:
+                continue  # a client that is no consumer, such as a factory's
+            delivery = Delivery(t, queue, flags, rest[1], later, client in self._drains)
+            if found := matcher.delivered(delivery):
+                group.deliveries.add(
+                    (t, found[0].publish.row, client, queue.index, later, found[1])
+                )
+            elif not flags & Flag.BROKERS_OWN:
+                group.unsent.append((client, flags))
+        return group
+
+    def _close(self, group: _Group) -> None:
+        matcher = group.matcher
+        self._deliveries.extend(group.deliveries)
+        self._unexplained.update(matcher.unexplained)
+        if group.unsent:
+            # One message that reached several consumers counts once.
+            firsts = Counter(
+                client for client, flags in group.unsent if not flags & Flag.REDELIVERED
+            )
+            self._unexpected += max(firsts.values(), default=1)
+        for copy in matcher.suspects():
+            if copy.fate is not None and copy.publish.answer == Answer.CONFIRMED:
+                copy.fate, copy.until = Fate.UNKNOWN, NEVER
+                self._suspects[copy.queue] += 1
+        recorded: set[tuple[int, int]] = set()
+        for copy in matcher.copies:
+            if copy.deliveries:
+                self._sightings.add(copy)
+            if copy.fate is None:
+                if not copy.is_void and not (copy.parent and copy.parent.fate is None):
+                    self._inquiry.add(copy)
+            elif copy.publish.is_distinct:
+                self._record(copy, copy.fate, copy.until)
+            elif (name := (copy.publish.row, copy.path)) not in recorded:
+                recorded.add(name)  # a message that was sent twice is owed once
+                self._record(copy, copy.fate, copy.until)
+
+    def _record(self, copy: Copy, fate: Fate, until: int) -> None:
+        self._debts.add((copy.publish.row, copy.queue.index, fate, copy.entered.earliest, until))
+
+    def _add_unroutable(self) -> set[str]:
+        """Give a debt to each message that no queue had. Returns the exchanges that nobody saw."""
+        publishes, table = self._publishes, self._history.columns(amqp.Published)
+        has_debt = np.zeros(len(publishes.sent), np.bool_)
+        has_debt[self._debts.columns()[0]] = True
+        rows, known = publishes.rows(table)
+        confirmed = np.unique(table["route"][table["answer"] == Answer.CONFIRMED]).tolist()
+        routes = self._operations.routes
+        unseen = {number for number in confirmed if self._router.is_unseen(routes[number])}
+        known &= ~np.isin(table["answer"], [Answer.NACKED, Answer.UNANSWERED])
+        known[known] = ~has_debt[rows[known]]
+        nowhere = len(self._topology.queues)
+        columns = rows[known].tolist(), table["route"][known].tolist(), table["t"][known].tolist()
+        for row, route, t in zip(*columns, strict=True):
+            fate, until = (Fate.UNKNOWN, NEVER) if route in unseen else (Fate.UNROUTABLE, t)
+            self._debts.add((row, nowhere, fate, t, until))
+        return {routes[number].exchange for number in unseen}
+
+
+def _has_arrived(copy: Copy) -> bool:
+    """Whether it counts toward its queue's length, as far as one pass can tell."""
+    if copy.is_void or copy.publish.answer == Answer.NACKED:
+        return copy.deliveries > 0
+    parent = copy.parent
+    return not parent or parent.fate is not None or parent.expires < NEVER

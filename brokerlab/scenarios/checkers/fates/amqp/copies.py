@@ -1,0 +1,84 @@
+"""A copy of a message in one queue, and the ways in which it may leave without a consumer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from brokerlab.formats.events.amqp import Answer, Route, Settings
+from brokerlab.scenarios.checkers.fates.account import Fate
+from brokerlab.scenarios.checkers.fates.amqp.timeline import YES, Moment
+from brokerlab.scenarios.checkers.fates.amqp.topology import Queue
+from brokerlab.scenarios.history import NEVER
+
+
+class Publish(NamedTuple):
+    row: int
+    publisher: int
+    size: int
+    answer: int
+    is_distinct: bool
+    """Whether no other publish has its body and ids, so that a delivery is surely its own."""
+
+
+@dataclass(slots=True, eq=False)
+class Copy:
+    publish: Publish
+    queue: Queue
+    settings: Settings
+    certainty: int
+    """How sure it is that it was routed here."""
+    entered: Moment
+    route: Route
+    parent: "Copy | None" = None
+    """The copy that was dead-lettered to make it."""
+    is_tentative: bool = False
+    """It exists only if its parent was dead-lettered, and nothing has shown that yet."""
+    children: "list[Copy] | None" = None
+    path: int = 0
+    """Equal for copies that came the same way."""
+    ready: int = 0
+    """The earliest time from which it has been waiting for a consumer."""
+    expires: int = NEVER
+    """The earliest time at which its TTL can have run out."""
+    over_delivery_limit: bool = False
+    doubtful_from: int = NEVER
+    """From when it may be gone, so that a delivery is more likely an equal message's."""
+    deliveries: int = 0
+    first_delivered: int = NEVER
+    was_asked_for_again: bool = False
+    fate: Fate | None = None
+    """None while it is unaccounted for."""
+    until: int = NEVER
+    is_void: bool = False
+    """It turned out that its parent was not dead-lettered."""
+
+    @property
+    def is_owed(self) -> bool:
+        """Whether it surely entered its queue, once its parent has left its own."""
+        answer = self.publish.answer
+        return self.certainty == YES and answer in (Answer.CONFIRMED, Answer.NOT_ASKED)
+
+    @property
+    def expired_by(self) -> int:
+        """When its TTL had surely run out."""
+        return min(self.expires + self.entered.latest - self.entered.earliest, NEVER)
+
+    def void_children(self) -> None:
+        for child in self.children or ():
+            child.is_void = True
+            child.void_children()
+        self.children = None
+
+    def has_seen_descendant(self) -> bool:
+        return any(
+            child.deliveries or child.fate is not None or child.has_seen_descendant()
+            for child in self.children or ()
+        )
+
+
+def has_length_limit(settings: Settings) -> bool:
+    return settings.max_length is not None or settings.max_length_bytes is not None
+
+
+def drops_head(settings: Settings) -> bool:
+    is_stream = settings.queue_type == "stream"
+    return has_length_limit(settings) and settings.overflow in (None, "drop-head") and not is_stream

@@ -1,0 +1,79 @@
+"""The sentences that say why a fate is unknown, and what to change."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from brokerlab.scenarios.checkers.fates.amqp import missing
+from brokerlab.scenarios.checkers.fates.amqp.topology import Queue
+
+_NAMED = 3
+_CAUSES = {
+    missing.TTL_OR_FAULT: (
+        "may have expired, or a fault may have taken them first. "
+        "Give the queue a dead-letter queue, or a TTL that outlasts the run"
+    ),
+    missing.LIMIT_OR_FAULT: (
+        "may have been dropped by a limit, or a fault may have taken them first. "
+        "Give the queue a dead-letter queue, or raise the limit"
+    ),
+    missing.END_OR_FAULT: (
+        "may have gone with a purge or the end of their queue, or a fault may have taken them "
+        "first. Consume them, or keep the queue until the run is over"
+    ),
+    missing.RACE_OR_FAULT: (
+        "were published just as a binding changed, so they were either not routed there or taken "
+        "by a fault. Wait for the answer to a bind before publishing"
+    ),
+    missing.PLUGIN: (
+        "never turned up, and only the broker knows how the exchange {exchange!r} routes. "
+        "Declare it in the program or the definitions, as direct, fanout, topic or headers"
+    ),
+}
+_DECLARE_IT = "Declare exchanges and bindings in the program or in `cluster.definitions`"
+
+
+def _some(names: Collection[str]) -> str:
+    more = len(names) - _NAMED
+    return ", ".join(sorted(names)[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def of_fates(
+    unknown: Mapping[tuple[int, Queue], int], names: list[str], opaque: Mapping[Queue, str]
+) -> Iterator[str]:
+    for cause, text in _CAUSES.items():
+        if counts := {queue: count for (why, queue), count in unknown.items() if why == cause}:
+            exchange = next((opaque[queue] for queue in counts if queue in opaque), "")
+            yield f"{_messages(counts, names)} {text.format(exchange=exchange)}"
+
+
+def of_repeats(counts: Mapping[Queue, int], names: list[str]) -> Iterator[str]:
+    if counts:
+        yield (
+            f"{_messages(counts, names)} cannot be told from repeats of equal messages whose acks "
+            "a fault may have lost. Give each message a `message_id`"
+        )
+
+
+def of_routes(queues: Collection[Queue], exchanges: set[str], names: list[str]) -> Iterator[str]:
+    if queues:
+        yield (
+            f"{_some([names[queue.index] for queue in queues])} got messages by a route that the "
+            f"tap did not see being made, so what it was owed is not known. {_DECLARE_IT}"
+        )
+    if exchanges:
+        yield (
+            f"the tap did not see the exchange {_some(exchanges)} being declared, so where its "
+            f"messages went is not known. {_DECLARE_IT}"
+        )
+
+
+def of_patterns(patterns: list[str]) -> Iterator[str]:
+    for pattern in patterns:
+        yield (
+            f"the queues that the policy pattern {pattern!r} matches are not known. "
+            "Write it so that Python's `re` reads it too"
+        )
+
+
+def _messages(counts: Mapping[Queue, int], names: list[str]) -> str:
+    where = _some([names[queue.index] for queue in counts])
+    return f"{sum(counts.values()):,} confirmed messages in {where}"

@@ -1,0 +1,292 @@
+"""Matches deliveries to publishes, for one set of messages that are equal on the wire.
+
+Each publish makes a copy in every queue that it was routed to. A delivery takes one copy, and a
+reject makes new ones. A copy that can expire or overflow into another queue has tentative copies
+there from the start, which a delivery of either one decides.
+"""
+
+import heapq
+from bisect import bisect_left
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from brokerlab.formats.events.amqp import Answer, Flag, Outcome, Route
+from brokerlab.scenarios.checkers.fates.account import Fate, Repeat
+from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, Publish, has_length_limit
+from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
+from brokerlab.scenarios.checkers.fates.amqp.routing import Router, Target
+from brokerlab.scenarios.checkers.fates.amqp.timeline import MAYBE, Moment
+from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS, Queue
+from brokerlab.scenarios.checkers.fates.exposure import Exposure
+from brokerlab.scenarios.history import NEVER
+
+CLOCK_ERROR_NS = MS
+"""The most by which two hosts' records, or the broker's timers, can disagree."""
+ACK_IN_DOUBT = 1 << 8
+"""A further flag of a delivery: a fault broke its connection just as it was acked."""
+_QUORUM_DELIVERY_LIMIT = 20
+_REDELIVERED = int(Flag.REDELIVERED)
+
+
+class Delivery(NamedTuple):
+    t: int
+    queue: Queue
+    flags: int
+    outcome: int
+    settled: int
+    by_drain: bool
+
+
+@dataclass(slots=True)
+class _Waiting:
+    """The copies in one queue that a delivery can take."""
+
+    future: list[tuple[int, int, Copy]] = field(default_factory=list)
+    """A heap of those that are not ready yet."""
+    ranks: list[deque[Copy]] = field(default_factory=list)
+    """The ready ones, oldest first: returned, owed, tentative, and the rest."""
+    doubtful: list[Copy] = field(default_factory=list)
+    rejected: list[Copy] = field(default_factory=list)
+    last: Copy | None = None
+    acks_in_doubt: int = 0
+    suspects: list[Copy] = field(default_factory=list)
+    """Those taken by a redelivery that may as well have repeated an equal message."""
+
+    def take(self, t: int, redelivered: bool) -> Copy | None:
+        future = self.future
+        if len(future) == 1 and not self.ranks:  # as for nearly every message
+            if future[0][0] > t + CLOCK_ERROR_NS or not _is_waiting(future[0][2]):
+                return None
+            return future.pop()[2]
+        self.ranks = self.ranks or [deque() for _ in range(4)]
+        while future and future[0][0] <= t + CLOCK_ERROR_NS:
+            copy = heapq.heappop(future)[2]
+            self.ranks[_rank(copy)].append(copy)
+        returned, owed, tentative, rest = self.ranks
+        for rank in (returned, owed, tentative) if redelivered else (owed, tentative, returned):
+            if found := self._oldest(rank, t):
+                return found
+        if found := self._oldest(rest, t):
+            return found
+        while self.doubtful:
+            if _is_waiting(copy := self.doubtful.pop()):
+                return copy
+        return None
+
+    def _oldest(self, rank: deque[Copy], t: int) -> Copy | None:
+        while rank:
+            copy = rank.popleft()
+            if _is_waiting(copy) and t < copy.doubtful_from:
+                return copy
+            self.doubtful.append(copy)
+        return None
+
+
+def _is_waiting(copy: Copy) -> bool:
+    return copy.fate is None and not copy.is_void
+
+
+def _rank(copy: Copy) -> int:
+    if copy.deliveries:
+        return 0
+    if not copy.is_owed:
+        return 3
+    return 2 if copy.is_tentative else 1
+
+
+class Matcher:
+    """Give it the publishes and deliveries in the order of time, and then read `copies`."""
+
+    def __init__(self, router: Router, arrivals: Arrivals, faults: Exposure | None = None) -> None:
+        """With `faults`, a delivery goes to a message published since the last fault, if it can."""
+        self._router, self._arrivals, self._faults = router, arrivals, faults
+        self.copies: list[Copy] = []
+        self.unexplained: list[Queue] = []
+        """The queues that delivered the message though no known route led to them."""
+        self._waiting: dict[Queue, _Waiting] = {}
+        self._latest: tuple[Publish, Route, Moment] | None = None
+        self._consumed: set[tuple[int, int]] = set()
+        self._offers = 0
+
+    def published(self, publish: Publish, route: Route, moment: Moment) -> None:
+        self._latest = publish, route, moment
+        if publish.answer != Answer.RETURNED:
+            for target in self._router.targets(route, moment):
+                self._enter(publish, target, moment, route)
+
+    def delivered(self, delivery: Delivery) -> tuple[Copy, Repeat] | None:
+        """The copy that it was, and whether it came before. None if nobody had sent it."""
+        if not self._latest:
+            return None
+        waiting = self._queue(delivery.queue)
+        redelivered = bool(delivery.flags & _REDELIVERED)
+        copy = waiting.take(delivery.t, redelivered)
+        if copy and redelivered and waiting.acks_in_doubt and not copy.deliveries:
+            waiting.acks_in_doubt -= 1
+            waiting.suspects.append(copy)
+        if not copy and waiting.suspects:
+            waiting.suspects.pop()
+        copy = copy or self._unrejected(waiting)
+        if not copy and waiting.last:
+            is_stream = waiting.last.settings.queue_type == "stream"
+            return waiting.last, Repeat.ASKED if is_stream else Repeat.DUPLICATE
+        copy = waiting.last = copy or self._unrouted(delivery.queue, waiting)
+        repeat = self._repeat(copy, delivery)
+        self._take(copy, delivery.t)
+        self._settle(copy, delivery, waiting)
+        return copy, repeat
+
+    def suspects(self) -> list[Copy]:
+        """The copies that may have been lost, with a repeat of an equal message in their place."""
+        return [copy for waiting in self._waiting.values() for copy in waiting.suspects]
+
+    def _queue(self, queue: Queue) -> _Waiting:
+        if queue not in self._waiting:
+            self._waiting[queue] = _Waiting()
+        return self._waiting[queue]
+
+    def _enter(
+        self,
+        publish: Publish,
+        target: Target,
+        moment: Moment,
+        route: Route,
+        parent: Copy | None = None,
+        tentative: bool = False,
+    ) -> Copy:
+        queue, certainty, settings = target
+        copy = Copy(publish, queue, settings, certainty, moment, route, parent, tentative)
+        copy.path = hash((parent.path, queue.index)) if parent else queue.index
+        if route.ttl_ms is not None or settings.message_ttl is not None:
+            ttl_ms = min(ttl for ttl in (route.ttl_ms, settings.message_ttl) if ttl is not None)
+            if settings.queue_type != "stream":
+                copy.expires = moment.earliest + max(ttl_ms * MS - CLOCK_ERROR_NS, 0)
+        self.copies.append(copy)
+        self._offer(copy, moment.earliest)
+        return copy
+
+    def _offer(self, copy: Copy, ready: int) -> None:
+        """Let deliveries take it, here or in the queues that it may be dead-lettered to."""
+        copy.ready = ready
+        self._offers += 1
+        heapq.heappush(self._queue(copy.queue).future, (ready, self._offers, copy))
+        limited = has_length_limit(copy.settings)
+        if not copy.publish.is_distinct:
+            copy.doubtful_from = self._doubtful_from(copy, limited)
+        if copy.settings.dead_letter_exchange is None:
+            return
+        if limited or copy.over_delivery_limit:
+            overflow = self._arrivals.overflow(copy)[1] if limited else NEVER
+            latest = min(overflow, copy.expired_by)
+            self._dead_letter(copy, ready, ready if latest == NEVER else latest, tentative=True)
+        elif copy.expires < NEVER:
+            self._dead_letter(copy, max(copy.expires, ready), copy.expired_by, tentative=True)
+
+    def _doubtful_from(self, copy: Copy, limited: bool) -> int:
+        times, removals = [copy.expires], copy.queue.removals
+        place = bisect_left(removals, copy.ready, key=lambda removal: removal.moment.earliest)
+        if place < len(removals):
+            times.append(removals[place].moment.earliest)
+        if limited:
+            times.append(self._arrivals.overflow(copy)[0])
+        if self._faults:
+            times.append(self._faults.next_fault(copy.entered.earliest))
+        return min(times)
+
+    def _dead_letter(self, copy: Copy, earliest: int, latest: int, *, tentative: bool) -> None:
+        settings, old = copy.settings, copy.route
+        if settings.dead_letter_exchange is None:
+            return
+        key = settings.dead_letter_routing_key
+        keys = old.keys if key is None else (key,)
+        route = Route(old.vhost, settings.dead_letter_exchange, keys, old.headers)
+        moment = Moment(earliest, max(earliest, latest))
+        visited = _cycle(copy) if tentative else ()
+        copy.children = []
+        for target in self._router.targets(route, Moment(earliest, moment.latest + SLACK_NS)):
+            if target.queue not in visited:
+                if not copy.deliveries:
+                    target = target._replace(certainty=min(target.certainty, copy.certainty))
+                child = self._enter(copy.publish, target, moment, route, copy, tentative)
+                copy.children.append(child)
+
+    def _unrejected(self, waiting: _Waiting) -> Copy | None:
+        """A copy whose reject the broker cannot have acted on, since here it is again."""
+        while waiting.rejected:
+            copy = waiting.rejected.pop()
+            if copy.fate is Fate.DEAD_LETTERED and not copy.has_seen_descendant():
+                return copy
+        return None
+
+    def _unrouted(self, queue: Queue, waiting: _Waiting) -> Copy:
+        assert self._latest
+        if not (waiting.future or waiting.doubtful or queue.has_changed):
+            self.unexplained.append(queue)
+        publish, route, moment = self._latest
+        copy = Copy(publish, queue, queue.settings, MAYBE, moment, route, path=queue.index)
+        self.copies.append(copy)
+        return copy
+
+    def _repeat(self, copy: Copy, delivery: Delivery) -> Repeat:
+        if copy.deliveries:
+            return Repeat.ASKED if copy.was_asked_for_again else Repeat.DUPLICATE
+        if not copy.publish.is_distinct and not delivery.by_drain:
+            # A message that was sent again has two copies.
+            if (copy.publish.row, copy.path) in self._consumed:
+                return Repeat.DUPLICATE
+            self._consumed.add((copy.publish.row, copy.path))
+        return Repeat.ASKED if copy.parent else Repeat.FIRST
+
+    def _take(self, copy: Copy, t: int) -> None:
+        copy.deliveries += 1
+        copy.first_delivered = min(copy.first_delivered, t)
+        if copy.children:
+            copy.void_children()
+        child = copy
+        while (parent := child.parent) and parent.fate is None:
+            parent.fate = Fate.DEAD_LETTERED
+            parent.until = min(self._dead_lettered_at(parent), t)
+            child = parent
+
+    def _dead_lettered_at(self, copy: Copy) -> int:
+        overflow = self._arrivals.overflow(copy)[0] if has_length_limit(copy.settings) else NEVER
+        return (
+            copy.ready if copy.over_delivery_limit else max(min(copy.expires, overflow), copy.ready)
+        )
+
+    def _settle(self, copy: Copy, delivery: Delivery, waiting: _Waiting) -> None:
+        outcome = delivery.outcome
+        copy.fate, copy.until, copy.was_asked_for_again = Fate.SETTLED, delivery.settled, False
+        if delivery.by_drain:
+            copy.fate, copy.until = Fate.LEFT, NEVER
+        elif outcome == Outcome.ACKED:
+            if delivery.flags & ACK_IN_DOUBT:
+                waiting.acks_in_doubt += 1
+        elif outcome == Outcome.REJECTED:
+            self._dead_letter(copy, delivery.settled, delivery.settled, tentative=False)
+            if copy.children:
+                copy.fate = Fate.DEAD_LETTERED
+                waiting.rejected.append(copy)
+        else:
+            copy.fate, copy.until = None, NEVER
+            copy.was_asked_for_again = outcome == Outcome.REQUEUED
+            copy.over_delivery_limit = copy.deliveries > _delivery_limit(copy)
+            # The broker may have given up on a broken channel before its client did.
+            self._offer(copy, delivery.settled if copy.was_asked_for_again else delivery.t)
+
+
+def _delivery_limit(copy: Copy) -> int:
+    limit = copy.settings.delivery_limit
+    if copy.settings.queue_type != "quorum" or (limit is not None and limit < 0):
+        return NEVER
+    return _QUORUM_DELIVERY_LIMIT if limit is None else limit
+
+
+def _cycle(copy: Copy) -> list[Queue]:
+    """The queues that it has left since a consumer last rejected it. RabbitMQ skips those."""
+    queues = [copy.queue]
+    while copy.is_tentative and copy.parent:
+        copy = copy.parent
+        queues.append(copy.queue)
+    return queues

@@ -1,0 +1,145 @@
+"""A run's publishes and deliveries as one table, sorted so that equal messages come together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from brokerlab.formats.events import amqp
+from brokerlab.formats.events.amqp import Answer, Route
+from brokerlab.formats.events.messages import Foreign, Received
+from brokerlab.formats.units import SIZE
+from brokerlab.scenarios.checkers.fates.amqp.matching import ACK_IN_DOUBT, CLOCK_ERROR_NS
+from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS
+from brokerlab.scenarios.checkers.fates.publishes import Publishes
+from brokerlab.scenarios.history import NEVER, Client, History, Ints
+
+PUBLISH, DELIVERY = 0, 1
+_CHUNK = 20_000
+_ACK_IN_FLIGHT_NS = 100 * MS
+
+_Part = tuple[Ints, list[Ints | int]]
+"""The keys of some operations, and their columns."""
+
+
+class Operations:
+    """A row is one of:
+
+    PUBLISH, sent, latest, publisher, channel, row, route, size, answer
+    DELIVERY, t, settled, consumer, queue number, flags, outcome, 0, 0
+    """
+
+    def __init__(self, history: History, publishes: Publishes) -> None:
+        self._history, self._publishes = history, publishes
+        self.routes: dict[int, Route] = {
+            event.first + place: route
+            for event in history.events(amqp.Routes)
+            for place, route in enumerate(event.routes)
+        }
+        self._unlabelled = history.columns(Foreign)["checksum"]
+        parts = [self._tapped_publishes(), *self._built_in_publishes()]
+        parts += [self._tapped_deliveries(), *self._built_in_deliveries()]
+        keys = np.concatenate([part[0] for part in parts])
+        self._table = np.zeros((len(keys), 9), np.int64)
+        start = 0
+        while parts:
+            own, columns = parts.pop(0)
+            for number, column in enumerate(columns):
+                self._table[start : start + len(own), number] = column
+            start += len(own)
+        is_publish = self._table[:, 0] == PUBLISH
+        times = self._table[:, 1] - CLOCK_ERROR_NS * is_publish
+        self._order = np.lexsort((times, keys))
+        keys = keys[self._order]
+        self._starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))[: len(keys)]
+        counts = is_publish[self._order].astype(np.int64)
+        self._publish_counts = np.add.reduceat(counts, self._starts) if len(keys) else counts
+
+    def groups(self) -> Iterator[tuple[range, int]]:
+        """The places of each set of equal messages, and how many publishes it has."""
+        stops = np.append(self._starts[1:], len(self._order))[: len(self._starts)]
+        for at in range(0, len(stops), _CHUNK):
+            columns = self._starts, stops, self._publish_counts
+            chunk = (column[at : at + _CHUNK].tolist() for column in columns)
+            for start, stop, count in zip(*chunk, strict=True):
+                yield range(start, stop), count
+
+    def rows(self, places: range | None = None) -> Iterator[list[int]]:
+        """Those at some places, or all, with equal messages in the order of time."""
+        order = self._order if places is None else self._order[places.start : places.stop]
+        for at in range(0, len(order), _CHUNK):
+            yield from self._table[order[at : at + _CHUNK]].tolist()
+
+    def _keys(self, checksums: Ints, labels: Ints) -> Ints:
+        """A built-in consumer records no label, so the bodies that one got are matched without."""
+        keys: Ints = checksums ^ np.where(np.isin(checksums, self._unlabelled), 0, labels << 15)
+        return keys
+
+    def _tapped_publishes(self) -> _Part:
+        table = self._history.columns(amqp.Published)
+        rows, known = self._publishes.rows(table)
+        if not known.all():  # a run that was cut short
+            table, rows = {name: column[known] for name, column in table.items()}, rows[known]
+        is_open_ended = table["answer"] >= Answer.UNANSWERED
+        latest = table["t"] + 1000 * (table["answered_us"] + 1) + SLACK_NS * is_open_ended
+        keys = self._keys(self._publishes.digests[rows], table["label"])
+        first = [table["t"], latest, table["publisher"], table["channel"], rows]
+        return keys, [PUBLISH, *first, table["route"], table["size"], table["answer"]]
+
+    def _built_in_publishes(self) -> Iterator[_Part]:
+        publishes = self._publishes
+        for client in self._history.with_role("publisher"):
+            if client.wire:
+                continue
+            block = publishes.messages_of(client.number)
+            rows = block.start + np.flatnonzero(publishes.sent[block] < NEVER)
+            sent, confirmed = publishes.sent[rows], publishes.confirmed[rows]
+            latest = np.where(confirmed < NEVER, confirmed, sent + SLACK_NS)
+            answer = np.where(confirmed < NEVER, Answer.CONFIRMED, Answer.UNANSWERED)
+            own = -1 - client.number  # the number of its route and of its channel
+            self.routes[own] = Route("/", "", (client.queue,))
+            keys = _built_in_keys(client.number, rows - block.start)
+            size = self._body_size(client)
+            yield keys, [PUBLISH, sent, latest, client.number, own, rows, own, size, answer]
+
+    def _body_size(self, client: Client) -> int:
+        """The largest that a workload sends to this client's queue."""
+        workloads = self._history.scenario["workloads"]
+        sizes = [each.get("size") for each in workloads if each.get("queue") == client.queue]
+        return max((int(SIZE.parse(size)) for size in sizes if size), default=0)
+
+    def _tapped_deliveries(self) -> _Part:
+        table = self._history.columns(amqp.Delivered)
+        settled = table["t"] + 1000 * table["settled_us"]
+        flags = table["flags"] | ACK_IN_DOUBT * self._in_doubt(table["consumer"], settled)
+        columns = [table["t"], settled, table["consumer"], table["queue"], flags, table["outcome"]]
+        return self._keys(table["checksum"], table["label"]), [DELIVERY, *columns]
+
+    def _in_doubt(self, consumers: Ints, settled: Ints) -> Ints:
+        """1 for each answer that a fault may have kept from the broker."""
+        found, faults = np.zeros_like(settled), [fault.t for fault in self._history.faults]
+        order = np.argsort(consumers, kind="stable")
+        by_consumer = consumers[order]
+        for client in self._history.with_role("consumer"):
+            own = order[slice(*np.searchsorted(by_consumer, [client.number, client.number + 1]))]
+            for loss in client.disconnected:
+                opened = max((each.t for each in client.connected if each.t <= loss.t), default=0)
+                if causes := [t for t in faults if opened <= t <= loss.t]:
+                    since = max(max(causes) - _ACK_IN_FLIGHT_NS, opened)
+                    found[own[(settled[own] >= since) & (settled[own] <= loss.t)]] = 1
+        return found
+
+    def _built_in_deliveries(self) -> Iterator[_Part]:
+        clients = self._history.clients
+        queues = np.zeros(max(clients, default=0) + 1, np.int64)
+        for client in clients.values():
+            queues[client.number] = amqp.queue_number("/", client.queue)
+        received, foreign = self._history.columns(Received), self._history.columns(Foreign)
+        names = _built_in_keys(received["publisher"], received["seq"])
+        for table, keys in (received, names), (foreign, foreign["checksum"]):
+            consumers = table["consumer"]
+            yield keys, [DELIVERY, table["t"], table["t"], consumers, queues[consumers]]
+
+
+def _built_in_keys(publishers: Ints | int, seqs: Ints) -> Ints:
+    """As `amqp.checksum` gives them."""
+    return -2 - ((publishers & amqp.PUBLISHER_MASK) << 32 | seqs)

@@ -1,0 +1,71 @@
+"""Whether a fault could have taken a message while it waited in a queue."""
+
+import re
+from bisect import bisect_right
+from typing import NamedTuple
+
+from brokerlab.formats.events.run import FaultInjected
+from brokerlab.scenarios.history import NEVER, History
+
+_HOLD_NO_MESSAGES = {"client", "controller", "sensor", "gateway", "command"}
+_GRADUAL = {"degrade", "alarm"}
+"""Faults that may set off a failover at any time while they last."""
+
+
+class Hazard(NamedTuple):
+    """A fault that hit a broker, or the way to one."""
+
+    start: int
+    applied: int
+    healed: int
+    broker: str | None
+    """The one broker that it hit, if it hit one and no other."""
+    is_gradual: bool
+
+
+class Exposure:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        cluster = history.scenario.get("cluster") or {}
+        self.is_clustered = (
+            cluster.get("mode") == "haproxy" or cluster.get("replication") == "quorum"
+        )
+        self.hazards = [hazard for fault in history.faults if (hazard := self._hazard(fault))]
+        self._starts = sorted(hazard.start for hazard in self.hazards)
+
+    def _hazard(self, fault: FaultInjected) -> Hazard | None:
+        roles = {"command": "command"} | self._history.run.nodes
+        names = [fault.target] if fault.target in roles else re.split(r"[-,:]", fault.target)
+        brokers = [name for name in names if roles.get(name) == "broker"]
+        if not brokers and any(roles.get(name) in _HOLD_NO_MESSAGES for name in names):
+            return None
+        broker = brokers[0] if len(brokers) == 1 else None
+        healed = self._history.healed(fault)
+        return Hazard(fault.t, fault.applied, healed, broker, fault.do in _GRADUAL)
+
+    def next_fault(self, t: int) -> int:
+        place = bisect_right(self._starts, t)
+        return self._starts[place] if place < len(self._starts) else NEVER
+
+    def during(self, publisher: int, since: int, until: int) -> list[Hazard]:
+        """The faults that could have taken a message of this publisher between two times."""
+        near = [each for each in self.hazards if each.start <= until and each.healed >= since]
+        if not near:
+            return []
+        holder = self._broker(publisher, since)
+        return [hazard for hazard in near if self._reaches(hazard, holder, since, until)]
+
+    def _reaches(self, hazard: Hazard, holder: str | None, since: int, until: int) -> bool:
+        if hazard.broker and holder and not self.is_clustered:
+            if hazard.broker == holder:
+                return True
+            if hazard.start > since:
+                return False  # had the message moved to that broker, its own was hit first
+        return hazard.is_gradual or since <= hazard.applied or hazard.healed <= until
+
+    def _broker(self, publisher: int, t: int) -> str | None:
+        client = self._history.clients.get(publisher)
+        if not client or not client.connected:
+            return None
+        place = bisect_right(client.connected, t, key=lambda event: event.t)
+        return self._history.broker_of(client.connected[max(place - 1, 0)])

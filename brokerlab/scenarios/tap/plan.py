@@ -1,0 +1,17 @@
+"""What a tap's process is told."""
+
+import msgspec
+
+
+class TapPlan(msgspec.Struct, frozen=True, kw_only=True):
+    history: str
+    name: str
+    host: str
+    interface: str
+    address: str
+    protocol: str
+    port: int
+    servers: dict[str, str | None]
+    """The addresses to follow. With each, the broker whose separate queues it leads to, if any."""
+    client_numbers: tuple[int, int]
+    """The first that it may give out, and the one after the last."""
