@@ -47,7 +47,11 @@ class ListenerConfig(Model):
     spool_limit: Bytes = Field(default=1 << 30, ge=1 << 20)
     repair_window: Bytes = Field(default=32 << 20, ge=1 << 20)
     definitions: ConfigPath | None = None
-    """The definitions file that the broker loads, which names what no client declares."""
+    """Accepted and not read: the listener asks its broker for the definitions."""
+    management: str = Field(
+        default="http://127.0.0.1:15672", pattern=r"^https?://[^/@:\s]+(:\d{1,5})?(/\S*)?$"
+    )
+    """AMQP: the management API of this host's broker."""
     replay_delay: Seconds = Field(default=0.1, ge=0, le=0.5)
     """How long a busy standby waits to see whether a message is consumed before it stores it."""
     backlog_limit: int = Field(default=100_000, ge=1)

@@ -44,8 +44,9 @@ def start_rabbitmq(machine):
     )
     machine.start("rabbitmq", node.argv, node.env)
     variables = [f"{name}={value}" for name, value in node.env.items()]
-    command = shlex.join([*variables, str(node.install.program("rabbitmqctl"))])
-    machine.add_tool("rabbitmqctl", f'exec env {command} "$@"')
+    for tool in ("rabbitmqctl", "rabbitmq-plugins"):
+        command = shlex.join([*variables, str(node.install.program(tool))])
+        machine.add_tool(tool, f'exec env {command} "$@"')
 
 
 @contextlib.contextmanager

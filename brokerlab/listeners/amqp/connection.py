@@ -6,6 +6,7 @@ neither of which a client library does.
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from brokerlab.listeners.replica import Diverged
@@ -15,8 +16,12 @@ from brokerlab.protocols.amqp.events import Login
 from brokerlab.protocols.amqp.message import Message
 
 CONNECT_S = 10.0
+CONNECTION_FORCED, ACCESS_REFUSED, NOT_FOUND, LOCKED = 320, 403, 404, 405
+PRECONDITION_FAILED, NOT_ALLOWED = 406, 530
 
 _CAPABILITIES = (b"authentication_failure_close", b"connection.blocked", b"basic.nack")
+_WITH_CONTENT = frozenset((M.GET_OK, M.DELIVER, M.RETURN))
+_TOP_PRIORITY = codec.table_from_json({"x-priority": 2**31 - 1})
 _PROPERTIES = codec.pack_table(
     {
         b"connection_name": b"S" + codec.pack("S", b"brokerlab listener"),
@@ -34,32 +39,45 @@ class Refused(Diverged):
         self.code = code
 
 
-class Got(NamedTuple):
+class Address(NamedTuple):
+    host: str
+    port: int
+    tls: bool = False
+
+
+class Fetched(NamedTuple):
+    """A message that the listener holds unacknowledged."""
+
+    channel: "BrokerChannel"
     tag: int
     message: Message
     redelivered: bool
 
 
-class Line:
+class BrokerChannel:
     """One channel. One task uses it at a time."""
 
-    def __init__(self, link: "BrokerConnection", number: int) -> None:
-        self.link = link
+    def __init__(self, connection: "BrokerConnection", number: int) -> None:
+        self.connection = connection
         self.number = number
         self.failure: Diverged | None = None
         self.published = 0
         self.unconfirmed: set[int] = set()
-        self.nacked = 0
+        self.nacked: set[int] = set()
+        self.returned: list[Message] = []
+        self._confirmed_below = 1
+        self._content_method = 0
         self._awaited = 0
         self._answer: list[Any] = []
-        self._got: list[Got] = []
+        self._got: list[Fetched] = []
         self._content: list[Any] = []
         self._waiter: asyncio.Future[None] | None = None
-        self._last_publish = (b"", b"", b"")
+        self._route: tuple[bytes, bytes, bool] | None = None
+        self._publish_frame = b""
 
     def send(self, payload: bytes) -> None:
         if not self.failure:
-            self.link.write(frame(METHOD, self.number, payload))
+            self.connection.write(frame(METHOD, self.number, payload))
 
     async def _until(self, done: Callable[[], bool]) -> None:
         while not done():
@@ -78,33 +96,56 @@ class Line:
         await self._until(lambda: not self._awaited)
         return self._answer
 
-    async def get(self, queue: bytes, count: int) -> list[Got]:
+    async def get(self, queue: bytes, count: int) -> list[Fetched]:
         """Up to this many messages, unacknowledged."""
         self._awaited += count
-        got: list[Got] = []
+        got: list[Fetched] = []
         self._got = got
         if not self.failure:
-            self.link.write(frame(METHOD, self.number, codec.encode(M.GET, 0, queue, 0)) * count)
+            self.connection.write(
+                frame(METHOD, self.number, codec.encode(M.GET, 0, queue, 0)) * count
+            )
         await self._until(lambda: not self._awaited)
         self._got = []
         return got
 
-    def publish(self, exchange: bytes, key: bytes, message: Message) -> None:
-        number, body, most = self.number, message.body, self.link.frame_bytes - 8
+    async def consume(self, queue: bytes, count: int, patience_s: float) -> list[Fetched]:
+        """Up to this many messages, unacknowledged, through a consumer that is then cancelled."""
+        await self.call(codec.encode(M.QOS, 0, count, 0))
+        got: list[Fetched] = []
+        self._got = got
+        [name] = await self.call(codec.encode(M.CONSUME, 0, queue, b"", 0, _TOP_PRIORITY))
+        before = -1
+        while before < len(got) < count:
+            before = len(got)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience_s):
+                    await self._until(lambda: len(got) >= count)
+        await self.call(codec.encode(M.CANCEL, name, 0))
+        self._got = []
+        return got
+
+    def publish(
+        self, exchange: bytes, key: bytes, message: Message, *, mandatory: bool = False
+    ) -> int:
+        """Send a message, and return its number on this channel."""
+        number, body, most = self.number, message.body, self.connection.frame_bytes - 8
         self.published += 1
         self.unconfirmed.add(self.published)
         if self.failure:
-            return
-        if self._last_publish[:2] != (exchange, key) or not self._last_publish[2]:
-            method = frame(METHOD, number, codec.encode(M.PUBLISH, 0, exchange, key, 0))
-            self._last_publish = exchange, key, method
+            return self.published
+        if self._route != (exchange, key, mandatory):
+            self._route = exchange, key, mandatory
+            self._publish_frame = frame(METHOD, number, codec.encode(M.PUBLISH, 0, *self._route))
         header = b"\x00\x3c\x00\x00%b%b" % (len(body).to_bytes(8), message.properties)
-        self.link.write(self._last_publish[2] + frame(HEADER, number, header))
+        self.connection.write(self._publish_frame + frame(HEADER, number, header))
         for at in range(0, len(body), most):
-            self.link.write(frame(BODY, number, body[at : at + most]))
+            self.connection.write(frame(BODY, number, body[at : at + most]))
+        return self.published
 
-    async def confirmed(self) -> None:
-        await self._until(lambda: not self.unconfirmed)
+    async def confirmed(self, but: int = 0) -> None:
+        """Wait until at most `but` publishes are unconfirmed."""
+        await self._until(lambda: len(self.unconfirmed) <= but)
 
     async def close(self) -> None:
         """Once this returns, the channel's messages are on their way back to their queues."""
@@ -117,8 +158,8 @@ class Line:
 
     def fail(self, failure: Diverged) -> None:
         self.failure = self.failure or failure
-        if self.link.lines.get(self.number) is self:
-            del self.link.lines[self.number]
+        if self.connection.channels.get(self.number) is self:
+            del self.connection.channels[self.number]
         self._wake()
 
     def received(self, kind: int, payload: bytes) -> None:
@@ -134,27 +175,38 @@ class Line:
             content[-1].append(payload)
             content[-2] -= len(payload)
         if not content[-2]:
-            tag, again, exchange, key, _, properties, _, parts = content
-            message = Message(exchange, key, properties, b"".join(parts))
-            self._got.append(Got(tag, message, bool(again)))
             self._content = []
+            self._message(content[:-3], content[-3], b"".join(content[-1]))
+
+    def _message(self, fields: list[Any], properties: bytes, body: bytes) -> None:
+        if self._content_method == M.GET_OK:
+            tag, again, exchange, key, _ = fields
+            message = Message(exchange, key, properties, body)
+            self._got.append(Fetched(self, tag, message, bool(again)))
             self._answered([])
+        elif self._content_method == M.DELIVER:
+            _, tag, again, exchange, key = fields
+            message = Message(exchange, key, properties, body)
+            self._got.append(Fetched(self, tag, message, bool(again)))
+            self._wake()
+        else:
+            self.returned.append(Message(fields[2], fields[3], properties, body))
 
     def _method(self, method: int, fields: list[Any]) -> None:
-        if method == M.GET_OK:
-            self._content = fields
+        if method in _WITH_CONTENT:
+            self._content_method, self._content = method, fields
         elif method in (M.ACK, M.NACK):
-            tag, before = fields[0], len(self.unconfirmed)
+            first = last = fields[0]
             if fields[1] & 1:
-                self.unconfirmed = {later for later in self.unconfirmed if later > tag}
-            self.unconfirmed.discard(tag)
-            self.nacked += (before - len(self.unconfirmed)) * (method == M.NACK)
-            if not self.unconfirmed:
-                self._wake()
+                first, self._confirmed_below = self._confirmed_below, last + 1
+            if method == M.NACK:
+                self.nacked |= self.unconfirmed.intersection(range(first, last + 1))
+            self.unconfirmed.difference_update(range(first, last + 1))
+            self._wake()
         elif method == M.CHANNEL_CLOSE:
             self.send(codec.encode(M.CHANNEL_CLOSE_OK))
             self.fail(Refused(*fields[:2]))
-        elif method not in (M.DELIVER, M.CANCEL, M.RETURN):
+        elif method != M.CANCEL:
             self._answered(fields)
 
     def _answered(self, fields: list[Any]) -> None:
@@ -168,34 +220,35 @@ class BrokerConnection(asyncio.Protocol):
     def __init__(self, login: Login, blocked: Callable[[str], None]) -> None:
         self._login = login
         self._blocked = blocked
-        self.lines: dict[int, Line] = {}
+        self.channels: dict[int, BrokerChannel] = {}
         self.failure: Diverged | None = None
-        self.frame_bytes = self.most_lines = 0
+        self.frame_bytes = self.max_channels = 0
         self._last_number = 0
         self._rest = bytearray()
         self._unsent: list[bytes] = []
         self._opened = asyncio.Event()
+        self._transport: asyncio.Transport | None = None
 
     @classmethod
     async def open(
-        cls, host: str, port: int, login: Login, blocked: Callable[[str], None]
+        cls, address: Address, login: Login, blocked: Callable[[str], None]
     ) -> "BrokerConnection":
-        link = cls(login, blocked)
+        connection = cls(login, blocked)
         try:
             async with asyncio.timeout(CONNECT_S):
-                await asyncio.get_running_loop().create_connection(lambda: link, host, port)
-                await link._opened.wait()
+                await asyncio.get_running_loop().create_connection(
+                    lambda: connection, address.host, address.port, ssl=address.tls or None
+                )
+                await connection._opened.wait()
         except OSError as error:
-            link.close()
+            connection.close()
             raise Diverged(f"it cannot reach its broker: {str(error) or 'no answer'}") from None
         except asyncio.CancelledError:
-            link.close()
+            connection.close()
             raise
-        if link.failure:
-            raise link.failure
-        return link
-
-    _transport: asyncio.Transport | None = None
+        if connection.failure:
+            raise connection.failure
+        return connection
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -206,8 +259,8 @@ class BrokerConnection(asyncio.Protocol):
 
     def _fail(self, failure: Diverged) -> None:
         self.failure = self.failure or failure
-        for line in list(self.lines.values()):
-            line.fail(self.failure)
+        for channel in list(self.channels.values()):
+            channel.fail(self.failure)
         self._opened.set()
 
     def write(self, data: bytes) -> None:
@@ -223,8 +276,8 @@ class BrokerConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             for kind, number, payload in codec.split(self._rest, data):
-                if line := self.lines.get(number):
-                    line.received(kind, payload)
+                if channel := self.channels.get(number):
+                    channel.received(kind, payload)
                 elif not number and kind == METHOD:
                     self._method(*codec.decode(payload))
         except codec.Malformed as error:
@@ -239,9 +292,9 @@ class BrokerConnection(asyncio.Protocol):
         if method == M.START:
             self._say(M.START_OK, _PROPERTIES, login.mechanism, login.response, b"en_US")
         elif method == M.TUNE:
-            self.most_lines, self.frame_bytes = fields[0] or 2047, fields[1] or 1 << 17
+            self.max_channels, self.frame_bytes = fields[0] or 2047, fields[1] or 1 << 17
             # No heartbeats: the broker is on this host, and a busy listener is not a dead one.
-            self._say(M.TUNE_OK, self.most_lines, self.frame_bytes, 0)
+            self._say(M.TUNE_OK, self.max_channels, self.frame_bytes, 0)
             self._say(M.OPEN, login.vhost, b"", 0)
         elif method == M.OPEN_OK:
             self._opened.set()
@@ -252,17 +305,17 @@ class BrokerConnection(asyncio.Protocol):
             self._fail(Refused(*fields[:2]))
             self.close()
 
-    async def line(self) -> Line:
+    async def open_channel(self) -> BrokerChannel:
         if self.failure:
             raise self.failure
-        if len(self.lines) >= self.most_lines:
-            raise Diverged(f"its broker allows only {self.most_lines} channels")
-        while (number := self._last_number % self.most_lines + 1) in self.lines:
+        if len(self.channels) >= self.max_channels:
+            raise Diverged(f"its broker allows only {self.max_channels} channels")
+        while (number := self._last_number % self.max_channels + 1) in self.channels:
             self._last_number = number
         self._last_number = number
-        line = self.lines[number] = Line(self, number)
-        await line.call(codec.encode(M.CHANNEL_OPEN, b""))
-        return line
+        channel = self.channels[number] = BrokerChannel(self, number)
+        await channel.call(codec.encode(M.CHANNEL_OPEN, b""))
+        return channel
 
     def close(self) -> None:
         if not self.failure and self._opened.is_set():

@@ -1,6 +1,6 @@
-"""The exchanges, queues and bindings that exist, since AMQP cannot list them."""
+"""The exchanges, queues and bindings that exist, each with the method that makes it."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from brokerlab.protocols.amqp.channel_state import (
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.events import Queue
 
-PeerClient = Queue
+Exchange = Queue
 """A vhost and a name."""
 
 ADDING = (M.QUEUE_DECLARE, M.EXCHANGE_DECLARE, M.QUEUE_BIND, M.EXCHANGE_BIND)
@@ -36,13 +36,22 @@ class Binding(NamedTuple):
         fields = 0, self.destination, self.source, self.key
         if self.to_queue and undo:
             return codec.encode(M.QUEUE_UNBIND, *fields, self.arguments)
-        method = M.QUEUE_BIND if self.to_queue else M.EXCHANGE_UNBIND if undo else M.EXCHANGE_BIND
+        if self.to_queue:
+            return codec.encode(M.QUEUE_BIND, *fields, 0, self.arguments)
+        method = M.EXCHANGE_UNBIND if undo else M.EXCHANGE_BIND
         return codec.encode(method, *fields, 0, self.arguments)
+
+    def identity(self) -> Hashable:
+        """Equal for bindings whose arguments differ only in how they are encoded."""
+        return *self[:5], codec.comparable_table(self.arguments)
+
+    def ends(self) -> tuple[Exchange, Queue]:
+        return Exchange(self.vhost, self.source), Queue(self.vhost, self.destination)
 
 
 @dataclass(slots=True)
-class Declared:
-    """A queue. One that was made by other means than a client has no `method`."""
+class QueueDefinition:
+    """A queue. One that has only been seen in use has no `method` until the broker lists it."""
 
     method: bytes = b""
     flags: int = 0
@@ -54,23 +63,6 @@ class Declared:
     def auto_delete(self) -> bool:
         return bool(self.flags & AUTO_DELETE)
 
-    @property
-    def drops(self) -> bool:
-        """Whether it loses messages by itself."""
-        return self.is_limited or b"x-message-ttl" in self.arguments
-
-    @property
-    def is_limited(self) -> bool:
-        return b"x-max-length" in self.arguments or b"x-max-length-bytes" in self.arguments
-
-    @property
-    def is_stream(self) -> bool:
-        return self.arguments.get(b"x-queue-type", b"").endswith(b"stream")
-
-    @property
-    def expires_s(self) -> float:
-        return int.from_bytes(self.arguments.get(b"x-expires", b"")[1:]) / 1000
-
 
 Step = tuple[bytes, bytes, int]
 """A vhost, a method, and the stream that sent it."""
@@ -78,21 +70,37 @@ Step = tuple[bytes, bytes, int]
 
 @dataclass(slots=True)
 class Definitions:
-    exchanges: dict[PeerClient, bytes] = field(default_factory=dict)
+    exchanges: dict[Exchange, bytes] = field(default_factory=dict)
     """Each one's declaration."""
-    queues: dict[Queue, Declared] = field(default_factory=dict)
+    queues: dict[Queue, QueueDefinition] = field(default_factory=dict)
     bindings: dict[tuple[Queue, bool], set[Binding]] = field(default_factory=dict)
     """By destination, and whether that is a queue."""
     changes: list[tuple[bytes, bytes]] = field(default_factory=list)
     """The vhost and method of each change that has yet to be stored."""
+    changed: set[Queue] = field(default_factory=set)
+    """The queues and exchanges that changed since this was last cleared."""
+    version: int = 0
+
+    def _record(self, name: Queue, method: bytes) -> None:
+        self.changes.append((name.vhost, method))
+        self.changed.add(name)
+        self.version += 1
+
+    @classmethod
+    def from_steps(cls, steps: Iterable[Step]) -> "Definitions":
+        definitions = cls()
+        for step in steps:
+            definitions.apply(*step)
+        definitions.changed.clear()
+        return definitions
 
     def all_bindings(self) -> Iterator[Binding]:
         return (binding for group in self.bindings.values() for binding in group)
 
-    def know(self, queue: Queue) -> Declared:
+    def know(self, queue: Queue) -> QueueDefinition:
         if queue not in self.queues:
-            self.queues[queue] = Declared()
-            self.changes.append((queue.vhost, passive_declare(queue.name)))
+            self.queues[queue] = QueueDefinition()
+            self._record(queue, passive_declare(queue.name))
         return self.queues[queue]
 
     def apply(self, vhost: bytes, payload: bytes, stream: int = 0) -> list[Step]:
@@ -102,16 +110,16 @@ class Definitions:
         undo: list[Step] = []
         if method == M.QUEUE_DECLARE and fields[2] & PASSIVE:
             self.know(name)
-        elif method == M.QUEUE_DECLARE and not self.queues.get(name, Declared()).method:
+        elif method == M.QUEUE_DECLARE and not self.queues.get(name, QueueDefinition()).method:
             if name not in self.queues:
                 undo = [(vhost, codec.encode(M.QUEUE_DELETE, 0, name.name, 0), 0)]
             owner = stream if fields[2] & EXCLUSIVE else 0
-            self.queues[name] = Declared(payload, fields[2], codec.table(fields[3]), owner)
-            self.changes.append((vhost, payload))
+            self.queues[name] = QueueDefinition(payload, fields[2], codec.table(fields[3]), owner)
+            self._record(name, payload)
         elif method == M.EXCHANGE_DECLARE and name not in self.exchanges:
             if not name.name.startswith(b"amq."):
                 self.exchanges[name] = payload
-                self.changes.append((vhost, payload))
+                self._record(name, payload)
                 undo = [(vhost, codec.encode(M.EXCHANGE_DELETE, 0, name.name, 0), 0)]
         elif method == M.QUEUE_DELETE:
             undo = self.drop_queue(name)
@@ -132,7 +140,7 @@ class Definitions:
         if binding in group:
             return []
         group.add(binding)
-        self.changes.append((binding.vhost, binding.method()))
+        self._record(destination, binding.method())
         return [(binding.vhost, binding.method(undo=True), 0)]
 
     def _unbind(self, bindings: list[Binding]) -> list[Step]:
@@ -142,11 +150,11 @@ class Definitions:
             if binding not in self.bindings.get(key, ()):
                 continue
             self.bindings[key].remove(binding)
-            self.changes.append((binding.vhost, binding.method(undo=True)))
+            self._record(key[0], binding.method(undo=True))
             if not self.bindings[key]:
                 del self.bindings[key]
             undo.append((binding.vhost, binding.method(), 0))
-            source = PeerClient(binding.vhost, binding.source)
+            source = Exchange(binding.vhost, binding.source)
             declared = self.exchanges.get(source)
             transient = declared and codec.decode(declared)[1][3] & EXCHANGE_AUTO_DELETE
             if transient and not any(other[:2] == source for other in self.all_bindings()):
@@ -155,25 +163,59 @@ class Definitions:
 
     def drop_queue(self, queue: Queue) -> list[Step]:
         declared = self.queues.pop(queue, None)
-        self.changes.append((queue.vhost, codec.encode(M.QUEUE_DELETE, 0, queue.name, 0)))
+        self._record(queue, codec.encode(M.QUEUE_DELETE, 0, queue.name, 0))
         undo = [(queue.vhost, declared.method, declared.owner)] if declared else []
         unbound = self._unbind(list(self.bindings.get((queue, True), ())))
         return [step for step in undo if step[1]] + unbound
 
-    def drop_exchange(self, exchange: PeerClient) -> list[Step]:
+    def drop_exchange(self, exchange: Exchange) -> list[Step]:
         declared = self.exchanges.pop(exchange, None)
-        self.changes.append((exchange.vhost, codec.encode(M.EXCHANGE_DELETE, 0, exchange.name, 0)))
+        self._record(exchange, codec.encode(M.EXCHANGE_DELETE, 0, exchange.name, 0))
         bindings = [binding for binding in self.all_bindings() if binding[:2] == exchange]
         unbound = self._unbind([*bindings, *self.bindings.get((exchange, False), ())])
         return ([(exchange.vhost, declared, 0)] if declared else []) + unbound
 
     def steps(self) -> Iterator[Step]:
-        """What makes all of it anew."""
+        """The steps that create all of it."""
         yield from ((name.vhost, method, 0) for name, method in self.exchanges.items())
         for name, queue in self.queues.items():
             yield name.vhost, queue.method or passive_declare(name.name), queue.owner
         yield from ((binding.vhost, binding.method(), 0) for binding in self.all_bindings())
 
-    def add(self, other: "Definitions") -> None:
-        for step in other.steps():
-            self.apply(*step)
+
+class Difference(NamedTuple):
+    """What one set of definitions has and another lacks."""
+
+    exchanges: set[Exchange]
+    queues: set[Queue]
+    bindings: set[Binding]
+
+    @classmethod
+    def between(cls, one: Definitions, other: Definitions, changing: set[Queue]) -> "Difference":
+        """Leaves out exclusive queues, and whatever involves a name in `changing`."""
+        ignored = changing | {queue for queue, known in one.queues.items() if known.owner}
+        bindings = set(one.all_bindings()).difference(other.all_bindings())
+        others = {binding.identity() for binding in other.all_bindings()} if bindings else set()
+        return cls(
+            one.exchanges.keys() - other.exchanges.keys() - ignored,
+            one.queues.keys() - other.queues.keys() - ignored,
+            {b for b in bindings if ignored.isdisjoint(b.ends()) and b.identity() not in others},
+        )
+
+    def common(self, other: "Difference") -> "Difference":
+        return Difference(
+            self.exchanges & other.exchanges,
+            self.queues & other.queues,
+            self.bindings & other.bindings,
+        )
+
+    def additions(self, source: Definitions) -> Iterator[Step]:
+        yield from ((name.vhost, source.exchanges[name], 0) for name in self.exchanges)
+        for name in self.queues:
+            yield name.vhost, source.queues[name].method or passive_declare(name.name), 0
+        yield from ((binding.vhost, binding.method(), 0) for binding in self.bindings)
+
+    def removals(self) -> Iterator[Step]:
+        yield from ((binding.vhost, binding.method(undo=True), 0) for binding in self.bindings)
+        for method, names in ((M.QUEUE_DELETE, self.queues), (M.EXCHANGE_DELETE, self.exchanges)):
+            yield from ((name.vhost, codec.encode(method, 0, name.name, 0), 0) for name in names)

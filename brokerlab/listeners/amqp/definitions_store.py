@@ -1,7 +1,7 @@
 """The definitions on disk: a log of methods, one JSON array a line.
 
-Decoding runs ahead of replay, so the broker may still hold what the log says was deleted. The
-log is therefore shortened only while replay is up to date, and a wipe takes all that it names.
+It keeps what the broker's own listing does not: the bytes that clients wrote, and the local names
+of server-named queues. Wherever the two disagree, the listing holds.
 """
 
 import json
@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from brokerlab.listeners.amqp.definitions import ADDING, Definitions
+from brokerlab.listeners.amqp.definitions import Definitions
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.events import Queue
 
@@ -17,8 +17,7 @@ SLACK_LINES = 1000
 
 
 class Stored(NamedTuple):
-    current: Definitions
-    ever: Definitions
+    definitions: Definitions
     aliases: dict[Queue, bytes]
 
 
@@ -26,7 +25,7 @@ def _line(kind: str, *fields: bytes) -> str:
     return json.dumps([kind, *map(bytes.hex, fields)]) + "\n"
 
 
-class Store:
+class DefinitionsStore:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "definitions.jsonl"
         self._lines = self._needed = 0
@@ -34,7 +33,7 @@ class Store:
 
     def read(self) -> Stored:
         """Raises ValueError for a file that is not such a log."""
-        stored = Stored(Definitions(), Definitions(), {})
+        stored = Stored(Definitions(), {})
         text = self.path.read_text() if self.path.exists() else ""
         whole, _, torn = text.rpartition("\n")
         if torn:
@@ -46,13 +45,11 @@ class Store:
                 if kind == "alias":
                     stored.aliases[Queue(vhost, name)] = alias[0]
                     continue
-                stored.current.apply(vhost, name)
-                if codec.decode(name)[0] in ADDING:
-                    stored.ever.apply(vhost, name)
+                stored.definitions.apply(vhost, name)
             except (ValueError, TypeError, IndexError, codec.Malformed):
                 raise ValueError(f"{self.path}:{self._lines}: damaged; remove the file") from None
-        stored.current.changes.clear()
-        stored.ever.changes.clear()
+        stored.definitions.changes.clear()
+        stored.definitions.changed.clear()
         self._aliases = dict(stored.aliases)
         return stored
 
@@ -64,8 +61,12 @@ class Store:
         definitions.changes.clear()
         self._aliases = dict(aliases)
         self._lines += len(lines)
-        with self.path.open("a") as file:
-            file.writelines(lines)
+        try:
+            with self.path.open("a") as file:
+                file.writelines(lines)
+        except OSError:
+            self.path.unlink(missing_ok=True)  # a later line must not follow half of one
+            raise
 
     @property
     def is_long(self) -> bool:

@@ -1,4 +1,4 @@
-"""Sparing a busy standby the messages that are gone before it would have stored them.
+"""Skipping, on a busy standby, the messages that are acked before it would have stored them.
 
 Operations wait for a moment. A publish that can only have reached one queue, its delivery from
 that queue and the ack cancel out. Nothing waits once clients may be about to arrive.
@@ -10,7 +10,7 @@ slows the consumers, and the standbys then take on all the work that they were s
 from collections import deque
 from typing import NamedTuple
 
-from brokerlab.listeners.amqp.operations import Claim, Operation, Take
+from brokerlab.listeners.amqp.operations import DeliveryId, Operation, Take
 from brokerlab.protocols.amqp.events import Delivered, Published, Queue
 from brokerlab.protocols.amqp.message import traits
 
@@ -38,7 +38,7 @@ class Elision:
         """Batches are numbered; those below `_released` have left."""
         self._waiting: dict[tuple[bytes, bytes], deque[tuple[int, float, Published]]] = {}
         """With its batch and time. One that has left is still followed, to time its consumer."""
-        self._pairs: dict[Claim, tuple[int, float, Published, Take]] = {}
+        self._pairs: dict[DeliveryId, tuple[int, float, Published, Take]] = {}
         self._gone: set[int] = set()
         self._counted, self._counted_since = 0, 0.0
 
@@ -57,15 +57,15 @@ class Elision:
     def delivered(self, delivery: Delivered, take: Take) -> None:
         waiting = self._waiting.get(delivery.queue)
         if waiting and not take.limited and waiting[0][2].message == delivery.message:
-            self._pairs[take.claim] = (*waiting.popleft(), take)
+            self._pairs[take.delivery_id] = (*waiting.popleft(), take)
 
-    def settled(self, claims: list[Claim], acked: bool) -> list[Claim]:
-        """Those of the claims that remain to be settled on the copy."""
+    def settled(self, delivery_ids: list[DeliveryId], acked: bool) -> list[DeliveryId]:
+        """Those of the delivery_ids that remain to be settled on the copy."""
         if not self._pairs:
-            return claims
+            return delivery_ids
         left = []
-        for claim in claims:
-            if (pair := self._pairs.pop(claim, None)) and acked:
+        for delivery_id in delivery_ids:
+            if (pair := self._pairs.pop(delivery_id, None)) and acked:
                 batch, published, publish, take = pair
                 if self._slowest_s < self._now - published < MAX_STRETCH * self._delay_s:
                     self._slowest_s = self._now - published
@@ -73,8 +73,15 @@ class Elision:
                     self._gone.add(id(publish))
                     self._gone.add(id(take))
                     continue
-            left.append(claim)
+            left.append(delivery_id)
         return left
+
+    def barrier(self) -> None:
+        """Keep every publish that is still undelivered, since the copy is about to be counted."""
+        for waiting in self._waiting.values():
+            kept = [(-1, published, publish) for _, published, publish in waiting]
+            waiting.clear()
+            waiting.extend(kept)
 
     def forget(self, queue: Queue) -> None:
         """A queue was deleted or purged: what was published to it will not be delivered."""

@@ -1,37 +1,70 @@
 """The messages of one queue that the listener holds unacknowledged.
 
 They are taken with gets: a consumer would compete with real ones, and keep an auto-delete or an
-expiring queue alive. They are spread over channels, since acks and requeues get slow behind
-many held messages, and closing a channel returns all of its messages at once and in order.
+expiring queue alive. Only a quorum queue is read with a brief consumer, since each get costs it a
+sync, and it refuses gets if it has a single active consumer.
+
+They are spread over channels, since acks and requeues get slow behind many held messages, and
+closing a channel returns all of its messages to a classic queue at once and in order.
 """
 
 import asyncio
+import time
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
-from brokerlab.listeners.amqp.connection import Got, Line, Refused
+from brokerlab.listeners.amqp.connection import LOCKED, NOT_FOUND, BrokerChannel, Fetched, Refused
 from brokerlab.listeners.amqp.definitions import passive_declare
-from brokerlab.listeners.amqp.local_broker import LOCKED, NOT_FOUND, Broker
+from brokerlab.listeners.amqp.local_copy import LocalCopy
+from brokerlab.listeners.amqp.queue_settings import QUORUM, QueueSettings
+from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.events import Queue
+from brokerlab.protocols.amqp.message import Message, without_header
 
 CHANNEL_LOAD = 512
 LANES = 16
 """A channel has one get at its queue at a time, and a queue that confirms to a publisher syncs
 between any two. Gets on many channels share each wait."""
 GETS_A_LANE = 4
+MIN_CONSUMED = 16
+"""Fewer messages of a quorum queue are taken faster with gets."""
+CONSUME_S = 1.0
+READ_PATIENCE_S = 30.0
 
-Hold = tuple[Line, int]
+
+class Hold:
+    """Identifies a held message. It keeps the content only if that may be published again."""
+
+    __slots__ = ("channel", "message", "tag")
+
+    def __init__(self, fetched: Fetched, keep: bool) -> None:
+        self.channel, self.tag = fetched.channel, fetched.tag
+        self.message = fetched.message if keep else None
+
+
+def as_published(message: Message, settings: QueueSettings) -> Message:
+    """A delivered message without the count that a quorum queue has added."""
+    if settings.type != QUORUM:
+        return message
+    properties = message.properties
+    for header in (b"x-delivery-count", b"x-acquired-count"):
+        properties = without_header(properties, header)
+    return Message(message.exchange, message.routing_key, properties, message.body)
 
 
 class HeldMessages:
-    def __init__(self, broker: Broker, queue: Queue) -> None:
-        self._broker = broker
+    def __init__(self, copy: LocalCopy, queue: Queue) -> None:
+        self._copy = copy
+        self._broker = copy.broker
         self._queue = queue
-        self._held: dict[Line, set[int]] = {}
-        self._lanes: dict[int, Line] = {}
-        self.spares: dict[int, deque[Hold]] = {}
+        self._settings = copy.catalog.settings(queue)
+        self._held: dict[BrokerChannel, dict[int, Hold]] = {}
+        self._lanes: dict[int, BrokerChannel] = {}
+        self._reached_end = False
+        self._turn = asyncio.Lock()
+        self.prefetched: dict[int, deque[Hold]] = {}
         """Looked at and not wanted yet, by fingerprint."""
         self.used = self.search_after = 0.0
 
@@ -39,102 +72,205 @@ class HeldMessages:
     def is_empty(self) -> bool:
         return not any(self._held.values())
 
-    async def fetch(self, count: int, *, in_order: bool = True) -> list[tuple[Hold, Got]]:
-        """At most one channel's load. A queue that is gone, or locked, is empty."""
-        count = min(count, CHANNEL_LOAD)
+    def oldest(self) -> Hold | None:
+        return next((hold for some in self._held.values() for hold in some.values()), None)
+
+    async def fetch(self, count: int, *, in_order: bool = True) -> list[tuple[Hold, Fetched]]:
+        """At most one channel's load. A queue that is gone, locked or a stream is empty."""
+        self._settings = await self._copy.settings(self._queue)
+        fetching = self._fetch(min(count, CHANNEL_LOAD), in_order)
+        if not self._settings.limits_deliveries:
+            return await fetching
+
+        async def in_turn() -> list[tuple[Hold, Fetched]]:
+            async with self._turn:
+                return await fetching
+
+        # Messages that arrived after a cancellation could only be returned at a cost.
+        return await self._broker.finish(in_turn())
+
+    async def _fetch(self, count: int, in_order: bool) -> list[tuple[Hold, Fetched]]:
+        settings, self._reached_end = self._settings, True
+        if not settings.is_replicated:
+            return []
+        if settings.type == QUORUM and (settings.single_active or count >= MIN_CONSUMED):
+            counted = await self._broker.count(self._queue)
+            if counted and counted.ready and (settings.single_active or not counted.consumers):
+                self._reached_end = counted.ready <= count
+                return await self._consume(min(count, counted.ready))
+            if settings.single_active:
+                self._reached_end = not counted or counted.ready == 0
+                return []
         lanes = 1 if in_order else max(1, min(LANES, count // GETS_A_LANE))
-        lines = [await self._lane(lane) for lane in range(lanes)]
+        channels = [await self._lane(lane) for lane in range(lanes)]
         if lanes == 1:
-            return await self._get(lines[0], count)
-        gets = (self._get(line, (count + lane) // lanes) for lane, line in enumerate(lines))
-        return [found for some in await asyncio.gather(*gets) for found in some]
+            found = await self._get(channels[0], count)
+        else:
+            gets = (self._get(one, (count + lane) // lanes) for lane, one in enumerate(channels))
+            found = [one for some in await asyncio.gather(*gets) for one in some]
+        self._reached_end = len(found) < count
+        return found
 
-    async def _lane(self, number: int) -> Line:
-        line = self._lanes.get(number)
+    async def read_ready(
+        self, requeued: Callable[[], int] = lambda: 0
+    ) -> AsyncIterator[list[tuple[Hold, Fetched]]]:
+        """Hold every message that is ready now, and perhaps later ones.
+
+        `requeued` counts those that consumers have returned, which come ahead of the rest.
+        """
+        counted, requeued_before, taken = await self._broker.count(self._queue), requeued(), 0
+        if counted is None:
+            return
+        # A count of none is not trusted: a quorum queue without a leader gives it too.
+        backlog = counted.ready or None
+        deadline = time.monotonic() + READ_PATIENCE_S
+        while True:
+            found = await self.fetch(min(max(backlog or 1, taken), CHANNEL_LOAD))
+            taken += len(found)
+            yield found
+            if self._reached_end:
+                return
+            if backlog and taken < backlog + requeued() - requeued_before:
+                deadline = time.monotonic() + READ_PATIENCE_S if found else deadline
+            elif backlog and not self._settings.has_priorities:
+                return
+            if time.monotonic() > deadline:
+                name = codec.text(self._queue.name)
+                raise Diverged(f"its clients leave it no chance to read all of queue {name}")
+
+    async def _lane(self, number: int) -> BrokerChannel:
+        channel = self._lanes.get(number)
         load = CHANNEL_LOAD << len(self._held) // 8
-        if line is None or line.failure or len(self._held[line]) >= load:
-            line = self._lanes[number] = await self._broker.line(self._queue)
-            self._held[line] = set()
-        return line
+        if channel is None or channel.failure or len(self._held[channel]) >= load:
+            channel = self._lanes[number] = await self._broker.channel(self._queue)
+            self._held[channel] = {}
+        return channel
 
-    async def _get(self, line: Line, count: int) -> list[tuple[Hold, Got]]:
+    async def _get(self, channel: BrokerChannel, count: int) -> list[tuple[Hold, Fetched]]:
+        return await self._hold(channel.get(self._broker.name(self._queue), count))
+
+    async def _consume(self, count: int) -> list[tuple[Hold, Fetched]]:
+        channel = await self._lane(0)
+        found = await self._hold(channel.consume(self._broker.name(self._queue), count, CONSUME_S))
+        self._reached_end &= len(found) == count
+        return found
+
+    async def _hold(self, fetching: Awaitable[list[Fetched]]) -> list[tuple[Hold, Fetched]]:
         try:
-            found = await line.get(self._broker.name(self._queue), count)
+            fetched = await fetching
         except Refused as refusal:
             if refusal.code not in (NOT_FOUND, LOCKED):
                 raise
             return []
-        self._held[line].update(got.tag for got in found)
-        return [((line, got.tag), got) for got in found]
+        found = [(Hold(one, self._settings.limits_deliveries), one) for one in fetched]
+        for hold, _ in found:
+            self._held[hold.channel][hold.tag] = hold
+        return found
 
-    def spare(self, fingerprint: int) -> Hold | None:
-        while holds := self.spares.get(fingerprint):
+    def take_prefetched(self, fingerprint: int) -> Hold | None:
+        while holds := self.prefetched.get(fingerprint):
             hold = holds.popleft()
             if not holds:
-                del self.spares[fingerprint]
-            if not hold[0].failure:
+                del self.prefetched[fingerprint]
+            if not hold.channel.failure:
                 return hold
         return None
 
-    def _by_line(self, holds: Iterable[Hold]) -> dict[Line, list[int]]:
+    def keep_prefetched(self, fingerprint: int, hold: Hold) -> None:
+        self.prefetched.setdefault(fingerprint, deque()).append(hold)
+
+    def _release(self, holds: Iterable[Hold]) -> dict[BrokerChannel, list[int]]:
         groups = defaultdict(list)
-        for line, tag in holds:
-            if line in self._held:
-                self._held[line].remove(tag)
-                groups[line].append(tag)
+        for hold in holds:
+            if self._held.get(hold.channel, {}).pop(hold.tag, None):
+                groups[hold.channel].append(hold.tag)
         return groups
 
     def remove(self, holds: Iterable[Hold], *, reject: bool) -> None:
-        for line, tags in self._by_line(holds).items():
-            method, last = M.NACK if reject else M.ACK, max(tags)
-            if not self._held[line] or last < min(self._held[line]):
-                line.send(codec.encode(method, last, 1))
+        for channel, tags in self._release(holds).items():
+            method, last, kept = M.NACK if reject else M.ACK, max(tags), self._held[channel]
+            if not kept or last < next(iter(kept)):
+                channel.send(codec.encode(method, last, 1))
             else:
                 for tag in tags:
-                    line.send(codec.encode(method, tag, 0))
+                    channel.send(codec.encode(method, tag, 0))
 
-    async def put_back(self, holds: Iterable[Hold]) -> None:
-        groups = self._by_line(holds)
-        lines = [line for line in self._held if line in groups]
-        lanes = [line for line in lines if line in self._lanes.values()]
-        for line in [line for line in lines if line not in lanes]:
-            await self._return(line, groups[line])
-        await asyncio.gather(*(self._return(line, groups[line]) for line in lanes))
+    async def requeue(self, holds: Iterable[Hold]) -> None:
+        """Return messages as a consumer does, which counts toward a delivery limit."""
+        groups = self._release(holds)
+        channels = [channel for channel in self._held if channel in groups]
+        lanes = [channel for channel in channels if channel in self._lanes.values()]
+        for channel in channels:
+            if channel not in lanes:
+                await self._requeue(channel, groups[channel])
+        await asyncio.gather(*(self._requeue(channel, groups[channel]) for channel in lanes))
 
-    async def _return(self, line: Line, tags: list[int]) -> None:
-        if not self._held[line]:
-            await self._close(line)
+    async def _requeue(self, channel: BrokerChannel, tags: list[int]) -> None:
+        if not self._held[channel] and self._settings.type != QUORUM:
+            await self._close(channel)
             return
         for tag in sorted(tags):
-            line.send(codec.encode(M.NACK, tag, 2))
-        await self._heard(line)
+            channel.send(codec.encode(M.NACK, tag, 2))
+        await self._sync(channel)
 
-    async def _heard(self, line: Line) -> None:
-        """Wait until the queue has had what we sent on a channel."""
+    async def put_back(self, holds: list[Hold]) -> None:
+        """Return messages that were only looked at, at no cost to them.
+
+        Under a delivery limit each is published anew, and acked once that is confirmed.
+        """
+        kept = [(hold, hold.message) for hold in holds if hold.message]
+        order = {channel: place for place, channel in enumerate(self._held)}
+        kept.sort(key=lambda one: (order.get(one[0].channel, 0), one[0].tag))
+        expiry, ttl_s = self._copy.expiry, self._settings.ttl_s
+        for start in range(0, len(kept), CHANNEL_LOAD):
+            batch = [
+                one for one in kept[start : start + CHANNEL_LOAD] if not one[0].channel.failure
+            ]
+            messages = [as_published(message, self._settings) for _, message in batch]
+            now = time.monotonic()
+            for message in messages:
+                if ttl_s is not None or message.expires:
+                    expiry.left(self._queue, message)
+                    expiry.republished(self._queue, ttl_s, message, expiry.age_s(message, now), now)
+            refused = await self._copy.writer.write(self._queue, messages)
+            self.remove((one[0] for at, one in enumerate(batch) if at not in refused), reject=False)
+        await self.requeue(holds)
+        if kept:
+            await self.sync()
+
+    async def put_prefetched_back(self) -> None:
+        prefetched, self.prefetched = self.prefetched, {}
+        await self.put_back([hold for holds in prefetched.values() for hold in holds])
+
+    async def put_all_back(self) -> None:
+        """Return every message, and close the channels."""
+        async with self._turn:
+            if self._settings.type == QUORUM:
+                await self.put_back([h for some in self._held.values() for h in some.values()])
+            await self.close()
+
+    async def _sync(self, channel: BrokerChannel) -> None:
         try:
-            await line.call(passive_declare(self._broker.name(self._queue)))
+            await channel.call(passive_declare(self._broker.name(self._queue)))
         except Refused:
-            del self._held[line]
+            del self._held[channel]
 
-    async def settled(self) -> None:
-        for line in [line for line in self._held if not line.failure]:
-            await self._heard(line)
+    async def sync(self) -> None:
+        """Wait until the queue has had all that was sent to it."""
+        for channel in [channel for channel in self._held if not channel.failure]:
+            await self._sync(channel)
 
-    async def put_spares_back(self) -> None:
-        spares, self.spares = self.spares, {}
-        await self.put_back(hold for holds in spares.values() for hold in holds)
+    async def _close(self, channel: BrokerChannel) -> None:
+        del self._held[channel]
+        self._lanes = {number: lane for number, lane in self._lanes.items() if lane is not channel}
+        await channel.close()
 
-    async def _close(self, line: Line) -> None:
-        del self._held[line]
-        self._lanes = {number: other for number, other in self._lanes.items() if other is not line}
-        await line.close()
-
-    async def tidy(self) -> None:
-        for line, held in list(self._held.items()):
-            if line.failure or not (held or line in self._lanes.values()):
-                await self._close(line)
+    async def close_unused_channels(self) -> None:
+        for channel, held in list(self._held.items()):
+            if channel.failure or not (held or channel in self._lanes.values()):
+                await self._close(channel)
 
     async def close(self) -> None:
-        self.spares = {}
-        for line in list(self._held):
-            await self._close(line)
+        self.prefetched = {}
+        for channel in list(self._held):
+            await self._close(channel)

@@ -1,23 +1,37 @@
-"""What the ledger asks of the local copy, besides the events Published, Commit and Defined."""
+"""What the planner asks of the local copy, besides the events Published, Commit and Defined."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from brokerlab.listeners.amqp.activity import InFlight
+from brokerlab.listeners.amqp.encoding import Summary
 from brokerlab.protocols.amqp.events import Commit, Defined, Published, Queue, Source
+from brokerlab.protocols.amqp.message import Message
 
-Claim = tuple[Source, int]
+DeliveryId = tuple[Source, int]
 """A delivery at another broker: its channel and tag."""
+Outcome = Literal["ack", "reject", "requeue"]
+
+
+@dataclass(slots=True)
+class Accepted:
+    """A publish that its broker has confirmed, to a queue that refuses messages when it is full."""
+
+    publish: Published
+    queues: list[Queue]
+    """Those of its possible destinations that do."""
 
 
 @dataclass(slots=True)
 class Take:
     """Hold the copy of a message that another broker has delivered."""
 
-    claim: Claim
+    delivery_id: DeliveryId
     queue: Queue
+    message: Message
     fingerprint: int
-    place: int
-    """The delivery's place in the feed."""
+    position: int
+    """The delivery's position in the feed."""
     limited: bool
     """The queue has a length limit, so later publishes must wait."""
     expires: bool
@@ -30,8 +44,8 @@ class Take:
 
 @dataclass(slots=True)
 class Settle:
-    claims: list[Claim]
-    outcome: Literal["ack", "reject", "requeue"]
+    delivery_ids: list[DeliveryId]
+    outcome: Outcome
 
 
 @dataclass(slots=True)
@@ -63,4 +77,33 @@ class Changed:
     queue: Queue | None
 
 
-Operation = Published | Commit | Defined | Take | Settle | Drop | Restore | Renew | Changed
+@dataclass(slots=True)
+class Marker:
+    """All that was decoded by this time comes before it."""
+
+    time: float
+
+
+@dataclass(slots=True)
+class Compare:
+    summary: Summary
+    in_flight: InFlight
+    planned: float
+    counted_after: float
+    """The peer counted no earlier than this, on the local clock."""
+
+
+Operation = (
+    Published
+    | Accepted
+    | Commit
+    | Defined
+    | Take
+    | Settle
+    | Drop
+    | Restore
+    | Renew
+    | Changed
+    | Marker
+    | Compare
+)

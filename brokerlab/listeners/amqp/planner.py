@@ -1,29 +1,36 @@
 """All connections of the cluster, as one listener follows them: bytes in, operations out."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
+from brokerlab.listeners.amqp.activity import Activity
 from brokerlab.listeners.amqp.concurrent_activity import ConcurrentActivity, Recent
-from brokerlab.listeners.amqp.definitions import ADDING, Definitions, Step
+from brokerlab.listeners.amqp.confirm_gate import ConfirmGate
+from brokerlab.listeners.amqp.definitions import ADDING, Step
 from brokerlab.listeners.amqp.elision import Elision
+from brokerlab.listeners.amqp.encoding import Summary
+from brokerlab.listeners.amqp.local_copy import LocalCopy
 from brokerlab.listeners.amqp.operations import (
     Changed,
+    Compare,
     Drop,
+    Marker,
     Operation,
     Renew,
     Restore,
     Settle,
     Take,
 )
-from brokerlab.listeners.replica import ReplicaContext
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.protocols.amqp.events import (
     ChannelEnded,
     Commit,
+    Confirmed,
     Defined,
     Delivered,
     Event,
@@ -35,9 +42,13 @@ from brokerlab.protocols.amqp.events import (
     Unreadable,
     Used,
 )
-from brokerlab.protocols.amqp.message import DEAD_LETTERED, DIRECT_REPLY, SERVER_NAMED, traits
+from brokerlab.protocols.amqp.message import DEAD_LETTERED, DIRECT_REPLY, SERVER_NAMED
 from brokerlab.protocols.tcp import origin_of
 
+MARGIN_S = 0.1
+"""Traffic this long before a peer's summary counts as in flight too."""
+FIRST_MARGIN_S = 2.0
+"""The same for the first after a rejoin, on which alone a lack is judged."""
 AGE_S = 5.0
 UNDO_STEPS = 256
 """How many `nowait` methods of a channel can be taken back when its broker refuses one."""
@@ -48,153 +59,201 @@ _SPLIT = (
 )
 
 
-@dataclass(slots=True)
-class State:
-    """What a joining listener is given."""
-
-    definitions: Definitions
-    conversations: dict[int, ConnectionState] = field(default_factory=dict)
-
-
 class Planner:
-    def __init__(self, around: ReplicaContext, state: State) -> None:
-        self._around = around
-        self.state = state
-        self.definitions = state.definitions
-        self.rivals = ConcurrentActivity()
+    def __init__(self, copy: LocalCopy, connections: list[ConnectionState]) -> None:
+        """`connections` are those that a donor was following."""
+        self.copy = copy
+        self.context = copy.context
+        self._catalog = copy.catalog
+        self.definitions = copy.catalog.definitions
+        self.connections = {connection.stream: connection for connection in connections}
+        self.activity = Activity(copy.catalog)
+        self.concurrent = ConcurrentActivity()
         self.touched_here: Recent[bool] = Recent()
         """Names that local clients have lately declared or deleted."""
         self.consumers: Counter[Queue] = Counter()
         self.consumers_here: Counter[Queue] = Counter()
         self.watchers: list[Callable[[list[Event]], None]] = []
         """Each is shown what local clients do."""
-        self.elision = Elision(around.config.replay_delay)
+        self.elision = Elision(self.context.config.replay_delay)
+        self._gate = ConfirmGate(copy.catalog)
         self._out: list[Operation] = []
-        self._size = self._place = 0
+        self._size = self._position = 0
+        self._now = 0.0
         self._here: set[int] = set()
+        self._last_client_was_here = self._has_compared = False
         self._owners = {declared.owner for declared in self.definitions.queues.values()}
         self._accepted: Recent[int] = Recent(10_000)
         self._served_by: dict[Queue, int] = {}
         self._contested: Recent[bool] = Recent()
+        self._delivered_here_at: Recent[float] = Recent()
+        self._emptied_at: Recent[float] = Recent()
         self._split: set[Queue] = set()
         self._unproven: dict[Source, list[tuple[int, int, list[Step]]]] = {}
         self._renewed: dict[Queue, float] = {}
         self._aged = 0.0
-        for conversation in state.conversations.values():
-            for channel in conversation.channels.values():
+        for connection in connections:
+            for channel in connection.channels.values():
                 self.consumers.update(c.queue for c in channel.consumers.values() if c.active)
 
+    @property
+    def only_follows(self) -> bool:
+        """Whether the local broker has no clients, and did not have the last one."""
+        return not (self._here or self._last_client_was_here)
+
+    def is_contested(self, queue: Queue, since: float) -> bool:
+        """Whether a queue is consumed here, or at more than one other broker."""
+        is_read_here = self._delivered_here_at.get(queue, -math.inf) >= since
+        return is_read_here or queue in self.consumers_here or self._contested.get(queue, False)
+
+    def was_emptied(self, queue: Queue, since: float) -> bool:
+        return self._emptied_at.get(queue, -math.inf) >= since
+
     def opened(self, stream: int) -> None:
-        self.state.conversations[stream] = ConnectionState(stream)
-        if self._around.is_local(stream):
+        self.connections[stream] = ConnectionState(stream)
+        if self.context.is_local(stream):
             self._here.add(stream)
 
     def received(self, stream: int, side: int, data: bytes) -> None:
         events: list[Event] = []
-        self.state.conversations[stream].receive(side, data, events)
+        connection = self.connections[stream]
+        connection.receive(side, data, events)
+        self.activity.advanced(stream, connection.received)
         if stream not in self._here:
             self._size += len(data)
-        self._handle(stream, events)
+        if events or connection.over:
+            self._handle(stream, events)
 
     def closed(self, stream: int) -> None:
         events: list[Event] = []
-        self.state.conversations[stream].end(events)
-        self._handle(stream, events)
-        del self.state.conversations[stream]
-        self._here.discard(stream)
+        try:
+            self.connections[stream].end(events)
+            self._handle(stream, events)
+        finally:
+            del self.connections[stream]
+            self._here.discard(stream)
 
     def _handle(self, stream: int, events: list[Event]) -> None:
-        if stream in self._here:
+        self._now, here = time.monotonic(), stream in self._here
+        if events:
+            self._last_client_was_here = here
+        if here:
             self._handle_here(stream, events)
         else:
             self._handle_elsewhere(events)
         # At connection.close-ok already: the client may be on its way to another broker.
-        if stream in self._owners and self.state.conversations[stream].over:
+        if stream in self._owners and self.connections[stream].over:
             self._owners.remove(stream)
             for queue, declared in list(self.definitions.queues.items()):
                 if declared.owner == stream:
-                    self._drop(queue, stream in self._here)
+                    self._drop(queue, here)
+        if self.definitions.changed:
+            self._catalog.stamp_changes(self._now)
 
     def _handle_elsewhere(self, events: list[Event]) -> None:
-        out, elision = self._out, self.elision
+        out, elision, gate = self._out, self.elision, self._gate
         for event in events:
             if type(event) is Published:
-                out.append(event)
-                elision.published(event)
-                if self._here:
-                    self._note_publish(event, here=False)
+                self._note_publish(event, here=False, confirmable=event.confirming)
+                if not (self._catalog.has_rejecting_queues and gate.holds_back(event)):
+                    out.append(event)
+                    elision.published(event)
             elif type(event) is Delivered:
+                self._note_delivery(event)
+                if gate.waiting:
+                    out += gate.delivered(event)
                 if take := self.take_for(event):
                     out.append(take)
                     elision.delivered(event, take)
             elif type(event) is Settled:
-                claims = [(event.source, delivery.tag) for delivery in event.deliveries]
-                if claims := elision.settled(claims, event.outcome == "ack"):
-                    out.append(Settle(claims, event.outcome))
+                self._settled(event)
+            elif type(event) is Confirmed:
+                if gate.waiting:
+                    out += gate.confirmed(event)
             elif type(event) is Commit:
                 out.append(event)
+                for publish in event.publishes:
+                    self._note_publish(publish, here=False, confirmable=False)
             else:
+                if gate.waiting and type(event) in (Defined, ChannelEnded):
+                    out += gate.release(event.source)
                 self._handle_rare(event, here=False)
 
+    def _settled(self, event: Settled) -> None:
+        if event.outcome == "requeue":
+            for delivery in event.deliveries:
+                self.activity.requeued(delivery.queue)
+        delivery_ids = [(event.source, delivery.tag) for delivery in event.deliveries]
+        if delivery_ids := self.elision.settled(delivery_ids, event.outcome == "ack"):
+            self._out.append(Settle(delivery_ids, event.outcome))
+
     def _handle_here(self, stream: int, events: list[Event]) -> None:
-        has_rivals = len(self.state.conversations) > len(self._here)
         kept: list[Event] = []
         for event in events:
             if type(event) is Published:
                 kept.append(event)
-                if has_rivals:
-                    self._note_publish(event, here=True)
+                self._note_publish(event, here=True, confirmable=event.confirming)
             elif type(event) is Delivered:
-                if has_rivals:
-                    self._place += 1
+                self._note_delivery(event)
+                self._delivered_here_at.put(event.queue, self._now)
+                if len(self.connections) > len(self._here):
+                    self._position += 1
                     key = event.queue, event.message.fingerprint()
-                    self.rivals.delivered_here.put(key, self._place)
+                    self.concurrent.delivered_here.put(key, self._position)
             elif type(event) is Commit:
                 kept.append(event)
-                for publish in event.publishes if has_rivals else ():
-                    self._note_publish(publish, here=True)
-            elif type(event) is not Settled:
+                for publish in event.publishes:
+                    self._note_publish(publish, here=True, confirmable=False)
+            elif type(event) not in (Settled, Confirmed):
                 if type(event) is Defined:
                     kept.append(event)
                 self._handle_rare(event, here=True)
         if kept:
-            self._around.keep(stream, kept)
+            self.context.keep(stream, kept)
         for watcher in self.watchers:
             watcher(events)
 
-    def _note_publish(self, publish: Published, *, here: bool) -> None:
-        self._place += 1
-        fingerprint = publish.message.fingerprint()
-        self.rivals.published.put(fingerprint, self._place)
-        if here:
-            self.rivals.published_here.put(fingerprint, self._place)
+    def _note_publish(self, publish: Published, *, here: bool, confirmable: bool) -> None:
+        message = publish.message
+        self.activity.published(publish, confirmable=confirmable)
+        if self._catalog.has_ttls or message.expires:
+            self.copy.expiry.arrived(message, self._now)
+        if 0 < len(self._here) < len(self.connections):
+            self._position += 1
+            fingerprint = message.fingerprint()
+            self.concurrent.published.put(fingerprint, self._position)
+            if here:
+                self.concurrent.published_here.put(fingerprint, self._position)
+
+    def _note_delivery(self, delivery: Delivered) -> None:
+        self.activity.delivered(delivery.queue)
+        if self.copy.expiry.queues:
+            self.copy.expiry.left(delivery.queue, delivery.message)
 
     def take_for(self, delivery: Delivered) -> Take | None:
         queue, message = delivery.queue, delivery.message
-        declared = self.definitions.queues.get(queue)
-        limited, expires = False, traits(message.properties).expires
-        if declared and declared.arguments:
-            if declared.is_stream:
-                return None
-            limited, expires = declared.is_limited, expires or declared.drops
+        settings = self._catalog.settings(queue)
+        if not settings.is_replicated:
+            return None
+        expires = settings.ttl_s is not None or message.expires
         origin = origin_of(delivery.source.stream)
         if self._served_by.setdefault(queue, origin) != origin:
             self._served_by[queue] = origin
             self._contested.put(queue, True)
         contested = self._contested.get(queue, False)
-        self._place += 1
-        claim, fingerprint = (delivery.source, delivery.tag), message.fingerprint()
+        self._position += 1
         # A broker may redeliver a dead consumer's messages before it closes the connection.
-        delayed = DEAD_LETTERED in message.properties or (delivery.redelivered and not expires)
+        may_be_held = delivery.redelivered and not (expires or settings.is_limited)
         return Take(
-            claim,
+            (delivery.source, delivery.tag),
             queue,
-            fingerprint,
-            self._place,
-            limited,
+            message,
+            message.fingerprint(),
+            self._position,
+            settings.is_limited,
             expires,
             contested,
-            delayed and not contested,
+            (may_be_held or DEAD_LETTERED in message.properties) and not contested,
             delivery.redelivered,
         )
 
@@ -202,8 +261,8 @@ class Planner:
         match event:
             case Defined():
                 self.defined(event, here=here)
-            case Used(queue=queue) if queue.name == DIRECT_REPLY:
-                self._around.warn(
+            case Used(queue=queue) if queue.name.startswith(DIRECT_REPLY):
+                self.context.warn(
                     "direct reply-to works only while caller and server are on one broker; use a "
                     "reply queue, or `policy: primary`"
                 )
@@ -212,15 +271,19 @@ class Planner:
             case ChannelEnded():
                 self._channel_ended(event)
             case Returned(message=message) if here and self._is_foreign(event):
-                self._around.warn(
+                self.context.warn(
                     "a `mandatory` message for a server-named queue of another broker came back, "
                     f"though that broker delivers it (exchange {codec.text(message.exchange)})"
                 )
-            case Unreadable(cause=cause) if here:
-                self._around.warn(f"a client's connection is not replicated: {cause}")
+            case Unreadable(cause=cause):
+                if here:
+                    self.context.warn(f"a client's connection is not replicated: {cause}")
+                self.context.reset(event.source.stream, cause)
+                if event.by_broker and not here:
+                    self.context.diverged(f"it could not follow a client's connection: {cause}")
 
     def _is_foreign(self, returned: Returned) -> bool:
-        vhost = self.state.conversations[returned.source.stream].login.vhost
+        vhost = self.connections[returned.source.stream].login.vhost
         name = returned.message.routing_key
         return name.startswith(SERVER_NAMED) and Queue(vhost, name) in self.definitions.queues
 
@@ -233,7 +296,8 @@ class Planner:
             return  # server-named, and with `nowait` its client never learns the name
         try:
             undo = self.definitions.apply(name.vhost, event.payload, event.source.stream)
-        except codec.Malformed:
+        except codec.Malformed as error:
+            self._handle_rare(Unreadable(event.source, str(error), event.answered), here=here)
             return
         if not event.answered:
             unproven = self._unproven.setdefault(event.source, [])
@@ -242,8 +306,7 @@ class Planner:
             self._declared(name)
         emptied = name if method in (M.QUEUE_DELETE, M.QUEUE_PURGE) else None
         if emptied:
-            self._served_by.pop(emptied, None)
-            self.elision.forget(emptied)
+            self._emptied(emptied)
         if not here:
             self._out.append(event)
             return
@@ -255,31 +318,35 @@ class Planner:
     def _declared(self, queue: Queue) -> None:
         declared = self.definitions.queues[queue]
         self._owners.add(declared.owner)
-        if declared.is_stream:
-            self._around.warn(
-                f"queue {codec.text(queue.name)} is a stream: its offsets differ between brokers, "
-                "and one that rejoins starts it empty"
+        self._catalog.settings(queue)  # so that its TTL and limit are heeded from now on
+        if queue.name.startswith(SERVER_NAMED) and not (declared.owner or declared.auto_delete):
+            self.context.warn(
+                "a server-named queue that is neither exclusive nor auto-delete has another name "
+                "on each broker, so its clients will not find it after a failover; give it a name"
             )
-        elif declared.drops:
-            self._around.warn(
-                "expiry and length limits act on each copy of a queue separately: near one, a "
-                "message may be both delivered and dead-lettered, or dropped from one copy only"
-            )
+
+    def _emptied(self, queue: Queue) -> None:
+        self._served_by.pop(queue, None)
+        self._emptied_at.put(queue, self._now)
+        self.elision.forget(queue)
+        self.copy.expiry.forget(queue)
 
     def _is_split(self, queue: Queue) -> bool:
         return 0 < self.consumers_here[queue] < self.consumers[queue]
 
     def _used(self, event: Used, here: bool) -> None:
         queue = event.queue
-        for counts in (self.consumers, self.consumers_here)[: 1 + here]:
+        for counts in [self.consumers, self.consumers_here] if here else [self.consumers]:
             counts[queue] += event.consumers
             if counts[queue] <= 0:
                 del counts[queue]
         if event.consumers >= 0:
-            if self.definitions.know(queue).expires_s and not here:
-                self._out.append(Renew(queue))
+            self.definitions.know(queue)
+        if not here and self._catalog.settings(queue).expires_s:
+            self._out.append(Renew(queue))
+        if event.consumers >= 0:
             if here and event.consumers and self._is_split(queue):
-                self._around.warn(_SPLIT)
+                self.context.warn(_SPLIT)
             return
         declared = self.definitions.queues.get(queue)
         if not (declared and declared.auto_delete):
@@ -288,6 +355,7 @@ class Planner:
             self._drop(queue, here)
         elif here and not self.consumers_here[queue]:
             self.touched_here.put(queue, True)
+            self._emptied_at.put(queue, self._now)
             steps = self.definitions.drop_queue(queue)
             for step in steps:
                 self.definitions.apply(*step)
@@ -295,8 +363,7 @@ class Planner:
 
     def _drop(self, queue: Queue, here: bool) -> None:
         self.definitions.drop_queue(queue)
-        self._served_by.pop(queue, None)
-        self.elision.forget(queue)
+        self._emptied(queue)
         if here:
             self.touched_here.put(queue, True)
         self._out.append(Changed(queue) if here else Drop(queue))
@@ -314,8 +381,8 @@ class Planner:
 
     def accepted(self, source: Source) -> tuple[int, bool]:
         """How much of a channel its broker is known to have accepted, and whether it is open."""
-        conversation = self.state.conversations.get(source.stream)
-        for channel in conversation.channels.values() if conversation else ():
+        connection = self.connections.get(source.stream)
+        for channel in connection.channels.values() if connection else ():
             if channel.source == source:
                 return channel.accepted, True
         return self._accepted.get(source, 0), False
@@ -330,26 +397,49 @@ class Planner:
             if known or method != M.QUEUE_BIND:
                 self.defined(event, here=False)
 
+    def mark(self) -> float:
+        """Plan a marker, and return its time."""
+        self._out.append(marker := Marker(time.monotonic()))
+        return marker.time
+
+    def compare(self, summary: Summary, now: float) -> None:
+        window_s = max(summary.took_s, self.activity.age_s(summary.positions, now))
+        window_s += MARGIN_S if self._has_compared else FIRST_MARGIN_S
+        self._has_compared = True
+        channels = (
+            (channel, self.context.is_stalled(stream))
+            for stream, connection in self.connections.items()
+            for channel in connection.channels.values()
+        )
+        in_flight = self.activity.in_flight(now, window_s, channels)
+        self.elision.barrier()
+        self._out.append(Compare(summary, in_flight, now, now - window_s))
+        self._size += 100 * len(summary.steps)
+
     def operations(self, now: float, flush: bool) -> tuple[list[Operation], int]:
+        self.activity.rotate(now)
+        if flush:
+            self._out += self._gate.release()
         fresh, size, self._out, self._size = self._out, self._size, [], 0
         return self.elision.release(fresh, size, now, hurry=flush or bool(self._here))
 
-    def tend(self, now: float, up_to_date: bool) -> None:
+    def upkeep(self, now: float, up_to_date: bool) -> None:
         if now - self._aged > (AGE_S if up_to_date else 12 * AGE_S):
             self._aged = now
-            self.rivals.age()
+            self.concurrent.age()
             self._contested.age()
             self.touched_here.age()
+            self._delivered_here_at.age()
+            self._emptied_at.age()
             # A broker that was cut off counts its old consumers until it hears of its eviction.
             split = set(filter(self._is_split, self.consumers_here))
             if split & self._split:
-                self._around.warn(_SPLIT)
+                self.context.warn(_SPLIT)
             self._split = split
         renewed, self._renewed = self._renewed, {}
         for queue in self.consumers.keys() - self.consumers_here.keys():
-            declared = self.definitions.queues.get(queue)
-            if declared and declared.arguments and declared.expires_s:
+            if expires_s := self._catalog.settings(queue).expires_s:
                 self._renewed[queue] = renewed.get(queue, now)
-                if now - self._renewed[queue] > declared.expires_s / 3:
+                if now - self._renewed[queue] > expires_s / 3:
                     self._renewed[queue] = now
                     self._out.append(Renew(queue))

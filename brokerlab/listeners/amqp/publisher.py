@@ -1,17 +1,19 @@
-"""Replaying publishes with their clients' own logins.
+"""Replaying publishes.
 
 All clients of one login share a channel, which keeps their order. A refusal closes that channel
 and drops whatever follows it, so the first message of each kind goes alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import groupby
 
-from brokerlab.listeners.amqp.connection import Line, Refused
-from brokerlab.listeners.amqp.local_broker import Broker
+from brokerlab.listeners.amqp.connection import BrokerChannel, Refused
+from brokerlab.listeners.amqp.local_copy import LocalCopy
+from brokerlab.listeners.amqp.origin_answers import OriginAnswers
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.codec import M
-from brokerlab.protocols.amqp.events import Commit, Login, Published, Queue, Source
+from brokerlab.protocols.amqp.events import Commit, Login, Published, Queue
 from brokerlab.protocols.amqp.message import DIRECT_REPLY, traits
 
 MAX_LOGIN_CHANGES = 8
@@ -22,43 +24,52 @@ MAX_KINDS = 10_000
 class Publisher:
     def __init__(
         self,
-        broker: Broker,
-        is_doomed: Callable[[Source, int], bool],
+        copy: LocalCopy,
+        answers: OriginAnswers,
         refused: Callable[[Published, Refused], None],
-        warn: Callable[[str], None],
     ) -> None:
-        self._broker = broker
-        self._is_doomed = is_doomed
+        """`refused` is told of what the origin accepted and the local broker will not."""
+        self._broker = copy.broker
+        self._catalog = copy.catalog
+        self._answers = answers
         self._refused = refused
-        self._warn = warn
-        self._lines: dict[Login, Line] = {}
-        self._replying: set[Line] = set()
+        self._channels: dict[Login, BrokerChannel] = {}
+        self._replying: set[BrokerChannel] = set()
+        self._nacked: list[Published] = []
         self.accepted_kinds: set[object] = set()
 
-    async def _line(self, login: Login) -> Line:
-        link, line = await self._broker.link(login), self._lines.get(login)
-        if line is None or line.failure:
-            self._lines = {known: one for known, one in self._lines.items() if not one.failure}
-            self._replying.intersection_update(self._lines.values())
-            line = await link.line()
-            await line.call(codec.encode(M.CONFIRM, 0))
-            self._lines[login] = line
-        return line
+    async def _channel(self, login: Login) -> BrokerChannel:
+        await self._broker.connection(login, publishes=True)  # marks it as in use
+        channel = self._channels.get(login)
+        if channel is None or channel.failure:
+            self._channels = {key: one for key, one in self._channels.items() if not one.failure}
+            self._replying.intersection_update(self._channels.values())
+            channel = self._channels[login] = await self._broker.confirming_channel(login)
+        return channel
 
-    def _send(self, line: Line, publish: Published) -> None:
+    def _send(self, channel: BrokerChannel, publish: Published) -> int:
         message = publish.message
         key = message.routing_key
         if not message.exchange and key.startswith(b"amq."):
-            if key.startswith(DIRECT_REPLY):
-                return  # it names a channel of the other broker
             key = self._broker.name(Queue(publish.login.vhost, key))
-        if traits(message.properties).direct_reply and line not in self._replying:
+        if traits(message.properties).direct_reply and channel not in self._replying:
             # A broker takes such a message only from a channel that awaits the reply.
-            line.send(codec.encode(M.CONSUME, 0, DIRECT_REPLY, b"replies", 2 | 8, b""))
-            self._replying.add(line)
-        line.publish(message.exchange, key, message)
+            no_ack, nowait = 2, 8
+            channel.send(codec.encode(M.CONSUME, 0, DIRECT_REPLY, b"replies", no_ack | nowait, b""))
+            self._replying.add(channel)
+        return channel.publish(message.exchange, key, message)
 
-    async def publish(self, publishes: list[Published]) -> None:
+    def _kind(self, publish: Published) -> object:
+        """Equal for publishes of which a broker accepts all or none."""
+        message, login, guarded = publish.message, publish.login, self._catalog.guarded_topics
+        is_guarded = guarded and (login.vhost, message.exchange) in guarded
+        key = message.routing_key if is_guarded else b""
+        mebibytes = (len(message.body) - 1) >> 20
+        return login, message.exchange, key, traits(message.properties).risk, mebibytes
+
+    async def publish(self, publishes: list[Published]) -> list[Published]:
+        """Returns those that a queue turned away."""
+        publishes = [publish for publish in publishes if not _is_direct_reply(publish)]
         runs = [(login, list(run)) for login, run in groupby(publishes, lambda p: p.login)]
         if len(runs) > MAX_LOGIN_CHANGES:
             logins = dict.fromkeys(login for login, _ in runs)
@@ -68,10 +79,7 @@ class Publisher:
         for login, run in runs:
             batch: list[Published] = []
             for publish in run:
-                message = publish.message
-                size_class = (len(message.body) - 1) >> 20
-                kind = login, message.exchange, traits(message.properties).risk, size_class
-                if kind in self.accepted_kinds:
+                if (kind := self._kind(publish)) in self.accepted_kinds:
                     batch.append(publish)
                     continue
                 await self._together(login, batch)
@@ -79,54 +87,76 @@ class Publisher:
                 if await self._alone(publish):
                     self.accepted_kinds.add(kind)
             await self._together(login, batch)
+        nacked, self._nacked = self._nacked, []
+        return nacked
 
     async def _together(self, login: Login, batch: list[Published]) -> None:
-        batch = [p for p in batch if not self._is_doomed(p.source, p.number)]
+        batch = [publish for publish in batch if not self._answers.is_refused(publish)]
         if not batch:
             return
-        line = await self._line(login)
-        numbers = []
-        for publish in batch:
-            self._send(line, publish)
-            numbers.append(line.published)
+        unconfirmed = dict(enumerate(batch))
         try:
-            await self._confirmed(line)
+            await self._send_all(batch, unconfirmed, self._answers.login_for(login))
         except Refused:
             # Some that went before the refused one may be stored unconfirmed, and come twice.
             self.accepted_kinds.clear()
-            for number, publish in zip(numbers, batch, strict=True):
-                if number in line.unconfirmed:
-                    await self._alone(publish)
+            for publish in unconfirmed.values():
+                await self._alone(publish)
+
+    async def _send_all(
+        self, batch: list[Published], unconfirmed: dict[int, Published], login: Login
+    ) -> None:
+        """If this raises, `unconfirmed` is left with those that were not confirmed, by position."""
+        channel = await self._channel(login)
+        first = channel.published + 1
+        for publish in batch:
+            self._send(channel, publish)
+        try:
+            await channel.confirmed()
+        except Refused:
+            for position in list(unconfirmed):
+                if first + position not in channel.unconfirmed:
+                    del unconfirmed[position]
+            raise
+        finally:
+            self._nacked += (batch[number - first] for number in sorted(channel.nacked))
+            channel.nacked.clear()
 
     async def _alone(self, publish: Published) -> bool:
-        if self._is_doomed(publish.source, publish.number):
+        return await self._replay(publish, partial(self._send_all, [publish], {}))
+
+    async def _replay(self, last: Published, send: Callable[[Login], Awaitable[None]]) -> bool:
+        """Send what ends with this publish if its origin accepted it. Returns whether it did."""
+        answers = self._answers
+        if answers.is_refused(last):
+            return False
+        if answers.is_replaced(last.login) and not await answers.was_accepted(last):
             return False
         try:
-            line = await self._line(publish.login)
-            self._send(line, publish)
-            await self._confirmed(line)
+            await send(answers.login_for(last.login))
         except Refused as refusal:
-            self._refused(publish, refusal)
+            if not await answers.was_accepted(last):
+                return False
+            if answers.replace(last.login, refusal):
+                return await self._replay(last, send)
+            self._refused(last, refusal)
             return False
-        return not publish.message.routing_key.startswith(DIRECT_REPLY)
-
-    async def _confirmed(self, line: Line) -> None:
-        await line.confirmed()
-        if line.nacked:
-            line.nacked = 0
-            self._warn("a copy of a queue turned messages away, as a full one does")
+        return True
 
     async def commit(self, commit: Commit) -> None:
-        first = commit.publishes[0]
-        if self._is_doomed(first.source, first.number):
-            return
-        try:
-            line = await (await self._broker.link(first.login)).line()
-            await line.call(codec.encode(M.TX))
+        async def send(login: Login) -> None:
+            channel = await (await self._broker.connection(login, publishes=True)).open_channel()
+            await channel.call(codec.encode(M.TX))
             for publish in commit.publishes:
-                self._send(line, publish)
-            await line.call(codec.encode(M.COMMIT))
-            self._replying.discard(line)
-            await line.close()
-        except Refused as refusal:
-            self._refused(commit.publishes[-1], refusal)
+                if not _is_direct_reply(publish):
+                    self._send(channel, publish)
+            await channel.call(codec.encode(M.COMMIT))
+            self._replying.discard(channel)
+            await channel.close()
+
+        await self._replay(commit.publishes[-1], send)
+
+
+def _is_direct_reply(publish: Published) -> bool:
+    """Such a reply is for a channel of the other broker, and enters no queue."""
+    return not publish.message.exchange and publish.message.routing_key.startswith(DIRECT_REPLY)

@@ -1,47 +1,70 @@
-"""A RabbitMQ broker's copy: the ledger, the replica and rejoin, as the pipeline sees them."""
+"""A RabbitMQ broker's copy, as the listener sees it."""
 
-from collections.abc import AsyncIterator, Callable
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
-from typing import Any
+from itertools import groupby
+from typing import IO, Any
 
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.listener_config import ListenerConfig
+from brokerlab.listeners.amqp import saved_messages
+from brokerlab.listeners.amqp.alarms import Alarms
 from brokerlab.listeners.amqp.applier import Applier
 from brokerlab.listeners.amqp.definitions import Definitions
-from brokerlab.listeners.amqp.definitions_file import seeds
-from brokerlab.listeners.amqp.definitions_store import Store
-from brokerlab.listeners.amqp.encoding import Part, Promise, SnapshotState, decode, encode
+from brokerlab.listeners.amqp.definitions_store import DefinitionsStore
+from brokerlab.listeners.amqp.depth_history import Tolerance
+from brokerlab.listeners.amqp.encoding import (
+    ConfirmedOperation,
+    Part,
+    Preface,
+    Run,
+    SnapshotState,
+    Summary,
+    decode,
+    encode,
+)
+from brokerlab.listeners.amqp.held_messages import CHANNEL_LOAD, as_published
 from brokerlab.listeners.amqp.loader import Loader
-from brokerlab.listeners.amqp.local_broker import Broker
-from brokerlab.listeners.amqp.planner import Planner, State
-from brokerlab.listeners.amqp.snapshot import Donation, Gone, find_gone
-from brokerlab.listeners.replica import Replica, ReplicaContext, Snapshot
+from brokerlab.listeners.amqp.local_copy import LocalCopy
+from brokerlab.listeners.amqp.merge import Merge
+from brokerlab.listeners.amqp.planner import Planner
+from brokerlab.listeners.amqp.repeats import Repeats
+from brokerlab.listeners.amqp.snapshot import DonorSnapshot
+from brokerlab.listeners.amqp.summarizer import Summarizer
+from brokerlab.listeners.replica import Diverged, Replica, ReplicaContext, Snapshot
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import AUTO_DELETE, EXCLUSIVE
 from brokerlab.protocols.amqp.codec import M
-from brokerlab.protocols.amqp.events import Commit, Defined, Delivered, Published
+from brokerlab.protocols.amqp.connection_state import ConnectionState
+from brokerlab.protocols.amqp.events import Commit, Defined, Delivered, Published, Queue
 
 
 def amqp_replicas(config: ListenerConfig) -> Callable[[ReplicaContext], Replica]:
-    """Check the files that a copy starts from, and return what makes one."""
+    """Check the file that a copy starts from, and return what makes one."""
     try:
-        Store(config.state).read()
-        return partial(
-            AmqpReplica, seeds(config.definitions) if config.definitions else Definitions()
-        )
+        DefinitionsStore(config.state).read()
     except (OSError, ValueError) as error:
         raise BadInput(str(error)) from None
+    return partial(AmqpReplica, Repeats())
 
 
 class AmqpReplica(Replica):
-    def __init__(self, seeded: Definitions, around: ReplicaContext) -> None:
-        self._around = around
-        self._store = Store(around.config.state)
-        definitions, self._ever, aliases = self._store.read()
-        self._seeded = seeded
-        self._broker = Broker(around, aliases)
-        self._planner = Planner(around, State(definitions))
-        self._replica = Applier(self._broker, self._planner, around.capture, around.warn)
+    def __init__(self, repeats: Repeats, context: ReplicaContext) -> None:
+        self._context = context
+        self._repeats = repeats
+        self._store = DefinitionsStore(context.config.state)
+        stored = self._store.read()
+        self._copy = LocalCopy(context, stored.definitions)
+        self._copy.broker.aliases = stored.aliases
+        self._alarms = Alarms(self._copy.management)
+        self._follow([])
+
+    def _follow(self, connections: list[ConnectionState]) -> None:
+        self._planner = Planner(self._copy, connections)
+        self._applier = Applier(self._planner, self._repeats)
+        self._summarizer = Summarizer(self._planner, self._applier)
 
     def opened(self, stream: int) -> None:
         self._planner.opened(stream)
@@ -56,98 +79,166 @@ class AmqpReplica(Replica):
         return self._planner.operations(now, flush)
 
     async def apply(self, operations: list[Any]) -> None:
-        self._save(self._planner.definitions)
-        await self._replica.apply(operations)
+        self._save()
+        await self._applier.apply(operations)
 
     async def upkeep(self, now: float, up_to_date: bool) -> None:
+        await self._applier.retry_turned_away()
+        await self._applier.ack_replay.upkeep(now, up_to_date)
         up_to_date &= not self._planner.elision
-        self._save(self._planner.definitions, anew=up_to_date and self._store.is_long)
-        self._planner.tend(now, up_to_date)
-        self._broker.upkeep(now)
-        await self._replica.shadows.upkeep(now)
-        self._replica.judge_refusals(now, up_to_date)
+        self._save(anew=up_to_date and self._store.is_long)
+        self._planner.upkeep(now, up_to_date)
+        self._copy.broker.upkeep(now)
 
-    def _save(self, definitions: Definitions, *, anew: bool = False) -> None:
+    def _save(self, *, anew: bool = False) -> None:
+        write = self._store.rewrite if anew else self._store.append
         try:
-            (self._store.rewrite if anew else self._store.append)(definitions, self._broker.aliases)
+            write(self._copy.catalog.definitions, self._copy.broker.aliases)
         except OSError as error:
-            self._around.warn(f"{self._store.path}: {error.strerror}; a rejoin may be inexact")
+            self._context.warn(f"{self._store.path}: {error.strerror}")
 
     async def release_prefetched(self) -> None:
-        await self._replica.shadows.put_spares_back()
+        await self._applier.retry_turned_away()
+        if self._applier.turned_away:
+            raise Diverged("one of its queues is too full for a confirmed message")
+        await self._applier.ack_replay.put_prefetched_back()
+        await self._applier.ack_replay.sync()
 
     def is_idle(self) -> bool:
-        return not self._planner.elision and self._replica.shadows.is_idle
+        applier = self._applier
+        return not (self._planner.elision or applier.turned_away) and applier.ack_replay.is_idle
+
+    def obstacle(self) -> str:
+        return self._alarms.obstacle
+
+    def unreplicated(self) -> list[str]:
+        queues = {*self._copy.catalog.unreplicated, *self._applier.comparison.bypassed}
+        return sorted(map(_shown, queues & self._copy.catalog.definitions.queues.keys()))
+
+    async def summarize(self) -> bytes:
+        summary = await self._summarizer.summarize(bool(self._alarms.obstacle))
+        return encode(summary) if summary else b""
+
+    def compare(self, summary: bytes, is_primary: bool) -> None:
+        if summary and is_primary:
+            try:
+                self._planner.compare(decode(summary, Summary), time.monotonic())
+            except Diverged as error:
+                self._context.warn(str(error))
 
     async def adopt(self) -> None:
-        definitions = self._planner.definitions
-        definitions.add(self._seeded)
-        _remove(definitions, await find_gone(self._broker, definitions))
+        await self._alarms.check()
+        listing = await self._copy.management.listing()
+        self._context.capture()
+        self._copy.reconcile(listing, self._applier.applied_until)
 
     def snapshot(self) -> Snapshot:
-        return Donation(self._around, self._planner, self._broker, self._replica.shadows)
+        return DonorSnapshot(self._planner, self._applier)
 
-    async def load(self, encoded: bytes, parts: AsyncIterator[bytes]) -> None:
-        given = decode(encoded, SnapshotState)
-        state = State(given.definitions(), {one.stream: one for one in given.connections})
-        present = self._ever
-        present.add(self._seeded)
-        first = decode(await anext(parts), Part)
-        _remove(state.definitions, Gone(first.gone_queues, first.gone_exchanges))
-        save = partial(self._save, present)
-        loader = Loader(self._broker, present, state.definitions, save, self._around.warn)
-        await loader.wipe()
-        planner = Planner(self._around, state)
-        replica = Applier(self._broker, planner, self._around.capture, self._around.warn)
-        # Held at once: a length limit counts only the messages that are ready.
-        unsettled = _unsettled(state)
-        while unsettled:
-            declared = state.definitions.queues.get(unsettled[0].queue)
-            size = 1 if declared and declared.is_limited else 256
-            some, unsettled = unsettled[:size], unsettled[size:]
-            await loader.publish([(delivery.queue, delivery.message) for delivery in some])
-            await replica.shadows.run(list(filter(None, map(planner.take_for, some))), [])
+    async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
+        await self._alarms.require_none()
+        given, preface = decode(state, SnapshotState), await _preface(parts)
+        self._copy.start_from(Definitions.from_steps(given.steps + preface.steps))
+        self._follow(given.connections)
+        loader = Loader(self._copy)
+        await loader.wipe(preface.policies)
+        self._save(anew=True)
+        renewing = asyncio.create_task(loader.keep_queues_alive())
+        try:
+            await self._load_unsettled(loader, given.connections)
+            async for part in parts:
+                for run in decode(part, Part).runs:
+                    await self._load_run(loader, run)
+            await loader.finish()
+        finally:
+            renewing.cancel()
+            await asyncio.gather(renewing, return_exceptions=True)
+        self._applier.comparison.is_first_after_load = True
+
+    async def _load_unsettled(self, loader: Loader, connections: list[ConnectionState]) -> None:
+        """Each is held at once, since a length limit counts only the messages that are ready."""
+        for queue, deliveries in _unsettled(connections):
+            settings = self._copy.catalog.settings(queue)
+            size = 1 if settings.is_limited else CHANNEL_LOAD
+            for start in range(0, len(deliveries) if settings.is_replicated else 0, size):
+                some = deliveries[start : start + size]
+                await loader.publish(queue, [as_published(one.message, settings) for one in some])
+                await loader.confirmed()
+                takes = list(filter(None, map(self._planner.take_for, some)))
+                await self._applier.ack_replay.run(takes, [])
+
+    async def _load_run(self, loader: Loader, run: Run) -> None:
+        queue, messages, applier = run.queue, run.decoded(), self._applier
+        if loader.note_expiry(queue, messages, run.ages_s):
+            self._planner.activity.expiring.add(queue)
+        for position in run.doubtful:
+            applier.ack_replay.suspect(queue, messages[position].fingerprint())
+        if run.doubtful:
+            tolerances = applier.comparison.tolerances
+            surplus = tolerances.get(queue, Tolerance()).surplus + len(run.doubtful)
+            tolerances[queue] = Tolerance(surplus=surplus)
+        await loader.publish(queue, messages)
+
+    async def merge_snapshot(self, state: bytes, parts: AsyncIterator[bytes]) -> int:
+        await self._alarms.require_none()
+        given, preface = decode(state, SnapshotState), await _preface(parts)
+        theirs, merge = Definitions.from_steps(given.steps + preface.steps), Merge(self._copy)
+        lasting = {queue for queue, declared in theirs.queues.items() if not declared.owner}
+        await merge.add_definitions(theirs, preface.policies)
+        for queue, deliveries in _unsettled(given.connections):
+            if queue in lasting:
+                settings = self._copy.catalog.settings(queue)
+                messages = [as_published(one.message, settings) for one in deliveries]
+                await merge.add_messages(queue, messages)
         async for part in parts:
-            await loader.publish(decode(part, Part).messages)
-        await loader.finish()
-        self._planner, self._replica = planner, replica
-        self._save(state.definitions, anew=True)
+            for run in decode(part, Part).runs:
+                if run.queue in lasting:
+                    await merge.add_messages(run.queue, run.decoded())
+        self._save()
+        return merge.added
+
+    async def save_messages(self, file: IO[bytes]) -> int:
+        return await saved_messages.save(self._copy, file)
 
     def confirmed(self, kept: list[Published | Commit | Defined]) -> list[bytes]:
-        promised: list[bytes] = []
+        found: list[bytes] = []
         for event in kept:
             accepted, _ = self._planner.accepted(event.source)
             if isinstance(event, Defined):
                 method, fields = codec.decode(event.payload)
                 lasting = method == M.QUEUE_DECLARE and not fields[2] & (EXCLUSIVE | AUTO_DELETE)
                 if event.answered and (lasting or method in (M.EXCHANGE_DECLARE, M.QUEUE_BIND)):
-                    promised.append(encode(Promise(defined=event)))
+                    found.append(encode(ConfirmedOperation(defined=event)))
                 continue
             for publish in event.publishes if isinstance(event, Commit) else [event]:
                 if publish.confirming and publish.number <= accepted:
-                    promised.append(encode(Promise(publish)))
-        return promised
+                    found.append(encode(ConfirmedOperation(publish)))
+        return found
 
     def merge(self, confirmed: list[bytes]) -> None:
-        promises = [decode(one, Promise) for one in confirmed]
-        self._planner.merge([one.published or one.defined for one in promises])
+        operations = [decode(one, ConfirmedOperation) for one in confirmed]
+        self._planner.merge([one.published or one.defined for one in operations])
 
     def close(self) -> None:
-        self._save(self._planner.definitions)
-        self._broker.close()
+        self._save()
+        self._alarms.close()
+        self._copy.broker.close()
 
 
-def _remove(definitions: Definitions, gone: Gone) -> None:
-    for queue in gone.queues:
-        definitions.drop_queue(queue)
-    for exchange in gone.exchanges:
-        definitions.drop_exchange(exchange)
+def _shown(queue: Queue) -> str:
+    name = queue.name if queue.vhost == b"/" else b"/".join(queue)
+    return name.decode(errors="replace")
 
 
-def _unsettled(state: State) -> list[Delivered]:
+async def _preface(parts: AsyncIterator[bytes]) -> Preface:
+    return decode(await anext(parts, b""), Preface)
+
+
+def _unsettled(connections: Iterable[ConnectionState]) -> list[tuple[Queue, list[Delivered]]]:
     found: list[Delivered] = []
-    for conversation in state.conversations.values():
-        for channel in conversation.channels.values():
+    for connection in connections:
+        for channel in connection.channels.values():
             found += (one for held in channel.uncommitted_settlements for one in held.deliveries)
             found += channel.unsettled.values()
-    return sorted(found, key=lambda delivery: delivery.queue)
+    found.sort(key=lambda delivery: delivery.queue)
+    return [(queue, list(group)) for queue, group in groupby(found, lambda one: one.queue)]

@@ -1,33 +1,31 @@
-"""Reading a serving broker's queues as they stood at one place in the feed, the *cut*.
+"""Reading a serving broker's queues as they stood at one position in the feed.
 
-Replay waits at the cut, but the broker's own clients go on. Every message from before the cut is
+Replay waits at that position, but the broker's own clients go on. Every earlier message is
 unsettled (the connections' state holds those), or leaves its queue while we watch: to a real
-consumer, or to our gets. So do some published after the cut, which the joiner will replay itself.
+consumer, or to our gets. So do some later ones, which the joiner will replay itself.
 
-To tell the two apart, we look twice. The first look sees all the old ones. By the end of the
-second, all that was published during the first has been seen too. Of each kind of identical
-messages we keep the lesser of: those seen first, less the publishes confirmed by then; and all
-seen, less the publishes of the first look. That is never too few, and too many only by identical
-ones that were published while we read.
+A message is sent at once if nothing like it has been published since. To tell the rest apart, we
+read twice. The first pass sees all the earlier ones. By the end of the second, all that was
+published during the first has been seen too. Of each kind of identical messages we keep the
+lesser of: those seen first, less the publishes confirmed by then; and all seen, less the
+publishes of the first pass. That is never too few. It may be too many, so those that are kept are
+marked as doubtful, and the joiner removes as many as a comparison then shows.
 """
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Iterator
-from typing import NamedTuple
 
-from brokerlab.listeners.amqp.ack_replay import AckReplay
+from brokerlab.listeners.amqp.applier import Applier
+from brokerlab.listeners.amqp.catalog import corrections
 from brokerlab.listeners.amqp.definitions import Definitions
-from brokerlab.listeners.amqp.encoding import Part, SnapshotState, encode
-from brokerlab.listeners.amqp.held_messages import HeldMessages
-from brokerlab.listeners.amqp.local_broker import NOT_FOUND, Broker
+from brokerlab.listeners.amqp.encoding import Part, Preface, Run, SnapshotState, encode
+from brokerlab.listeners.amqp.held_messages import HeldMessages, as_published
 from brokerlab.listeners.amqp.planner import Planner
-from brokerlab.listeners.replica import Diverged, ReplicaContext, Snapshot
+from brokerlab.listeners.replica import Diverged, Snapshot
 from brokerlab.listeners.spool import Full, Spool
-from brokerlab.protocols.amqp import codec
-from brokerlab.protocols.amqp.channel_state import PASSIVE, Channel
-from brokerlab.protocols.amqp.codec import M
+from brokerlab.protocols.amqp.channel_state import Channel
 from brokerlab.protocols.amqp.events import (
     Commit,
     Confirmed,
@@ -37,7 +35,7 @@ from brokerlab.protocols.amqp.events import (
     Queue,
     Settled,
 )
-from brokerlab.protocols.amqp.message import DEAD_LETTERED, Message
+from brokerlab.protocols.amqp.message import DEAD_LETTERED, Message, traits
 
 GRACE_S = 0.1
 """For what no confirm vouches for to pass through the broker."""
@@ -45,123 +43,181 @@ POLL_S = 0.01
 CONSUMERS_S = 2.0
 """How long real consumers get to work a backlog off. Reading it past them would reorder it."""
 PATIENCE_S = 30.0
-PART = 256
+PART = 1024
 PART_BYTES = 1 << 20
+UNSENT_BYTES = 32 << 20
+"""Reading waits while this much waits for the joiner."""
 
-
-class Gone(NamedTuple):
-    """The first part of a snapshot: what has expired, or did not survive a restart."""
-
-    queues: list[Queue]
-    exchanges: list[Queue]
-
-
-async def find_gone(broker: Broker, definitions: Definitions) -> Gone:
-    gone = Gone([], [])
-    for queue in list(definitions.queues):
-        if await broker.count(queue) is None:
-            gone.queues.append(queue)
-    for exchange in list(definitions.exchanges):
-        passive = codec.encode(M.EXCHANGE_DECLARE, 0, exchange.name, b"", PASSIVE, b"")
-        if await broker.attempt(exchange.vhost, passive, NOT_FOUND) is None:
-            gone.exchanges.append(exchange)
-    return gone
+_Entry = tuple[Queue, Message]
 
 
 def _kind(vhost: bytes, message: Message) -> int:
     return hash((vhost, message.exchange, message.routing_key, message.fingerprint()))
 
 
-class Donation(Snapshot):
-    def __init__(
-        self, around: ReplicaContext, planner: Planner, broker: Broker, shadows: AckReplay
-    ) -> None:
-        steps = list(planner.definitions.steps())
-        self.state = encode(SnapshotState(steps, list(planner.state.conversations.values())))
-        self._is_read = asyncio.Event()
-        self._around = around
+def _content(message: Message) -> int:
+    """Equal for a message before and after it is dead-lettered."""
+    return hash((traits(message.properties).digest, message.body))
+
+
+class _Batch:
+    """Messages that are not yet enough for a part."""
+
+    def __init__(self) -> None:
+        self.entries: list[_Entry] = []
+        self.size = 0
+
+    def add(self, queue: Queue, message: Message) -> bool:
+        """Returns whether it is now full."""
+        self.entries.append((queue, message))
+        self.size += len(message.body) + len(message.properties) + 100
+        return len(self.entries) >= PART or self.size >= PART_BYTES
+
+
+class DonorSnapshot(Snapshot):
+    def __init__(self, planner: Planner, applier: Applier) -> None:
+        self._steps = list(planner.definitions.steps())
+        self.state = encode(SnapshotState(self._steps, list(planner.connections.values())))
         self._planner = planner
-        self._broker = broker
-        self._shadows = shadows
+        self._applier = applier
+        self._copy = planner.copy
+        self._context = planner.context
+        self._position = time.monotonic()
+        self._copy.catalog.stamp_changes(self._position - POLL_S)
         self._queues = dict(planner.definitions.queues)
-        self._shelves: list[HeldMessages] = []
-        self._gone = Gone([], [])
-        limit = around.config.spool_limit
-        self._old: Spool[list[tuple[Queue, Message]]] = Spool(around.config.state, limit)
-        self._part: list[tuple[Queue, Message]] = []
-        self._part_bytes = 0
+        self._held: list[HeldMessages] = []
         self._failure: Diverged | None = None
-        self._is_first_look = True
-        self._published: Counter[int] = Counter()
+        # On their way to the joiner.
+        self._certain, self._uncertain = _Batch(), _Batch()
+        self._unsent: deque[bytes] = deque()
+        self._unsent_bytes = 0
+        self._has_preface = self._is_read = False
+        self._progress = asyncio.Event()
+        config = self._context.config
+        self._deferred: Spool[list[_Entry]] = Spool(config.state, config.spool_limit)
+        self._deferred_kinds: Counter[tuple[Queue, int]] = Counter()
+        self._deferred_queues: set[Queue] = set()
+        """Once a message waits for the second pass, so do all behind it."""
+        # What local clients have done since the position.
+        self._is_first_pass = True
         self._is_reading = False
+        self._published: Counter[int] = Counter()
         self._unconfirmed: dict[object, int] = {}
         self._confirmed: Counter[int] = Counter()
-        """Those of them that were in their queues before the first look."""
-        self._seen: Counter[tuple[Queue, int]] = Counter()
-        """In the second look."""
+        """Those of them that were in their queues before the first pass."""
+        self._seen_later: Counter[tuple[Queue, int]] = Counter()
         self._requeued: Counter[tuple[Queue, int]] = Counter()
+        self._requeued_in: Counter[Queue] = Counter()
         self._delivered: Counter[Queue] = Counter()
         self._old_deliveries = 0
+        self._may_die_again: set[int] = set()
+        """The contents of messages that replay may dead-letter at the joiner too."""
         planner.watchers.append(self._watch)
 
     def _watch(self, events: list[Event]) -> None:
         for event in events:
             match event:
-                case Published() | Commit() if self._is_first_look:
-                    for one in event.publishes if isinstance(event, Commit) else [event]:
-                        kind = _kind(one.login.vhost, one.message)
-                        self._published[kind] += 1
-                        if one.confirming and not self._is_reading:
-                            self._unconfirmed[one.source, one.number] = kind
+                case Published():
+                    self._saw_publish(event)
+                case Commit():
+                    for publish in event.publishes:
+                        self._saw_publish(publish)
                 case Confirmed(accepted=True) if not self._is_reading:
                     for one in event.publishes:
                         if kind := self._unconfirmed.pop((one.source, one.number), 0):
                             self._confirmed[kind] += 1
                 case Delivered(queue=queue, message=message):
-                    self._delivered[queue] += not event.redelivered
-                    is_new = self._saw(queue, message, event.redelivered)
-                    self._old_deliveries += is_new and not self._is_later(queue, message)
+                    if not event.redelivered:
+                        self._delivered[queue] += 1
+                    is_unseen = self._saw(queue, message, event.redelivered)
+                    if is_unseen and _kind(queue.vhost, message) not in self._published:
+                        self._old_deliveries += 1
                 case Settled(outcome="requeue"):
-                    self._requeued.update(
-                        (one.queue, _kind(one.queue.vhost, one.message)) for one in event.deliveries
-                    )
+                    for delivery in event.deliveries:
+                        queue = delivery.queue
+                        self._requeued[queue, _kind(queue.vhost, delivery.message)] += 1
+                        self._requeued_in[queue] += 1
+                case Settled(outcome="reject"):
+                    self._may_die_again.update(_content(one.message) for one in event.deliveries)
 
-    def _is_later(self, queue: Queue, message: Message) -> bool:
-        return _kind(queue.vhost, message) in self._published
+    def _saw_publish(self, publish: Published) -> None:
+        if self._copy.catalog.has_ttls or publish.message.expires:
+            self._may_die_again.add(_content(publish.message))
+        if self._is_first_pass:
+            kind = _kind(publish.login.vhost, publish.message)
+            self._published[kind] += 1
+            if publish.confirming and not self._is_reading:
+                self._unconfirmed[publish.source, publish.number] = kind
 
-    def _saw(self, queue: Queue, message: Message, again: bool) -> bool:
-        key = queue, _kind(queue.vhost, message)
-        if again and self._requeued[key]:
+    def _saw(self, queue: Queue, message: Message, redelivered: bool) -> bool:
+        """Take note of a message that has left its queue. Returns False if it has before."""
+        is_quiet = self._is_first_pass and not self._published and not self._requeued
+        key = queue, 0 if is_quiet else _kind(queue.vhost, message)
+        if redelivered and self._requeued[key]:
             self._requeued[key] -= 1
             return False
-        if not self._is_first_look and DEAD_LETTERED not in message.properties:
-            self._seen[key] += 1
-        elif queue in self._queues:
-            self._part.append((queue, message))
-            self._part_bytes += len(message.body) + 200
-            if len(self._part) >= PART or self._part_bytes >= PART_BYTES:
-                self._store()
+        if not self._is_first_pass and DEAD_LETTERED not in message.properties:
+            self._seen_later[key] += 1
+        elif key[1] in self._published or queue in self._deferred_queues:
+            self._deferred_queues.add(queue)
+            self._deferred_kinds[key] += 1
+            if self._uncertain.add(queue, message):
+                self._defer()
+        elif self._certain.add(queue, message):
+            self._send_certain()
         return True
 
-    def _store(self) -> None:
+    def _defer(self) -> None:
+        batch, self._uncertain = self._uncertain, _Batch()
         try:
-            self._old.put(self._part, self._part_bytes)
+            self._deferred.put(batch.entries, batch.size)
         except Full as error:
             self._failure = Diverged(str(error))
-        self._part, self._part_bytes = [], 0
+
+    def _send_certain(self) -> None:
+        if self._has_preface:
+            batch, self._certain = self._certain, _Batch()
+            self._send(self._part(batch.entries, certain=True))
+
+    def _send(self, part: bytes) -> None:
+        self._unsent.append(part)
+        self._unsent_bytes += len(part)
+        self._progress.set()
+
+    def _part(self, entries: list[_Entry], *, certain: bool) -> bytes:
+        runs: dict[Queue, Run] = {}
+        now, catalog = time.monotonic(), self._copy.catalog
+        for queue, message in entries:
+            if queue not in self._queues:
+                continue
+            if (run := runs.get(queue)) is None:
+                run = runs[queue] = Run(queue)
+            settings, position = catalog.settings(queue), len(run.messages)
+            is_dead_twice = (
+                DEAD_LETTERED in message.properties and _content(message) in self._may_die_again
+            )
+            if is_dead_twice or (not certain and _kind(queue.vhost, message) in self._published):
+                run.doubtful.append(position)
+            if settings.ttl_s is not None or message.expires:
+                if settings.dead_letter_exchange is not None:
+                    self._may_die_again.add(_content(message))
+                if (age_s := self._copy.expiry.age_s(message, now)) is not None:
+                    run.ages_s[position] = age_s
+            run.add(as_published(message, settings))
+        return encode(Part(list(runs.values())))
 
     def _channels_here(self) -> Iterator[Channel]:
-        for stream, conversation in self._planner.state.conversations.items():
-            if self._around.is_local(stream):
-                yield from conversation.channels.values()
+        for stream, connection in self._planner.connections.items():
+            if self._context.is_local(stream):
+                yield from connection.channels.values()
 
     async def _pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        await self._around.catch_up()
+        await self._context.catch_up()
         if self._failure:
             raise self._failure
 
-    async def _enqueued(self) -> None:
+    async def _await_confirms(self) -> None:
         """Wait until all that local clients have published so far is in its queues."""
         last = [(c, c.unanswerable) for c in self._channels_here() if c.next_confirm]
         await self._pause(GRACE_S if any(self._channels_here()) else 0)
@@ -176,109 +232,147 @@ class Donation(Snapshot):
                 raise Diverged("its broker is not confirming")
             await self._pause(POLL_S)
 
-    async def _look(self) -> None:
-        await self._enqueued()
+    async def _read_pass(self) -> None:
+        await self._await_confirms()
         self._is_reading = True
+        settings = {queue: self._copy.catalog.settings(queue) for queue in self._queues}
+        readable = [q for q in settings if settings[q].is_replicated and not self._queues[q].owner]
         # A message may move from a queue that dead-letters to one that does not.
-        order = sorted(self._queues, key=lambda q: not self._queues[q].arguments)
-        consumed = [queue for queue in order if queue in self._planner.consumers_here]
-        worked_off = await self._worked_off(consumed)
-        for queue in order:
-            declared = self._queues[queue]
-            if declared.owner or declared.is_stream or queue in worked_off:
-                continue
-            self._shelves.append(shelf := HeldMessages(self._broker, queue))
-            # Of a priority queue, newer messages may come first.
-            for _ in range(5 if b"x-max-priority" in declared.arguments else 1):
-                left = await self._broker.count(queue) or 0
-                while left > 0 and (found := await shelf.fetch(left)):
-                    left -= len(found)
-                    await self._around.catch_up()
-                    for _, got in found:
-                        self._saw(queue, got.message, got.redelivered)
-            if shelf.is_empty:
-                await self._shelves.pop().close()
-        await self._delivered_all()
+        readable.sort(key=lambda queue: settings[queue].dead_letter_exchange is None)
+        worked_off = await self._await_consumers(
+            [queue for queue in readable if queue in self._planner.consumers_here]
+        )
+        for queue in readable:
+            if queue not in worked_off:
+                await self._read_queue(queue)
+        await self._await_deliveries()
 
-    async def _worked_off(self, queues: list[Queue]) -> set[Queue]:
+    async def _read_queue(self, queue: Queue) -> None:
+        self._held.append(held := HeldMessages(self._copy, queue))
+        async for found in held.read_ready(lambda: self._requeued_in[queue]):
+            if found:
+                await self._pause(0)
+            for _, got in found:
+                self._saw(queue, got.message, got.redelivered)
+            while self._unsent_bytes > UNSENT_BYTES:
+                await self._pause(POLL_S)
+        if held.is_empty:
+            await self._held.pop().close()
+
+    async def _ready(self, queue: Queue) -> float:
+        count = await self._copy.broker.count(queue)
+        if count is None:
+            return 0
+        # With consumers, a count of none of them is what a slow quorum queue gives.
+        return float("inf") if count.ready is None or not count.consumers else count.ready
+
+    async def _await_consumers(self, queues: list[Queue]) -> set[Queue]:
         """Those of the queues whose present messages their own consumers take soon enough."""
-        backlog = {queue: await self._broker.count(queue) or 0 for queue in queues}
-        done = {queue for queue in queues if backlog[queue] <= 0}
+        backlog = {queue: await self._ready(queue) for queue in queues}
+        done = {queue for queue in queues if not backlog[queue]}
         if len(done) == len(queues):
             return done
         await self._pause(GRACE_S)
         before, deadline = self._delivered.copy(), time.monotonic() + CONSUMERS_S
         while (busy := set(queues) - done) and time.monotonic() < deadline:
             for queue in busy:
-                in_order = b"x-max-priority" not in self._queues[queue].arguments
+                in_order = not self._copy.catalog.settings(queue).has_priorities
                 passed = in_order and self._delivered[queue] - before[queue] >= backlog[queue]
-                if passed or not await self._broker.count(queue):
+                if passed or not await self._ready(queue):
                     done.add(queue)
             await self._pause(POLL_S)
         return done
 
-    async def _delivered_all(self) -> None:
+    async def _await_deliveries(self) -> None:
         """Wait for old messages that have left their queues and not yet reached the wire."""
         deadline = time.monotonic() + PATIENCE_S
         while consuming := [c.source.stream for c in self._channels_here() if c.consumers]:
             before = self._old_deliveries
             await self._pause(GRACE_S)
-            flowing = self._is_first_look and self._old_deliveries > before
-            if not flowing and not any(map(self._around.is_stalled, consuming)):
+            is_flowing = self._is_first_pass and self._old_deliveries > before
+            stalled = list(filter(self._context.is_stalled, consuming))
+            is_late = time.monotonic() > deadline
+            if not stalled and (is_late or not is_flowing):
                 return
-            if time.monotonic() > deadline:
-                if flowing and not any(map(self._around.is_stalled, consuming)):
-                    return
-                raise Diverged("a consumer does not read what its broker has sent it")
+            if is_late:
+                reason = "a consumer does not read what its broker has sent it"
+                for stream in stalled:
+                    self._context.reset(stream, reason + ", which keeps a standby from joining")
+                raise Diverged(reason)
+
+    async def _send_preface(self) -> None:
+        listing = await self._copy.management.listing()
+        await self._pause(0)
+        copy = self._copy
+        copy.reconcile(listing, self._position)
+        definitions = Definitions.from_steps(self._steps)
+        listed = listing.definitions(copy.broker.feed_names())
+        steps = corrections(definitions, listed, copy.catalog.changed_since(self._position))
+        for step in steps:
+            definitions.apply(*step)
+        self._queues = definitions.queues
+        republishes = any(copy.catalog.settings(q).limits_deliveries for q in self._queues)
+        if republishes and await copy.management.alarms():
+            raise Diverged("its broker has an alarm, and could not put back what it reads")
+        self._send(encode(Preface(steps, copy.catalog.policies)))
+        self._has_preface = True
 
     async def read(self) -> None:
         try:
-            await self._shadows.put_spares_back()
-            await self._shadows.settled()
-            await self._look()
-            self._is_first_look = False
-            await self._look()
-            self._store()
-            await self._pause(0)
-            found = await find_gone(self._broker, self._planner.definitions)
-            self._gone = found._replace(queues=[q for q in found.queues if q in self._queues])
-            self._is_read.set()
+            if self._applier.turned_away:
+                raise Diverged("one of its queues is too full for a confirmed message")
+            await self._applier.ack_replay.put_prefetched_back()
+            await self._applier.ack_replay.sync()
+            await self._send_preface()
+            await self._read_pass()
+            self._is_first_pass = False
+            await self._read_pass()
+            self._send_certain()
+            self._defer()
+            if self._failure:
+                raise self._failure
+            self._is_read = True
+        except BaseException as error:
+            self._failure = Diverged(str(error) or "the snapshot was given up")
+            raise
         finally:
-            self._planner.watchers.remove(self._watch)
-            await asyncio.shield(self._put_back())
+            self._progress.set()
+            self._stop_watching()
+            await self._copy.broker.finish(self._put_back())
 
     async def _put_back(self) -> None:
-        while self._shelves:
-            await self._shelves.pop(0).close()
+        while self._held:
+            await self._held.pop(0).put_all_back()
 
     async def parts(self) -> AsyncIterator[bytes]:
-        await self._is_read.wait()
-        yield encode(Part([], *self._gone))
-        # Of a kind published after the cut, the number to keep is known only after a whole pass.
-        config, first = self._around.config, Counter[tuple[Queue, int]]()
-        again: Spool[list[tuple[Queue, Message]]] = Spool(config.state, 2 * config.spool_limit)
-        while self._old:
-            part = self._old.take()
-            keys = ((queue, _kind(queue.vhost, message)) for queue, message in part)
-            first.update(key for key in keys if key[1] in self._published)
-            again.put(part, PART_BYTES)
-            yield encode(Part())
-        self._old = again
-        keep = {
-            key: count + min(-self._confirmed[key[1]], self._seen[key] - self._published[key[1]])
-            for key, count in first.items()
+        while self._unsent or not self._is_read:
+            if self._failure:
+                raise self._failure
+            if self._unsent:
+                self._unsent_bytes -= len(part := self._unsent.popleft())
+                yield part
+            else:
+                self._progress.clear()
+                await self._progress.wait()
+        to_keep = {
+            (queue, kind): count
+            + min(-self._confirmed[kind], self._seen_later[queue, kind] - self._published[kind])
+            for (queue, kind), count in self._deferred_kinds.items()
+            if kind in self._published
         }
-        while self._old:
+        while self._deferred:
             kept = []
-            for queue, message in self._old.take():
-                key = queue, _kind(queue.vhost, message)
-                if key in keep:
-                    keep[key] -= 1
-                if keep.get(key, 0) >= 0:
+            for queue, message in self._deferred.take():
+                if (key := (queue, _kind(queue.vhost, message))) in to_keep:
+                    to_keep[key] -= 1
+                if to_keep.get(key, 0) >= 0:
                     kept.append((queue, message))
-            yield encode(Part(kept))
+            yield self._part(kept, certain=False)
 
-    def close(self) -> None:
+    def _stop_watching(self) -> None:
         if self._watch in self._planner.watchers:
             self._planner.watchers.remove(self._watch)
-        self._old.clear()
+
+    def close(self) -> None:
+        self._stop_watching()
+        self._deferred.clear()

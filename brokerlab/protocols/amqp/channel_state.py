@@ -1,4 +1,4 @@
-"""One AMQP channel as an onlooker follows it.
+"""One AMQP channel as a passive observer follows it.
 
 A broker handles a channel's methods in order, and drops all that follow one that it refuses. So
 whatever a client says behind an unanswered request waits here for the answer.
@@ -51,6 +51,7 @@ _ANSWERED |= {M.TX, M.COMMIT, M.ROLLBACK}
 _ANSWERS = {*(method + 1 for method in _ANSWERED), M.EXCHANGE_UNBIND_OK, M.GET_EMPTY}
 _ANSWERS.add(M.CHANNEL_OPEN_OK)
 _ON_A_QUEUE = {M.QUEUE_BIND, M.QUEUE_UNBIND, M.QUEUE_PURGE, M.QUEUE_DELETE, M.CONSUME, M.GET}
+_BINDINGS = {M.QUEUE_BIND, M.QUEUE_UNBIND, M.EXCHANGE_BIND, M.EXCHANGE_UNBIND}
 _ACK, _NACK, _REJECT, _DELIVER = int(M.ACK), int(M.NACK), int(M.REJECT), M.DELIVER & 0xFF
 
 
@@ -59,6 +60,7 @@ class Consumer:
     queue: Queue
     auto_ack: bool
     active: bool = True
+    prefetch: int = 0
 
 
 @dataclass(slots=True)
@@ -71,6 +73,7 @@ class Channel:
     doomed: bool = False
     """The broker is bound to close it, and will heed nothing more."""
     last_queue: bytes = b""
+    prefetch: int = 0
     consumers: dict[bytes, Consumer] = field(default_factory=dict)
     unsettled: dict[int, Delivered] = field(default_factory=dict)
     unanswerable: int = 0
@@ -151,7 +154,7 @@ class Channel:
             at = 5 + payload[4] if len(payload) > 4 else 4
             name, again, exchange, key = _delivery_fields(payload[4:at] + payload[at + 8 :])
             tag = int.from_bytes(payload[at : at + 8])
-            consumer = self.consumers.get(name)
+            consumer = self.consumers.get(name) or self._unnamed_consumer(name)
         else:
             method, fields = codec.decode(payload)
             if method == M.RETURN:
@@ -162,7 +165,7 @@ class Channel:
             if asked != M.GET:
                 raise codec.Malformed("a message answers no basic.get")
             consumer = Consumer(self._queue(request[1]), bool(request[2] & 1))
-        if consumer and consumer.queue.name != DIRECT_REPLY:
+        if consumer.queue.name != DIRECT_REPLY:
             message = Message(exchange, key, properties, body)
             delivery = Delivered(self.source, tag, consumer.queue, message, bool(again & 1))
             out.append(delivery)
@@ -176,13 +179,22 @@ class Channel:
         if payload[3] != _DELIVER:
             self._answered([], out)
 
+    def _unnamed_consumer(self, name: bytes) -> Consumer:
+        """The consumer that began with `nowait` and no tag, which the broker then chose."""
+        if b"" not in self.consumers:
+            raise codec.Malformed("a message is delivered to an unknown consumer")
+        self.consumers[name] = self.consumers.pop(b"")
+        return self.consumers[name]
+
     def broker_said(self, payload: bytes, out: list[Event]) -> bool:
         """A method without a message. Returns whether it ends the channel."""
         method, fields = codec.decode(payload)
         if method in (_ACK, _NACK):
             tag, waiting = fields[0], self.unconfirmed
-            tags = _up_to(waiting, tag) if fields[1] & 1 else [tag] * (tag in waiting)
-            if publishes := [waiting.pop(tag) for tag in tags]:
+            if tag >= self.next_confirm:
+                raise codec.Malformed("the broker confirms a publish that was not followed")
+            tags = _up_to(waiting, tag) if fields[1] & 1 else [tag]
+            if publishes := [waiting.pop(tag) for tag in tags if tag in waiting]:
                 self.accepted = max(self.accepted, publishes[-1].number)
                 out.append(Confirmed(self.source, publishes, method == _ACK))
         elif method in (M.CHANNEL_CLOSE, M.CHANNEL_CLOSE_OK):
@@ -194,6 +206,8 @@ class Channel:
             self._cancel(fields[0], out, revoked=True)
         elif method in _ANSWERS and self.asked:
             self._answered(fields, out)
+        elif method in _ANSWERS and self.doomed:
+            raise codec.Malformed("the broker answers a request that was not followed")
         return False
 
     def _answered(self, answer: list[Any], out: list[Event]) -> None:
@@ -226,11 +240,15 @@ class Channel:
         elif method == M.QUEUE_DECLARE and fields[1].startswith(DIRECT_REPLY):
             return  # RabbitMQ only looks whether the caller is still there
         elif method == M.CONSUME:
-            queue = self._queue(fields[1])
-            self.consumers[answer[0] if answer else fields[2]] = Consumer(
-                queue, bool(fields[3] & 2)
-            )
+            queue, name = self._queue(fields[1]), answer[0] if answer else fields[2]
+            if not name and name in self.consumers:
+                raise codec.Malformed("two consumers have neither a tag nor an answer")
+            self.consumers[name] = Consumer(queue, bool(fields[3] & 2), prefetch=self.prefetch)
             out.append(Used(self.source, queue, 1))
+        elif method == M.QOS:
+            self.prefetch = fields[1]
+        elif method == M.RECOVER:
+            self.requeue(out)  # those that were delivered while the request was on its way
         elif method == M.CANCEL:
             self._cancel(fields[0], out)
             if answer is not None:  # without an answer, deliveries may still be on their way
@@ -248,6 +266,8 @@ class Channel:
         elif method >> 16 in (40, 50) and not (
             method == M.EXCHANGE_DECLARE and fields[3] & PASSIVE
         ):
+            if method in _BINDINGS:
+                fields[2] = _clean(fields[2])
             payload = codec.encode(method, 0, _clean(fields[1]), *fields[2:])
             defined = Defined(
                 self.source, self.login, payload, answer is not None, self.unanswerable

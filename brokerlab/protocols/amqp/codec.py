@@ -1,8 +1,9 @@
-"""The bytes of AMQP 0-9-1: frames, the methods that matter to us, and field tables.
+"""The bytes of AMQP 0-9-1: frames, the methods that replication needs, and field tables.
 
 Names and tables stay bytes, so that whatever a client wrote is passed on exactly.
 """
 
+import base64
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
@@ -14,6 +15,8 @@ GREETINGS = (GREETING, b"AMQP\x01\x01\x00\x09", b"AMQP\x01\x01\x08\x00", b"AMQP\
 METHOD, HEADER, BODY, HEARTBEAT, END = 1, 2, 3, 8, 0xCE
 FRAME = struct.Struct("!BHI")
 MAX_FRAME_BYTES = 512 << 20
+_NOT_TEXT = "Not UTF-8, base64 is: "
+"""How the management API begins a string of other bytes."""
 
 
 class Malformed(Exception):
@@ -29,7 +32,7 @@ class M(IntEnum):
     TUNE, TUNE_OK = _method(10, 30), _method(10, 31)
     OPEN, OPEN_OK = _method(10, 40), _method(10, 41)
     CLOSE, CLOSE_OK = _method(10, 50), _method(10, 51)
-    BLOCKED = _method(10, 60)
+    BLOCKED, UNBLOCKED = _method(10, 60), _method(10, 61)
     UPDATE_SECRET = _method(10, 70)
     CHANNEL_OPEN, CHANNEL_OPEN_OK = _method(20, 10), _method(20, 11)
     CHANNEL_CLOSE, CHANNEL_CLOSE_OK = _method(20, 40), _method(20, 41)
@@ -79,6 +82,7 @@ LAYOUTS: dict[int, str] = {
     M.QUEUE_DELETE: "HsB",
     M.QUEUE_DELETE_OK: "I",
     M.QUEUE_UNBIND: "HsssS",
+    M.QOS: "IHB",
     M.CONSUME: "HssBS",
     M.CONSUME_OK: "s",
     M.CANCEL: "sB",
@@ -198,6 +202,66 @@ def array(data: bytes) -> list[bytes]:
 
 def pack_table(entries: dict[bytes, bytes]) -> bytes:
     return b"".join(pack("s", name) + value for name, value in entries.items())
+
+
+def array(data: bytes) -> list[bytes]:
+    """A field array's values, each still encoded."""
+    values, at = [], 0
+    while at < len(data):
+        end = _value_end(data, at)
+        values.append(data[at:end])
+        at = end
+    return values
+
+
+def comparable(value: bytes) -> Any:
+    """An encoded value as a hashable one that is equal however a broker writes it anew."""
+    kind, data = value[:1], value[1:]
+    if kind in b"bsIlL":
+        return int.from_bytes(data, signed=True)
+    if kind in b"BuiT":
+        return int.from_bytes(data)
+    if kind in b"Sx":
+        return data[4:]
+    if kind == b"t":
+        return data != b"\x00"
+    if kind in b"fd":
+        return repr(struct.unpack("!" + kind.decode(), data)[0])
+    if kind == b"D":
+        return repr(int.from_bytes(data[1:]) / 10 ** data[0])
+    if kind == b"A":
+        return tuple(map(comparable, array(data[4:])))
+    if kind == b"F":
+        return comparable_table(data[4:])
+    return None
+
+
+def comparable_table(data: bytes) -> frozenset[tuple[bytes, Any]]:
+    return frozenset((name, comparable(value)) for name, value in table(data).items())
+
+
+def from_json(value: Any) -> bytes:
+    """A JSON value, encoded as RabbitMQ does when it imports definitions."""
+    match value:
+        case bool():
+            return b"t" + bytes([value])
+        case int():
+            return b"l" + (value % 2**64).to_bytes(8)
+        case float():
+            return b"d" + struct.pack("!d", value)
+        case str() if value.startswith(_NOT_TEXT):
+            return b"S" + pack("S", base64.b64decode(value.removeprefix(_NOT_TEXT)))
+        case str():
+            return b"S" + pack("S", value.encode())
+        case list():
+            return b"A" + pack("S", b"".join(map(from_json, value)))
+        case dict():
+            return b"F" + pack("S", table_from_json(value))
+    return b"V"
+
+
+def table_from_json(entries: dict[str, Any]) -> bytes:
+    return pack_table({name.encode(): from_json(entries[name]) for name in sorted(entries)})
 
 
 def text(name: bytes) -> str:

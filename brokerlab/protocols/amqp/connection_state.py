@@ -1,4 +1,4 @@
-"""One AMQP connection as an onlooker follows it: bytes of both directions in, events out.
+"""One AMQP connection as a passive observer follows it: bytes of both directions in, events out.
 
 All of its state is plain data, so that another listener can carry on from the middle.
 """
@@ -54,12 +54,15 @@ class ConnectionState:
     over: bool = False
     channels: dict[int, Channel] = field(default_factory=dict)
     channels_opened: int = 0
+    received: int = 0
+    """Bytes, of both directions."""
     sides: tuple[Assembler, Assembler] = field(default_factory=lambda: (Assembler(), Assembler()))
 
     def receive(self, side: int, data: bytes, out: list[Event]) -> None:
         """Append to `out` what these bytes complete. Never raises, whatever they are."""
         if self.over:
             return
+        self.received += len(data)
         try:
             if side == CLIENT and len(self.greeting) < len(codec.GREETING):
                 needed = len(codec.GREETING) - len(self.greeting)
@@ -68,7 +71,9 @@ class ConnectionState:
                     raise Malformed("it does not begin as AMQP 0-9-1 does")
             self._assemble(side, data, out)
         except Malformed as error:
-            out.append(Unreadable(Source(self.stream, 0), str(error)))
+            out.append(
+                Unreadable(Source(self.stream, 0), str(error), side == BROKER and self.is_open)
+            )
             self.end(out)
 
     def end(self, out: list[Event]) -> None:

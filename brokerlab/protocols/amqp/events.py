@@ -129,6 +129,8 @@ class Unreadable:
 
     source: Source
     cause: str
+    by_broker: bool = False
+    """The fault shows in what the broker sent. Otherwise the broker refuses those bytes too."""
 
 
 Event = (

@@ -1,5 +1,6 @@
 """A message, and what makes two of them the same."""
 
+import struct
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -27,9 +28,10 @@ _PROPERTIES = {
     "app_id": "s",
     "cluster_id": "s",
 }
+_HEADERS_FLAG = 0x2000
 _BROKER_WRITTEN = (
     *(b"BCC", b"x-death", b"x-first-death-", b"x-last-death-", b"x-delivery-count"),
-    *(b"x-acquired-count", b"timestamp_in_ms", b"x-routed-by"),
+    *(b"x-acquired-count", b"timestamp_in_ms", b"x-routed-by", b"x-opt-rabbitmq-"),
 )
 
 
@@ -47,17 +49,34 @@ def properties(encoded: bytes) -> dict[str, Any]:
     return dict(zip(names, values, strict=True))
 
 
+def without_header(encoded: bytes, name: bytes) -> bytes:
+    """Encoded properties without one of their headers."""
+    if name not in encoded:
+        return encoded
+    found, flags = properties(encoded), int.from_bytes(encoded[:2])
+    headers = codec.table(found.get("headers", b""))
+    if headers.pop(name, None) is None:
+        return encoded
+    found["headers"] = codec.pack_table(headers)
+    if not headers:
+        del found["headers"]
+        flags &= ~_HEADERS_FLAG
+    return flags.to_bytes(2) + codec.pack(_present(flags)[1], *found.values())
+
+
 class Traits(NamedTuple):
     """What a listener needs to know of a message's properties."""
 
     digest: int
-    """Of all that the publisher wrote and no broker changes."""
+    """Of all that no broker changes. One may set the timestamp, and remove the expiration."""
     risk: tuple[object, ...]
     """Whatever a broker may refuse it for. Empty for most messages."""
     expires: bool
     copied: bool
     """It has CC or BCC headers, so it may reach more queues than its routing key names."""
     direct_reply: bool
+    ttl_s: float | None = None
+    """Its own `expiration`."""
 
 
 @lru_cache(maxsize=64)
@@ -66,18 +85,28 @@ def traits(encoded: bytes) -> Traits:
     try:
         found = properties(encoded)
         headers = codec.table(found.pop("headers", b""))
-    except codec.Malformed:
+        own = frozenset(
+            (name, codec.comparable(value))
+            for name, value in headers.items()
+            if not name.startswith(_BROKER_WRITTEN)
+        )
+    except (codec.Malformed, RecursionError, struct.error, IndexError):
         return Traits(hash(encoded), (encoded,), False, False, False)
     direct_reply = found.get("reply_to", b"").startswith(DIRECT_REPLY)
     if direct_reply:
         found["reply_to"] = DIRECT_REPLY
-    own = [entry for entry in headers.items() if not entry[0].startswith(_BROKER_WRITTEN)]
     copies = [headers[name][:1] for name in (b"CC", b"BCC") if name in headers]
-    expiration = found.get("expiration", b"0")
-    odd = None if expiration.isdigit() and len(expiration) < 10 else [expiration]
-    risk = (found.get("user_id"), repr(odd), *copies) if odd or copies or "user_id" in found else ()
-    digest = hash((*found.items(), *sorted(own)))
-    return Traits(digest, risk, "expiration" in found, bool(copies), direct_reply)
+    found.pop("timestamp", None)
+    expiration, ttl_s = found.pop("expiration", None), None
+    risk: list[object] = [*copies]
+    if expiration is not None and expiration.isdigit() and len(expiration) < 12:
+        ttl_s = int(expiration) / 1000
+    elif expiration is not None:
+        risk.append(("expiration", expiration))
+    if "user_id" in found:
+        risk.append(("user_id", found["user_id"]))
+    digest = hash((*found.items(), own))
+    return Traits(digest, tuple(risk), expiration is not None, bool(copies), direct_reply, ttl_s)
 
 
 @dataclass(slots=True)
@@ -87,6 +116,11 @@ class Message:
     properties: bytes
     """As encoded in the content header, flags first."""
     body: bytes
+
+    @property
+    def expires(self) -> bool:
+        """Whether it has an `expiration`. Only the flags are read."""
+        return bool(self.properties[0] & 1)
 
     def fingerprint(self) -> int:
         """Equal for a message and its copies on every broker. Valid in this process only."""

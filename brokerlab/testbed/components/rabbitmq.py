@@ -71,7 +71,7 @@ class RabbitMQ(Brokers):
         return self.install.version
 
     def listener_settings(self, host: str) -> dict[str, object]:
-        return super().listener_settings(host) | {"definitions": self.settings.definitions}
+        return super().listener_settings(host) | {"management": self.management_url}
 
     def place_leaders(self, allowed: Sequence[str]) -> bool:
         if not self.joined:

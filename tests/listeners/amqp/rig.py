@@ -1,11 +1,13 @@
 """A running cluster, with ways to reach one broker through the virtual IP and to read its copy."""
 
+import base64
 import contextlib
 import itertools
 import json
 import reprlib
 import time
 import warnings
+from http.client import HTTPConnection
 
 import pika
 
@@ -14,16 +16,42 @@ from brokerlab.brokers import installs
 
 GUEST = {"user": "limited", "password": "secret"}
 DEFINITIONS = {
-    "users": [{"name": "limited", "password": "secret", "tags": []}],
-    "vhosts": [{"name": "/"}, {"name": "other"}],
+    "users": [{"name": name, "password": "secret", "tags": []} for name in ("limited", "moving")],
+    "vhosts": [
+        {"name": "/"},
+        {"name": "other"},
+        {"name": "safe", "metadata": {"default_queue_type": "quorum"}},
+    ],
     "permissions": [
         {"user": "limited", "vhost": "/", "configure": "^open", "write": "^open", "read": ".*"},
         {"user": "limited", "vhost": "other", "configure": ".*", "write": ".*", "read": ".*"},
+        {"user": "moving", "vhost": "/", "configure": "^open", "write": "^open", "read": ".*"},
+    ],
+    "topic_permissions": [
+        {"user": "limited", "vhost": "/", "exchange": "open-topic", "write": "^ok", "read": ".*"}
+    ],
+    "policies": [
+        {
+            "vhost": "/",
+            "name": name,
+            "pattern": f"^{name}",
+            "apply-to": "queues",
+            "definition": rule,
+        }
+        for name, rule in {"idle": {"expires": 1500}, "short": {"max-length": 2}}.items()
     ],
     "exchanges": [{"name": "seeded", "vhost": "/", "type": "fanout", "durable": True}],
-    "queues": [{"name": "seeded", "vhost": "/", "durable": True}],
+    "queues": [
+        {"name": "seeded", "vhost": "/", "durable": True},
+        {"name": "matched", "vhost": "/", "durable": True},
+        {"name": "log", "vhost": "/", "durable": True, "arguments": {"x-queue-type": "stream"}},
+    ],
     "bindings": [
-        {"source": "seeded", "vhost": "/", "destination": "seeded", "destination_type": "queue"}
+        {"source": source, "vhost": "/", "destination": queue, "destination_type": "queue"} | more
+        for source, queue, more in [
+            ("seeded", "seeded", {}),
+            ("amq.match", "matched", {"arguments": {"x-match": "all", "n": 1}}),
+        ]
     ],
 }
 _names = itertools.count()
@@ -80,6 +108,19 @@ class Rig:
     def direct(self, broker, **login):
         return self._connect(self.lab.broker_urls[broker], **login)
 
+    def manage(self, broker, method, path, body=None):
+        """A request to one broker's management API."""
+        login = base64.b64encode(f"{self.lab.login.user}:{self.lab.login.password}".encode())
+        headers = {"authorization": b"Basic " + login, "content-type": "application/json"}
+        with (
+            self.lab.inside(broker),
+            contextlib.closing(HTTPConnection("127.0.0.1", 15672)) as http,
+        ):
+            http.request(method, f"/api/{path}", body and json.dumps(body), headers)
+            answer = (response := http.getresponse()).read()
+        assert response.status < 300, answer
+        return answer and json.loads(answer)
+
     def read(self, broker, queue, **login):
         """A copy as (method, properties, body), or None if it has no such queue."""
         with self.direct(broker, **login) as connection:
@@ -90,6 +131,10 @@ class Rig:
             except pika.exceptions.ChannelClosedByBroker as refusal:
                 return {404: None, 405: "locked"}[refusal.reply_code]
         return found
+
+    def depth(self, broker, queue):
+        with self.direct(broker) as connection:
+            return connection.channel().queue_declare(queue, passive=True).method.message_count
 
     def bodies(self, queue, **login):
         """Each serving broker's copy, once the listeners are idle."""
@@ -127,6 +172,21 @@ class Rig:
 
     def wait_serving(self):
         self.lab.wait_until(lambda: len(self.lab.serving()) == len(self.brokers), "all brokers", 90)
+
+    def roles(self):
+        """Under `primary`: a channel, the broker that it is on, and the other broker."""
+        channel = self.channel()
+        primary = broker_of(channel.connection)
+        [standby] = set(self.brokers) - {primary}
+        return channel, primary, standby
+
+    def await_rejoin(self, broker, words):
+        """Wait until a copy is found to differ, and is whole again."""
+        said = self.lab.wait_until(
+            lambda: [e for e in self.events("listener-state") if words in e["reason"]], words, 20
+        )
+        assert said[0]["broker"] == broker
+        self.since = self.lab.wait_for("broker-serving", after=said[0]["t"], broker=broker)["t"]
 
     @contextlib.contextmanager
     def test(self):

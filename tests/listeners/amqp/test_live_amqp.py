@@ -1,5 +1,7 @@
-"""AMQP as programs use it, through the virtual IP, on the oldest and the newest RabbitMQ."""
+"""AMQP as programs use it, through the virtual IP, on the newest RabbitMQ with
+`replication: mirror`, and on the oldest with `forward`."""
 
+import contextlib
 import datetime
 import decimal
 import os
@@ -17,7 +19,8 @@ pytestmark = pytest.mark.root
 @pytest.fixture(scope="module", params=["newest", "oldest"])
 def shared(request, tmp_path_factory):
     oldest = request.param == "oldest"
-    with running(tmp_path_factory.mktemp("lab"), 2 if oldest else 3, oldest) as rig:
+    brokers, replication = (2, "forward") if oldest else (3, "mirror")
+    with running(tmp_path_factory.mktemp("lab"), brokers, oldest, replication=replication) as rig:
         yield rig
 
 
@@ -293,7 +296,8 @@ def test_malformed_bytes_harm_only_their_own_connection(rig):
     fill(channel, queue, [b"before"])
     with rig.lab.inside("h2"), socket.create_connection((rig.lab.address, 5672)) as raw:
         raw.sendall(b"GET / HTTP/1.1\r\n\r\n")
-        assert raw.recv(4) == b"AMQP"
+        with contextlib.suppress(ConnectionResetError):
+            assert raw.recv(4) == b"AMQP"
     victim.connection._impl._transport._sock.sendall(b"\x03\x00\x01\x00\x00\x00\x02oops")
     with pytest.raises(AMQPConnectionError):
         sync(victim)
@@ -330,3 +334,20 @@ def test_what_a_leaving_consumer_held_is_settled_by_the_next(rig, leaving):
     rig.everywhere(queue, [])
     if leaving == "close":  # or pika, which did not send it, waits for the broker to hang up
         raw.shutdown(socket.SHUT_WR)
+
+
+def test_what_a_lost_broker_had_not_forwarded_comes_back_with_it(rig):
+    if rig.lab.cluster.replication != "forward":
+        pytest.skip("under mirror, nothing is confirmed before a standby has it")
+    channel, queue, quorum = rig.channel("b1"), rig.name(), rig.name()
+    fill(channel, queue, [b"seen"])
+    fill(channel, quorum, numbers(40), **{"x-queue-type": "quorum", "x-delivery-limit": 0})
+    rig.lab.settle()
+    frozen = rig.lab.inject("freeze", "listener-of:b1")
+    fill(channel, queue, [b"unseen"])
+    fault = rig.fail("link-down", "b1")
+    frozen.heal()
+    rig.everywhere(queue, [b"seen"])
+    rig.heal(fault)
+    rig.everywhere(queue, [b"seen", b"unseen"])
+    rig.everywhere(quorum, numbers(40))

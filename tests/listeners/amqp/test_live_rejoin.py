@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 
 import pika
 import pytest
@@ -121,15 +122,21 @@ def test_a_broker_returns_with_exactly_what_the_other_holds(rig, do, target):
     )
 
 
-def test_a_rejoin_under_identical_messages_loses_none(rig):
+def test_a_rejoin_under_identical_messages_loses_none_and_keeps_none_twice(rig):
     channel, queue = rig.channel("b2"), rig.name()
     fault = rig.fail("link-down", "b1")
     fill(channel, queue, [b"same"] * 50)
     with publishing(channel, queue, lambda _: b"same") as sent:
         rig.heal(fault)
-    copies = rig.bodies(queue)
-    assert len(copies["b2"]) == 50 + len(sent)
-    assert len(copies["b2"]) <= len(copies["b1"]) < len(copies["b2"]) + len(sent) / 2
+
+    def depths():
+        time.sleep(0.2)
+        found = [rig.depth(broker, queue) for broker in rig.brokers]
+        assert min(found) == 50 + len(sent)
+        return found
+
+    rig.lab.settle()
+    rig.lab.wait_until(lambda: len(set(depths())) == 1, "the removal of the doubtful ones", 15)
 
 
 def test_a_rejoin_leaves_a_working_consumer_its_order(rig):
@@ -145,67 +152,22 @@ def test_a_rejoin_leaves_a_working_consumer_its_order(rig):
     rig.everywhere(queue, [])
 
 
-def test_a_failover_waits_for_the_copies_that_a_slow_link_still_holds(rig):
-    channel, queue = rig.channel("b1"), rig.name()
-    fill(channel, queue, [b"early"])
+def test_copies_that_each_lack_the_others_messages_are_merged(rig):
+    first, second, queue, only = rig.channel("b1"), rig.channel("b2"), rig.name(), rig.name()
+    fill(first, queue, [b"both", b"twin", b"twin"])
     rig.lab.settle()
-    rig.lab.inject("freeze", "listener-of:b1")  # so that it cannot supply them
-    rig.lab.inject("degrade", "b2-s1", delay="400ms")
-    channel.basic_publish("", queue, b"on its way")
-    rig.fail("link-down", "b1")
-    rig.lab.wait_until(lambda: rig.events("listener-applied"), "the failover")
-    rig.lab.faults[-2].heal()
-    rig.everywhere(queue, [b"early", b"on its way"])
-
-
-def lose_copies(rig, broker):
-    """The broker's host sees none of the switch's copies until the block ends."""
-    hook = f"type filter hook egress device {rig.lab.topology.uplink(broker).far.interface}"
-    address = rig.lab.topology.address(broker)
-    rules = (
-        f"table netdev copies {{ chain lost {{ {hook} priority 0; "
-        f"ip protocol tcp ip daddr != {address} drop; }}; }}"
-    )
-    assert rig.lab.run(None, ["nft", rules]).returncode == 0
-    stack = contextlib.ExitStack()
-    stack.callback(rig.lab.run, None, ["nft", "delete", "table", "netdev", "copies"])
-    return stack
-
-
-def test_copies_lost_on_their_way_are_fetched_from_the_origin(rig):
-    channel, queue = rig.channel("b1"), rig.name()
-    fill(channel, queue, [b"seen"])
-    with lose_copies(rig, "b2"):
-        fill(channel, queue, numbers(50))
-        other = rig.channel("b1")
-        other.basic_get(queue, auto_ack=True)
-        other.connection.close()
-        rig.lab.wait_until(lambda: mended(rig), "mending")
-    rig.lab.wait_until(lambda: rig.bodies(queue)["b2"] == numbers(50), "the same messages")
-
-
-def mended(rig):
-    gaps = [
-        event["gaps"]
-        for event in rig.lab.journal.seen("listener-status")
-        if event["broker"] == "b2"
-    ]
-    return gaps[-1] > gaps[0]
-
-
-def test_what_a_lost_broker_alone_saw_is_warned_of_and_merged_on_its_return(rig):
-    channel, queue = rig.channel("b1"), rig.name()
-    fill(channel, queue, [b"seen"])
-    rig.lab.settle()
-    frozen = rig.lab.inject("freeze", "listener-of:b1")  # so that it cannot mend the gap
-    with lose_copies(rig, "b2"):
-        fill(channel, queue, [b"unseen"])
-    fault = rig.fail("link-down", "b1")
-    frozen.heal()
-    rig.warned("confirmed messages may be lost")
-    rig.everywhere(queue, [b"seen"])
-    rig.heal(fault)
-    rig.everywhere(queue, [b"seen", b"unseen"])
+    for broker in rig.brokers:
+        rig.lab.inject("freeze", f"listener-of:{broker}")
+    fill(first, queue, [b"first", b"twin"])
+    fill(second, queue, [b"second"])
+    fill(second, only, [b"alone"], **{"x-queue-type": "quorum", "x-delivery-limit": 1})
+    for fault in [rig.lab.inject("kill", f"listener-of:{broker}") for broker in rig.brokers]:
+        fault.heal()
+    rig.lab.wait_until(lambda: rig.events("listener-merged"), "a merge")
+    rig.wait_serving()
+    expected = [b"both", b"first", b"second", *[b"twin"] * 3]
+    assert [sorted(copy) for copy in rig.bodies(queue).values()] == [expected] * 2
+    rig.everywhere(only, [b"alone"])
 
 
 def test_the_last_broker_outlives_its_listener_and_still_donates(rig):

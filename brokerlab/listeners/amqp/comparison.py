@@ -1,0 +1,223 @@
+"""Comparing the local copy with the summary of a broker that has clients, and mending it.
+
+Definitions and policies are mended in place, and so are messages that are known to be settled or
+expired. Any other difference in a queue's messages raises Diverged.
+"""
+
+import asyncio
+import math
+import random
+from collections import defaultdict
+
+from brokerlab.listeners.amqp.ack_replay import AckReplay
+from brokerlab.listeners.amqp.connection import LOCKED, NOT_FOUND
+from brokerlab.listeners.amqp.definitions import Definitions, Difference, Step
+from brokerlab.listeners.amqp.depth_history import DepthHistory, Sample, Tolerance
+from brokerlab.listeners.amqp.operations import Compare
+from brokerlab.listeners.amqp.planner import Planner
+from brokerlab.listeners.amqp.repeats import Repeats
+from brokerlab.listeners.replica import Diverged
+from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.codec import M
+from brokerlab.protocols.amqp.events import Queue
+
+SETTLING_S = 1.0
+"""What clients changed this shortly before a peer's count is not compared."""
+MAX_COUNTED = 200
+"""Queues in one comparison, besides those that expire. Replay waits for them."""
+COUNTED_AT_ONCE = 16
+BYPASSED_S = 30.0
+"""How long a queue whose traffic bypasses the virtual IP must be quiet to be copied anew."""
+
+_NOTHING = Difference(set(), set(), set())
+
+
+class _PeerState:
+    def __init__(self) -> None:
+        self.depths: dict[Queue, DepthHistory] = {}
+        self.missing = self.extra = _NOTHING
+        self.policies_differ = False
+        self.agreed: tuple[list[Step], int] = ([], -1)
+        """The peer's steps and the local version, when they were last found equal."""
+
+
+class Comparison:
+    def __init__(self, planner: Planner, ack_replay: AckReplay, repeats: Repeats) -> None:
+        self._planner = planner
+        self._copy = planner.copy
+        self._catalog = planner.copy.catalog
+        self._ack_replay = ack_replay
+        self._repeats = repeats
+        self._peers: defaultdict[str, _PeerState] = defaultdict(_PeerState)
+        self.own_depths: dict[Queue, int] = {}
+        """From the latest local summary. A queue whose depth is the peer's is not counted again."""
+        self.own_depths_at = -math.inf
+        self.tolerances: dict[Queue, Tolerance] = {}
+        self.bypassed: dict[Queue, float] = {}
+        """Queues that something outside the virtual IP keeps changing, and when it last did."""
+        self.is_first_after_load = False
+        self._last_run = -math.inf
+
+    async def run(self, operation: Compare) -> None:
+        peer = self._peers[operation.summary.broker]
+        await self._compare_policies(operation, peer)
+        await self._compare_definitions(operation, peer)
+        await self._compare_depths(operation, peer)
+        self.is_first_after_load, self._last_run = False, operation.planned
+
+    async def _compare_policies(self, operation: Compare, peer: _PeerState) -> None:
+        summary, catalog = operation.summary, self._catalog
+        differed, peer.policies_differ = peer.policies_differ, summary.policies != catalog.policies
+        if not (differed and peer.policies_differ):
+            return
+        if not self._planner.only_follows:
+            self._copy.context.warn(f"{self._name} and {summary.broker} have different policies")
+            return
+        present = (await self._copy.management.export()).all_policies()
+        await self._copy.management.replace_policies(present, summary.policies)
+        peer.policies_differ = False
+
+    @property
+    def _name(self) -> str:
+        return self._copy.context.config.broker
+
+    async def _compare_definitions(self, operation: Compare, peer: _PeerState) -> None:
+        summary, ours = operation.summary, self._catalog.definitions
+        if peer.agreed == (summary.steps, ours.version):
+            return
+        theirs = Definitions.from_steps(summary.steps)
+        changing = self._catalog.changed_since(operation.counted_after - SETTLING_S)
+        missing = Difference.between(theirs, ours, changing)
+        extra = Difference.between(ours, theirs, changing)
+        if missing == extra == _NOTHING and not changing:
+            peer.agreed = summary.steps, ours.version
+        lasting = missing.common(peer.missing), extra.common(peer.extra)
+        peer.missing, peer.extra = missing, extra
+        await self._add(lasting[0], theirs, operation)
+        if self._planner.only_follows:
+            await self._remove(lasting[1], summary.broker)
+
+    async def _add(self, missing: Difference, theirs: Definitions, operation: Compare) -> None:
+        summary, held = operation.summary, self._ack_replay.oldest_holds()
+        for queue in missing.queues:
+            if summary.depths.get(queue) or queue in held:
+                name = codec.text(queue.name)
+                raise Diverged(f"its broker lacks the queue {name}, which {summary.broker} has")
+        await self._copy.declare(missing.additions(theirs))
+
+    async def _remove(self, extra: Difference, peer: str) -> None:
+        broker = self._copy.broker
+        for queue in extra.queues:
+            count, settings = await broker.count(queue), self._catalog.settings(queue)
+            if count and count.ready != 0 and not settings.expires_s:
+                name = codec.text(queue.name)
+                raise Diverged(f"its broker keeps messages in {name}, a queue that {peer} lacks")
+            await self._ack_replay.forget(queue)
+        for binding in extra.bindings:
+            local = broker.name(binding.ends()[1]) if binding.to_queue else binding.destination
+            await self._copy.management.unbind(binding._replace(destination=local))
+        for vhost, method, _ in extra.removals():
+            if codec.decode(method)[0] in (M.QUEUE_DELETE, M.EXCHANGE_DELETE):
+                await broker.attempt(vhost, method, NOT_FOUND, LOCKED)
+            self._catalog.definitions.apply(vhost, method)
+
+    def _is_comparable(self, queue: Queue, operation: Compare) -> bool:
+        planner, since = self._planner, operation.counted_after - SETTLING_S
+        if planner.is_contested(queue, since):
+            self.tolerances[queue] = Tolerance(math.inf, math.inf)
+            return False
+        declared = planner.definitions.queues.get(queue)
+        return bool(declared and not declared.owner and not planner.was_emptied(queue, since))
+
+    def _to_count(self, operation: Compare, peer: _PeerState) -> list[Queue]:
+        """The queues to count now: first those that differed before, and last the busy ones."""
+        own = self.own_depths if self.own_depths_at > self._last_run - SETTLING_S else {}
+        in_flight, differing, expiring = operation.in_flight, [], []
+        for queue, theirs in operation.summary.depths.items():
+            if not self._is_comparable(queue, operation):
+                continue
+            if self._catalog.settings(queue).expires_s:
+                expiring.append(queue)  # a count renews it, for as long as the peer has it
+            elif own.get(queue) != theirs or queue in peer.depths:
+                differing.append(queue)
+            elif not (in_flight.left[queue] or in_flight.entered[queue]):
+                self._agree(queue)
+        random.shuffle(differing)
+        busy = in_flight.left.keys() | in_flight.entered.keys()
+        differing.sort(key=lambda queue: (queue not in peer.depths, queue in busy))
+        return expiring + differing[:MAX_COUNTED]
+
+    def _agree(self, queue: Queue) -> None:
+        self.tolerances.pop(queue, None)
+        self.bypassed.pop(queue, None)
+
+    async def _compare_depths(self, operation: Compare, peer: _PeerState) -> None:
+        summary, in_flight = operation.summary, operation.in_flight
+        queues, counts = self._to_count(operation, peer), []
+        for start in range(0, len(queues), COUNTED_AT_ONCE):
+            some = queues[start : start + COUNTED_AT_ONCE]
+            counts += await asyncio.gather(*map(self._copy.broker.count, some))
+        self._copy.context.capture()
+        corrections = self._ack_replay.depth_corrections()
+        earlier, peer.depths = peer.depths, {}
+        for queue, count in zip(queues, counts, strict=True):
+            if (count and count.ready is None) or not self._is_comparable(queue, operation):
+                continue
+            ours = ((count and count.ready) or 0) + corrections[queue]
+            is_bounded = self._planner.only_follows and not summary.has_alarm
+            is_bounded &= queue not in in_flight.unbounded
+            traffic = in_flight.left[queue], in_flight.entered[queue], is_bounded
+            sample = Sample(operation.planned, ours, summary.depths[queue], *traffic)
+            if queue in self.tolerances:
+                self.tolerances[queue] = self.tolerances[queue].after(sample)
+            history = earlier.get(queue) or DepthHistory()
+            if history.add(sample) and not await self._mend(queue, history):
+                peer.depths[queue] = history
+        if peer.depths:
+            self._judge(peer.depths, summary.broker, operation.planned)
+        known = self._planner.definitions.queues
+        self.tolerances = {q: one for q, one in self.tolerances.items() if q in known and any(one)}
+
+    async def _mend(self, queue: Queue, history: DepthHistory) -> bool:
+        """Remove what is known to be the surplus, and return whether there was any."""
+        if not (surplus := history.likely_surplus()):
+            return False
+        removed = await self._ack_replay.remove_suspects(queue, surplus)
+        return bool(removed or await self._ack_replay.expire(queue, surplus))
+
+    def _judge(self, histories: dict[Queue, DepthHistory], peer: str, now: float) -> None:
+        catalog, known = self._catalog, self._planner.definitions.queues
+        dropping = {queue for queue in known if catalog.settings(queue).drops}
+        dropping |= self._planner.activity.expiring
+        fed_by_drops = {one for queue in dropping for one in catalog.dead_letter_targets(queue)}
+        fed = {one for queue in known for one in catalog.dead_letter_targets(queue)}
+        for queue, history in histories.items():
+            drifts = queue in dropping or queue in fed
+            tolerance, name = self.tolerances.get(queue, Tolerance()), codec.text(queue.name)
+            lack, surplus = history.lack(drifts=drifts), history.surplus(drifts=drifts)
+            if self.is_first_after_load and not drifts and not self._repeats.is_recent(queue, now):
+                lack = history.latest.lack
+            if lack > tolerance.lack:
+                reason = f"its copy of {name} lacks {lack} of the messages that {peer} holds"
+            elif surplus > tolerance.surplus and queue not in dropping | fed_by_drops:
+                reason = f"its copy of {name} keeps {surplus} more messages than {peer} does"
+            else:
+                continue
+            if not self._is_bypassed(queue, history, now):
+                raise Diverged(reason)
+
+    def _is_bypassed(self, queue: Queue, history: DepthHistory, now: float) -> bool:
+        """Whether a difference grows again after a rejoin, so that another would not help."""
+        if queue in self.bypassed:
+            self.bypassed[queue] = now if history.has_grown() else self.bypassed[queue]
+            return now - self.bypassed[queue] < BYPASSED_S
+        if not (history.is_growing() or self.is_first_after_load):
+            return False
+        if not self._repeats.note(queue, now):
+            return False
+        self.bypassed[queue] = now
+        self._copy.context.warn(
+            f"queue {codec.text(queue.name)} is used past the virtual IP, as by a shovel or a "
+            "client of a broker's own address: what that does is not replicated until it stops"
+        )
+        return True

@@ -1,0 +1,90 @@
+"""Asking the local broker what it holds, for the catalog and for the peers."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from brokerlab.listeners.amqp.activity import short_id
+from brokerlab.listeners.amqp.applier import Applier
+from brokerlab.listeners.amqp.encoding import Summary
+from brokerlab.listeners.amqp.held_messages import Hold
+from brokerlab.listeners.amqp.listing import ListedQueue
+from brokerlab.listeners.amqp.planner import Planner
+from brokerlab.listeners.amqp.queue_settings import CLASSIC, QUORUM
+from brokerlab.listeners.replica import Diverged
+from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.events import Queue
+
+REPLAY_S = 2.0
+"""How long replay may take to reach the position of a summary."""
+NOWAIT_S = 0.2
+"""The broker may not yet have done a method that the feed showed this shortly before."""
+REST_FACTOR = 8
+MAX_REST_S = 4.0
+"""A summary is followed by a rest of several times its own length, up to this."""
+STAMPS_S = 60.0
+
+
+class Summarizer:
+    def __init__(self, planner: Planner, applier: Applier) -> None:
+        self._planner = planner
+        self._applier = applier
+        self._copy = planner.copy
+        self._next = 0.0
+
+    async def summarize(self, has_alarm: bool) -> Summary | None:
+        """None if replay lags, or the broker does not answer."""
+        copy, applier = self._copy, self._applier
+        await asyncio.sleep(self._next - time.monotonic())
+        await copy.context.catch_up()
+        position = self._planner.mark()
+        streams = {short_id(key): one.received for key, one in self._planner.connections.items()}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REPLAY_S):
+                while applier.applied_until < position:
+                    applier.reached_marker.clear()
+                    await applier.reached_marker.wait()
+        if applier.applied_until < position:
+            return None
+        started, holds = time.monotonic(), applier.ack_replay.oldest_holds()
+        corrections = applier.ack_replay.depth_corrections()
+        try:
+            listing = await copy.management.listing()
+            listed = listing.shared_queues(copy.broker.feed_names())
+            depths = await self._depths(listed)
+        except Diverged as error:
+            copy.context.warn(f"{copy.context.config.broker} is not being compared: {error}")
+            return None
+        self._check_holds(holds, listed)
+        await copy.context.catch_up()
+        copy.reconcile(listing, position - NOWAIT_S)
+        copy.catalog.forget_changes(position - STAMPS_S)
+        depths = {queue: depth + corrections[queue] for queue, depth in depths.items()}
+        applier.comparison.own_depths, applier.comparison.own_depths_at = depths, started
+        steps = [(*step[:2], min(step[2], 1)) for step in copy.catalog.definitions.steps()]
+        now = time.monotonic()
+        self._next = now + min(REST_FACTOR * (now - started), MAX_REST_S)
+        name, policies = copy.context.config.broker, copy.catalog.policies
+        return Summary(name, now - position, streams, steps, policies, depths, has_alarm)
+
+    async def _depths(self, listed: dict[Queue, ListedQueue]) -> dict[Queue, int]:
+        depths = {}
+        for queue, one in listed.items():
+            ready = one.messages_ready if one.type == CLASSIC else None
+            if one.type == QUORUM and not one.is_down:
+                count = await self._copy.broker.count(queue)
+                ready = count.ready if count else None
+            if ready is not None:
+                depths[queue] = ready
+        return depths
+
+    def _check_holds(self, before: dict[Queue, Hold], listed: dict[Queue, ListedQueue]) -> None:
+        """Raise Diverged if held messages are gone, as when their queue was made anew."""
+        for queue, hold in self._applier.ack_replay.oldest_holds().items():
+            if before.get(queue) is not hold or hold.channel.failure or queue not in listed:
+                continue
+            is_gone = listed[queue].type == CLASSIC and listed[queue].messages_unacknowledged == 0
+            since = self._applier.applied_until - REPLAY_S
+            if is_gone and not self._planner.was_emptied(queue, since):
+                name = codec.text(queue.name)
+                raise Diverged(f"its broker has lost the unsettled messages of {name}")
