@@ -204,16 +204,6 @@ def pack_table(entries: dict[bytes, bytes]) -> bytes:
     return b"".join(pack("s", name) + value for name, value in entries.items())
 
 
-def array(data: bytes) -> list[bytes]:
-    """A field array's values, each still encoded."""
-    values, at = [], 0
-    while at < len(data):
-        end = _value_end(data, at)
-        values.append(data[at:end])
-        at = end
-    return values
-
-
 def comparable(value: bytes) -> Any:
     """An encoded value as a hashable one that is equal however a broker writes it anew."""
     kind, data = value[:1], value[1:]
