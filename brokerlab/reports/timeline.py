@@ -26,7 +26,8 @@ _LINKS = 4
 _LABELLED_EVENTS = 4
 _BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
-_QUEUES = 5
+_NAMED_QUEUES = 6
+_DRAWN_QUEUES = 100
 _DEPTH_SAMPLES = 500
 _LEGEND_CHARACTERS = 25
 
@@ -50,7 +51,11 @@ def draw(run: Run) -> Figure | None:
         for panel, height, shown in (
             (_events, 0.3 + 0.24 * len(rows), rows),
             (_throughput, 1.7, has_messages),
-            (_depths, 1.7, run.result["queues"] and len(run.ledger.debts.row)),
+            (
+                _depths,
+                1.7,
+                run.result["queues"] and (run.ledger.debts.fate != Fate.UNROUTABLE).any(),
+            ),
             (_latency, 1.7, has_messages),
             (_links, 1.5, run.result["links"]),
         )
@@ -112,7 +117,28 @@ def _events(axes: Axes, run: Run) -> None:
 
 
 def _depths(axes: Axes, run: Run) -> None:
-    """The deepest queues each have a line, and the rest share one."""
+    """The first few queues have lines in colour, and the next are grey."""
+    names, depths = _queue_depths(run)
+    times_s = np.linspace(0, run.history.duration_s, _DEPTH_SAMPLES + 1)
+    lines, labels = [], [shortened(name, _LEGEND_CHARACTERS) for name in names[:_NAMED_QUEUES]]
+    for depth, style in zip(depths[:_NAMED_QUEUES], drawing.line_styles(), strict=False):
+        lines += axes.plot(times_s, depth, drawstyle="steps-post", **style)
+    if len(others := depths[_NAMED_QUEUES:]):
+        lines += axes.plot(times_s, others.T, color=drawing.GREY, linewidth=0.4, zorder=1.5)[:1]
+        total = len(names) - _NAMED_QUEUES
+        labels.append(
+            f"{total} more" if total == len(others) else f"{len(others)} of {total:,} more"
+        )
+    axes.set_ylabel("queue depth")
+    top = max(axes.get_ylim()[1] * 1.05, 1)
+    axes.set_ylim(-top / 50, top)
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    # Given this way, a name that begins with an underscore is shown too.
+    axes.legend(lines, labels, **_BESIDE)
+
+
+def _queue_depths(run: Run) -> tuple[list[str], Ints]:
+    """The names of the queues, by their losses and then their depth, and the first ones' depths."""
     history, debts, names = run.history, run.ledger.debts, run.ledger.queues
     until = debts.until.copy()
     # A lost message leaves its queue with its fault. No queue is known to have held the others.
@@ -123,22 +149,17 @@ def _depths(axes: Axes, run: Run) -> None:
         np.ceil((times - history.zero) / step).clip(0, _DEPTH_SAMPLES + 1).astype(np.int64)
         for times in (debts.since, np.maximum(until, debts.since))
     )
-    load = np.bincount(debts.queue, left - entered + 0.001, len(names))
-    used = np.argsort(-load, kind="stable")[: np.count_nonzero(load)].tolist()
-    own_line = used if len(used) <= _QUEUES + 1 else used[:_QUEUES]
-    series = [(shortened(names[n], _LEGEND_CHARACTERS), debts.queue == n) for n in own_line]
-    if others := len(used) - len(own_line):
-        series.append((f"{others:,} others together", ~np.isin(debts.queue, own_line)))
-    times_s, lines = np.linspace(0, history.duration_s, _DEPTH_SAMPLES + 1), []
-    for (_, chosen), style in zip(series, drawing.line_styles(), strict=False):
-        came, went = (np.bincount(b[chosen], minlength=_DEPTH_SAMPLES + 2) for b in (entered, left))
-        lines += axes.plot(times_s, np.cumsum(came - went)[:-1], drawstyle="steps-post", **style)
-    axes.set_ylabel("queue depth")
-    top = max(axes.get_ylim()[1] * 1.05, 1)
-    axes.set_ylim(-top / 50, top)
-    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    # Given this way, a name that begins with an underscore is shown too.
-    axes.legend(lines, [name for name, _ in series], **_BESIDE)
+    used = np.bincount(debts.queue[debts.fate != Fate.UNROUTABLE], minlength=len(names))
+    held = np.bincount(debts.queue, left - entered, len(names))
+    lost = np.bincount(debts.queue[run.losses.debts], minlength=len(names))
+    order = np.lexsort((-used, -held, -lost))[: np.count_nonzero(used)]
+    drawn = order[:_DRAWN_QUEUES]
+    line = np.full(len(names), len(drawn))
+    line[drawn] = np.arange(len(drawn))
+    changes = np.zeros((len(drawn) + 1, _DEPTH_SAMPLES + 2), np.int64)
+    np.add.at(changes, (line[debts.queue], entered), 1)
+    np.add.at(changes, (line[debts.queue], left), -1)
+    return [names[number] for number in order], changes.cumsum(axis=1)[:-1, :-1]
 
 
 def _edges_s(run: Run) -> NDArray[np.float64]:
