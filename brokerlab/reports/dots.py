@@ -58,7 +58,8 @@ def _panel(axes: Axes, groups: list[list[float]]) -> None:
             label = spell(int(median) if median == int(median) else median)
             axes.annotate(label, (median, row), (0, 9), textcoords="offset points", ha="center")
         if never := len(values) - len(shown):
-            axes.text(1, row, f"{never} never", transform=edge, color=drawing.RED, ha="right")
+            label = f"{never} never"
+            axes.text(1, row + 0.15, label, transform=edge, color=drawing.RED, ha="right", va="top")
     if finite and 0 < min(finite) < max(finite) / _LOG_RATIO:
         axes.set_xscale("log")
         axes.set_xlim(min(finite) / 2, max(finite) * 3)

@@ -126,6 +126,14 @@ def test_a_publisher_that_is_reset_between_two_of_its_messages_is_out(run, back,
     assert run.outcome() == outcome
 
 
+def test_one_pause_is_no_pace(run):
+    run.flow(0, 30)
+    run.flow(2000, 2030)
+    run.fault(3000, target="b2")
+    run.drop(PUBLISHER, 3020)
+    assert run.outcome()[0] == "pass"
+
+
 def test_a_message_in_flight_when_the_program_is_stopped_is_no_outage(run):
     run.fault(100, target="b2")
     run.flow(0, 3000)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from brokerlab.formats.documents import from_arguments
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.events.clients import ClientStarted
 from brokerlab.formats.events.run import LoadStopped, Problem, RunEnded, RunStarted, TimeZero
 from brokerlab.formats.events.verdict import Doubt
 from brokerlab.scenarios.checkers.system import SystemChecker
@@ -54,7 +53,7 @@ class Watch:
             for program in programs:
                 program.stop(_GRACE_S)
             taps.stop()
-            if lab.journal.events(ClientStarted):
+            if final_drain.is_needed(self._stage):
                 lab.settle()
                 final_drain.drain(self._stage)
             else:

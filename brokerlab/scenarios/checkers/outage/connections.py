@@ -63,11 +63,15 @@ class Successors:
 
     def __init__(self, history: History) -> None:
         self._starts: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        self.last_connected: defaultdict[str, int] = defaultdict(int)
+        """When a program on each host last took up any work."""
         for client in history.with_role("publisher", "consumer"):
             if client.wire:
                 job = client.host, client.role, client.queue
                 for length in 1, 2, 3:
                     self._starts[job[:length]].append(client.started)
+                connected = client.connected[-1].t if client.connected else 0
+                self.last_connected[client.host] = max(self.last_connected[client.host], connected)
         for starts in self._starts.values():
             starts.sort()
 

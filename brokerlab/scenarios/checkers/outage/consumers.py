@@ -34,6 +34,7 @@ _LEAST_TURNS_SEEN = 3
 
 @dataclass(frozen=True)
 class _Queue:
+    consumers: int
     backlogs: Spans
     """When it held a message and delivered none."""
     deliveries: Ints
@@ -64,17 +65,23 @@ class Consumers:
     def waits(self, client: Client) -> ClientWaits:
         own = self._ledger.deliveries_to(client.number)
         delivered, settled = self._ledger.delivery_time[own], self._ledger.delivery_settled[own]
+        queues = self._ledger.delivery_queue[own]
         all_connections = connections(self._history, client)
         breaks = [] if client.wire else built_in_breaks(self._history, client)
         parts = [Spans.of(breaks)]
         for connection in all_connections:
             first = np.searchsorted(delivered, connection.opening.t)
             during = slice(first, np.searchsorted(delivered, connection.ended, side="right"))
-            starved = Spans.of(())
+            # A temporary queue has another name on each connection.
+            number = int(queues[during.stop - 1]) if during.stop else self._queue_number(client)
+            queue, starved = self._queue(number), Spans.of(())
             if not client.polling:
-                starved = self._starved(client, connection, delivered[during], settled[during])
+                starved = self._starved(
+                    client, connection, queue, delivered[during], settled[during]
+                )
             is_starving = bool((starved.until[-1:] == connection.ended).any())
-            if offline := self._offline(client, connection, delivered[: during.stop], is_starving):
+            so_far = delivered[: during.stop]
+            if offline := self._offline(client, connection, queue, so_far, is_starving):
                 parts.append(Spans.of([offline]))
                 if client.wire:
                     breaks.append(Break(connection.ended, offline[1]))
@@ -91,27 +98,24 @@ class Consumers:
         )
 
     def _starved(
-        self, client: Client, connection: Connection, delivered: Ints, settled: Ints
+        self, client: Client, connection: Connection, queue: _Queue, delivered: Ints, settled: Ints
     ) -> Spans:
         """While it was connected."""
         opened, ended = connection.opening.t, connection.ended
-        queue = self._queue(self._queue_number(client))
         before, through = np.searchsorted(queue.deliveries, [opened, ended])
         if through > before and not len(delivered):
             return Spans.of(())  # It stands by, as behind a single active consumer.
         free = _free(opened, ended, delivered, settled)
         starved = intersection(queue.backlogs.overlapping(opened, ended), free)
-        if self._sharing[self._queue_number(client)] > 1:
-            passed_over = self._passed_over(client, connection, queue, free)
+        if queue.consumers > 1:
+            passed_over = self._passed_over(connection, queue, free)
             since, until = Spans.gathered([starved, passed_over])
             starved = waits_between_services(since, until, np.isin(until, delivered))
         if client.wire and len(self._on_host[client.host]) > 1:
             starved = intersection(starved, self._host_has_room(client.host))
         return starved
 
-    def _passed_over(
-        self, client: Client, connection: Connection, queue: _Queue, free: Spans
-    ) -> Spans:
+    def _passed_over(self, connection: Connection, queue: _Queue, free: Spans) -> Spans:
         """When a consumer that used to get its turns got none, and the others got many."""
         faults = self._history.faults_between(connection.opening.t, connection.ended)
         if not faults:
@@ -121,12 +125,17 @@ class Consumers:
         usual = to_others[free.until < faults[0].t]
         if len(usual) < _LEAST_TURNS_SEEN:
             return Spans.of(())
-        turn = max(int(usual.max()), self._sharing[self._queue_number(client)])
+        turn = max(int(usual.max()), queue.consumers)
         missed = to_others > _TURNS_MISSED * turn
         return Spans(queue.deliveries[firsts[missed] + turn - 1], free.until[missed])
 
     def _offline(
-        self, client: Client, connection: Connection, delivered: Ints, is_starving: bool
+        self,
+        client: Client,
+        connection: Connection,
+        queue: _Queue,
+        delivered: Ints,
+        is_starving: bool,
     ) -> tuple[int, int] | None:
         """The wait that the end of a connection began, if it began one."""
         if connection.ending == "closed":
@@ -142,8 +151,7 @@ class Consumers:
         if not client.wire:
             return (wanted, connection.replaced) if connection.ending == "broken" else None
 
-        queue, host = self._queue(self._queue_number(client)), client.host
-        has_work = queue.held_until > lost
+        host, has_work = client.host, queue.held_until > lost
         job = (host, "consumer", client.queue) if has_work else (host, "consumer")
         back = min(connection.replaced, self._successors.first(lost, *job))
         beat = next_beat(delivered, lost)
@@ -151,7 +159,7 @@ class Consumers:
             moved_on = self._successors.first(lost, host) < NEVER
             if beat < back and (back < NEVER or (has_work and not moved_on)):
                 return beat, back
-            is_neglected = back == NEVER and queue.last_left > lost and not moved_on
+            is_neglected = queue.last_left > lost >= self._successors.last_connected[host]
             return (lost, NEVER) if is_neglected else None
         # A queue or session that ends with its connection holds nothing, yet its stream goes on.
         stream_goes_on = queue.last_missed > lost or (beat < NEVER and self._last_confirm > beat)
@@ -187,7 +195,12 @@ class Consumers:
         backlogs = waits_between_services(ready[order], gone, gone == taken)
         times = np.sort(ledger.delivery_time[deliveries], kind="stable")
         return _Queue(
-            backlogs.where(backlogs.lengths > NOTABLE_NS), times, held_until, last_left, last_missed
+            self._sharing[number],
+            backlogs.where(backlogs.lengths > NOTABLE_NS),
+            times,
+            held_until,
+            last_left,
+            last_missed,
         )
 
     def _read_host(self, host: str) -> Spans:

@@ -18,7 +18,7 @@ NOTABLE_NS = int(STALL_FLOOR_NS / _STALL_FACTOR)
 
 _BRIDGED_NS = 5_000_000
 _PACE_SAMPLES = 100
-_LEAST_PACE_SAMPLES = 5
+_REPEATS_OF_A_PACE = 4
 
 
 class Spans(NamedTuple):
@@ -129,11 +129,12 @@ def stall_threshold(quiet: Spans) -> int:
 def next_beat(operations: Ints, lost: int) -> int:
     """When a program's next operation was due, if it was keeping a pace up to a break; or NEVER.
 
-    The wire does not show a program that wants to work and has no connection, so its pace does.
+    The wire does not show a program that wants to work and has no connection, so its pace does:
+    the longest pause that it has lately made several times.
     """
     count = int(np.searchsorted(operations, lost, side="right"))
     recent = operations[max(count - _PACE_SAMPLES, 0) : count]
-    if len(recent) < _LEAST_PACE_SAMPLES:
+    if len(recent) <= _REPEATS_OF_A_PACE:
         return NEVER
-    beat = int(recent[-1] + np.percentile(np.diff(recent), 95))
+    beat = int(recent[-1] + np.sort(np.diff(recent))[-_REPEATS_OF_A_PACE])
     return beat if beat >= lost else NEVER
