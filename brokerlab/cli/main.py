@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import typer
 
-from brokerlab.cli import admin, bench, live_lab, machine, report, scenario, services
+from brokerlab.cli import admin, bench, live_lab, machine, report, republish, scenario, services
 from brokerlab.formats import files
 from brokerlab.formats.errors import BrokerlabError
 
@@ -35,7 +35,14 @@ _PANELS: dict[str, list[Callable[..., object]]] = {
     "Results": [report.report, report.compare],
     "This machine": [machine.setup, machine.doctor, machine.init],
     "Deployment": [services.controller, services.listener, admin.credentials],
-    "A live cluster": [admin.status, admin.drain, admin.add, admin.remove, admin.promote],
+    "A live cluster": [
+        admin.status,
+        admin.drain,
+        admin.add,
+        admin.remove,
+        admin.promote,
+        republish.republish,
+    ],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
