@@ -275,7 +275,7 @@ class LifeCycle:
             return FailOver(tuple(ended))
         self.applied = self.view.epoch
         origins = tuple(name for name in self.peers("serving") if self.is_origin(name))
-        is_unverified = own.standing == "joining" and own.chained != self._verified
+        is_unverified = own.standing == "joining" and own.chained > self._verified
         if not is_unverified and self._drops == self._drops_verified:
             return None
         if isinstance(self._job, Verify) and self._job.peers == origins:

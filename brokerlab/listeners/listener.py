@@ -23,8 +23,8 @@ from brokerlab.listeners.evidence_file import EvidenceFile
 from brokerlab.listeners.job_runner import JobRunner
 from brokerlab.listeners.jobs import Job
 from brokerlab.listeners.local import Local
+from brokerlab.listeners.peer_server import PeerServer
 from brokerlab.listeners.peers.client import PeerClient
-from brokerlab.listeners.peers.server import PeerServer
 from brokerlab.listeners.replica import Diverged, Replica, ReplicaContext, explain
 from brokerlab.listeners.replication import Owner, Replication
 from brokerlab.listeners.warning_limiter import WarningLimiter

@@ -28,7 +28,7 @@ class ReplicaContext:
 
     config: ListenerConfig
     warn: Callable[[str], None]
-    """Says each text once in a while."""
+    """Gives a warning. One that is repeated soon is dropped."""
     capture: Callable[[], None]
     """Reads and decodes the packets that are waiting, as far as that needs no waiting."""
     catch_up: Callable[[], Awaitable[None]]
@@ -36,7 +36,7 @@ class ReplicaContext:
     is_stalled: Callable[[int], bool]
     """Whether a stream's client has stopped reading."""
     keep: Callable[[int, object], None]
-    """Keeps what a local client's newest bytes did, until every peer is known to have them."""
+    """With `forward`, keeps what a local client's newest bytes did, until every peer has them."""
     hung_up: Callable[[int], bool] = lambda stream: False
     """Whether it was the client that ended a stream, which has just closed."""
     reset: Callable[[int, str], None] = lambda stream, reason: None
@@ -54,7 +54,7 @@ class ReplicaContext:
 class Snapshot(ABC):
     """A copy as it stood at one position in the feed."""
 
-    state: Any
+    state: bytes
     """The open connections and the definitions, encoded."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Snapshot(ABC):
         """
 
     @abstractmethod
-    def parts(self) -> AsyncIterator[Any]:
+    def parts(self) -> AsyncIterator[bytes]:
         """The messages, encoded in portions. It runs beside `read`, and ends after it."""
 
     @abstractmethod
@@ -112,29 +112,29 @@ class Replica(ABC):
     @abstractmethod
     def is_idle(self) -> bool: ...
 
+    @abstractmethod
     def obstacle(self) -> str:
         """Why the local broker cannot take messages now, such as an alarm. Empty if it can."""
-        return ""
 
+    @abstractmethod
     def unreplicated(self) -> list[str]:
         """The names of the queues whose type cannot be replicated."""
-        return []
 
+    @abstractmethod
     async def summarize(self) -> bytes:
         """What the local broker holds, for the peers' `compare`. Raises Diverged.
 
         Clients and replay carry on meanwhile.
         """
-        return b""
 
+    @abstractmethod
     def compare(self, summary: bytes, is_primary: bool) -> None:
         """Plan the comparison of the local copy with a peer's summary, as an operation.
 
         The feed has been decoded at least as far as the peer's had when it finished the summary.
         `is_primary` says that the peer has clients, or had them last. If the local copy is the
-        wrong one, `apply` mends it or raises Diverged.
+        wrong one, `apply` repairs it or raises Diverged.
         """
-        return
 
     @abstractmethod
     async def adopt(self) -> None:
@@ -147,30 +147,30 @@ class Replica(ABC):
     def snapshot(self) -> Snapshot: ...
 
     @abstractmethod
-    async def load(self, state: Any, parts: AsyncIterator[Any]) -> None:
+    async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
         """Replace what the local broker holds with a peer's snapshot. Raises Diverged."""
 
+    @abstractmethod
     async def merge_snapshot(self, state: bytes, parts: AsyncIterator[bytes]) -> int:
         """Add what a peer's snapshot holds and the local broker lacks, and return how much.
 
         It follows `adopt`, while no broker has clients. Nothing is removed. On return the
         additions are as safe as confirmed messages. Raises Diverged.
         """
-        raise NotImplementedError
 
+    @abstractmethod
     async def save_messages(self, file: IO[bytes]) -> int:
         """Write all waiting messages for `brokerlab republish`, and return how many.
 
         It follows `adopt`, while this broker has no clients. Raises Diverged or OSError.
         """
-        return 0
 
     @abstractmethod
-    def confirmed(self, kept: Any) -> list[Any]:
+    def confirmed(self, kept: Any) -> list[bytes]:
         """The part of something given to `keep` that the local broker confirmed, encoded."""
 
     @abstractmethod
-    def merge(self, confirmed: list[Any]) -> None:
+    def merge(self, confirmed: list[bytes]) -> None:
         """Take in what a returning peer had confirmed and this listener never saw."""
 
     @abstractmethod

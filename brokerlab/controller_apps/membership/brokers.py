@@ -22,6 +22,7 @@ from brokerlab.formats.controller_config import VirtualCluster
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
 
+FIRST_STATUS_S = 1.0
 _TOLERATED_ALONE = {"frozen": "seems frozen", "not-forwarding": "does not pass packets on"}
 
 
@@ -110,7 +111,11 @@ class Membership:
             return False
         if not self.records[name].offered or self._failover.is_bypass_pending():
             return True
-        return self._failover.origins != {name} and not self._roster.has_applied(name)
+        if self._failover.origins != {name}:
+            return not self._roster.has_applied(name)
+        # The broker may have restarted while no controller ran, which its listener is about to say.
+        is_unheard = self.lacks_listener(name) and not self.watches[name].listener_lost
+        return is_unheard and self._roster.now - self._roster.started < FIRST_STATUS_S
 
     def unapplied(self) -> list[str]:
         """The evicted brokers whose clients' last acts some listener in the chain is to apply."""
@@ -181,6 +186,8 @@ class Membership:
         watch.well_since = math.inf if trouble else min(watch.well_since, now)
         if now - watch.heard > LISTENER_SILENT_S:
             self.listener_left(name)
+        if self._roster.obstacle(name):
+            watch.blocked_at = now
         if trouble == "refused":
             self.records[name].refused = True
 

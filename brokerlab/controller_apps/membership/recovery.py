@@ -150,7 +150,8 @@ def _recover(roster: Roster, failover: Failover) -> None:
     elif standbys and failover.down_for_s < patience_s:
         return
     elif returned:
-        _start_from_origins(roster, failover, returned[0])
+        least_blocked = min(returned, key=lambda name: roster.watches[name].blocked_at)
+        _start_from_origins(roster, failover, least_blocked)
     elif not standbys:
         _warn_of_wait(roster, origins)
 
@@ -234,6 +235,8 @@ def follow(roster: Roster, name: str, join: Join) -> None:
         roster.evict(name, "stale")
     elif not all(_takes_part(roster, other) for other in join.merge):
         roster.evict(name, "donor")
+    elif roster.obstacle(name) and not all(map(roster.obstacle, join.merge)):
+        roster.evict(name, "blocked")
     elif roster.records[name].offered and not join.merge and _is_slow(roster, name):
         _serve_alone(roster, name)
 

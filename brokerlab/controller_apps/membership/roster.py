@@ -61,6 +61,8 @@ class Watch:
     well_since: float = math.inf
     changed_at: float = -math.inf
     """When it took its standing."""
+    blocked_at: float = -math.inf
+    """When its listener last reported an obstacle. One that follows nothing cannot see any."""
     drain_at: float = 0.0
     warned: set[str] = field(default_factory=set)
 
