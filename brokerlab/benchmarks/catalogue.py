@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, str] = {
     "overlapping-faults": "loss and repeats over 650 faults that overlap, on 2 to 5 brokers",
     "throughput": "the sustainable rate, and latency against load",
     "rejoin": "loss and duplicates over 100 random broker faults, each followed by a rejoin",
+    "backlog": "a rejoin with 200,000 waiting messages, against publishing them to one broker",
     "mqtt": "outage, loss and rate of Mosquitto, against bridged brokers behind HAProxy",
     "mqtt-rejoin": "loss at QoS 1 and 2 over 100 random Mosquitto faults, each with a rejoin",
     "million": "what a million messages leave in the copies and in the listeners' memory",

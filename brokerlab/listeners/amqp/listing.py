@@ -57,13 +57,14 @@ class ListedQueue(msgspec.Struct):
     type: str = "classic"
     durable: bool = False
     auto_delete: bool = False
-    exclusive: bool = False
+    exclusive: Any = False
+    """Null or empty for the types that cannot be."""
     arguments: _Table | None = None
     policy: str | None = None
     state: Any = "running"
-    messages_ready: int | None = None
+    messages_ready: Any = None
     """Of a quorum queue, this and the next are several seconds old."""
-    messages_unacknowledged: int | None = None
+    messages_unacknowledged: Any = None
 
     @property
     def queue(self) -> Queue:
@@ -163,7 +164,7 @@ class Listing(NamedTuple):
 
     def shared_queues(self, names: dict[Queue, Queue]) -> dict[Queue, ListedQueue]:
         """All but exclusive queues, under what `names` calls them if it does."""
-        listed = ((one.queue, one) for one in self.queues if not one.exclusive)
+        listed = ((one.queue, one) for one in self.queues if one.exclusive is not True)
         return {names.get(queue, queue): one for queue, one in listed}
 
     def definitions(self, names: dict[Queue, Queue]) -> Definitions:

@@ -205,6 +205,12 @@ class LocalBroker:
         """Close every connection, once what was given to `finish` is done."""
         asyncio.get_running_loop().call_soon(self._close)  # a cancelled reader asks first
 
+    async def closed(self) -> None:
+        """Close every connection, and return once the broker has been told."""
+        await asyncio.gather(*self._unfinished, return_exceptions=True)
+        self._close()
+        await asyncio.sleep(0)
+
     def _close(self) -> None:
         if self._unfinished:
             next(iter(self._unfinished)).add_done_callback(lambda _: self.close())

@@ -71,7 +71,8 @@ def republish(lines: Iterable[bytes | str], url: str) -> int:
     """
     try:
         parts = urlsplit(url)
-        port = parts.port or _PORTS[parts.scheme]
+        usual_port = _PORTS[parts.scheme]
+        port = parts.port or usual_port
         address = Address(parts.hostname or "localhost", port, parts.scheme == "amqps")
     except (KeyError, ValueError):
         raise BadInput("these are AMQP messages: give a URL as amqp://USER:PASSWORD@HOST") from None
@@ -118,8 +119,7 @@ async def _publish(
     except Diverged as error:
         raise CannotRun(f"republishing stopped after {published} messages: {error}") from None
     finally:
-        broker.close()
-        await asyncio.sleep(0)
+        await broker.closed()
     return published
 
 

@@ -74,7 +74,7 @@ class Summarizer:
             if one.type == QUORUM and not one.is_down:
                 count = await self._copy.broker.count(queue)
                 ready = count.ready if count else None
-            if ready is not None:
+            if isinstance(ready, int):
                 depths[queue] = ready
         return depths
 

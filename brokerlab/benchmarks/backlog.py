@@ -1,0 +1,106 @@
+"""How long a rejoin takes with a backlog, against publishing that backlog to one plain broker."""
+
+import asyncio
+import shutil
+import time
+from pathlib import Path
+
+from pydantic import Field
+
+from brokerlab.benchmarks.shipped import say
+from brokerlab.formats.documents import Model
+from brokerlab.formats.errors import CannotRun
+from brokerlab.listeners.amqp.connection import Address
+from brokerlab.listeners.amqp.local_broker import LocalBroker
+from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.channel_state import DURABLE
+from brokerlab.protocols.amqp.codec import M
+from brokerlab.protocols.amqp.events import Queue
+from brokerlab.protocols.amqp.message import Message
+from brokerlab.reports.page import Section
+from brokerlab.reports.tables import Table
+from brokerlab.testbed.host import requirements
+from brokerlab.testbed.lab import Lab
+from brokerlab.topologies.kinds import star
+
+TARGET_RATIO = 2
+WINDOW = 2000
+REJOIN_TIMEOUT_S = 600
+QUEUE = Queue(b"/", b"backlog")
+_PERSISTENT = b"\x10\x00\x02"
+METHOD = (
+    f"One client publishes persistent messages to a durable queue, with up to {WINDOW:,} "
+    "unconfirmed, first to a lone broker. It then does so through the virtual IP while the second "
+    "of two brokers is cut off. The rejoin lasts from that broker's `joining` to its `serving`, "
+    f"and its queue is then counted. The target is at most {TARGET_RATIO} times the publishing."
+)
+
+
+class Settings(Model):
+    messages: int | None = Field(default=None, ge=1)
+    size: int = Field(default=256, ge=16)
+    """Of a body, in bytes."""
+
+
+def run(out: Path, quick: bool, settings: Settings) -> list[Section]:
+    requirements.demand(requirements.NETWORK)
+    count = settings.messages or (20_000 if quick else 200_000)
+    for name in ("plain", "cluster"):
+        shutil.rmtree(out / name, ignore_errors=True)
+    say(f"publishing {count:,} messages to one plain broker")
+    with Lab(star(clients=1, brokers=1), mode="single", folder=out / "plain") as lab:
+        publish_s = _fill(lab, count, settings.size)
+    say("rejoining with as many")
+    with Lab(star(clients=1, brokers=2), folder=out / "cluster") as lab:
+        rejoin_s, copied = _rejoin(lab, count, settings.size)
+    if copied != count:
+        raise CannotRun(f"the joiner holds {copied} of {count} messages")
+    ratio = rejoin_s / publish_s
+    header = ["messages", "publishing (s)", "rejoin (s)", "ratio", "met"]
+    row = [count, round(publish_s, 1), round(rejoin_s, 1), round(ratio, 2), ratio <= TARGET_RATIO]
+    return [Section("Rejoin with a backlog", METHOD, tables=[Table("Backlog", header, [row])])]
+
+
+def _rejoin(lab: Lab, count: int, size: int) -> tuple[float, int | None]:
+    cut = time.monotonic_ns()
+    fault = lab.inject("link-down", "b2")
+    lab.wait_for("broker-evicted", after=cut, broker="b2")
+    _fill(lab, count, size)
+    lab.settle()
+    healed = time.monotonic_ns()
+    fault.heal()
+    joining = lab.wait_for("broker-joining", after=healed, broker="b2")
+    serving = lab.wait_for("broker-serving", after=healed, broker="b2", timeout_s=REJOIN_TIMEOUT_S)
+    with lab.inside("b2"):
+        copied = asyncio.run(_count(_broker(lab, "127.0.0.1")))
+    return (serving["t"] - joining["t"]) / 1e9, copied
+
+
+def _broker(lab: Lab, host: str) -> LocalBroker:
+    return LocalBroker(Address(host, lab.port), (lab.login.user, lab.login.password), say)
+
+
+def _fill(lab: Lab, count: int, size: int) -> float:
+    with lab.inside("h1"):
+        return asyncio.run(_publish(_broker(lab, lab.address), count, size))
+
+
+async def _publish(broker: LocalBroker, count: int, size: int) -> float:
+    await broker.call(QUEUE.vhost, codec.encode(M.QUEUE_DECLARE, 0, QUEUE.name, DURABLE, b""))
+    channel = await broker.confirming_channel(broker.admin(QUEUE.vhost))
+    started = time.monotonic()
+    for number in range(count):
+        body = str(number).encode().ljust(size)
+        channel.publish(b"", QUEUE.name, Message(b"", QUEUE.name, _PERSISTENT, body))
+        if len(channel.unconfirmed) >= WINDOW:
+            await channel.confirmed(but=WINDOW // 2)
+    await channel.confirmed()
+    took_s = time.monotonic() - started
+    await broker.closed()
+    return took_s
+
+
+async def _count(broker: LocalBroker) -> int | None:
+    count = await broker.count(QUEUE)
+    await broker.closed()
+    return count.ready if count else None
