@@ -1,5 +1,6 @@
 """The uplink to RabbitMQ."""
 
+import ssl
 from typing import Any
 
 import pika
@@ -16,10 +17,14 @@ _PERSISTENT = pika.BasicProperties(delivery_mode=2)
 class AmqpUplink:
     """A gateway's connection. It stays open while the gateway sleeps, so a takeover is quick."""
 
-    def __init__(self, loop: IOLoop, url: str, queue: str, events: UplinkEvents) -> None:
+    def __init__(
+        self, loop: IOLoop, url: str, tls: ssl.SSLContext | None, queue: str, events: UplinkEvents
+    ) -> None:
         self._loop, self._queue, self._events = loop, queue, events
         self._probing = False
         self._parameters = pika.URLParameters(url)
+        if tls:
+            self._parameters.ssl_options = pika.SSLOptions(tls, self._parameters.host)
         self._parameters.socket_timeout = CONNECT_TIMEOUT_S
         self._parameters.stack_timeout = 5 * CONNECT_TIMEOUT_S
         self._channel: Any = None

@@ -158,6 +158,8 @@ class GatewayAgent(Agent[FieldOrders]):
 
     def _serve_readings(self) -> None:
         # Imported late: pika is slow to import, and an election alone does not need it.
+        import ssl
+
         from pika.adapters.select_connection import IOLoop
 
         from brokerlab.systems.election.agents.amqp import AmqpUplink
@@ -166,9 +168,10 @@ class GatewayAgent(Agent[FieldOrders]):
         self._loop = loop = IOLoop()
         self._timer = loop.call_later(0, self._wake)
         self._readings_socket = listen("", READINGS_PORT)
-        url = os.environ["BROKERLAB_URL"]
+        url, authority = os.environ["BROKERLAB_URL"], os.environ.get("BROKERLAB_CA")
+        tls = ssl.create_default_context(cafile=authority) if authority else None
         uplink: Callable[..., Uplink] = AmqpUplink if url.startswith("amqp") else MqttUplink
-        self._relay.uplink = uplink(loop, url, self.orders.queue, self)
+        self._relay.uplink = uplink(loop, url, tls, self.orders.queue, self)
         self.become_ready()
         for descriptor in (*self.readers, self._readings_socket.fileno()):
             loop.add_handler(descriptor, self._wake, loop.READ)

@@ -1,6 +1,7 @@
 """The uplink to Mosquitto."""
 
 import socket
+import ssl
 from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,7 +17,9 @@ from brokerlab.systems.election.agents.relay import UplinkEvents
 class MqttUplink:
     """Publishes at QoS 1. paho's thread reconnects, and sends again what got no answer."""
 
-    def __init__(self, loop: IOLoop, url: str, queue: str, events: UplinkEvents) -> None:
+    def __init__(
+        self, loop: IOLoop, url: str, tls: ssl.SSLContext | None, queue: str, events: UplinkEvents
+    ) -> None:
         self._loop, self._topic, self._events = loop, queue, events
         self._probing = False
         self._ids: dict[int, bytes] = {}
@@ -24,12 +27,14 @@ class MqttUplink:
         parts = urlsplit(url)
         self._client = client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTv5)
         client.username_pw_set(unquote(parts.username or ""), unquote(parts.password or ""))
+        if tls:
+            client.tls_set_context(tls)
         client.reconnect_delay_set(RECONNECT_S, RECONNECT_S)  # type: ignore[arg-type]
         client.max_inflight_messages, client.connect_timeout = 0, CONNECT_TIMEOUT_S
         client.on_socket_open = _without_delay
         client.on_connect, client.on_publish = self._on_connect, self._on_publish
         client.on_unsubscribe = lambda *_: loop.add_callback_threadsafe(self._probed)
-        client.connect_async(parts.hostname or "", parts.port or 1883)
+        client.connect_async(parts.hostname or "", parts.port or (8883 if tls else 1883))
         client.loop_start()
 
     def publish(self, id_: bytes, reading: bytes) -> bool:
