@@ -120,7 +120,7 @@ def test_loss_is_in_force(network, delay):
     assert 140 < arrived < 260
 
 
-def test_a_fence_lets_only_its_own_addresses_through(network):
+def test_a_partition_lets_only_its_own_addresses_through(network):
     topology = network.topology
     links = [*topology.links_of("h1"), *topology.links_of("b1")]
     undo = network.links.partition(links, [topology.address("h1"), topology.address("b1")])

@@ -1,6 +1,7 @@
 """The rival as its operator would set it up, and TLS in the modes that carry it."""
 
 import json
+import socket
 import ssl
 
 import pika
@@ -51,8 +52,9 @@ def test_a_failover_works_over_tls_and_leaves_no_key_behind(tmp_path, settings):
     with brokerlab.Lab(star, folder=tmp_path, broker="mosquitto", tls=True, **settings) as lab:
         kind = lab.cluster.kind
         assert lab.url.startswith("mqtts://")
-        lab.inject("freeze", "b1")
-        lab.wait_until(lambda: lab.serving() == ["b2"], "the frozen broker to be found")
+        with lab.inside("h1"), socket.create_connection((lab.address, lab.port)):
+            lab.inject("freeze", "b1")
+            lab.wait_until(lambda: lab.serving() == ["b2"], "the frozen broker to be found")
         with lab.inside("h1"):
             assert kind.answers(lab.address, 5, lab.tls.ca)
             assert not kind.answers(lab.topology.address("b2"))

@@ -3,8 +3,10 @@ from typing import get_args
 import pytest
 
 import brokerlab
+from brokerlab.brokers import installs
 from brokerlab.formats.documents import Misplaced
 from brokerlab.formats.errors import BadInput
+from brokerlab.systems.table import load_scenario
 from brokerlab.testbed.cluster import BROKERS, Cluster
 from brokerlab.testbed.faults import kinds
 from brokerlab.testbed.modes import MODES
@@ -82,3 +84,10 @@ def test_a_script_gives_settings_as_the_numbers_and_truth_values_that_a_file_has
 @pytest.mark.parametrize(("key", "table"), [("mode", MODES), ("broker", BROKERS)])
 def test_every_mode_and_broker_of_the_schema_has_its_class(key, table):
     assert set(get_args(Cluster.model_fields[key].annotation)) == set(table)
+
+
+@pytest.mark.skipif(not installs.installed(), reason="needs RabbitMQ")
+def test_a_file_with_a_setting_that_the_broker_ignores_is_bad_input(tmp_path):
+    (tmp_path / "s.yaml").write_text("topology: {}\ncluster:\n  config:\n    hipe_compile: true\n")
+    with pytest.raises(BadInput, match=r"s.yaml:4: cluster.config.hipe_compile: .* ignores"):
+        load_scenario(tmp_path / "s.yaml", ())
