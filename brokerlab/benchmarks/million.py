@@ -6,6 +6,7 @@ import numpy as np
 
 from brokerlab.benchmarks.rates import hold, sustainable_rate
 from brokerlab.formats.events.messages import Confirmed, Received
+from brokerlab.formats.events.run import Usage
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.history import History
@@ -24,12 +25,12 @@ def run(out: Path, quick: bool) -> list[Section]:
     history = History.read(folder)
     confirms = np.sort(history.columns(Confirmed)["t"])
     moments = [confirms[min(count, len(confirms)) - 1] for count in (total // 10, total)]
-    samples = [min(history.events("usage"), key=lambda e: abs(e["t"] - t)) for t in moments]
+    samples = [min(history.events(Usage), key=lambda e: abs(e.t - t)) for t in moments]
     left = messages_left(history)
     rows = [
         [
             broker,
-            *(round(sample["processes"][f"listener-{broker}"][1] / 2**20, 1) for sample in samples),
+            *(round(sample.processes[f"listener-{broker}"][1] / 2**20, 1) for sample in samples),
             left.get(broker),
         ]
         for broker in history.brokers

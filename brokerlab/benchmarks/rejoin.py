@@ -5,6 +5,7 @@ from statistics import median
 
 from brokerlab.benchmarks.rates import sustainable_rate
 from brokerlab.benchmarks.shipped import sweep
+from brokerlab.formats.events.controller import BrokerJoining, BrokerServing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios.history import History, milliseconds
@@ -49,9 +50,9 @@ def _row(policy: str, brokers: int, high: bool, faults: int, out: Path) -> list[
 
 
 def median_rejoin_ms(history: History) -> float | None:
-    joins = [event for event in history.events("broker-joining") if event["donor"]]
+    joins = [event for event in history.events(BrokerJoining) if event.donor]
     spans = []
-    for served in history.events("broker-serving"):
-        starts = [e["t"] for e in joins if e["broker"] == served["broker"] and e["t"] < served["t"]]
-        spans += [served["t"] - start for start in starts[-1:]]
+    for served in history.events(BrokerServing):
+        starts = [e.t for e in joins if e.broker == served.broker and e.t < served.t]
+        spans += [served.t - start for start in starts[-1:]]
     return milliseconds(median(spans)) if spans else None

@@ -32,7 +32,7 @@ def run(
     junit: Annotated[Path | None, typer.Option(help="Write the verdict as JUnit XML.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
 ) -> None:
-    """Run a scenario. Exit 0 pass, 1 fail, 2 bad input, 3 could not run."""
+    """Run a scenario. Exit 0 pass, 1 fail or unknown, 2 bad input, 3 could not run."""
     from brokerlab.cli.scenario_output import show_run
     from brokerlab.reports.junit import document
     from brokerlab.scenarios import runner

@@ -1,7 +1,6 @@
 """A run's history: its typed events, and its batches of operations as arrays."""
 
 import contextlib
-import json
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -28,7 +27,7 @@ from brokerlab.formats.events.clients import (
     Disconnected,
 )
 from brokerlab.formats.events.controller import ConnectionOpened
-from brokerlab.formats.events.log import E, EventReader, RawEvent, decode, header
+from brokerlab.formats.events.log import E, EventReader, decode, header
 from brokerlab.formats.events.run import (
     FaultHealed,
     FaultInjected,
@@ -80,7 +79,7 @@ class History:
     def __init__(self, lines: Iterable[bytes], source: str = "the history") -> None:
         self._source = source
         self._lines: defaultdict[str, list[bytes]] = defaultdict(list)
-        self._decoded: dict[type | str, list[Any]] = {}
+        self._decoded: dict[type, list[Any]] = {}
         self._columns: dict[type, dict[str, Ints]] = {}
         self.last = 0
         """The time of the latest event."""
@@ -108,16 +107,8 @@ class History:
         except (ValueError, OverflowError) as error:
             raise BadInput(f"{self._source}: not a history of a run: {error}") from None
 
-    @overload
-    def events(self, tag: str, /) -> list[RawEvent]: ...
-
-    @overload
-    def events(self, *kinds: type[E]) -> list[E]: ...
-
-    def events(self, *kinds: Any) -> list[Any]:
+    def events(self, *kinds: type[E]) -> list[E]:
         """Events of one kind in the order of writing, or of several kinds in the order of time."""
-        if isinstance(kinds[0], str):
-            return self.raw(kinds[0])
         with self._decoding():
             for kind in kinds:
                 if kind not in self._decoded:
@@ -126,13 +117,7 @@ class History:
             return self._decoded[kinds[0]]
         return sorted((e for kind in kinds for e in self._decoded[kind]), key=lambda e: e.t)
 
-    @overload
-    def first(self, kind: str) -> RawEvent | None: ...
-
-    @overload
-    def first(self, kind: type[E]) -> E | None: ...
-
-    def first(self, kind: Any) -> Any:
+    def first(self, kind: type[E]) -> E | None:
         return next(iter(self.events(kind)), None)
 
     def columns(self, kind: type[Batch]) -> dict[str, Ints]:
@@ -154,11 +139,9 @@ class History:
                     raise ValueError(f"a `{kind.tag()}` event has columns of unequal lengths")
         return {name: np.frombuffer(c, np.int64) for name, c in {"t": times, **columns}.items()}
 
-    def raw(self, tag: str) -> list[RawEvent]:
-        """Events of one kind, untyped."""
-        if tag not in self._decoded:
-            self._decoded[tag] = [json.loads(line) for line in self._lines[tag]]
-        return self._decoded[tag]
+    def count(self, tag: str) -> int:
+        """How many events have this name, which need not be one that this release writes."""
+        return len(self._lines.get(tag, ()))
 
     @property
     def run(self) -> RunStarted:

@@ -1,5 +1,6 @@
 """Writes histories by hand, through the real recorder. Times are milliseconds from time zero."""
 
+import json
 from pathlib import Path
 
 from brokerlab.formats import operations
@@ -50,7 +51,9 @@ class Script:
             self.client(CONSUMER, "consumer", "h2")
 
     def at(self, ms, event, **fields):
-        self.log.emit(event, t=ns(ms), **fields)
+        line = json.dumps({"event": event, "t": ns(ms), **fields}, separators=(",", ":"))
+        with (self.folder / "history.jsonl").open("a") as history:
+            print(line, file=history)
 
     def client(self, number, role, host, ms=0, server="b1"):
         self.at(ms, "client", client=number, role=role, host=host, queue="q", window=100)

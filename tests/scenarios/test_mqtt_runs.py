@@ -42,7 +42,7 @@ def test_gateways_publish_readings_that_outlive_their_broker(tmp_path):
     assert result["reasons"] == []
     finished = Run.read(tmp_path)
     history, confirmed = finished.history, finished.ledger.confirmed
-    (fault,) = history.events("fault")
-    assert (confirmed < fault["t"]).sum() > 50
-    assert ((confirmed > fault["t"]) & (confirmed < history.stop)).sum() > 50
+    (fault,) = history.faults
+    assert (confirmed < fault.t).sum() > 50
+    assert ((confirmed > fault.t) & (confirmed < history.stop)).sum() > 50
     assert result["messages"]["lost"] == 0

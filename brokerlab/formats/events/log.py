@@ -1,6 +1,5 @@
 """The base of all events, and the file of JSON lines that many processes append them to."""
 
-import json
 import os
 import sys
 import time
@@ -96,13 +95,6 @@ class EventLog:
                 raise files.DiskFull(self._name) from None
             raise
 
-    def emit(self, event: str, /, *, t: int | None = None, **fields: object) -> int:
-        """Record an untyped event."""
-        stamp = time.monotonic_ns() if t is None else t
-        line = {"event": event, "t": stamp, "by": self._source, **fields}
-        self._append(json.dumps(line, separators=(",", ":")).encode() + b"\n")
-        return stamp
-
     def warn(self, text: str) -> None:
         self.write(WarningEvent(text))
 
@@ -133,7 +125,3 @@ class EventReader:
         for line in self.lines():
             if kind := by_tag.get(header(line).event):
                 yield decode(line, kind)
-
-    def news(self) -> Iterator[RawEvent]:
-        """The new events, untyped."""
-        return map(json.loads, self.lines())

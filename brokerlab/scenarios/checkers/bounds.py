@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from brokerlab.scenarios.checkers.evidence import Evidence
+from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
 from brokerlab.scenarios.checkers.losses import explanation
+from brokerlab.scenarios.history import NEVER
 from brokerlab.scenarios.model.expect import NEEDS, ZERO_BY_DEFAULT
 
 
@@ -54,8 +56,13 @@ def check(name: str, evidence: Evidence) -> Iterator[Finding]:
             f"Check that the workloads do their work through $BROKERLAB_URL, or drop `{name}` "
             "from `expect`"
         )
-    elif count is None and doubts(evidence):
+    elif (count is None or count + _undecided(name, evidence) > bound) and doubts(evidence):
         yield from check_observed(evidence)
+    elif count is not None and count + _undecided(name, evidence) > bound:
+        yield unknown(
+            f"{name}: the fate of some messages is unknown, so it may be over {bound:,}. "
+            "The warnings say why"
+        )
     elif count is None:
         yield unknown(
             f"{name}: this run's history cannot show it. Run it again with {NEEDS[name]}, "
@@ -68,6 +75,14 @@ def describe(name: str, evidence: Evidence, remark: str) -> str:
     text = f"{name}: {evidence.count(name):,} {MEANINGS[name].excess}; {remark}"
     groups = evidence.measured["losses"]
     return f"{text}. {explanation(groups)}" if name == "lost" and groups else text
+
+
+def _undecided(name: str, evidence: Evidence) -> int:
+    """How many messages of unknown fate could add to a count."""
+    ledger = evidence.ledger
+    confirmed = ledger.confirmed < NEVER
+    among = {"lost": confirmed, "vanished": ~confirmed, "missed": ledger.sent < NEVER}
+    return int((ledger.has_fate(Fate.UNKNOWN) & among[name]).sum()) if name in among else 0
 
 
 def _traffic(evidence: Evidence, kind: str) -> int | None:

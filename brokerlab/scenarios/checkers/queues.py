@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 
 from brokerlab.formats.events.messages import Drained
-from brokerlab.scenarios.checkers.fates.account import Fate
+from brokerlab.scenarios.checkers.fates.account import NO_QUEUE, Fate
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import NEVER, History
 from brokerlab.scenarios.result import Queue
@@ -25,6 +25,8 @@ def queues(history: History, ledger: Ledger) -> list[Queue] | None:
         unmeasured |= {Fate.LEFT, *missing}
     found = []
     for name, counts in sorted(zip(ledger.queues, table.tolist(), strict=True)):
+        if name == NO_QUEUE and not any(counts):
+            continue
         doubted = unmeasured | missing if counts[Fate.UNKNOWN] else unmeasured
         fates = {f.key: counts[f] if counts[f] or f not in doubted else None for f in Fate}
         found.append(cast(Queue, {"name": name, **fates}))

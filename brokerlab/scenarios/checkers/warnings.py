@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from brokerlab.formats.events.clients import Answered, AttemptFailed
 from brokerlab.formats.events.log import WarningEvent
 from brokerlab.scenarios.checkers import bounds, recovery
 from brokerlab.scenarios.checkers.evidence import Evidence
@@ -14,6 +15,7 @@ def warnings(evidence: Evidence) -> Iterator[str]:
     for event in history.events(WarningEvent):
         yield event.text
     yield from _unprovoked_disconnections(history)
+    yield from _never_logged_in(history)
     if history.faults:
         hosts = {client.host for client in history.clients.values()}
         for host in sorted(hosts & cut_off(history).keys()):
@@ -29,6 +31,12 @@ def _unprovoked_disconnections(history: History) -> Iterator[str]:
         for event in client.disconnected:
             if event.t < first_fault and not client.wire:
                 yield f"{client} lost its connection with no fault to blame: {event.cause}"
+
+
+def _never_logged_in(history: History) -> Iterator[str]:
+    failed = {event.host for event in history.events(AttemptFailed)}
+    for host in sorted(failed - {event.host for event in history.events(Answered)}):
+        yield f"a program on {host} tried to log in to the cluster, and never did"
 
 
 def _unbounded(evidence: Evidence) -> Iterator[str]:

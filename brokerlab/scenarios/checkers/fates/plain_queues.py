@@ -95,7 +95,7 @@ def _shows_losses(history: History, debts: Debts) -> bool:
     """Without routes, a program's messages are accounted for only if one queue gave them all."""
     if history.run.v > 1 or not any(client.wire for client in history.clients.values()):
         return True
-    return len(history.raw("queue-seen")) <= 1 and not (debts.fate == Fate.LOST).any()
+    return history.count("queue-seen") <= 1 and not (debts.fate == Fate.LOST).any()
 
 
 def _unexpected(foreign: dict[str, Ints], unsent: dict[str, Ints]) -> int:

@@ -15,6 +15,9 @@ from brokerlab.scenarios.checkers.outage.waits import (
 )
 from brokerlab.scenarios.history import NEVER, Client, History, Ints
 
+ROLE = "connection"
+"""That of the client that stands for all of a host's attempts."""
+
 _LEAST_BEATS = 3
 _LOGIN_NS = 500_000_000
 
@@ -32,7 +35,7 @@ def attempt_waits(history: History, last_active: dict[str, int]) -> Iterator[Cli
         back = _after_failures(history, answered, failed, last_active.get(host, 0))
         since, until = np.r_[answered.since, failed.since], np.r_[answered.until, back]
         waits = waits_between_services(since, until, np.isin(until, answered.until))
-        client = Client(-number, "connection", host, "", NEVER, int(since.min()), wire=True)
+        client = Client(-number, ROLE, host, "", NEVER, int(since.min()), wire=True)
         breaks = [Break(*pair) for pair in Spans(failed.since, back).pairs()]
         yield ClientWaits(client, waits, breaks, np.sort(answered.until), last_active=0)
 

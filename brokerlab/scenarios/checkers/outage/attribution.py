@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from brokerlab.scenarios.checkers.ledger import Ledger
-from brokerlab.scenarios.checkers.outage.attempts import attempt_waits
+from brokerlab.scenarios.checkers.outage.attempts import ROLE, attempt_waits
 from brokerlab.scenarios.checkers.outage.connections import Successors
 from brokerlab.scenarios.checkers.outage.consumers import Consumers
 from brokerlab.scenarios.checkers.outage.publishers import publisher_waits
@@ -34,6 +34,7 @@ Excused = Mapping[str, Sequence[tuple[int, int]]]
 
 _LATE_STALL_NS = 150_000_000
 """Well after a fault, a shorter wait is more likely the machine's doing than the fault's."""
+_LEAST_LOGINS = 3
 _ENDLESS_NS = 1_000_000_000
 """A wait that is unanswered after this long was not just in flight when the client left."""
 
@@ -43,7 +44,7 @@ class Outage:
     """What one fault did to the clients."""
 
     clients: int = 0
-    """How many wanted service during it or after it."""
+    """How many are known to have wanted service during it or after it."""
     stalls: list[tuple[int, Client]] = field(default_factory=list)
     """Each stalled client's longest stall in nanoseconds, which is NEVER if it never ended."""
     interrupted: list[Client] = field(default_factory=list)
@@ -102,8 +103,16 @@ def outages(history: History, ledger: Ledger, excused: Excused) -> list[Outage]:
                         found[number].interrupted.append(each.client)
             present += took_part & owed
     for outage, count in zip(found, present.tolist(), strict=True):
-        outage.clients = count
+        outage.clients = count if _shows_outage(history) else 0
     return found
+
+
+def _shows_outage(history: History) -> bool:
+    """Version 1 lacks failed attempts, the only sign of an outage of short connections."""
+    return history.run.v > 1 or not any(
+        client.wire and len(client.ended) - len(client.disconnected) > 2
+        for client in history.clients.values()
+    )
 
 
 def _waits_by_host_and_role(
@@ -147,7 +156,10 @@ class _Usual:
     def __init__(self, group: Sequence[ClientWaits], first_fault: int) -> None:
         # A client's first wait may include the making of its queue.
         warm = Spans.gathered(each.waits.where(slice(1, None)) for each in group)
-        self.threshold = stall_threshold(warm.where(warm.until < first_fault))
+        quiet = warm.where(warm.until < first_fault)
+        self.threshold = stall_threshold(quiet)
+        if group[0].client.role == ROLE and len(quiet.since) < _LEAST_LOGINS:
+            self.threshold = max(self.threshold, _LATE_STALL_NS)  # A login is many round trips.
         self.shared_stalls = Spans.of(())
         """When most waited and none had service. A lossy link stalls clients one at a time."""
         if len(group) > 1 and self.threshold > STALL_FLOOR_NS:
