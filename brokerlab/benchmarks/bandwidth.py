@@ -1,10 +1,11 @@
 """The load on each broker's link, against a proxy's link, as in Bezerra's section 5.5."""
 
+import os
 import statistics
+import struct
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from os_ken.lib import pcaplib
 
 from brokerlab.benchmarks.shipped import not_passed, sweep
 from brokerlab.formats.events.run import LinkBytes, TimeZero
@@ -28,6 +29,7 @@ _VARIANTS = {
 }
 _QUICK = ("mirror, round-robin", "no replication, round-robin", "HAProxy, round-robin")
 _CAPTURED = ("b1-s1", "h1-s1")
+_PCAP_HEADER_BYTES, _PCAP_RECORD = 24, struct.Struct("=IIII")
 
 _OFFERED, _BROKER, _PROXY = "all clients' links", "busiest broker link", "proxy link"
 _CLIENTS = "most client load on a broker"
@@ -77,13 +79,24 @@ def _against_capture(folder: Path) -> Table:
     start, end = ((each.t - zero.t + zero.unix_ns) // 1000 for each in (first, last))
     rows = []
     for link in _CAPTURED:
-        with (folder / "captures" / f"{link}.pcap").open("rb") as file:
-            frames = pcaplib.Reader(file)
-            captured = sum(len(frame) for at_s, frame in frames if start < round(at_s * 1e6) <= end)
+        captured = captured_bytes(folder / "captures" / f"{link}.pcap", start, end)
         counted = last.bytes[link] - first.bytes[link]
         rows.append([link, counted, captured, 100 * (counted - captured) / max(captured, 1)])
     header = ["link", "counted (bytes)", "captured (bytes)", "difference (%)"]
     return Table("Counters against a capture", header, rows)
+
+
+def captured_bytes(path: Path, start_us: int, end_us: int) -> int:
+    """The size of the frames between two Unix times, in a pcap file that this machine wrote."""
+    size = 0
+    with path.open("rb") as file:
+        file.seek(_PCAP_HEADER_BYTES)
+        while record := file.read(_PCAP_RECORD.size):
+            seconds, microseconds, stored, length = _PCAP_RECORD.unpack(record)
+            if start_us < seconds * 10**6 + microseconds <= end_us:
+                size += length
+            file.seek(stored, os.SEEK_CUR)
+    return size
 
 
 def _plot(loads: dict[str, dict[str, float | None]]) -> Figure:

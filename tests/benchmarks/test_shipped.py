@@ -1,6 +1,8 @@
 """The benchmarks' own logic. Their runs take minutes, and are commands of their own."""
 
 import pytest
+from scapy.layers.l2 import Ether
+from scapy.utils import wrpcap
 
 from brokerlab.benchmarks import (
     bandwidth,
@@ -85,3 +87,14 @@ def test_a_fault_after_the_last_kit_is_not_counted_as_survived():
     kits = {"kits": [{"total_ms": 26_000}] * 2}
     assert factory.faults_among_kits({"factory": kits, "faults": faults}) == 2
     assert factory.faults_among_kits({"factory": None, "faults": faults}) == 0
+
+
+def test_a_capture_is_summed_between_two_times(tmp_path):
+    frames = [
+        Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / bytes(size - 14)
+        for size in (60, 100, 1500, 70)
+    ]
+    for frame, at_s in zip(frames, (1, 2.5, 3, 3.25), strict=True):
+        frame.time = at_s
+    wrpcap(str(tmp_path / "link.pcap"), frames)
+    assert bandwidth.captured_bytes(tmp_path / "link.pcap", 1_000_000, 3_000_000) == 1600
