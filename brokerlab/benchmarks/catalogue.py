@@ -25,6 +25,7 @@ BENCHMARKS: dict[str, str] = {
     "backlog": "a rejoin with 200,000 waiting messages, against publishing them to one broker",
     "mqtt": "outage, loss and rate of Mosquitto, against bridged brokers behind HAProxy",
     "mqtt-rejoin": "loss at QoS 1 and 2 over 100 random Mosquitto faults, each with a rejoin",
+    "mqtt-backlog": "a Mosquitto rejoin with 200,000 waiting messages, against publishing them",
     "million": "what a million messages leave in the copies and in the listeners' memory",
     "bandwidth": "the load on each link, by policy, against a proxy's link",
     "factory": "the time that a scripted factory takes over a kit",

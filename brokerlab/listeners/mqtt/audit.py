@@ -19,6 +19,8 @@ from brokerlab.listeners.replica import Diverged
 INTERVAL_S = 0.5
 INTERVAL_WITHOUT_DATABASE_S = 2.0
 """Longer, since every absent client's session is then logged in to."""
+UNASKED_S = 1.0
+"""How much later it reads if no peer has asked for a summary."""
 REST_FACTOR = 8
 """The pause after a reading, in multiples of the processor time that it took."""
 WAIT_S = 0.2
@@ -38,19 +40,27 @@ class Auditor:
         self._planner, self._applier, self._reader = planner, applier, reader
         self._comparisons: dict[int, Comparison] = {}
         self._task: asyncio.Task[None] | None = None
-        self._due = 0.0
+        self._due = time.monotonic()
         self._listing: Listing | None = None
         self._begun_at = 0.0
         self._summary = _Summary(VERSION, planner.address, 0, b"")
 
-    async def summarize(self) -> bytes:
-        if not self._task and time.monotonic() >= self._due:
+    def upkeep(self, now: float) -> None:
+        """Read the broker even while no peer asks, since that keeps the ledger true."""
+        self._start_if_due(now - UNASKED_S)
+
+    def _start_if_due(self, now: float) -> None:
+        """Raises what ended the last reading."""
+        if (task := self._task) and task.done():
+            self._task = None
+            task.result()
+        if not self._task and now >= self._due:
             self._task = asyncio.create_task(self._audit())
-        if task := self._task:
-            await asyncio.wait([task], timeout=WAIT_S)
-            if task.done() and task is self._task:
-                self._task = None
-                task.result()
+
+    async def summarize(self) -> bytes:
+        self._start_if_due(time.monotonic())
+        if self._task:
+            await asyncio.wait([self._task], timeout=WAIT_S)
         await self._applier.logins.check_broker()  # peers take a summary for a sign of life
         return encode(self._summary)
 
@@ -92,7 +102,7 @@ class Auditor:
     def reset(self) -> None:
         """Drop the reading under way and the last one, since the broker is about to change."""
         self.forget_peers()
-        if self._task:
-            self._task.cancel()
-        self._task, self._listing, self._due = None, None, 0
+        if self._task and not self._task.cancel():
+            self._task.exception()  # or asyncio would log it
+        self._task, self._listing, self._due = None, None, time.monotonic()
         self._summary = _Summary(VERSION, self._planner.address, 0, b"")

@@ -74,6 +74,7 @@ class MqttReplica(Replica):
         async with self._applying:
             await self._applier.upkeep(now)
         self._planner.activity.age(now)
+        self._auditor.upkeep(now)
         if up_to_date:
             await self._context.catch_up()
             self._planner.upkeep()

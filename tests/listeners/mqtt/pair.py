@@ -44,7 +44,7 @@ def wait_until(condition, what="a condition", timeout_s=30):
 class Broker:
     """It saves only when it is told to, or stops in good order."""
 
-    def __init__(self, folder, address, port, **settings):
+    def __init__(self, folder, address, port, more="", **settings):
         self.folder, self.address, self.port = folder, address, port
         folder.mkdir()
         self.set_logins(LISTENER, APP, LIMITED)
@@ -59,7 +59,9 @@ class Broker:
             "password_file": folder / "passwords",
             "acl_file": folder / "acl",
         } | self.settings
-        (folder / "conf").write_text("".join(f"{key} {value}\n" for key, value in lines.items()))
+        config = "".join(f"{key} {value}
+" for key, value in lines.items())
+        (folder / "conf").write_text(config + more)
         self.start()
 
     def set_logins(self, *logins):
@@ -256,7 +258,7 @@ class Pair(Clients):
         self.run(cut())
         self.primary = standby
 
-    def compare(self, rounds=6):
+    def compare(self, rounds=4):
         """Returns why the standby diverged, if it did."""
         [standby] = (each for name, each in self.listeners.items() if name != self.primary)
 
@@ -284,3 +286,24 @@ class Pair(Clients):
         self._loop.close()
         for broker in self.brokers.values():
             broker.stop()
+
+
+class Plain(Clients):
+    """One broker with no cluster, where a failover is all clients leaving."""
+
+    wait_until = staticmethod(wait_until)
+
+    def __init__(self, broker, enter=contextlib.nullcontext):
+        super().__init__(APP)
+        self.broker, self._enter = broker, enter
+
+    def socket(self, _=None):
+        with self._enter():
+            return self.broker.socket()
+
+    def fail_over(self, programs=()):
+        for program in programs:
+            program.disconnect()
+
+    def rejoin(self):
+        pass

@@ -94,7 +94,7 @@ class Client(paho.Client):
         self.rig.until(lambda: self.ended, "the goodbye")
 
     def die(self):
-        self.rig.clients.remove(self)
+        self.ended = True
         self.tcp.close()
 
 
@@ -106,6 +106,7 @@ class Clients:
 
     def until(self, condition, what="a condition", timeout_s=30):
         def step():
+            self.clients = [each for each in self.clients if not each.ended]
             for _ in range(200):
                 live = {each.socket(): each for each in self.clients if not each.ended}
                 live.pop(None, None)
@@ -127,11 +128,11 @@ class Clients:
         self.settle()
         self.round_trip()
 
-    def round_trip(self):
-        for _ in range(2):  # QoS 2 takes a second one
-            for client in [each for each in self.clients if each.is_connected()]:
-                packet_id = client.unsubscribe("none")[1]
-                self.until(lambda c=client, p=packet_id: c.ended or p in c.answers)
+    def round_trip(self, clients=None):
+        for _ in range(3):  # QoS 2 takes a second one, and its last answer a third
+            live = [c for c in (self.clients if clients is None else clients) if c.is_connected()]
+            asked = [(client, client.unsubscribe("none")[1]) for client in live]
+            self.until(lambda asked=asked: all(c.ended or p in c.answers for c, p in asked))
 
     def connect(
         self,
@@ -167,6 +168,10 @@ class Clients:
         for client in self.clients:
             if client.is_connected():
                 client.disconnect()
+        self.abandon_clients()
+
+    def abandon_clients(self):
+        for client in self.clients:
             client.tcp.close()
         self.clients = []
 
@@ -203,6 +208,18 @@ class Rig(Clients):
     def warnings(self):
         return [e["text"] for e in self.lab.journal.seen("warning") if e["t"] > self.since]
 
-    def reset(self):
-        super().reset()
+    def divergences(self):
+        """What comparison has found."""
+        events = self.lab.journal.seen("listener-state")
+        reasons = [event["reason"] for event in events if event["t"] > self.since]
+        return [each for each in reasons if each.startswith(("it lacks", "it keeps", "it retains"))]
+
+    def primary(self):
+        with self.socket() as tcp:
+            port = tcp.getsockname()[1]
+        opened = self.lab.journal.seen("connection-opened")
+        return [event["broker"] for event in opened if event["port"] == port][-1]
+
+    def start_afresh(self):
+        self.reset()
         self.since = time.monotonic_ns()

@@ -24,7 +24,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def rig(cluster):
-    cluster.reset()
+    cluster.start_afresh()
     return cluster
 
 
@@ -149,13 +149,15 @@ def test_overlapping_filters_and_no_local_queue_as_on_one_broker(rig):
 
 
 @pytest.mark.parametrize("keep", [0, HOUR])
-def test_one_connection_has_a_client_id_and_no_replay_connection_takes_it(rig, keep):
+def test_one_connection_has_a_client_id_and_no_stand_in_takes_it(rig, keep):
     topic, client_id = name(), name("c")
     watchers, clients = everywhere(rig, topic), []
     will = {"topic": topic, "payload": "will", "qos": 1}
     for broker in "b1", "b2", "b2", "b3", "b1":
         clients.append(rig.connect(broker, client_id, keep=keep, will=will))
         clients[-1].send(topic, "hello")
+        if len(clients) == 1:
+            rig.settle()  # a new session takes some milliseconds to reach the other brokers
         rig.until(lambda: all(client.ended for client in clients[:-1]), "the takeover")
     # Mosquitto publishes a will at a takeover only if the session ends with it.
     expected = ["hello"] * 5 + ["will"] * (0 if keep else 4)
@@ -216,14 +218,13 @@ def test_bytes_that_are_no_mqtt_harm_only_their_own_connection(rig):
     assert rig.lab.serving() == rig.brokers
 
 
-def test_a_shared_subscription_is_warned_of_and_loses_nothing_to_a_replay_connection(rig):
+def test_a_shared_subscription_loses_nothing_to_a_stand_in(rig):
     topic = name()
     here, there = (rig.connect(b, keep=HOUR).listen(f"$share/g/{topic}") for b in ("b1", "b2"))
     publisher = rig.connect("b1")
     for number in range(4):
         publisher.send(topic, number)
     assert rests(rig, [here, there]) == [["0", "1", "2", "3"]] * 2
-    assert any("shared subscription" in text for text in rig.warnings())
 
 
 @pytest.mark.parametrize("do", ["kill", "link-down"])

@@ -8,27 +8,38 @@ import pytest
 from tests.controller_apps.test_deployment import BROKERS, GUIDE, cabled, steps, until, wait_serving
 
 pytestmark = pytest.mark.root
-CONFIG = "/etc/mosquitto/conf.d/brokerlab.conf"
+START = '[ "$1" = restart ] || echo "$3" >> units'
+"""In place of systemctl. The test starts Mosquitto itself, once it has added a client."""
 
 
 def changed_steps():
     page = GUIDE.with_name("mqtt.md").read_text()
     on_switch, on_brokers = re.findall(r"```sh\n# on .*?\n(.*?)```", page, re.S)
     for names, script in steps():
-        before = on_switch if "brokerlab credentials" in script else ""
-        yield names, before + re.sub(r"(.*rabbitmqctl.*\n)+", lambda _: on_brokers, script)
+        if "brokerlab credentials" in script:
+            script = on_switch + script
+        elif "brokerlab listener" in script:
+            script = on_brokers
+        yield names, script.replace("/run/mosquitto", "/var/lib/run")  # a machine shares /run
 
 
 def test_the_guide_ends_in_a_session_that_survives_its_broker():
     with cabled() as machines:
         for name in BROKERS:
-            machines[name].add_tool("systemctl", '[ "$1" = restart ] || echo "$3" >> units')
+            machines[name].add_tool("systemctl", START)
+            machines[name].shell(
+                "install -d -o mosquitto /var/lib/mosquitto /var/lib/run\n"
+                "sed -i '/^log_dest/d; s,/run/mosquitto,/var/lib/run,' /etc/mosquitto/mosquitto.conf"
+            )
         for names, script in changed_steps():
             for name in names:
                 machines[name].shell(script)
         for name in BROKERS:
-            machines[name].shell("mosquitto_passwd -b /etc/mosquitto/passwords meter secret")
-            machines[name].start("mosquitto", ["mosquitto", "-c", CONFIG])
+            machines[name].shell(
+                "mosquitto_passwd -b /etc/mosquitto/passwords meter secret\n"
+                "printf 'user meter\\ntopic readings/#\\n' >> /etc/mosquitto/acl"
+            )
+            machines[name].start("mosquitto", ["mosquitto", "-c", "/etc/mosquitto/mosquitto.conf"])
         wait_serving(machines)
         got = []
 
@@ -49,11 +60,17 @@ def test_the_guide_ends_in_a_session_that_survives_its_broker():
         reader.disconnect()
         writer = connect("writer")
         drive(writer, writer.publish("readings/1", "kept", 1).is_published)
+        retained = writer.publish("readings/2", "retained", 1, retain=True)
+        drive(writer, retained.is_published)
         machines["rabbit1"].shell("ip link set eth0 down")
         drive(writer, lambda: not writer.is_connected())
-        reader = connect("reader")
-        drive(reader, lambda: got)
-        assert got == [b"kept"]
-        reader.disconnect()
         machines["rabbit1"].shell("ip link set eth0 up")
         wait_serving(machines)
+        machines["switch"].shell("brokerlab drain rabbit2")
+        reader = connect("reader")
+        reader.subscribe("readings/2")
+        drive(reader, lambda: len(got) == 3)
+        assert got == [b"kept", b"retained", b"retained"]
+        reader.disconnect()
+        for name in BROKERS:
+            assert "database" not in (machines[name].home / "brokerlab-listener.log").read_text()

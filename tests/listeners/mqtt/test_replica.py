@@ -11,34 +11,14 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from brokerlab.brokers.definitions import Login
 from brokerlab.formats.errors import BadInput
-from brokerlab.listeners.mqtt import activity, audit, inventory, saved_messages, wills
+from brokerlab.listeners.mqtt import saved_messages, wills
 from brokerlab.protocols.mqtt import codec
-from tests.listeners.mqtt.pair import APP, LISTENER, Pair
+from tests.listeners.mqtt.pair import APP, LISTENER
 from tests.listeners.mqtt.rig import LIMITED, V3, V5, properties
 
 pytestmark = pytest.mark.root
 HOUR = 3600
 WITH_AND_WITHOUT_DATABASE = pytest.mark.parametrize("persistence", ["true", "false"])
-
-
-@pytest.fixture
-def start(tmp_path, monkeypatch):
-    for name in "INTERVAL_S", "INTERVAL_WITHOUT_DATABASE_S", "REST_FACTOR":
-        monkeypatch.setattr(audit, name, 0)
-    monkeypatch.setattr(audit, "WAIT_S", 30)
-    monkeypatch.setattr(inventory, "AWAY_S", 0)
-    monkeypatch.setattr(activity, "UNREAD_S", 0)
-    pairs = []
-
-    def start(adopt=True, **settings):
-        pairs.append(pair := Pair(tmp_path, **settings))
-        for name in pair.brokers if adopt else []:
-            pair.adopt(name)
-        return pair
-
-    yield start
-    for pair in pairs:
-        pair.close()
 
 
 def away(pair, client_id, topic, qos=1, **options):
