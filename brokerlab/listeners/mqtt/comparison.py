@@ -16,14 +16,14 @@ from brokerlab.listeners.mqtt.sessions import Session
 FRESH_LISTINGS = 2
 """The peer's first listing after a suspicion may have been begun before it."""
 _LACKS = {
-    "session": "it lacks the session of client {}",
-    "subscriptions": "it lacks a subscription of client {}",
-    "messages": "it lacks messages for client {}",
+    "session": "it lacks the session of {}",
+    "subscriptions": "it lacks a subscription of {}",
+    "messages": "it lacks messages for {}",
     "retained": "it lacks retained messages",
 }
 _KEEPS = {
-    "session": "it keeps a session that client {} no longer has",
-    "subscriptions": "it keeps a subscription that client {} no longer has",
+    "session": "it keeps a session that {} no longer has",
+    "subscriptions": "it keeps a subscription that {} no longer has",
     "retained": "it retains messages that were replaced or deleted",
 }
 
@@ -93,7 +93,7 @@ class Comparison:
         """Unless the peer alone had clients, what only this broker has may be the last copy."""
         surplus: dict[bytes, Counter[int]] = {}
         for (what, is_lacking, client, key), count in confirmed.items():
-            name = "of a shared group" if client == SHARED else repr(client.decode())
+            name = "a shared group" if client == SHARED else f"client {client.decode()!r}"
             if is_lacking:
                 if is_sole or client != SHARED:  # each broker serves a group by itself
                     self._planner.pending.append(Diverge(_LACKS[what].format(name)))

@@ -81,14 +81,14 @@ class Joiner:
         logins.is_loading = True
         await logins.begin()
         read_at = state.now
-        for connected in (False, True):
+        for receives in (False, True):
             self._applier.stand_ins.close()
             old = await self._reader.read_saved()
             for client in {*stored.clients, *old.sessions, *state.sessions, *state.wills.waiting}:
                 await (await logins.as_listener(client)).leave()
             on_wiped()
             retained = [Message(content, None, at=read_at) for content in copy.retained]
-            await self._apply(rebuild.rebuild(state, retained, old.retained, connected))
+            await self._apply(rebuild.rebuild(state, retained, old.retained, receives))
             if not (lack := _lack(copy, await self._reader.read_saved())):
                 logins.is_loading = False
                 return

@@ -71,7 +71,7 @@ class Ledger:
         for session, via in self.routes.of(content.topic):
             if via.options & codec.NO_LOCAL and sender and sender.client == session.login.client:
                 continue
-            is_qos_0 = not (content.qos and via.options & codec.QOS_BITS)
+            is_qos_0 = not (content.qos and via.qos)
             # A broker may queue QoS 0 for an absent client. Its database shows that, if it can.
             if is_qos_0 and (session.holder is not None or session.is_saved or via.is_shared):
                 continue

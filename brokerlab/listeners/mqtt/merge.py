@@ -10,7 +10,7 @@ from brokerlab.listeners.mqtt.planner import Planner
 from brokerlab.listeners.mqtt.routes import matches
 from brokerlab.listeners.mqtt.sessions import Owed, Session
 from brokerlab.listeners.mqtt.snapshot import Copy
-from brokerlab.protocols.mqtt.codec import QOS_BITS, Content, Subscription
+from brokerlab.protocols.mqtt.codec import Content, Subscription
 
 
 class Merge:
@@ -55,16 +55,15 @@ class Merge:
             self.changes_anything = True
         elif session.is_foreign:
             session.login, session.version = theirs.login, theirs.version
-        missing = [
-            s for s in theirs.subscriptions.values() if s.filter not in session.subscriptions
-        ]
+        own = session.subscriptions
+        missing = [each for each in theirs.subscriptions.values() if each.filter not in own]
         self._ledger.subscribe(session, missing)
         self.changes_anything |= bool(missing)
         return session
 
     def _add_backlog(self, session: Session, theirs: Session) -> None:
         own = Counter(key for key, owed in session.backlog() if not owed.via.is_shared)
-        filters = [s.filter for s in session.filters(shared=False) if s.options & QOS_BITS]
+        filters = [s.filter for s in session.filters(shared=False) if s.qos]
         topics = set()
         for key, owed in theirs.backlog():
             held = self._shared if owed.via.is_shared else own

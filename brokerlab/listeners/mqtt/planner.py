@@ -207,7 +207,8 @@ class Planner:
     ) -> None:
         packet_id, content = event.packet_id, event.content
         if not packet_id:
-            if session.groups:
+            # A group's QoS 1 message comes at QoS 0 only to a member that asked for that.
+            if session.groups and not any(each.qos for each in session.filters(shared=True)):
                 self._settle(session, content, settled)
             return
         session.in_flight[packet_id] = content

@@ -35,14 +35,14 @@ def attach(session: Session, receives: bool = False) -> Attach:
 
 
 def rebuild(
-    state: State, retained: list[Message], old_retained: list[Content], connected: bool
+    state: State, retained: list[Message], old_retained: list[Content], receives: bool
 ) -> Batches:
-    """With `connected` it is slower, but a session can take more than `max_queued_messages`."""
+    """With `receives` it is slower, but a session can take more than `max_queued_messages`."""
     sessions = lasting(state)
     stale_topics = {content.topic for content in old_retained}
     for alike, backlog in _equal_backlogs(sessions):
         stale_topics |= {owed.message.content.topic for owed in backlog if owed.retain}
-        yield from _fill(alike, backlog, connected)
+        yield from _fill(alike, backlog, receives)
     stale_topics -= {message.content.topic for message in retained}
     yield [Message(Content(topic, b"", retain=True), None) for topic in stale_topics]
     yield list(retained)
@@ -67,23 +67,32 @@ def _equal_backlogs(sessions: list[Session]) -> Iterable[tuple[list[Session], li
     return groups.values()
 
 
-def _fill(sessions: list[Session], backlog: list[Owed], connected: bool) -> Batches:
-    catching = _catching(backlog)
-    for session in sessions:
-        yield [attach(session, connected), Subscribe(session.login, catching)]
-        if not connected:
-            yield [Detach(session.login, codec.NEVER)]
-    yield [as_delivered(owed, owed.retain) for owed in backlog]
-    for session in sessions:
-        if not connected:
-            yield [attach(session)]
+def _fill(sessions: list[Session], backlog: list[Owed], receives: bool) -> Batches:
+    yield [attach(session, receives) for session in sessions]
+    for run, identifiers in _runs(backlog):
+        catching = _catching(identifiers)
         filters = [each.filter for each in catching]
-        yield [Unsubscribe(session.login, filters), Detach(session.login, codec.NEVER)]
+        yield [
+            *(Subscribe(session.login, catching) for session in sessions),
+            *(as_delivered(owed, owed.retain) for owed in run),
+            *(Unsubscribe(session.login, filters) for session in sessions),
+        ]
+    yield [Detach(session.login, codec.NEVER) for session in sessions]
 
 
-def _catching(backlog: list[Owed]) -> list[Subscription]:
-    """Subscriptions that take each message once, unchanged, with its subscription identifier."""
-    identifiers = {owed.message.content.topic: owed.via.identifier for owed in backlog}
+def _runs(backlog: list[Owed]) -> Iterator[tuple[list[Owed], dict[bytes, int]]]:
+    """Stretches of a backlog within which each topic has one subscription identifier."""
+    start, identifiers = 0, dict[bytes, int]()
+    for index, owed in enumerate(backlog):
+        topic, identifier = owed.message.content.topic, owed.via.identifier
+        if identifiers.setdefault(topic, identifier) != identifier:
+            yield backlog[start:index], identifiers
+            start, identifiers = index, {topic: identifier}
+    yield backlog[start:], identifiers
+
+
+def _catching(identifiers: dict[bytes, int]) -> list[Subscription]:
+    """Subscriptions that take each message once, unchanged, with its topic's identifier."""
     exact = [Subscription(topic, _AS_PUBLISHED, each) for topic, each in identifiers.items()]
     if len(set(identifiers.values())) > 1:
         return exact

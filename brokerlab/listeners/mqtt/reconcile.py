@@ -65,6 +65,10 @@ def _correct_subscriptions(ledger: Ledger, session: Session, stored: StoredSessi
         ledger.subscribe(session, stored.subscriptions.values())
 
 
+def _is_predicted(owed: Owed) -> bool:
+    return owed.via.is_shared and owed.message.serial > 0
+
+
 class _Backlog:
     def __init__(
         self, session: Session, inventory: Inventory, messages: dict[int, Message], with_qos_0: bool
@@ -79,22 +83,25 @@ class _Backlog:
         copies = max(len(session.subscriptions), 1)  # one publish may match every filter
         is_partial = self._inventory.is_partial(session.login.client)
         wanted: dict[int, int] = {}
-        must_add = False
+        must_rebuild = False
         for key in found.keys() | session.owed.keys():
             alike, count = session.owed.get(key, ()), found.get(key, 0)
             if len(alike) <= count:
                 for owed in alike:
                     owed.message.accepted = True
+            # What every member of a group was owed must become this member's alone.
+            if count and session.groups and any(map(_is_predicted, alike)):
+                must_rebuild = True
             if len(alike) == count:
                 continue
             slack = changes.keys.get(key, 0) * copies
             if len(alike) < count - slack:
-                wanted[key], must_add = count - slack, True
+                wanted[key], must_rebuild = count - slack, True
             elif len(alike) > count + slack and not is_partial:
                 wanted[key] = count + slack
         for key, count in wanted.items():
             session.keep_newest(key, count)
-        if must_add:
+        if must_rebuild:
             self._rebuild({key: len(alike) for key, alike in session.owed.items()} | wanted)
 
     def _rebuild(self, wanted: dict[int, int]) -> None:
@@ -122,12 +129,13 @@ class _Backlog:
 
     def _owed(self, delivery: Delivery, is_repeat: bool) -> Owed:
         number, content, qos, retain, identifier = delivery
-        if number not in self._messages:
-            serial = number - _BEFORE_THE_FEED
-            self._messages[number] = Message(content, None, serial, self._inventory.at, True)
+        group = self._group_of(content.topic, is_repeat)
+        if group or not (message := self._messages.get(number)):
+            message = Message(content, None, number - _BEFORE_THE_FEED, self._inventory.at, True)
+        if not group:
+            self._messages[number] = message
         options = qos | (codec.RETAIN_AS_PUBLISHED if retain else 0)
-        via = Subscription(self._group_of(content.topic, is_repeat), options, identifier)
-        return Owed(0, self._messages[number], via)
+        return Owed(0, message, Subscription(group, options, identifier))
 
     def _group_of(self, topic: bytes, is_repeat: bool) -> bytes:
         """The shared filter through which a message came, if any."""

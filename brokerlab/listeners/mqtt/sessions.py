@@ -26,7 +26,7 @@ class Owed(msgspec.Struct, eq=False, gc=False):
 
     @property
     def qos(self) -> int:
-        return min(self.message.content.qos, self.via.options & codec.QOS_BITS)
+        return min(self.message.content.qos, self.via.qos)
 
     @property
     def retain(self) -> bool:

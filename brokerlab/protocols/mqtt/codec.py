@@ -111,6 +111,10 @@ class Subscription(NamedTuple):
     identifier: int = 0
 
     @property
+    def qos(self) -> int:
+        return self.options & QOS_BITS
+
+    @property
     def is_shared(self) -> bool:
         return self.filter.startswith(b"$share/")
 

@@ -59,8 +59,7 @@ class Broker:
             "password_file": folder / "passwords",
             "acl_file": folder / "acl",
         } | self.settings
-        config = "".join(f"{key} {value}
-" for key, value in lines.items())
+        config = "".join(f"{key} {value}\n" for key, value in lines.items())
         (folder / "conf").write_text(config + more)
         self.start()
 

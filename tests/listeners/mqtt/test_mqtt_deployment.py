@@ -29,7 +29,7 @@ def test_the_guide_ends_in_a_session_that_survives_its_broker():
             machines[name].add_tool("systemctl", START)
             machines[name].shell(
                 "install -d -o mosquitto /var/lib/mosquitto /var/lib/run\n"
-                "sed -i '/^log_dest/d; s,/run/mosquitto,/var/lib/run,' /etc/mosquitto/mosquitto.conf"
+                "sed -i '/^log_dest/d; s,/run/mosquitto,/var/lib/run,' /etc/mosquitto/*.conf"
             )
         for names, script in changed_steps():
             for name in names:

@@ -172,6 +172,17 @@ def test_a_failover_keeps_what_a_shared_groups_members_had_not_acknowledged(star
     assert sorted(map(int, got + collect(pair, "a") + collect(pair, "b"))) == list(range(12))
 
 
+def test_equal_messages_of_a_shared_group_are_settled_one_at_a_time(start):
+    pair = start()
+    for worker in "ab":
+        away(pair, worker, "$share/g/work")
+    send(pair, "work", "xxxx")
+    assert pair.compare() == []
+    got = collect(pair, "a")
+    pair.fail_over()
+    assert got + collect(pair, "a") + collect(pair, "b") == list("xxxx")
+
+
 def _consume(pair, broker):
     assert direct(pair, broker, "reader", keep=HOUR).rest()
     pair.clients[-1].leave()
