@@ -95,12 +95,16 @@ class Ledger:
         """Note that a client is done with a delivery. Returns the sessions that are owed less."""
         has_properties = session.version == codec.V5
 
-        def is_same(owed: Owed) -> bool:
-            return not has_properties or owed.message.content.properties == content.properties
+        def is_own(owed: Owed) -> bool:
+            return not (session.groups and owed.via.is_shared)
 
-        if not session.groups:
-            owed = session.take(key, is_same)
-        elif not (owed := session.take(key, lambda o: is_same(o) and not o.via.is_shared)):
+        def is_exact(owed: Owed) -> bool:
+            properties = owed.message.content.properties if has_properties else b""
+            terms = content.qos, content.retain, content.properties
+            return (owed.qos, owed.retain, properties) == terms and is_own(owed)
+
+        owed = session.take(key, is_exact) or session.take(key, is_own)
+        if not owed and session.groups:
             return self._settle_for_group(session, content, key)
         if owed:
             session.passed_at = owed.message.at

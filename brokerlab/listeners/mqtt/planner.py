@@ -212,12 +212,12 @@ class Planner:
                 self._settle(session, content, settled)
             return
         session.in_flight[packet_id] = content
-        if content.retain and session.expiry_s and (key := key_of(content)) not in session.owed:
+        if content.retain and session.expiry_s and not session.expected_retained(content):
             # The answer to a SUBSCRIBE, which no publish foretold.
             self.state.serial += 1
             message = Message(content, None, self.state.serial, self.state.now, accepted=True)
             via = Subscription(content.topic, content.qos | codec.RETAIN_AS_PUBLISHED)
-            session.owe(key, Owed(message.serial, message, via))
+            session.owe(key_of(content), Owed(message.serial, message, via))
 
     def _settle(
         self, session: Session, content: Content, settled: dict[Session, list[int]]

@@ -106,6 +106,14 @@ class Session:
         if not alike:
             self.owed.pop(key, None)
 
+    def expected_retained(self, content: Content) -> bool:
+        """Whether it is owed as many of this message with the retain flag as are in flight."""
+        owed_count = sum(owed.retain for owed in self.owed.get(key_of(content), ()))
+        if not owed_count:
+            return False
+        retained = ((c.topic, c.payload) for c in self.in_flight.values() if c.retain)
+        return owed_count >= sum(each == (content.topic, content.payload) for each in retained)
+
     def forget_qos_0(self) -> None:
         if self.owes_qos_0:
             self.set_backlog([entry for entry in self.backlog() if entry[1].qos])
