@@ -85,7 +85,7 @@ def _rejoin(lab: Lab, broker: str) -> float:
 def _read(lab: Lab, count: int) -> int:
     got: set[bytes] = set()
     reader = _client(lab, "reader")
-    reader.on_message = lambda _, __, message: got.add(message.payload)
+    reader.on_message = lambda _, __, message: got.add(bytes(message.payload))
     heard_at = time.monotonic()
     while len(got) < count and time.monotonic() - heard_at < 5:
         before = len(got)
