@@ -160,7 +160,7 @@ class Cluster:
             if packet.table == tables.rewrite:
                 probe.answered(segment, self.health.clock(probe))
         elif packet.table == tables.flags:
-            connections.copied(segment, now)
+            connections.reported(segment, now)
             if probe and segment.flags & (FIN | RST):
                 probe.hurry(now)
         elif packet.table == tables.remap:
@@ -194,7 +194,9 @@ class Cluster:
             return
         for name in self.members.unapplied():
             record = self.members.records[name]
-            self.connections.witness(name, self.pipeline.end_marker(record.address, record.ended))
+            self.connections.show_listeners(
+                name, self.pipeline.end_marker(record.address, record.ended)
+            )
 
     def tick(self, now: float) -> None:
         self.health.search(now)
@@ -205,15 +207,14 @@ class Cluster:
 
     def step(self, now: float) -> None:
         """Act on everything that has been seen since the last step."""
-        members, connections = self.members, self.connections
-        health = self.health
+        members, connections, health = self.members, self.connections, self.health
         if health.choose_side((known.entry for known in connections), now):
             kept = health.kept_side or ()
             connections.strand_where(lambda known: known.entry not in kept, now)
         for name, record in members.records.items():
             probe = self.probes.get(name)
             gone = record.removed and record.standing == "out" and name not in self._fences
-            gone = gone and name not in self.health.chain()
+            gone = gone and name not in health.chain()
             if probe and (gone or probe.site.address != record.address):
                 connections.clear_broker(self.probes.pop(name).site, now)
         health.judge(connections.counts)
@@ -269,7 +270,6 @@ class Cluster:
             return
         address = known.client.ip
         self._out.emit(ConnectionUnfollowed(address, known.client.port, reason))
-        self._out.warn(f"a connection from {address} cannot be replicated, and is reset: {reason}")
         self.connections.strand(known, now)
         shared = any(other.client.ip == address and not other.syn for other in self.connections)
         self._placement.shut_out.strike(address, known.since, shared, reason, now)

@@ -118,11 +118,11 @@ def test_the_listeners_are_shown_where_a_stranded_client_stopped():
     world.wait(0.02)
     world.client_sends(ACK, 555, 777)
     world.client_sends(ACK, 555, 777)
-    seal, witness = world.got["b2"]
+    marker, last = world.got["b2"]
     ended = world.cluster.members.records["b1"].ended
-    assert (seal.flags, seal.seq, seal.target.ip) == (END_MARKER_FLAGS, ended, "10.0.0.1")
-    assert (witness.source, witness.target.ip) == (world.end(mapped), "10.0.0.1")
-    assert (witness.flags, witness.seq, witness.ack) == (RST | ACK, 555, 777)
+    assert (marker.flags, marker.seq, marker.target.ip) == (END_MARKER_FLAGS, ended, "10.0.0.1")
+    assert (last.source, last.target.ip) == (world.end(mapped), "10.0.0.1")
+    assert (last.flags, last.seq, last.ack) == (RST | ACK, 555, 777)
 
 
 @pytest.mark.parametrize("choose", [lambda *_: 1 / 0, lambda *_: "b1", lambda *_: None])

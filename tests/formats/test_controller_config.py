@@ -66,3 +66,13 @@ def test_a_mistake_is_named_with_its_line(tmp_path, line, complaint):
 def test_a_cluster_needs_credentials(tmp_path):
     with pytest.raises(BadInput, match="brokerlab credentials FILE"):
         load(tmp_path, GOOD.replace("credentials: cluster.pem\n", ""))
+
+
+@pytest.mark.parametrize("count", [1, 6])
+@pytest.mark.parametrize("replication", ["mirror", "forward"])
+def test_listeners_need_two_to_five_brokers(tmp_path, count, replication):
+    text = GOOD[: GOOD.index("    b1")]
+    text += "".join(f"    b{n}: {{address: 10.0.0.{n}}}\n" for n in range(1, count + 1))
+    assert len(load(tmp_path, text + "  replication: none\n").cluster.brokers) == count
+    with pytest.raises(BadInput, match=rf"c.yaml:\d+.*brokers.* 2 to 5 brokers.* {count};"):
+        load(tmp_path, text + f"  replication: {replication}\n")

@@ -121,7 +121,7 @@ class Fabric:
         self.round_done(dpid, 0)
 
     def _recall(self, dpid: int, edges: list[int], trunks: list[list[int]]) -> None:
-        """Take the last master's word for switches that we have not met ourselves."""
+        """Restore the last master's ports for the switches that we have not probed ourselves."""
         met = {known for known, switch in self.switches.items() if switch.clock}
         for near, number, far, far_number, hearing in trunks:
             if near not in met and not self.reaches(near):
@@ -153,7 +153,7 @@ class Fabric:
             switch.ports[place.port] = Port("edge" if alone else "new", switch.clock)
 
     def round_done(self, dpid: int, period_s: float) -> None:
-        """The switch has answered once more: advance its clock, judge its ports, ask again."""
+        """Advance a switch's clock by one round, judge its ports, and send discovery frames."""
         switch = self.switches[dpid]
         switch.clock += period_s
         if period_s and switch.clock - switch.surveyed < self._pace_s - 1e-6:
@@ -176,35 +176,35 @@ class Fabric:
             self._out.emit(SwitchReady(dpid, len(switch.ports)))
 
     def _link_silent(self, port: Port, quiet_s: float) -> bool:
-        """Both clocks must agree: a far switch that is not sending proves nothing of the link."""
+        """Whether a link is silent on both switches' clocks. A paused switch sends nothing."""
         assert port.peer
         if self.reaches(port.peer.dpid):
             quiet_s = min(quiet_s, self.switches[port.peer.dpid].clock - port.heard_far)
         return quiet_s > self._silence_s + 1e-6
 
     def _far_end_unreached(self, port: Port) -> bool:
-        """Such a switch may be dead, or only out of our reach. If it lives, it returns a signal."""
+        """Whether the peer's switch is not connected to us. If it is alive, it returns signals."""
         return port.peer is not None and not self.reaches(port.peer.dpid)
 
     @property
     def _silence_s(self) -> float:
         return max(self._probes.link_silent_after, TRIES_PER_SILENCE * self._pace_s)
 
-    def _seal(self, place: SwitchPort) -> bytes:
+    def _signed(self, place: SwitchPort) -> bytes:
         text = _DISCOVERY.pack(*place)
         return text + hmac.digest(self._key, text, "sha256")[:16]
 
     def _ask(self, place: SwitchPort, port: Port) -> None:
         port.asked = self.switches[place.dpid].clock
         target = AND_BACK if self._far_end_unreached(port) else TO_CONTROLLER
-        self._out.send(place, Signal(self._seal(place)).frame(target))
+        self._out.send(place, Signal(self._signed(place)).frame(target))
 
     def discovered(self, place: SwitchPort, payload: bytes) -> None:
         if len(payload) < _DISCOVERY.size:
             return
         origin = SwitchPort(*_DISCOVERY.unpack_from(payload))
         near, far = self.port(place), self.port(origin)
-        if not (near and far and hmac.compare_digest(payload, self._seal(origin))):
+        if not (near and far and hmac.compare_digest(payload, self._signed(origin))):
             return
         if origin == place:
             if self._far_end_unreached(near):

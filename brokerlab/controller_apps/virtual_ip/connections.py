@@ -180,7 +180,7 @@ class Connections:
             del self._by_client[known.key]
 
     def _reopen(self, known: Connection, seq: int, now: float) -> None:
-        """The client has used its port again. The mapping stays, as the switch has it cached."""
+        """Reuse a connection's mapping for a new SYN from its port: the switch has it cached."""
         assert known.site
         self._close(known, now)
         known.closed_at, known.since, known.first_seq = None, now, seq
@@ -190,7 +190,7 @@ class Connections:
     def requested(
         self, packet: PacketIn, syn: Segment, usable: Collection[str], now: float
     ) -> None:
-        """A client's SYN that the switch has not passed on."""
+        """Take a client's SYN that the switch has not passed on."""
         self.resets.cancel(key_of(syn))
         self._placing.pop(key_of(syn), None)
         known = self._by_client.get(key_of(syn))
@@ -260,8 +260,8 @@ class Connections:
         known.has_rules = True
         return known
 
-    def copied(self, segment: Segment, now: float) -> None:
-        """A SYN, FIN or reset that the switch has passed on, if it knows the connection."""
+    def reported(self, segment: Segment, now: float) -> None:
+        """Take note of a SYN, FIN or reset that the switch has also passed on by itself."""
         known = self._find(segment)
         if known is None and segment.flags & SYN and len(self._placing) < MAX_OPENING:
             self._placing.setdefault(key_of(segment), (now, []))
@@ -278,7 +278,7 @@ class Connections:
             self._out.emit(ConnectionOpened(known.client.ip, known.client.port, known.site.name))
 
     def missed(self, packet: PacketIn, segment: Segment, now: float) -> bool:
-        """A segment, other than a client's SYN, that no rule took. True if it is a refusal."""
+        """Handle a segment, not a client's SYN, that matched no rule. True if a broker refused."""
         known = self._find(segment)
         from_broker = segment.target.port not in self._pipeline.ports
         if known and known.syn and known.closed_at is None:
@@ -300,11 +300,11 @@ class Connections:
             if stranded and stranded.mirrored and segment.flags & ACK:
                 # How far the client got, so that listeners know if their copy ends there.
                 last_word = Segment(*stranded.mirrored, RST | ACK, segment.seq, segment.ack)
-                self.witness(stranded.broker, last_word)
+                self.show_listeners(stranded.broker, last_word)
         return False
 
     def missed_in_chain(self, packet: PacketIn, segment: Segment) -> None:
-        """A broker's segment has passed the chain, and then found no rule for its client."""
+        """Deliver a broker's segment that passed the chain and found no rule for its client."""
         known = self._find(segment)
         if known and known.has_rules:
             dpid = packet.place.dpid
@@ -320,7 +320,7 @@ class Connections:
             if known.has_rules and known.closed_at is None and not known.syn:
                 self._pass_on(known, syn_ack, to_client=True)
 
-    def witness(self, broker: str | None, segment: Segment) -> None:
+    def show_listeners(self, broker: str | None, segment: Segment) -> None:
         """Show the other listeners a segment, by the path that a broker's traffic took to them."""
         fabric, sites = self._fabric, self._sites()
         home = next((site.place.dpid for site in sites if site.name == broker), None)

@@ -91,7 +91,7 @@ class Pipeline:
         return End(self.mac, self.address, port)
 
     def end_marker(self, address: str, epoch: int) -> Segment:
-        """Tells listeners that no copy of a broker's connections, ended in this epoch, follows."""
+        """The segment that follows the last packets of a broker that was evicted in this epoch."""
         broker = End(COPY_MACS[0], address, self.ports[0])
         return Segment(self.end(CONTROLLER_PORTS[0]), broker, END_MARKER_FLAGS, epoch % 2**32)
 

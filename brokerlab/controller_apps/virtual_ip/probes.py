@@ -41,6 +41,8 @@ queue, for this long at most."""
 RUSH_CLIENTS, RUSH_MEMORY_S = 50, 5.0
 RUSH_WAIT_S, MAX_RUSH_WAIT_S = 0.01, 5.0
 """A probe queues behind clients that come or go. Each past the first few earns this much time."""
+RUSH_SHARE_OF_HOST = 0.03
+"""The host's answers only queue on their way to the controller, and get this share of it."""
 
 
 class Probe:
@@ -73,13 +75,16 @@ class Probe:
         request = Arp(ARP_REQUEST, pipeline.mac, pipeline.address, site.mac, site.address)
         self._arp_request = request.frame()
 
+    @property
+    def _rush_wait_s(self) -> float:
+        return min(max(self._rush - RUSH_CLIENTS, 0) * RUSH_WAIT_S, MAX_RUSH_WAIT_S)
+
     def _silent(self, now: float, patience: float = 1) -> bool:
-        """A host that has lately been slow to answer, and did, may take twice as long again."""
+        """Whether the host has not answered in time. One that was lately slow gets longer."""
         limit_s = self._settings.silent_after
         if now - self._longest_gap_at < JITTER_MEMORY_S:
             limit_s = min(max(limit_s, 2 * self._longest_gap_s), MAX_STRETCH * limit_s)
-        if self._rush > RUSH_CLIENTS:
-            limit_s = MAX_STRETCH * self._settings.silent_after
+        limit_s += self._rush_wait_s * RUSH_SHARE_OF_HOST
         heard = self.host_heard
         if now - heard < LONGEST_QUEUE_S:
             heard = max(heard, self._busy_at)
@@ -96,7 +101,7 @@ class Probe:
         limit_s = self._settings.frozen_after * patience
         if not limit_s or self._answer == "refused":
             return False
-        queued_s = min(max(self._rush - RUSH_CLIENTS, 0) * RUSH_WAIT_S, MAX_RUSH_WAIT_S)
+        queued_s = self._rush_wait_s
         if self._handshakes < HANDSHAKES_PER_FREEZE:
             queued_s = MAX_RUSH_WAIT_S
         return now - self._process_heard > limit_s + queued_s + 3 * self._round_trip_s
@@ -121,11 +126,11 @@ class Probe:
         self._clients, self._rush_at = clients, now
 
     def host_is_late(self, now: float) -> bool:
-        """On its way to silent. One behind a busy link still sends its clients' packets."""
+        """Whether the host will soon count as silent, unless its clients' packets are seen."""
         return self._silent(now, 0.4) and now - self.host_heard > self._settings.interval + 1e-6
 
     def process_is_late(self, now: float) -> bool:
-        """On its way to frozen. One that is merely busy still writes to its clients."""
+        """Whether the process will soon count as frozen, unless it is seen writing to a client."""
         return 0 < self._settings.frozen_after / 2 < now - self._process_heard
 
     def _ask_host(self, now: float) -> None:
@@ -157,7 +162,7 @@ class Probe:
             self._connect()
 
     def hurry(self, real_now: float) -> None:
-        """The broker has ended a connection, which is how a killed one first shows."""
+        """Probe at once: the broker has ended a connection, as a killed one does."""
         if real_now - self._hurried >= HURRY_S:
             self._hurried = real_now
             self._connect()

@@ -38,6 +38,8 @@ def key_of(segment: Segment) -> Key:
 
 @dataclass
 class Stranded:
+    """The end of a connection that has lost its other end, and is to be reset."""
+
     host: End
     virtual: End
     dpid: int

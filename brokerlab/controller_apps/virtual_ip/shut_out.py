@@ -19,7 +19,7 @@ FIRST_REFUSAL_S, LONGEST_REFUSAL_S = 5.0, 60.0
 @dataclass
 class _Offender:
     struck_at: float
-    strikes: int = 1
+    strikes: int = 0
     until: float = 0.0
     refusal_s: float = 0.0
     shared: bool = False
@@ -38,11 +38,14 @@ class ShutOut:
             if now - max(offender.struck_at, offender.until) < FORGIVEN_AFTER_S
         }
         offender = self._offenders.setdefault(address, _Offender(now))
-        if opened <= offender.struck_at:
+        if offender.strikes and opened <= offender.struck_at:
             return
         offender.struck_at, offender.shared = now, shared
         offender.strikes += 1
         if offender.strikes < STRIKES:
+            self._out.warn(
+                f"a connection from {address} cannot be replicated, and is reset: {reason}"
+            )
             return
         if shared:
             seconds, effect = PAUSE_S, "wait"

@@ -21,7 +21,9 @@ _TCP_FLAGS = "@th,104,8"
 """`tcp flags set` also writes the header's length, which newer kernels do not allow. The checksum
 of a local segment is computed after these rules."""
 _HEADER_WORDS = range(5, 16)
-_SET = "typeof tcp sport . tcp sequence; flags dynamic, timeout; timeout 1h; size 262144"
+_HALF_OPEN, _SILENT = "3m", "1h"
+"""Longer than a kernel waits for a handshake's last segment, and a broker for the first byte."""
+_SET = f"typeof tcp sport . tcp sequence; flags dynamic, timeout; timeout {_SILENT}; size 262144"
 
 
 class _Opening(NamedTuple):
@@ -73,13 +75,15 @@ def _rules(config: ListenerConfig) -> str:
         set client_starts {{ {_SET}; }}
         set broker_starts {{ {_SET}; }}
         chain handshake {{
-            add @client_starts {{ tcp dport . tcp ackseq }} accept
+            add @client_starts {{ tcp dport . tcp ackseq timeout {_HALF_OPEN} }} accept
             drop
         }}
         chain client_start {{
+            update @client_starts {{ {client_start} timeout {_SILENT} }}
             tcp flags & ack == ack add @broker_starts {{ tcp sport . tcp ackseq }}
             {client_bytes}
             tcp flags & (fin | rst) != 0 delete @client_starts {{ {client_start} }}
+            tcp flags & rst == rst delete @broker_starts {{ tcp sport . tcp ackseq }}
         }}
         chain broker_start {{
             {broker_bytes}
