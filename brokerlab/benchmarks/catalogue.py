@@ -29,6 +29,7 @@ BENCHMARKS: dict[str, str] = {
     "million": "what a million messages leave in the copies and in the listeners' memory",
     "bandwidth": "the load on each link, by policy, against a proxy's link",
     "factory": "the time that a scripted factory takes over a kit",
+    "amqp-programs": "whether the verdict is true of 1,000 generated AMQP programs",
     "history": "checking and drawing a run of five million operations (needs no root)",
     "takeover": "the active controller's death under load, and a broker's two seconds later",
     "connections": "connections a second, and 2,000 clients failing over, against HAProxy",
