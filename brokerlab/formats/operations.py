@@ -17,6 +17,7 @@ from brokerlab.formats.events.log import EventLog
 
 _ID = struct.Struct(">II")
 MIN_BODY_BYTES = _ID.size + 4
+PUBLISHER_MASK = (1 << 30) - 1
 
 
 def body(publisher: int, seq: int, filler: bytes = b"") -> bytes:
@@ -35,6 +36,13 @@ def identify(message: bytes) -> tuple[int, int] | None:
 def digest(message: bytes) -> int:
     """The first 63 bits of a body's SHA-256."""
     return int.from_bytes(hashlib.sha256(message).digest()[:8]) >> 1
+
+
+def checksum(message: bytes) -> int:
+    """A body's digest. For a built-in publisher's it is negative, and made of the name in it."""
+    if name := identify(message):
+        return -2 - ((name[0] & PUBLISHER_MASK) << 32 | name[1])
+    return digest(message)
 
 
 class Recorder:

@@ -123,9 +123,13 @@ class History:
     def columns(self, kind: type[Batch]) -> dict[str, Ints]:
         """All batches of one kind joined: an array for each column, and the times under `t`."""
         if kind not in self._columns:
-            with self._decoding():
-                self._columns[kind] = self._join(kind)
+            self._columns[kind] = self.join(kind)
         return self._columns[kind]
+
+    def join(self, kind: type[Batch]) -> dict[str, Ints]:
+        """As `columns`, for a large table that is needed once: it is not kept."""
+        with self._decoding():
+            return self._join(kind)
 
     def _join(self, kind: type[Batch]) -> dict[str, Ints]:
         times, columns = array("q"), {name: array("q") for name in kind.column_names()}

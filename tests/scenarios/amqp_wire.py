@@ -8,6 +8,7 @@ from socket import inet_aton
 from pika import frame, spec
 
 from brokerlab.brokers.definitions import Definitions
+from brokerlab.formats import operations
 from brokerlab.formats.events import amqp
 from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.ledger import Ledger
@@ -53,7 +54,7 @@ class Wire(Script):
         self.tap.flush()
         for queue, bodies in (left or {}).items():
             for body in bodies:
-                number, checksum = amqp.queue_number("/", queue), amqp.checksum(body)
+                number, checksum = amqp.queue_number("/", queue), operations.checksum(body)
                 self.recorder.add(amqp.Delivered, ns(5000), DRAIN, number, checksum, 0, 0, 0, 0)
         self.result = super().end(5000)
         return self.result

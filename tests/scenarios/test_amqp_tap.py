@@ -181,3 +181,17 @@ def test_a_connection_fails_only_if_it_ends_while_the_program_waits(tmp_path):
     history = History.read(tmp_path)
     (failure,) = history.events(AttemptFailed)
     assert history.offset_ms(failure.started) == pytest.approx(asked_ms)
+
+
+def test_deliveries_of_one_packet_keep_their_order_however_they_are_acked(tmp_path):
+    wire, bodies = Wire(tmp_path), [b"%d" % number for number in range(20)]
+    program = wire.connect().declare()
+    program.consume(no_ack=False)
+    for body in bodies:
+        program.publish(body)
+    for body in bodies:
+        program.deliver(body)
+        wire.ms -= 0.1
+    for tag in range(20, 0, -1):
+        program.say(0, Basic.Ack(tag))
+    assert counts(wire.end(), "received", "reordered") == [20, 0]

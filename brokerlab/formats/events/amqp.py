@@ -3,11 +3,11 @@
 Bodies and headers appear only as hashes.
 """
 
+import hashlib
 from enum import IntEnum, IntFlag
 
 import msgspec
 
-from brokerlab.formats import operations
 from brokerlab.formats.events.clients import Batch
 from brokerlab.formats.events.log import Event
 from brokerlab.formats.events.messages import MessageBatch
@@ -15,19 +15,11 @@ from brokerlab.formats.events.messages import MessageBatch
 DIRECT_REPLY = "amq.rabbitmq.reply-to"
 HASH_DIGITS = 8
 """The length of the hash of a header's name, and of its value."""
-PUBLISHER_MASK = (1 << 30) - 1
 
 
 def queue_number(vhost: str, name: str) -> int:
     """The number by which a delivery names its queue."""
-    return operations.digest(f"{vhost}\0{name}".encode()) >> 15
-
-
-def checksum(body: bytes) -> int:
-    """The hash of a body. For a built-in publisher's it is negative, and made of its name."""
-    if name := operations.identify(body):
-        return -2 - ((name[0] & PUBLISHER_MASK) << 32 | name[1])
-    return operations.digest(body)
+    return int.from_bytes(hashlib.sha256(f"{vhost}\0{name}".encode()).digest()[:8]) >> 16
 
 
 class Route(msgspec.Struct, array_like=True, frozen=True, gc=False):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from brokerlab.formats.events.amqp import Delivered
 from brokerlab.formats.events.clients import Batch
 from brokerlab.formats.events.controller import BrokerEvicted, BrokerServing
 from brokerlab.formats.events.log import Event, EventReader, WarningEvent
@@ -16,6 +17,7 @@ _COUNTED: dict[type[Event], str] = {
     Confirmed: "confirmed",
     Received: "received",
     Foreign: "received",
+    Delivered: "received",
 }
 _TOLD = (
     *(FaultInjected, FaultHealed, BrokerEvicted, BrokerServing),

@@ -27,7 +27,7 @@ _CLUSTER_NAME = re.compile(rb"\x0ccluster_nameS\0\0\0(.)", re.DOTALL)
 """In a broker's greeting, before its name. The group is the name's length."""
 _CLOSE_OK = codec.frame(codec.METHOD, 0, M.CLOSE_OK.to_bytes(4))
 _STEP_NS = 2000
-"""Keeps a change apart from its channel's publishes in the history, which counts microseconds."""
+"""Keeps the order of what came in one packet, since the history counts microseconds."""
 _POLL_RECORD_NS = 50_000_000
 _OUTCOMES = {"ack": Outcome.ACKED, "reject": Outcome.REJECTED, "requeue": Outcome.REQUEUED}
 
@@ -80,6 +80,7 @@ class AmqpReader:
         self._jobs: dict[events.Queue, Job] = {}
         self._exclusive: set[str] = set()
         self._t, self._side = 0, tcp.CLIENT
+        self._last_delivery = 0
         self._parting: Parting | None = None
         self._ending: set[events.Source] = set()
 
@@ -221,7 +222,8 @@ class AmqpReader:
             return None
         checksum, label = amqp_messages.identity(message)
         flags = amqp_messages.flags(message, redelivered)
-        return self._t, client.number, _queue_number(queue), checksum, label, flags
+        t = self._last_delivery = max(self._t, self._last_delivery + _STEP_NS)
+        return t, client.number, _queue_number(queue), checksum, label, flags
 
     def _settled(self, channel: _Channel, event: events.Settled) -> None:
         outcome, t = _OUTCOMES[event.outcome], self._said_at(channel)

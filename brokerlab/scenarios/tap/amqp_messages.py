@@ -51,7 +51,7 @@ def _headers(encoded: bytes) -> tuple[tuple[str, ...], str]:
 
 def identity(message: Message) -> tuple[int, int]:
     """Its checksum and label, which stay the same wherever the broker moves it."""
-    checksum = amqp.checksum(message.body)
+    checksum = operations.checksum(message.body)
     return checksum, _properties(message.properties).label if checksum >= 0 else 0
 
 

@@ -1,4 +1,4 @@
-"""A Celery app. As a program it submits tasks: `before` to a queue that nobody reads until `after`."""
+"""A Celery app. As a program it submits tasks, half to a queue that is read only `after`."""
 
 import os
 import sys

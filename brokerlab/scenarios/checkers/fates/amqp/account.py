@@ -32,6 +32,9 @@ from brokerlab.scenarios.checkers.fates.exposure import Exposure
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
 from brokerlab.scenarios.history import NEVER, History
 
+_DELIVERY_COLUMNS = (*Deliveries._fields, "place")
+"""Its place in the history orders the deliveries that one read brought."""
+
 
 def needs_routing(history: History) -> bool:
     """Whether a program or a definitions file had a hand in the run's queues."""
@@ -60,7 +63,7 @@ class _Group:
 
     def __init__(self, matcher: Matcher) -> None:
         self.matcher = matcher
-        self.deliveries = Rows(Deliveries._fields)
+        self.deliveries = Rows(_DELIVERY_COLUMNS)
         self.unsent: list[tuple[int, int]] = []
         """The consumer and the flags of each delivery that came before any publish."""
 
@@ -81,7 +84,7 @@ class _Accounting:
             amqp.queue_number(*key): each for key, each in self._topology.queues.items()
         }
         self._drains = {client.number for client in history.with_role("drain")}
-        self._debts, self._deliveries = Rows(Debts._fields), Rows(Deliveries._fields)
+        self._debts, self._deliveries = Rows(Debts._fields), Rows(_DELIVERY_COLUMNS)
         self._arrivals, self._sightings = Arrivals(), Sightings()
         self._inquiry = Inquiry(end, self._exposure, self._arrivals, self._sightings, self._record)
         self._unexpected = 0
@@ -101,9 +104,10 @@ class _Accounting:
             *doubts.of_routes(self._unexplained, unseen, names),
             *doubts.of_patterns(Policies(self._history.events(amqp.Policy)).unreadable),
         ]
-        debts, deliveries = Debts(*self._debts.columns()), Deliveries(*self._deliveries.columns())
-        order = np.argsort(deliveries.t, kind="stable")
-        deliveries = Deliveries(*(column[order] for column in deliveries))
+        del self._operations, self._inquiry, self._sightings  # to make room for the sorted table
+        debts, (*columns, places) = Debts(*self._debts.columns()), self._deliveries.columns()
+        order = np.lexsort((places, columns[0]))
+        deliveries = Deliveries(*(column[order] for column in columns))
         return Account([*names, NO_QUEUE], debts, deliveries, self._unexpected, found)
 
     def _count_arrivals(self) -> None:
@@ -142,9 +146,8 @@ class _Accounting:
                 continue  # a client that is no consumer, such as a factory's
             delivery = Delivery(t, queue, flags, rest[1], later, client in self._drains)
             if found := matcher.delivered(delivery):
-                group.deliveries.add(
-                    (t, found[0].publish.row, client, queue.index, later, found[1])
-                )
+                row, repeat = found[0].publish.row, found[1]
+                group.deliveries.add((t, row, client, queue.index, later, repeat, rest[2]))
             elif not flags & Flag.BROKERS_OWN:
                 group.unsent.append((client, flags))
         return group
@@ -181,17 +184,13 @@ class _Accounting:
 
     def _add_unroutable(self) -> set[str]:
         """Give a debt to each message that no queue had. Returns the exchanges that nobody saw."""
-        publishes, table = self._publishes, self._history.columns(amqp.Published)
-        has_debt = np.zeros(len(publishes.sent), np.bool_)
+        has_debt = np.zeros(len(self._publishes.sent), np.bool_)
         has_debt[self._debts.columns()[0]] = True
-        rows, known = publishes.rows(table)
-        confirmed = np.unique(table["route"][table["answer"] == Answer.CONFIRMED]).tolist()
-        routes = self._operations.routes
-        unseen = {number for number in confirmed if self._router.is_unseen(routes[number])}
-        known &= ~np.isin(table["answer"], [Answer.NACKED, Answer.UNANSWERED])
-        known[known] = ~has_debt[rows[known]]
+        times, rows, numbers, answers = self._operations.answered_publishes()
+        routes, confirmed = self._operations.routes, np.unique(numbers[answers == Answer.CONFIRMED])
+        unseen = {number for number in confirmed.tolist() if self._router.is_unseen(routes[number])}
         nowhere = len(self._topology.queues)
-        columns = rows[known].tolist(), table["route"][known].tolist(), table["t"][known].tolist()
+        columns = (column[~has_debt[rows]].tolist() for column in (rows, numbers, times))
         for row, route, t in zip(*columns, strict=True):
             fate, until = (Fate.UNKNOWN, NEVER) if route in unseen else (Fate.UNROUTABLE, t)
             self._debts.add((row, nowhere, fate, t, until))

@@ -7,6 +7,7 @@ import numpy as np
 from brokerlab.formats.events import amqp
 from brokerlab.formats.events.amqp import Answer, Route
 from brokerlab.formats.events.messages import Foreign, Received
+from brokerlab.formats.operations import PUBLISHER_MASK
 from brokerlab.formats.units import SIZE
 from brokerlab.scenarios.checkers.fates.amqp.matching import ACK_IN_DOUBT, CLOCK_ERROR_NS
 from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS
@@ -25,7 +26,7 @@ class Operations:
     """A row is one of:
 
     PUBLISH, sent, latest, publisher, channel, row, route, size, answer
-    DELIVERY, t, settled, consumer, queue number, flags, outcome, 0, 0
+    DELIVERY, t, settled, consumer, queue number, flags, outcome, place in the history, 0
     """
 
     def __init__(self, history: History, publishes: Publishes) -> None:
@@ -47,6 +48,7 @@ class Operations:
                 self._table[start : start + len(own), number] = column
             start += len(own)
         is_publish = self._table[:, 0] == PUBLISH
+        self._table[~is_publish, 7] = np.flatnonzero(~is_publish)
         times = self._table[:, 1] - CLOCK_ERROR_NS * is_publish
         self._order = np.lexsort((times, keys))
         keys = keys[self._order]
@@ -69,13 +71,20 @@ class Operations:
         for at in range(0, len(order), _CHUNK):
             yield from self._table[order[at : at + _CHUNK]].tolist()
 
+    def answered_publishes(self) -> tuple[Ints, Ints, Ints, Ints]:
+        """The time, row, route and answer of each publish that the broker may have routed."""
+        kinds, answers = self._table[:, 0], self._table[:, 8]
+        chosen = (kinds == PUBLISH) & ~np.isin(answers, [Answer.NACKED, Answer.UNANSWERED])
+        times, rows, routes = (self._table[chosen, column] for column in (1, 5, 6))
+        return times, rows, routes, answers[chosen]
+
     def _keys(self, checksums: Ints, labels: Ints) -> Ints:
         """A built-in consumer records no label, so the bodies that one got are matched without."""
         keys: Ints = checksums ^ np.where(np.isin(checksums, self._unlabelled), 0, labels << 15)
         return keys
 
     def _tapped_publishes(self) -> _Part:
-        table = self._history.columns(amqp.Published)
+        table = self._history.join(amqp.Published)
         rows, known = self._publishes.rows(table)
         if not known.all():  # a run that was cut short
             table, rows = {name: column[known] for name, column in table.items()}, rows[known]
@@ -108,7 +117,7 @@ class Operations:
         return max((int(SIZE.parse(size)) for size in sizes if size), default=0)
 
     def _tapped_deliveries(self) -> _Part:
-        table = self._history.columns(amqp.Delivered)
+        table = self._history.join(amqp.Delivered)
         settled = table["t"] + 1000 * table["settled_us"]
         flags = table["flags"] | ACK_IN_DOUBT * self._in_doubt(table["consumer"], settled)
         columns = [table["t"], settled, table["consumer"], table["queue"], flags, table["outcome"]]
@@ -141,5 +150,5 @@ class Operations:
 
 
 def _built_in_keys(publishers: Ints | int, seqs: Ints) -> Ints:
-    """As `amqp.checksum` gives them."""
-    return -2 - ((publishers & amqp.PUBLISHER_MASK) << 32 | seqs)
+    """As `operations.checksum` gives them."""
+    return -2 - ((publishers & PUBLISHER_MASK) << 32 | seqs)

@@ -1,6 +1,6 @@
 """What the deliveries of other messages show of one that never came."""
 
-from functools import cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +26,7 @@ class Sightings:
 
     def __init__(self) -> None:
         self._rows = Rows(_COLUMNS)
-        self._table = cache(self._sorted)
-        self._of = cache(self._of_queue)
+        self._by_queue: dict[int, _OfQueue] = {}
 
     def add(self, copy: Copy) -> None:
         distinct = copy.publish.is_distinct
@@ -45,13 +44,19 @@ class Sightings:
         place = np.searchsorted(own.entered, start)
         return bool(place and own.last_until[place - 1] > end)
 
+    def _of(self, index: int) -> _OfQueue:
+        if index not in self._by_queue:
+            self._by_queue[index] = self._of_queue(index)
+        return self._by_queue[index]
+
+    @cached_property
     def _sorted(self) -> list[Ints]:
         columns = self._rows.columns()
         order = np.lexsort((columns[1], columns[0]))
         return [column[order] for column in columns]
 
     def _of_queue(self, index: int) -> _OfQueue:
-        queues, *columns = self._table()
+        queues, *columns = self._sorted
         own = slice(*np.searchsorted(queues, [index, index + 1]))
         entered, delivered, is_distinct = (column[own] for column in columns)
         firsts = np.minimum.accumulate(np.where(is_distinct, delivered, NEVER)[::-1])[::-1]
