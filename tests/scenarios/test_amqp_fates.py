@@ -312,3 +312,24 @@ def test_direct_replies_and_a_brokers_own_messages_are_expected(wire):
     program.deliver(b"a log line", exchange="amq.rabbitmq.log")
     assert wire.fates() == {replies: {"settled": 1}}
     assert wire.result["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(("count", "fates"), [(3, {"purged": 3}), (2, {"purged": 2, "lost": 1})])
+def test_an_expired_message_behind_a_live_one_is_in_a_purges_count(wire, count, fates):
+    program = wire.connect().declare()
+    program.publish(b"at the head", expiration="5")
+    send(program, [A, B])
+    program.publish(C, expiration="5")
+    wire.ms += 2000
+    program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(count))
+    assert wire.fates() == {"q": fates | {"expired": 1}}
+
+
+def test_equal_bodies_each_reach_the_delivery_limit(wire):
+    program = wire.connect().declare(queue_type="quorum", delivery_limit=1)
+    send(program, [A, A])
+    program.consume(no_ack=False)
+    for again in False, True, False, True:
+        program.deliver(A, again=again)
+        program.reject(requeue=True)
+    assert wire.fates() == {"q": {"dropped": 2}}

@@ -48,14 +48,15 @@ def counts(history: History, ledger: Ledger) -> Messages:
 
 
 def _reordered(history: History, ledger: Ledger) -> int:
-    """First deliveries that came after a later message of the same publisher."""
+    """First deliveries that came after a later message of the same publisher and queue."""
     total = 0
     for consumer in history.with_role("consumer"):
         own = ledger.deliveries_to(consumer.number)
-        rows = ledger.delivery_row[own][ledger.delivery_is_first[own]]
-        # Rows grow from one publisher's block to the next, so one running maximum serves all.
-        rows = rows[np.argsort(ledger.publishers(rows), kind="stable")]
-        total += int((rows < np.maximum.accumulate(rows)).sum())
+        firsts = ledger.delivery_is_first[own]
+        rows, queues = ledger.delivery_row[own][firsts], ledger.delivery_queue[own][firsts]
+        # Ranks grow from one queue or publisher to the next, so one running maximum serves all.
+        ranks = (queues * len(ledger.sent) + rows)[np.lexsort((ledger.publishers(rows), queues))]
+        total += int((ranks < np.maximum.accumulate(ranks)).sum())
     return total
 
 

@@ -188,6 +188,8 @@ class Matcher:
         place = bisect_left(removals, copy.ready, key=lambda removal: removal.moment.earliest)
         if place < len(removals):
             times.append(removals[place].moment.earliest)
+        if copy.over_delivery_limit:
+            times.append(copy.ready)
         if limited:
             times.append(self._arrivals.overflow(copy)[0])
         if self._faults:

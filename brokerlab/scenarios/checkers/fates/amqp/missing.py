@@ -124,9 +124,11 @@ class Inquiry:
             return is_sure, has_no_other_way, is_confirmed, copy.entered.earliest
 
         cases.sort(key=need, reverse=True)
-        for case in cases[: removal.taken]:
-            self._record(case.copy, Fate.PURGED, removal.moment.earliest)
-        for copy, gone_by, place in cases[removal.taken :]:
+        held = _with_blocked(cases, removal)
+        for copy, gone_by, place in cases:
+            if copy in held:
+                self._record(copy, Fate.PURGED, removal.moment.earliest)
+                continue
             if not _races(copy, removal):
                 gone_by, place = min(gone_by, removal.moment.latest), len(copy.queue.removals)
             elif removal.ends_queue:
@@ -236,7 +238,34 @@ def _left_first(copy: Copy, way_out: _Exit | None, removal: Removal) -> bool:
     """Whether its exit came before the removal. If it has somewhere to go, that must be sure."""
     if not way_out:
         return False
-    if not copy.children:
-        return (way_out.earliest if removal.taken is None else way_out.latest) < removal.moment[0]
-    # A message with a TTL of its own waits until it is at the head of the queue.
-    return copy.route.ttl_ms is None and way_out.latest + SLACK_NS < removal.moment.earliest
+    if removal.taken is None and not copy.children:
+        return way_out.earliest < removal.moment.earliest
+    if copy.route.ttl_ms is not None and way_out.fate is Fate.EXPIRED:
+        return False  # a message with a TTL of its own waits until it is at the head of the queue
+    return way_out.latest + SLACK_NS < removal.moment.earliest
+
+
+def _with_blocked(cases: list[_Case], removal: Removal) -> set[Copy]:
+    """The first copies, as many as a removal took, counting the expired ones that they held up."""
+    room, held = removal.taken or 0, set[Copy]()
+    timed = [case.copy for case in cases if _can_be_blocked(case.copy, removal)]
+    timed.sort(key=lambda copy: copy.entered.earliest)
+    for copy, _, _ in cases:
+        needed = {copy}
+        if copy.is_owed and not copy.deliveries and copy.expires > removal.moment.latest:
+            while timed and timed[-1].entered.is_after(copy.entered):
+                needed.add(timed.pop())
+        needed -= held
+        if len(held) + len(needed) > room:
+            held.update(list(needed - {copy})[: room - len(held)])
+            break
+        held |= needed
+    return held
+
+
+def _can_be_blocked(copy: Copy, removal: Removal) -> bool:
+    """Whether only its own TTL could have taken it before a removal."""
+    settings = copy.settings
+    has_own_ttl = copy.route.ttl_ms is not None and settings.message_ttl is None
+    is_in_line = not (copy.deliveries or settings.max_priority or _races(copy, removal))
+    return has_own_ttl and is_in_line and copy.is_owed and not has_length_limit(settings)
