@@ -103,6 +103,8 @@ class Applier:
             for publish in await self._publisher.publish(current.publishes):
                 if accepted := current.accepted.get(id(publish)):
                     self.turned_away.append((time.monotonic() + FULL_S, accepted))
+                elif publish.confirming and not self._copy.catalog.has_rejecting_queues:
+                    raise Diverged("its broker failed to store a message")
         if current.takes or current.settles:
             await self.ack_replay.run(current.takes, current.settles)
 

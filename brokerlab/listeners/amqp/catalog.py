@@ -16,7 +16,7 @@ from brokerlab.listeners.amqp.definitions import (
     QueueDefinition,
     Step,
 )
-from brokerlab.listeners.amqp.listing import UNREADABLE, ListedQueue, Listing, Policy
+from brokerlab.listeners.amqp.listing import ListedQueue, Listing, Policy
 from brokerlab.listeners.amqp.queue_settings import CLASSIC, QueueSettings, best_policy, combine
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import AUTO_DELETE, DURABLE, EXCLUSIVE
@@ -182,9 +182,8 @@ class Catalog:
 
 def corrections(known: Definitions, listed: Definitions, changing: set[Queue]) -> list[Step]:
     """The steps that make definitions agree with a listing's, except for the changing names."""
-    garbled = {b.ends()[1] for b in listed.all_bindings() if UNREADABLE in b.key + b.arguments}
-    gone = Difference.between(known, listed, changing | garbled)
-    new = Difference.between(listed, known, changing | garbled)
+    gone = Difference.between(known, listed, changing)
+    new = Difference.between(listed, known, changing)
     new.queues.update(q for q in listed.queues if q in known.queues and not known.queues[q].method)
     return [*gone.removals(), *new.additions(listed)]
 

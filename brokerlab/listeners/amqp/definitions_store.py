@@ -32,10 +32,10 @@ class DefinitionsStore:
         self._aliases: dict[Queue, bytes] = {}
 
     def read(self) -> Stored:
-        """Raises ValueError for a file that is not such a log."""
+        """A line that a power cut has damaged is left out, and the listing makes up for it."""
         stored = Stored(Definitions(), {})
-        text = self.path.read_text() if self.path.exists() else ""
-        whole, _, torn = text.rpartition("\n")
+        text = self.path.read_bytes() if self.path.exists() else b""
+        whole, _, torn = text.rpartition(b"\n")
         if torn:
             os.truncate(self.path, len(text) - len(torn))
         for self._lines, line in enumerate(whole.splitlines(), 1):
@@ -47,7 +47,7 @@ class DefinitionsStore:
                     continue
                 stored.definitions.apply(vhost, name)
             except (ValueError, TypeError, IndexError, codec.Malformed):
-                raise ValueError(f"{self.path}:{self._lines}: damaged; remove the file") from None
+                continue
         stored.definitions.changes.clear()
         stored.definitions.changed.clear()
         self._aliases = dict(stored.aliases)

@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from brokerlab.listeners.amqp.connection import LOCKED, NOT_FOUND, BrokerChannel, Fetched, Refused
 from brokerlab.listeners.amqp.definitions import passive_declare
 from brokerlab.listeners.amqp.local_copy import LocalCopy
-from brokerlab.listeners.amqp.queue_settings import QUORUM, QueueSettings
+from brokerlab.listeners.amqp.queue_settings import CLASSIC, QUORUM, QueueSettings
 from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.codec import M
@@ -119,9 +119,10 @@ class HeldMessages:
         `requeued` counts those that consumers have returned, which come ahead of the rest.
         """
         counted, requeued_before, taken = await self._broker.count(self._queue), requeued(), 0
-        if counted is None:
+        # A quorum queue's count of none is not trusted: one without a leader gives it too.
+        is_exact = counted and self._copy.catalog.queue_type(self._queue) == CLASSIC
+        if counted is None or (is_exact and counted.ready == 0):
             return
-        # A count of none is not trusted: a quorum queue without a leader gives it too.
         backlog = counted.ready or None
         deadline = time.monotonic() + READ_PATIENCE_S
         while True:

@@ -18,8 +18,6 @@ from brokerlab.protocols.amqp.events import Queue
 
 DETOUR = b"brokerlab.rejoin"
 """The listener's own exchange, which leads to one queue while messages are put there."""
-UNREADABLE = "\N{REPLACEMENT CHARACTER}".encode()
-"""Stands in a listed name for bytes that are not UTF-8."""
 
 _Table = dict[str, Any] | list[Any]
 """Some releases write an empty table as an empty list."""

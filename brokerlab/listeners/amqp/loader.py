@@ -2,12 +2,12 @@
 
 A message keeps its exchange and routing key only if it is published through them. So everything
 is deleted first, and each exchange is stood in for by a fanout that leads to one queue at a time.
-The real exchanges and bindings are made last.
+The real exchanges and bindings are made next, and last come the messages that would be
+dead-lettered through them if they expired.
 """
 
 import asyncio
 import time
-from collections import Counter
 
 from brokerlab.listeners.amqp.catalog import BUILT_IN_EXCHANGES
 from brokerlab.listeners.amqp.connection import NOT_FOUND, BrokerChannel, Refused
@@ -17,6 +17,7 @@ from brokerlab.listeners.amqp.local_copy import LocalCopy
 from brokerlab.listeners.amqp.queue_settings import CLASSIC, QUORUM
 from brokerlab.listeners.amqp.queue_writer import is_addressed_to
 from brokerlab.listeners.replica import Diverged
+from brokerlab.listeners.spool import Full, Spool
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import DURABLE
 from brokerlab.protocols.amqp.codec import M
@@ -39,7 +40,10 @@ class Loader:
         """All lead to `_queue`."""
         self._stand_ins: set[Exchange] = set()
         self._channels: dict[bytes, BrokerChannel] = {}
-        self.loaded: Counter[Queue] = Counter()
+        config = copy.context.config
+        self._postponed: Spool[tuple[Queue, list[Message], dict[int, float]]]
+        self._postponed = Spool(config.state, config.spool_limit)
+        self._postponed_queues: set[Queue] = set()
 
     async def _delete(self, method: int, name: Queue) -> None:
         await self._broker.attempt(name.vhost, codec.encode(method, 0, name.name, 0), NOT_FOUND)
@@ -121,21 +125,37 @@ class Loader:
             if binding not in self._bindings:
                 await self._bind(binding)
             channel.publish(binding.source, message.routing_key, message)
-        self.loaded[queue] += len(messages)
         await channel.confirmed(but=min(UNCONFIRMED, UNCONFIRMED_BYTES * len(messages) // size))
 
     async def confirmed(self) -> None:
         for channel in self._channels.values():
             await channel.confirmed()
 
-    def note_expiry(self, queue: Queue, messages: list[Message], ages_s: dict[int, float]) -> bool:
-        """Keep the deadlines of those that expire. Returns whether any has its own expiration."""
-        ttl_s, now, found = self._copy.catalog.settings(queue).ttl_s, time.monotonic(), False
+    async def add(self, queue: Queue, messages: list[Message], ages_s: dict[int, float]) -> None:
+        """Load waiting messages, with the ages of those that expire by their position."""
+        settings, now = self._copy.catalog.settings(queue), time.monotonic()
+        born = {position: now - age_s for position, age_s in ages_s.items()}
+        may_expire = settings.ttl_s is not None or any(message.expires for message in messages)
+        if queue in self._postponed_queues or (may_expire and settings.dead_letter_exchange):
+            self._postponed_queues.add(queue)
+            size = sum(len(message.body) + len(message.properties) for message in messages)
+            try:
+                self._postponed.put((queue, messages, born), size)
+            except Full as error:
+                raise Diverged(str(error)) from None
+            return
+        if may_expire:
+            self._note_expiry(queue, messages, born)
+        await self.publish(queue, messages)
+
+    def _note_expiry(self, queue: Queue, messages: list[Message], born: dict[int, float]) -> None:
+        ttl_s, now = self._copy.catalog.settings(queue).ttl_s, time.monotonic()
         for position, message in enumerate(messages):
-            if ttl_s is not None or message.expires:
-                found |= message.expires
-                self._copy.expiry.republished(queue, ttl_s, message, ages_s.get(position), now)
-        return found
+            age_s = now - born[position] if position in born else None
+            self._copy.expiry.republished(queue, ttl_s, message, age_s, now)
+
+    def close(self) -> None:
+        self._postponed.clear()
 
     async def finish(self) -> None:
         await self._unbind()
@@ -155,3 +175,7 @@ class Loader:
             if is_bound is None and self._copy.catalog.settings(queue).is_replicated:
                 source, destination = codec.text(binding.source), codec.text(binding.destination)
                 raise Diverged(f"its broker cannot bind {destination} to the exchange {source}")
+        while self._postponed:
+            queue, messages, born = self._postponed.take()
+            self._note_expiry(queue, messages, born)
+            await self._copy.writer.write(queue, messages)

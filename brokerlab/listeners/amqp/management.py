@@ -85,8 +85,7 @@ class Management:
     async def _get(self, path: str, kind: type[T], excused: int = 0) -> T:
         answer = await self._request("GET", path, excused=excused)
         try:
-            # A binding's key may be any bytes, which the broker writes as they are.
-            return msgspec.json.decode(answer.decode(errors="replace"), type=kind)
+            return msgspec.json.decode(answer, type=kind)
         except msgspec.DecodeError as error:
             raise Diverged(f"its broker's answer to /api/{path} is unreadable: {error}") from None
 

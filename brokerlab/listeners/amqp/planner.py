@@ -50,6 +50,8 @@ MARGIN_S = 0.1
 FIRST_MARGIN_S = 2.0
 """The same for the first after a rejoin, on which alone a lack is judged."""
 AGE_S = 5.0
+STAMPS_S = 60.0
+"""How long the time of a change to the definitions is kept, once it is applied."""
 UNDO_STEPS = 256
 """How many `nowait` methods of a channel can be taken back when its broker refuses one."""
 
@@ -431,6 +433,8 @@ class Planner:
             self.touched_here.age()
             self._delivered_here_at.age()
             self._emptied_at.age()
+            if up_to_date:
+                self._catalog.forget_changes(now - STAMPS_S)
             # A broker that was cut off counts its old consumers until it hears of its eviction.
             split = set(filter(self._is_split, self.consumers_here))
             if split & self._split:

@@ -45,7 +45,7 @@ def amqp_replicas(config: ListenerConfig) -> Callable[[ReplicaContext], Replica]
     """Check the file that a copy starts from, and return what makes one."""
     try:
         DefinitionsStore(config.state).read()
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise BadInput(str(error)) from None
     return partial(AmqpReplica, Repeats())
 
@@ -152,6 +152,7 @@ class AmqpReplica(Replica):
             await loader.finish()
         finally:
             renewing.cancel()
+            loader.close()
             await asyncio.gather(renewing, return_exceptions=True)
         self._applier.comparison.is_first_after_load = True
 
@@ -169,7 +170,7 @@ class AmqpReplica(Replica):
 
     async def _load_run(self, loader: Loader, run: Run) -> None:
         queue, messages, applier = run.queue, run.decoded(), self._applier
-        if loader.note_expiry(queue, messages, run.ages_s):
+        if any(message.expires for message in messages):
             self._planner.activity.expiring.add(queue)
         for position in run.doubtful:
             applier.ack_replay.suspect(queue, messages[position].fingerprint())
@@ -177,7 +178,7 @@ class AmqpReplica(Replica):
             tolerances = applier.comparison.tolerances
             surplus = tolerances.get(queue, Tolerance()).surplus + len(run.doubtful)
             tolerances[queue] = Tolerance(surplus=surplus)
-        await loader.publish(queue, messages)
+        await loader.add(queue, messages, run.ages_s)
 
     async def merge_snapshot(self, state: bytes, parts: AsyncIterator[bytes]) -> int:
         await self._alarms.require_none()

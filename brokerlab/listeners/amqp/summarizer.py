@@ -20,9 +20,9 @@ REPLAY_S = 2.0
 NOWAIT_S = 0.2
 """The broker may not yet have done a method that the feed showed this shortly before."""
 REST_FACTOR = 8
+REST_A_QUEUE_S = 0.002
 MAX_REST_S = 4.0
-"""A summary is followed by a rest of several times its own length, up to this."""
-STAMPS_S = 60.0
+"""A summary is followed by a rest of several times its own length, within these bounds."""
 
 
 class Summarizer:
@@ -58,12 +58,12 @@ class Summarizer:
         self._check_holds(holds, listed)
         await copy.context.catch_up()
         copy.reconcile(listing, position - NOWAIT_S)
-        copy.catalog.forget_changes(position - STAMPS_S)
         depths = {queue: depth + corrections[queue] for queue, depth in depths.items()}
         applier.comparison.own_depths, applier.comparison.own_depths_at = depths, started
         steps = [(*step[:2], min(step[2], 1)) for step in copy.catalog.definitions.steps()]
         now = time.monotonic()
-        self._next = now + min(REST_FACTOR * (now - started), MAX_REST_S)
+        longest_s = min(REST_A_QUEUE_S * len(listed), MAX_REST_S)
+        self._next = now + min(REST_FACTOR * (now - started), longest_s)
         name, policies = copy.context.config.broker, copy.catalog.policies
         return Summary(name, now - position, streams, steps, policies, depths, has_alarm)
 
@@ -79,7 +79,7 @@ class Summarizer:
         return depths
 
     def _check_holds(self, before: dict[Queue, Hold], listed: dict[Queue, ListedQueue]) -> None:
-        """Raise Diverged if held messages are gone, as when their queue was made anew."""
+        """The copy is incomplete if held messages are gone, as when their queue was made anew."""
         for queue, hold in self._applier.ack_replay.oldest_holds().items():
             if before.get(queue) is not hold or hold.channel.failure or queue not in listed:
                 continue
@@ -87,4 +87,4 @@ class Summarizer:
             since = self._applier.applied_until - REPLAY_S
             if is_gone and not self._planner.was_emptied(queue, since):
                 name = codec.text(queue.name)
-                raise Diverged(f"its broker has lost the unsettled messages of {name}")
+                self._copy.context.diverged(f"its broker has lost the unsettled messages of {name}")
