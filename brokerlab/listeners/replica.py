@@ -116,9 +116,9 @@ class Replica(ABC):
     def obstacle(self) -> str:
         """Why the local broker cannot take messages now, such as an alarm. Empty if it can."""
 
-    @abstractmethod
     def unreplicated(self) -> list[str]:
-        """The names of the queues whose type cannot be replicated."""
+        """The names of the queues whose type cannot be replicated, where a broker has such."""
+        return []
 
     @abstractmethod
     async def summarize(self) -> bytes:
