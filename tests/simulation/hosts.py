@@ -14,6 +14,7 @@ VIRTUAL_IP, VIRTUAL_MAC, SERVICE = "10.0.0.100", "06:b1:0a:00:00:64", 5672
 PUBLISH, CONFIRM, GET, DELIVER, SETTLE, SETTLED = range(2, 8)
 RETRANSMIT_S = 0.2
 AUTOSAVE_S = 1.0
+PROBED_EVERY_S = 0.11
 
 
 def is_transient(message):
@@ -40,18 +41,20 @@ class Broker:
         self._processes = itertools.count(1)
         self.messages, self.disk, self.restored = set(), set(), set()
         self.stopped = self.frozen = self.alarm = 0
+        self._crashed_at = -1.0
         self.start()
         if not syncs:
             host.clock.after(host.clock.rng.random(), self._autosave)
 
     def start(self):
         self.process, self.connections = next(self._processes), {}
+        self.restarted_between_probes = self._host.clock.now - self._crashed_at < PROBED_EVERY_S
 
     def crash(self):
         if not self.syncs:
             self._host.world.ledger.may_repeat = True  # as it has not saved what was settled
         self.process, self.connections, self.messages = 0, {}, set(self.disk)
-        self.restored = set(self.disk)
+        self.restored, self._crashed_at = set(self.disk), self._host.clock.now
 
     @property
     def responds(self):

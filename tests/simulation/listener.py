@@ -152,7 +152,8 @@ class Listener(Process):
         self._is_following, self._is_suspended = True, False
         self._process, self._settled = self.broker.process, set()
         self._queue.clear()
-        self.world.end_stale_connections(self.host)
+        self.broker.connections.clear()
+        self.broker.restarted_between_probes = False
 
     def _use_broker(self):
         yield self.slowness * self.clock.rng.uniform(0.002, 0.05)

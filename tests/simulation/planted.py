@@ -52,6 +52,7 @@ def the_last_copy_that_serves_stands(patch):
         if cause in ("listener", "stale") and members.serving() == [name]:
             members._failover.nominate([])
             roster.hand_over(roster.holders.origins, name)
+            roster.records[name].offered = True
             return None
         return cause
 

@@ -103,16 +103,14 @@ class World:
         return bool(self.newest.holders.reserves)
 
     def accepted(self, host):
-        """Under `hash` the switches place clients by the last word that they had of a master."""
-        if self.shape.policy != "hash" or any(master.view for master in self.masters()):
+        """docs/replication.md lists the two cases in which no controller can know of a restart."""
+        is_unled = self.shape.policy == "hash" and not any(each.view for each in self.masters())
+        if not (is_unled or host.broker.restarted_between_probes):
             self.ledger.serves(host)
 
     def delivering(self, message):
         if self.shape.policy == "primary":
             self.ledger.delivered(message)
-
-    def end_stale_connections(self, host):
-        host.broker.connections.clear()
 
     def inject(self, fault, target, for_s):
         self.faults += 1

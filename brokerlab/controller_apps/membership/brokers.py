@@ -112,7 +112,7 @@ class Membership:
         if not self.records[name].offered or self._failover.is_bypass_pending():
             return True
         if self._failover.origins != {name}:
-            return not self._roster.has_applied(name)
+            return not (self._roster.is_complete(name) and self._roster.has_applied(name))
         # The broker may have restarted while no controller ran, which its listener is about to say.
         is_unheard = self.lacks_listener(name) and not self.watches[name].listener_lost
         return is_unheard and self._roster.now - self._roster.started < FIRST_STATUS_S

@@ -1,0 +1,115 @@
+"""Faults that leave no standby to take over, on real listeners. Mosquitto is the quicker broker."""
+
+import time
+
+import pytest
+
+from brokerlab.testbed.components.component import BROKERLAB
+from brokerlab.testbed.components.controllers import VirtualIp
+from tests.listeners.mqtt.rig import name, running
+
+pytestmark = pytest.mark.root
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("recovery"), 2, policy="primary") as rig:
+        yield rig
+
+
+class Mailbox:
+    """A session that is away, and the messages that have been confirmed for it."""
+
+    def __init__(self, rig):
+        self.rig, self.name, self.sent = rig, name(), []
+        rig.connect(client_id=self.name, keep=600).listen(self.name, qos=1).leave()
+
+    def fill(self, count=5):
+        """Returns the broker that confirmed them."""
+        since = time.monotonic_ns()
+        publisher = self.rig.connect()
+        for _ in range(count):
+            self.sent.append(str(len(self.sent)))
+            publisher.send(self.name, self.sent[-1])
+        publisher.leave()
+        return self.rig.lab.wait_for("connection-opened", after=since)["broker"]
+
+    def read(self):
+        client = self.rig.connect(client_id=self.name, keep=600)
+        got = client.rest()
+        client.leave()
+        return got
+
+
+def other(broker):
+    return "b2" if broker == "b1" else "b1"
+
+
+def wait_until_whole(lab, since, *brokers):
+    for broker in brokers:
+        lab.wait_for("broker-serving", after=since, broker=broker)
+    lab.wait_until(lambda: lab.serving() == ["b1", "b2"], "both brokers")
+
+
+def test_both_listeners_restart_and_the_primary_confirms_meanwhile(rig):
+    lab, mailbox = rig.lab, Mailbox(rig)
+    primary, since = mailbox.fill(), time.monotonic_ns()
+    faults = [lab.inject("kill", f"listener-of:{other(primary)}")]
+    lab.wait_for("broker-evicted", after=since)
+    faults.append(lab.inject("kill", f"listener-of:{primary}"))
+    assert mailbox.fill() == primary
+    for fault in faults:
+        fault.heal()
+    wait_until_whole(lab, since, other(primary))
+    fault = rig.fail("link-down", primary)
+    assert mailbox.read() == mailbox.sent
+    rig.heal(fault)
+
+
+def test_a_stale_broker_returns_while_the_switch_and_the_controller_reboot(rig):
+    lab, mailbox = rig.lab, Mailbox(rig)
+    stale = mailbox.fill()
+    faults = [lab.inject("freeze", f"listener-of:{stale}"), rig.fail("link-down", stale)]
+    assert mailbox.fill() == other(stale)
+    faults += [lab.inject("kill", "c1"), lab.inject("kill", "s1")]
+    since = time.monotonic_ns()
+    for fault in faults:
+        fault.heal()
+    wait_until_whole(lab, since, "b1", "b2")
+    assert lab.wait_for("broker-joining", after=since, broker=stale)["donor"] == other(stale)
+    assert mailbox.read() == mailbox.sent
+
+
+def test_a_restarted_primary_is_merged_with_a_standby_that_is_cut_off(rig):
+    lab, mailbox = rig.lab, Mailbox(rig)
+    primary, since = mailbox.fill(), time.monotonic_ns()
+    faults = [lab.inject("freeze", "c1"), lab.inject("kill", primary)]
+    cut = lab.inject("link-down", other(primary))
+    faults[0].heal()
+    lab.wait_until(lambda: not lab.serving(), "both evictions")
+    faults[1].heal()
+    lab.wait_for("listener-merged", after=since, broker=primary)
+    lab.wait_for("broker-serving", after=since, broker=primary)
+    assert set(mailbox.read()) == set(mailbox.sent)
+    rig.heal(cut)
+
+
+def test_what_promote_gave_up_is_saved_and_can_be_published_again(rig):
+    lab, mailbox = rig.lab, Mailbox(rig)
+    primary = mailbox.fill()
+    cut = rig.fail("link-down", other(primary))
+    mailbox.fill()
+    faults = [lab.inject("link-down", primary), lab.inject("kill", f"listener-of:{primary}")]
+    lab.wait_until(lambda: not lab.serving(), "the last eviction")
+    since = time.monotonic_ns()
+    cut.heal()
+    assert f"promote {other(primary)}" in lab.wait_for("warning", after=since, by="c1")["text"]
+    lab.component(VirtualIp).command("promote", other(primary))
+    lab.wait_for("broker-serving", after=since)
+    assert mailbox.read() == mailbox.sent[:5]
+    for fault in faults:
+        fault.heal()
+    wait_until_whole(lab, since, primary)
+    [saved] = (lab.private / f"listener-{primary}").glob("saved-*.jsonl")
+    assert lab.run("h1", [*BROKERLAB, "republish", str(saved)]).returncode == 0
+    assert mailbox.read() == mailbox.sent

@@ -1,0 +1,76 @@
+"""What a listener does when the code for a protocol fails."""
+
+import asyncio
+from unittest import mock
+
+import pytest
+
+from brokerlab.formats.listener_config import ListenerConfig
+from brokerlab.listeners.replica import Replica
+from brokerlab.listeners.replication import Owner, Replication
+from brokerlab.protocols.tcp import CLIENT
+from tests.protocols.traffic import Connection
+
+LOCAL, REMOTE = "10.0.0.1", "10.0.0.2"
+
+
+@pytest.fixture
+def parts(tmp_path):
+    brokers = {
+        f"b{number}": {"address": address, "listener": f"{address}:6656"}
+        for number, address in enumerate((LOCAL, REMOTE), 1)
+    }
+    config = ListenerConfig(
+        broker="b1",
+        brokers=brokers,
+        virtual_ip="10.0.0.100",
+        interface="eth0",
+        controllers=["127.0.0.1:6654"],
+        credentials="unused",
+        login={"user": "listener", "password": "unused"},
+        state=tmp_path,
+    )
+    replica = mock.create_autospec(Replica, instance=True)
+    replica.operations.return_value = [], 0
+    owner = Owner(*(mock.Mock() for _ in Owner._fields))
+    return Replication(config, lambda context: replica, owner), replica, owner
+
+
+@pytest.mark.parametrize(("origin", "is_incomplete"), [(REMOTE, True), (LOCAL, False)])
+def test_an_exception_in_a_decoder_resets_that_connection_alone(parts, origin, is_incomplete):
+    replication, replica, owner = parts
+    read = []
+
+    def decode(stream, side, data):
+        if data == b"odd":
+            raise KeyError("a password")
+        read.append(data)
+
+    replica.received.side_effect = decode
+    odd, plain = Connection(2000, broker=origin), Connection(2001, broker=origin)
+    packets = [*odd.handshake(), *plain.handshake(), odd.send(CLIENT, b"odd")]
+    packets += odd.send(CLIENT, b"rest"), plain.send(CLIENT, b"plain")
+
+    async def follow():
+        replication.put(packets)
+        await replication.catch_up()
+
+    asyncio.run(follow())
+    assert read == [b"plain"]
+    [((stream, reason), _)] = owner.reset.call_args_list
+    assert (stream >> 32 & 0xFFFF, reason) == (2000, "a fault in the listener (KeyError)")
+    assert owner.broken.called == is_incomplete
+
+
+def test_an_exception_in_replay_makes_the_copy_incomplete(parts):
+    replication, replica, owner = parts
+    replica.apply.side_effect = ValueError
+
+    async def replay():
+        await replication.adopt()
+        replica.operations.return_value = ["publish"], 1
+        await replication.fail_over(set())
+        replication.close()
+
+    asyncio.run(replay())
+    owner.broken.assert_called_with("a fault in the listener (ValueError)")
