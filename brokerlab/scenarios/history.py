@@ -133,8 +133,10 @@ class History:
 
     def _join(self, kind: type[Batch]) -> dict[str, Ints]:
         times, columns = array("q"), {name: array("q") for name in kind.column_names()}
-        for line in self._lines[kind.tag()]:
-            batch = decode(line, kind)
+        # Batches are most of a history, so each line is let go once it is in the columns.
+        lines = self._lines.pop(kind.tag(), [])[::-1]
+        while lines:
+            batch = decode(lines.pop(), kind)
             times.extend([batch.t - 1000 * age for age in batch.age_us])
             for name, column in columns.items():
                 # A column that a later release added is empty in older batches.

@@ -220,7 +220,7 @@ def test_the_stalls_of_a_lossy_link_are_told_from_a_faults(tmp_path, seed, froze
         run.client(number, "publisher", "h1")
         answered = 0
         for ms in range(50 * number, 18000, 1000):
-            wait = chance.choices([650, 1900, 4100], [90, 9, 1])[0]
+            wait = chance.choices([650, 2400, 4300], [88, 9, 3])[0]
             frozen = 8000 < ms + wait < 8000 + frozen_ms
             answered = max(answered, 8000 + frozen_ms if frozen else ms + wait)
             run.send(ms, confirm=answered - ms, publisher=number, to=DRAIN)

@@ -18,6 +18,7 @@ from brokerlab.scenarios.checkers.outage.connections import Successors
 from brokerlab.scenarios.checkers.outage.consumers import Consumers
 from brokerlab.scenarios.checkers.outage.publishers import publisher_waits
 from brokerlab.scenarios.checkers.outage.waits import (
+    STALL_FACTOR,
     STALL_FLOOR_NS,
     ClientWaits,
     Spans,
@@ -160,6 +161,9 @@ class _Usual:
         self.threshold = stall_threshold(quiet)
         if group[0].client.role == ROLE and len(quiet.since) < _LEAST_LOGINS:
             self.threshold = max(self.threshold, _LATE_STALL_NS)  # A login is many round trips.
+        longest = int(STALL_FACTOR * quiet.lengths.max(initial=0))
+        self.late_threshold = max(2 * self.threshold, longest, _LATE_STALL_NS)
+        """For a wait that begins after the client has had service since the fault."""
         self.shared_stalls = Spans.of(())
         """When most waited and none had service. A lossy link stalls clients one at a time."""
         if len(group) > 1 and self.threshold > STALL_FLOOR_NS:
@@ -200,7 +204,7 @@ def _stalls(
             continue  # The program had given this up before any fault.
 
         at_change = _begins_at_change(waits.served, since, faults.changes, usual.threshold)
-        threshold = usual.threshold if at_change else max(2 * usual.threshold, _LATE_STALL_NS)
+        threshold = usual.threshold if at_change else usual.late_threshold
         if until == NEVER and not was_lost:
             waited = waits.gave_up - since
             if waited <= (threshold if at_change else max(threshold, _ENDLESS_NS)):

@@ -12,8 +12,8 @@ from brokerlab.scenarios.history import NEVER, Client, Ints
 STALL_FLOOR_NS = 25_000_000
 """A shorter wait is a stall only if the client lost its connection."""
 
-_STALL_FACTOR = 2.5
-NOTABLE_NS = int(STALL_FLOOR_NS / _STALL_FACTOR)
+STALL_FACTOR = 2.5
+NOTABLE_NS = int(STALL_FLOOR_NS / STALL_FACTOR)
 """A shorter wait is no stall, and does not raise `stall_threshold` either."""
 
 _BRIDGED_NS = 5_000_000
@@ -116,14 +116,14 @@ def next_after(times: Ints, moments: Ints) -> Ints:
 def stall_threshold(quiet: Spans) -> int:
     """The longest wait that is no stall, given the waits before any fault.
 
-    The very longest of those is left out, with all that overlap it: a link repeats its stalls, and
+    The very longest of those is left out, with all that end with it: a link repeats its stalls, and
     one hiccup of the machine must not hide a fault's.
     """
     if not len(quiet.since):
         return STALL_FLOOR_NS
     longest = quiet.lengths.argmax()
-    apart = (quiet.until <= quiet.since[longest]) | (quiet.since >= quiet.until[longest])
-    return max(STALL_FLOOR_NS, int(_STALL_FACTOR * quiet.lengths[apart].max(initial=0)))
+    apart = abs(quiet.until - quiet.until[longest]) > quiet.lengths[longest] // 10
+    return max(STALL_FLOOR_NS, int(STALL_FACTOR * quiet.lengths[apart].max(initial=0)))
 
 
 def next_beat(operations: Ints, lost: int) -> int:
