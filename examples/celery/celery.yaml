@@ -3,8 +3,8 @@
 #   sudo env "PATH=$PATH" brokerlab run celery.yaml
 #   sudo env "PATH=$PATH" brokerlab run celery.yaml --set 'faults=[]' --set workloads.2.env.ALLOWED_REPEATS=0
 #
-# tasks.py counts the tasks. The wire also sees the workers' announcements to each other, and counts
-# as lost the few that no worker was there to hear.
+# tasks.py counts the tasks. The tap also sees the workers' announcements to each other; those that
+# no worker was there to hear are unroutable.
 name: celery
 topology: {kind: star, clients: 3, brokers: 2}
 workloads:

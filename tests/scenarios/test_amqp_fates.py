@@ -333,3 +333,19 @@ def test_equal_bodies_each_reach_the_delivery_limit(wire):
         program.deliver(A, again=again)
         program.reject(requeue=True)
     assert wire.fates() == {"q": {"dropped": 2}}
+
+
+@pytest.mark.parametrize(("fault", "fate"), [(False, "unknown"), (True, "lost")])
+@pytest.mark.parametrize("why", ["held by a get", "declared out of sight"])
+def test_a_missing_message_that_the_broker_may_account_for_is_unknown(wire, why, fault, fate):
+    program = wire.connect()
+    if why == "held by a get":
+        program.declare().publish(A)
+        program.say(0, Basic.Get(queue="q"))
+        program.say(1, Basic.GetOk(1, False, "", "q", 0), A)
+    else:
+        program.ask(Queue.Declare(queue="q", passive=True), Queue.DeclareOk("q", 0, 0))
+        program.publish(A)
+    if fault:
+        wire.strike(program)
+    assert wire.fates() == {"q": {fate: 1}}

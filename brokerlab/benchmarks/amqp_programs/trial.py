@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from pika.exceptions import AMQPError
+
 from brokerlab.benchmarks.amqp_programs import audit, design
 from brokerlab.benchmarks.amqp_programs.audit import Contents
 from brokerlab.benchmarks.amqp_programs.program import Program, connect
@@ -111,9 +113,17 @@ def _kill_broker(lab: Lab, programs: list[Program]) -> dict[Program, Contents]:
     """What the queues held before, and do not hold once the broker is back."""
     before = _audit(lab, programs, audit.contents)
     lab.inject("kill", _BROKER).heal()
-    lab.settle(120)
+    lab.wait_until(lambda: _is_up(lab), "the broker to restart", 120)
     after = _audit(lab, [each for each in programs if each.design.is_durable], audit.contents)
     return {each: before[each] - after.get(each, Contents()) for each in programs}
+
+
+def _is_up(lab: Lab) -> bool:
+    try:
+        with lab.inside(_UNTAPPED), connect(lab.url, design.VHOSTS[-1]):
+            return True
+    except AMQPError:
+        return False
 
 
 class _Tally:

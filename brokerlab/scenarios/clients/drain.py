@@ -33,7 +33,9 @@ class DrainedQueue(NamedTuple):
     name: str
     label: str
     """Its name in the result."""
-    is_stream: bool
+    is_stream: bool = False
+    unseen_in: str | None = None
+    """Its vhost, if the history does not show that it exists."""
 
 
 class _Connection(AmqpConnection):
@@ -73,7 +75,7 @@ class Drain:
     records_routes: bool
     """Whether to record deliveries as the tap does, for a run whose messages have to be routed."""
     linger_s: float
-    """How long a broker gets to notice dead consumers, and to take back what they hold."""
+    """How long a broker gets to start again, or to take back what dead consumers hold."""
     _last_delivery: float = 0
 
     async def run(self) -> None:
@@ -81,7 +83,7 @@ class Drain:
         connections: list[_Connection] = []
         emptied: list[str] = []
         failure, wanted = None, len(self.numbers)
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + max(_PATIENCE_S, self.linger_s)
         # Every connection stays open, so that a policy that counts them moves on to the next.
         while len(emptied) < wanted and len(connections) < wanted * _CONNECTIONS_PER_BROKER:
             connection = _Connection(decodes=self.records_routes)
@@ -126,6 +128,8 @@ class Drain:
         refusal = await connection.look_for(queue.name)
         if refusal and refusal.reply_code != _LOCKED and "no queue" not in str(refusal.reply_text):
             self._give_up([queue], "its broker is down, or it did not answer")
+        if not refusal and queue.unseen_in is not None:
+            self.recorder.events.write(amqp.QueueUsed(queue.name, 0, vhost=queue.unseen_in))
         return not refusal
 
     async def _await_empty(self, connection: _Connection, queues: list[DrainedQueue]) -> None:

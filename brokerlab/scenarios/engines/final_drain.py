@@ -97,7 +97,16 @@ def _queues(stage: Stage, history: History) -> dict[str, list[DrainedQueue]]:
         if queue.name and queue.name != amqp.DIRECT_REPLY:
             is_stream = queue.settings.queue_type == "stream"
             found.setdefault(queue.vhost, []).append(DrainedQueue(queue.name, label, is_stream))
+    for vhost, name in _addressed(history):
+        if name and name != amqp.DIRECT_REPLY and (vhost, name) not in topology.queues:
+            found.setdefault(vhost, []).append(DrainedQueue(name, name, unseen_in=vhost))
     return found
+
+
+def _addressed(history: History) -> list[tuple[str, str]]:
+    """The names that were published to by the default exchange. Any may be a queue."""
+    routes = (route for event in history.events(amqp.Routes) for route in event.routes)
+    return sorted({(each.vhost, key) for each in routes if not each.exchange for key in each.keys})
 
 
 class _Store(NamedTuple):

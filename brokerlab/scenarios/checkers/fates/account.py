@@ -68,6 +68,8 @@ class Repeat(IntEnum):
     ASKED = 1
     """The program asked for it again, with a nack or a retry loop."""
     DUPLICATE = 2
+    FIRST_OF_EQUALS = 3
+    """A first delivery that may as well be an equal message's, so its order says nothing."""
 
 
 @dataclass

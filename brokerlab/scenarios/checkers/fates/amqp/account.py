@@ -8,6 +8,7 @@ import numpy as np
 
 from brokerlab.formats.events import amqp
 from brokerlab.formats.events.amqp import Answer, Flag
+from brokerlab.formats.events.clients import ClientStarted
 from brokerlab.formats.events.messages import Drained
 from brokerlab.scenarios.checkers.fates.account import (
     NO_QUEUE,
@@ -48,14 +49,16 @@ def account(history: History, publishes: Publishes) -> Account:
 def topology_of(history: History, end: int) -> Topology:
     """What the definitions, the programs and the built-in clients declared."""
     changes = [change for kind in amqp.CHANGES for change in history.events(kind)]
-    for client in history.with_role("publisher", "consumer"):
-        if not client.wire:
-            consumers = int(client.role == "consumer")
-            t = client.started
-            changes.append(amqp.QueueUsed(client.queue, consumers, vhost="/", t=t, done=t))
+    built_in = [each for each in history.with_role("publisher", "consumer") if not each.wire]
+    for client in built_in:
+        consumers, t = int(client.role == "consumer"), client.started
+        changes.append(amqp.QueueUsed(client.queue, consumers, vhost="/", t=t, done=t))
     changes.sort(key=lambda change: change.t)
     defaults = {each.vhost: each.queue_type for each in history.events(amqp.DefaultQueueType)}
-    return Topology(changes, Policies(history.events(amqp.Policy)), defaults, end)
+    topology = Topology(changes, Policies(history.events(amqp.Policy)), defaults, end)
+    for client in built_in:
+        topology.queue("/", client.queue).is_declared = True
+    return topology
 
 
 class _Group:
@@ -84,6 +87,7 @@ class _Accounting:
             amqp.queue_number(*key): each for key, each in self._topology.queues.items()
         }
         self._drains = {client.number for client in history.with_role("drain")}
+        self._polling = {each.client for each in history.events(ClientStarted) if each.polling}
         self._debts, self._deliveries = Rows(Debts._fields), Rows(_DELIVERY_COLUMNS)
         self._arrivals, self._sightings = Arrivals(), Sightings()
         self._inquiry = Inquiry(end, self._exposure, self._arrivals, self._sightings, self._record)
@@ -135,6 +139,7 @@ class _Accounting:
 
     def _match(self, matcher: Matcher, rows: Iterable[list[int]], is_distinct: bool) -> _Group:
         group, routes = _Group(matcher), self._operations.routes
+        drains, polling = self._drains, self._polling
         for kind, t, later, client, place, *rest in rows:
             if kind == PUBLISH:
                 row, route, size, answer = rest
@@ -144,7 +149,9 @@ class _Accounting:
             queue, flags = self._queues.get(place), rest[0]
             if not queue:
                 continue  # a client that is no consumer, such as a factory's
-            delivery = Delivery(t, queue, flags, rest[1], later, client in self._drains)
+            delivery = Delivery(
+                t, queue, flags, rest[1], later, client in drains, client in polling
+            )
             if found := matcher.delivered(delivery):
                 row, repeat = found[0].publish.row, found[1]
                 group.deliveries.add((t, row, client, queue.index, later, repeat, rest[2]))

@@ -45,6 +45,8 @@ class Copy:
     deliveries: int = 0
     first_delivered: int = NEVER
     was_asked_for_again: bool = False
+    may_be_held: bool = False
+    """A `basic.get` had it when its channel broke, which the broker may not have noticed."""
     fate: Fate | None = None
     """None while it is unaccounted for."""
     until: int = NEVER

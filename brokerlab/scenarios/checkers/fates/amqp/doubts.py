@@ -23,6 +23,14 @@ _CAUSES = {
         "were published just as a binding changed, so they were either not routed there or taken "
         "by a fault. Wait for the answer to a bind before publishing"
     ),
+    missing.HELD: (
+        "were taken with `basic.get` and never acked, and the broker may still hold them for that "
+        "channel. Ack them, or close the channel before the run ends"
+    ),
+    missing.UNDECLARED: (
+        "never turned up, and the tap did not see the queue being declared, so it may have a TTL "
+        "or a limit. Declare it in the program or in `cluster.definitions`"
+    ),
     missing.PLUGIN: (
         "never turned up, and only the broker knows how the exchange {exchange!r} routes. "
         "Declare it in the program or the definitions, as direct, fanout, topic or headers"

@@ -36,6 +36,7 @@ class Delivery(NamedTuple):
     outcome: int
     settled: int
     by_drain: bool
+    by_get: bool
 
 
 @dataclass(slots=True)
@@ -238,7 +239,9 @@ class Matcher:
             if (copy.publish.row, copy.path) in self._consumed:
                 return Repeat.DUPLICATE
             self._consumed.add((copy.publish.row, copy.path))
-        return Repeat.ASKED if copy.parent else Repeat.FIRST
+        if copy.parent:
+            return Repeat.ASKED
+        return Repeat.FIRST if copy.doubtful_from == NEVER else Repeat.FIRST_OF_EQUALS
 
     def _take(self, copy: Copy, t: int) -> None:
         copy.deliveries += 1
@@ -273,6 +276,7 @@ class Matcher:
         else:
             copy.fate, copy.until = None, NEVER
             copy.was_asked_for_again = outcome == Outcome.REQUEUED
+            copy.may_be_held = delivery.by_get and outcome == Outcome.INTERRUPTED
             copy.over_delivery_limit = copy.deliveries > _delivery_limit(copy)
             # The broker may have given up on a broken channel before its client did.
             self._offer(copy, delivery.settled if copy.was_asked_for_again else delivery.t)

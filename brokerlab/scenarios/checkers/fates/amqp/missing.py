@@ -19,7 +19,7 @@ from brokerlab.scenarios.checkers.fates.amqp.topology import SLACK_NS, Queue, Re
 from brokerlab.scenarios.checkers.fates.exposure import Exposure, Hazard
 from brokerlab.scenarios.history import NEVER
 
-TTL_OR_FAULT, LIMIT_OR_FAULT, END_OR_FAULT, RACE_OR_FAULT, PLUGIN = range(5)
+TTL_OR_FAULT, LIMIT_OR_FAULT, END_OR_FAULT, RACE_OR_FAULT, PLUGIN, HELD, UNDECLARED = range(7)
 """Why a fate is unknown."""
 
 
@@ -124,7 +124,10 @@ class Inquiry:
             return is_sure, has_no_other_way, is_confirmed, copy.entered.earliest
 
         cases.sort(key=need, reverse=True)
-        held = _with_blocked(cases, removal)
+        # A copy of the queue that was made after a fault has dropped the expired ones.
+        timed = [case.copy for case in cases if _can_be_blocked(case.copy, removal)]
+        timed = [copy for copy in timed if not self._hazards(copy, removal.moment.earliest)]
+        held = _with_blocked(cases, timed, removal)
         for copy, gone_by, place in cases:
             if copy in held:
                 self._record(copy, Fate.PURGED, removal.moment.earliest)
@@ -178,6 +181,10 @@ class Inquiry:
                 self._doubt(copy, RACE_OR_FAULT, None, NEVER)
         elif copy.queue.name == DIRECT_REPLY:
             self._settle(copy, Fate.PURGED, copy.ready)  # its caller had gone
+        elif copy.may_be_held and not self._hazards(copy, gone_by):
+            self._doubt(copy, HELD, Fate.UNKNOWN, NEVER)
+        elif not copy.queue.is_declared and not self._hazards(copy, gone_by):
+            self._doubt(copy, UNDECLARED, Fate.UNKNOWN, NEVER)
         elif copy.publish.answer == Answer.CONFIRMED:
             self._record(copy, Fate.LOST, NEVER)
         elif copy.publish.answer == Answer.NOT_ASKED:
@@ -245,21 +252,20 @@ def _left_first(copy: Copy, way_out: _Exit | None, removal: Removal) -> bool:
     return way_out.latest + SLACK_NS < removal.moment.earliest
 
 
-def _with_blocked(cases: list[_Case], removal: Removal) -> set[Copy]:
+def _with_blocked(cases: list[_Case], timed: list[Copy], removal: Removal) -> set[Copy]:
     """The first copies, as many as a removal took, counting the expired ones that they held up."""
     room, held = removal.taken or 0, set[Copy]()
-    timed = [case.copy for case in cases if _can_be_blocked(case.copy, removal)]
     timed.sort(key=lambda copy: copy.entered.earliest)
     for copy, _, _ in cases:
-        needed = {copy}
+        needed = [copy]
         if copy.is_owed and not copy.deliveries and copy.expires > removal.moment.latest:
             while timed and timed[-1].entered.is_after(copy.entered):
-                needed.add(timed.pop())
-        needed -= held
+                needed.append(timed.pop())
+        needed = [each for each in needed if each not in held]
         if len(held) + len(needed) > room:
-            held.update(list(needed - {copy})[: room - len(held)])
+            held.update(needed[1:][: room - len(held)])
             break
-        held |= needed
+        held.update(needed)
     return held
 
 

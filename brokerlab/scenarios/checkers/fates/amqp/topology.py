@@ -47,6 +47,8 @@ class Queue:
     """When one of its consumers first vanished, perhaps with messages on their way to it."""
     has_changed: bool = False
     """Whether it has ever ended or lost a binding, which a broker may have missed."""
+    is_declared: bool = False
+    """False if it was made out of sight, so that its arguments are not known."""
     auto_delete: bool = False
     consumers: int = 0
     last_used: Moment = ALWAYS
@@ -150,7 +152,7 @@ class Topology:
             case amqp.QueueDeclared():
                 queue.timeline.begin(moment, self._settings(queue, change.settings))
                 queue.auto_delete, queue.last_used = change.auto_delete, moment
-                queue.ended_by_itself = []
+                queue.is_declared, queue.ended_by_itself = True, []
             case amqp.QueueUsed():
                 self._use(queue, change, moment)
             case amqp.QueuePurged():
