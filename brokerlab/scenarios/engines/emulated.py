@@ -93,6 +93,7 @@ def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
     systems = [section.emulate(scenario, stage) for section in scenario.sections]
     workloads = [workload.prepare(stage) for workload in scenario.workloads]
     hosts = {each.host for each in scenario.workloads if isinstance(each, Command)}
+    hosts -= set(stage.topology.named("proxy", "sensor"))  # a proxy forwards what others sent
     watched = sorted(hosts) if scenario.is_watched else []
     return [*systems, *workloads, Taps(stage, watched)]
 
