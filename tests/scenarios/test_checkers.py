@@ -47,6 +47,14 @@ def test_unread_traffic_is_unknown_whatever_the_rest_shows(tmp_path, confirms):
     assert result["reasons"] == ["a connection was not read; do this"]
 
 
+def test_a_program_that_no_tap_could_see_keeps_the_run_from_passing(tmp_path):
+    run = Script(tmp_path, kind="command", consumer=False)
+    run.at(5, "loopback-used", host="b1")
+    result = run.end()
+    assert (result["verdict"], result["warnings"]) == ("unknown", [])
+    assert result["reasons"][0].endswith("Run it on a client host")
+
+
 def test_with_every_default_lifted_only_the_run_itself_is_judged(tmp_path):
     run = Script(tmp_path, lost="any", unexpected="any", never_recovered="any")
     run.send(0, deliver=None)

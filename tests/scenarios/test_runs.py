@@ -16,6 +16,7 @@ import pytest
 from brokerlab.benchmarks.million import messages_left
 from brokerlab.scenarios.history import History
 from brokerlab.scenarios.run_folder import Run
+from brokerlab.systems.table import CHECKERS
 from brokerlab.testbed.examples import EXAMPLES
 from brokerlab.testbed.host.processes import wait_until
 
@@ -77,8 +78,8 @@ def wait_for_traffic(home, process):
     wait_until(flowing, "traffic", 120)
 
 
-def assert_whole_and_the_callers(folder):
-    names = {"scenario.yaml", "history.jsonl", "result.json", "report.html", "logs"}
+def assert_whole_and_the_callers(folder, *more):
+    names = {"scenario.yaml", "history.jsonl", "result.json", "report.html", "logs", *more}
     assert names == {path.name for path in folder.iterdir()}
     assert {path.stat().st_uid for path in [folder, *folder.rglob("*")]} == {CALLER}
 
@@ -123,8 +124,8 @@ def test_the_failover_example_passes_and_can_be_judged_again(home):
     links = {link["name"]: link for link in result["links"]}
     assert 256 < links["h1-s1"]["bytes"] / messages["sent"] < 600
     assert "PASS" in output
-    assert_whole_and_the_callers(home / "out")
-    assert Run.read(home / "out").result == result
+    assert_whole_and_the_callers(home / "out", "lost.csv")
+    assert Run.read(home / "out", CHECKERS).result == result
 
 
 @pytest.mark.root
@@ -133,7 +134,7 @@ def test_a_backlog_is_lost_without_replication(home):
     assert (code, result["verdict"]) == (1, "fail"), output
     finished = Run.read(home / "out")
     (reset,) = finished.history.clients[0].disconnected
-    assert result["messages"]["lost"] == (finished.ledger.confirmed <= reset["t"]).sum() > 0
+    assert result["messages"]["lost"] == (finished.ledger.confirmed <= reset.t).sum() > 0
     assert result["reasons"][0].startswith("lost: ")
 
 
@@ -232,6 +233,7 @@ faults:
     ]
     assert [sum(text in reason for reason in result["reasons"]) for text in expected] == [1] * 6
     assert len(result["reasons"]) == 6, output
+    assert any("on b1 connected to that host's own server" in text for text in result["warnings"])
     history = History.read(home / "out")
     for turn in range(20):
         client, due_ms = history.clients[1 + turn], 500 + 50 * turn
@@ -246,7 +248,7 @@ faults:
 @pytest.mark.parametrize(
     ("name", "word"), [("b[12]", "beam.smp"), ("c1", "controller"), (r"listener\S*", "listener")]
 )
-def test_a_part_that_dies_unbidden_fails_the_run_with_its_log(home, name, word):
+def test_a_part_that_dies_with_no_fault_fails_the_run_with_its_log(home, name, word):
     topology = SINGLE if word == "beam.smp" else "topology: {kind: star}\n"
     with started(home, topology + LOAD, "--no-report") as process:
         wait_for_traffic(home, process)

@@ -15,3 +15,9 @@ class PolicyFailed(ControllerEvent, tag="policy-failed"):
     """A user's policy raised an error or chose no broker, and a built-in one chose instead."""
 
     cause: str
+
+
+class LoopbackUsed(Event, tag="loopback-used"):
+    """A command connected to the broker or proxy on its own host, where no tap reads."""
+
+    host: str

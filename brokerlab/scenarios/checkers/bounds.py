@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from brokerlab.formats.events.verdict import LoopbackUsed
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
@@ -105,4 +106,14 @@ def check_observed(evidence: Evidence) -> Iterator[Finding]:
 
 def doubts(evidence: Evidence) -> list[str]:
     """Why the counts of messages may be wrong."""
-    return evidence.ledger.doubts
+    if any((evidence.count(name) or 0) > evidence.bound(name) for name in ("lost", "unexpected")):
+        return evidence.ledger.doubts  # The run fails, and a warning names any unseen program.
+    return [*evidence.ledger.doubts, *unseen_programs(evidence)]
+
+
+def unseen_programs(evidence: Evidence) -> list[str]:
+    return [
+        f"a command on {event.host} connected to that host's own server, unseen by the tap, "
+        "so what it took counts as lost and what it sent as unexpected. Run it on a client host"
+        for event in evidence.history.events(LoopbackUsed)
+    ]

@@ -48,3 +48,6 @@ def _unbounded(evidence: Evidence) -> Iterator[str]:
             yield bounds.describe(name, evidence, f"`expect: {{{name}: 0}}` would fail the run")
     if not bounds.needs_observation(evidence):
         yield from bounds.doubts(evidence)
+    yield from (
+        text for text in bounds.unseen_programs(evidence) if text not in bounds.doubts(evidence)
+    )

@@ -22,6 +22,7 @@ from brokerlab.scenarios.model.faults import Firing
 from brokerlab.scenarios.model.scenario import Scenario, ScenarioFile
 from brokerlab.scenarios.workloads.base import MAX_DURATION_S, Activity, Failed, Stage
 from brokerlab.scenarios.workloads.command import Command
+from brokerlab.scenarios.workloads.loopback import LoopbackWatch
 from brokerlab.scenarios.workloads.taps import Taps
 from brokerlab.testbed.host.processes import Died
 from brokerlab.testbed.lab import Lab
@@ -95,7 +96,10 @@ def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
     hosts = {each.host for each in scenario.workloads if isinstance(each, Command)}
     hosts -= set(stage.topology.named("proxy", "sensor"))  # a proxy forwards what others sent
     watched = sorted(hosts) if scenario.is_watched else []
-    return [*systems, *workloads, Taps(stage, watched)]
+    servers = [host for host in watched if host in stage.topology.named("broker", "proxy")]
+    # A tap would take the connections that a proxy forwards for a program's.
+    tapped = [host for host in watched if stage.topology.role(host) != "proxy"]
+    return [*systems, *workloads, Taps(stage, tapped), LoopbackWatch(stage, servers)]
 
 
 class _Execution:
