@@ -9,7 +9,7 @@ import typer
 
 def bench(
     name: Annotated[str | None, typer.Argument(help="Without one, list them.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="A short form, of a few minutes.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="A short form.")] = False,
     out: Annotated[
         Path | None,
         typer.Option(help="A new folder, or one to resume.", show_default="runs/bench-NAME"),
