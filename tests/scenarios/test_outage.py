@@ -178,6 +178,13 @@ def test_a_bound_with_no_client_to_measure_it_is_unknown(tmp_path):
     assert "no client was there" in result["reasons"][0]
 
 
+def test_a_publisher_that_gives_up_with_a_goodbye_has_not_recovered(run):
+    run.fault(1000)
+    run.flow(1005, 2000, **UNANSWERED)
+    run.at(2500, "closed", client=PUBLISHER)
+    assert "never recovered" in run.end(3000)["reasons"][0]
+
+
 def test_a_slow_publishers_idle_time_is_no_part_of_its_outage(run):
     run.fault(1000, do="kill", target="b2")
     run.drop(PUBLISHER, 1001, back=1301)

@@ -103,8 +103,9 @@ def outages(history: History, ledger: Ledger, excused: Excused) -> list[Outage]:
                     if was_cut_off and length > _ENDLESS_NS:
                         found[number].interrupted.append(each.client)
             present += took_part & owed
-    for outage, count in zip(found, present.tolist(), strict=True):
-        outage.clients = count if _shows_outage(history) else 0
+    if _shows_outage(history):
+        for outage, count in zip(found, present.tolist(), strict=True):
+            outage.clients = count
     return found
 
 

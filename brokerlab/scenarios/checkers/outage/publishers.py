@@ -70,6 +70,8 @@ def _answer_times(
     """When the client stopped waiting for each message."""
     opened = np.array([each.opening.t for each in own], np.int64)
     ends = [each.ended if each.ending == "closed" else each.replaced for each in own]
+    if own and own[-1].replaced == NEVER:
+        ends[-1] = NEVER  # A goodbye to a broker that does not answer is no recovery.
     abandoned = np.array([NEVER, *ends])[np.searchsorted(opened, sent, side="right")]
     abandoned = np.minimum(np.where(abandoned < sent, NEVER, abandoned), refused)
     later_confirm = earliest_onward(confirmed)
