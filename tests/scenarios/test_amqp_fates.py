@@ -349,3 +349,24 @@ def test_a_missing_message_that_the_broker_may_account_for_is_unknown(wire, why,
     if fault:
         wire.strike(program)
     assert wire.fates() == {"q": {fate: 1}}
+
+
+def test_a_repeat_that_is_rejected_may_turn_up_in_the_dead_letter_queue(wire):
+    program = wire.connect().declare("dead").declare(**TO_DEAD)
+    program.publish(A)
+    program.consume(no_ack=False)
+    program.deliver(A)
+    program.ack()
+    program.deliver(A, again=True)
+    program.reject()
+    assert wire.fates({"dead": [A]}) == {"q": {"settled": 1}, "dead": {"left": 1}}
+    assert (wire.result["verdict"], wire.result["messages"]["duplicated"]) == ("pass", 1)
+
+
+def test_routing_by_a_header_whose_value_was_not_recorded_is_unknown(wire, monkeypatch):
+    monkeypatch.setattr("brokerlab.scenarios.tap.amqp_messages._VALUES_PER_HEADER", 1)
+    program = wire.connect().declare()
+    program.bind("q", "amq.headers", arguments={"customer": 2})
+    for number, body in enumerate([A, B]):
+        program.publish(body, exchange="amq.headers", headers={"customer": number})
+    assert wire.fates() == {"q": {"unknown": 1}, NO_QUEUE: {"unroutable": 1}}

@@ -15,6 +15,8 @@ from brokerlab.formats.events.messages import MessageBatch
 DIRECT_REPLY = "amq.rabbitmq.reply-to"
 HASH_DIGITS = 8
 """The length of the hash of a header's name, and of its value."""
+UNRECORDED = "?" * HASH_DIGITS
+"""Stands for the value of a header that has had too many values, as an id does."""
 
 
 def queue_number(vhost: str, name: str) -> int:

@@ -46,8 +46,8 @@ def _hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[: amqp.HASH_DIGITS]
 
 
-def hashed_headers(headers: Mapping[str, object]) -> str:
-    return "".join(_hash(name) + _hash(value) for name, value in headers.items())
+def hashed_headers(headers: Mapping[str, object]) -> list[tuple[str, str]]:
+    return [(_hash(name), _hash(value)) for name, value in headers.items()]
 
 
 def settings(arguments: Mapping[str, object], prefix: str = "x-") -> amqp.Settings:

@@ -15,6 +15,8 @@ from brokerlab.scenarios.tap.client_identity import TappedClient
 
 _BROKERS_EXCHANGES = (b"amq.rabbitmq.log", b"amq.rabbitmq.trace", b"amq.rabbitmq.event")
 _REMEMBERED_ROUTES = 10_000
+_VALUES_PER_HEADER = 10_000
+"""Past this, a header would give every message a route of its own, and swell the history."""
 
 
 class _Properties(NamedTuple):
@@ -38,12 +40,12 @@ def _properties(encoded: bytes) -> _Properties:
 
 
 @lru_cache(maxsize=256)
-def _headers(encoded: bytes) -> tuple[tuple[str, ...], str]:
+def _headers(encoded: bytes) -> tuple[tuple[str, ...], list[tuple[str, str]]]:
     """The further routing keys, and the hashes of all headers."""
     try:
         headers = arguments.table(encoded)
     except (codec.Malformed, RecursionError):
-        return (), ""
+        return (), []
     copies = [value for name in ("CC", "BCC") if isinstance(value := headers.get(name), list)]
     keys = tuple(key for value in copies for key in value if isinstance(key, str))
     return keys, arguments.hashed_headers(headers)
@@ -83,6 +85,7 @@ class PublishLog:
     def __init__(self, recorder: Recorder, first_route: int) -> None:
         self._recorder = recorder
         self._numbers: dict[amqp.Route, int] = {}
+        self._header_values = defaultdict[str, set[str]](set)
         self._unwritten = amqp.Routes(first_route, [])
         self._unanswered = defaultdict[object, deque[tuple[int, int]]](deque)
         """By content: the messages that never got an answer, and may well be sent again."""
@@ -126,7 +129,8 @@ class PublishLog:
             self._unwritten = amqp.Routes(self._unwritten.first + len(routes), [])
 
     def _route(self, vhost: str, message: Message, found: _Properties) -> int:
-        copies, headers = _headers(found.headers)
+        copies, hashes = _headers(found.headers)
+        headers = "".join(name + self._recorded(name, value) for name, value in hashes)
         keys = arguments.text(message.routing_key), *copies
         if not message.exchange and keys[0].startswith(amqp.DIRECT_REPLY):
             keys = amqp.DIRECT_REPLY, *copies
@@ -137,3 +141,9 @@ class PublishLog:
             self._numbers[route] = self._unwritten.first + len(self._unwritten.routes)
             self._unwritten.routes.append(route)
         return self._numbers[route]
+
+    def _recorded(self, header: str, value: str) -> str:
+        values = self._header_values[header]
+        if len(values) < _VALUES_PER_HEADER:
+            values.add(value)
+        return value if value in values else amqp.UNRECORDED

@@ -47,12 +47,15 @@ class Exposure:
         place = bisect_right(self._starts, t)
         return self._starts[place] if place < len(self._starts) else NEVER
 
-    def during(self, publisher: int, since: int, until: int) -> list[Hazard]:
-        """The faults that could have taken a message of this publisher between two times."""
+    def during(self, publisher: int | None, since: int, until: int) -> list[Hazard]:
+        """The faults that could have taken a message between two times.
+
+        `publisher` is the client that sent it at `since`, if one did: its broker is the holder.
+        """
         near = [each for each in self.hazards if each.start <= until and each.healed >= since]
         if not near:
             return []
-        holder = self._broker(publisher, since)
+        holder = None if publisher is None else self._broker(publisher, since)
         return [hazard for hazard in near if self._reaches(hazard, holder, since, until)]
 
     def _reaches(self, hazard: Hazard, holder: str | None, since: int, until: int) -> bool:

@@ -33,7 +33,8 @@ _CAUSES = {
     ),
     missing.PLUGIN: (
         "never turned up, and only the broker knows how the exchange {exchange!r} routes. "
-        "Declare it in the program or the definitions, as direct, fanout, topic or headers"
+        "Use one of the types direct, fanout, topic and headers, and route by no header that has "
+        "more than 10,000 values"
     ),
 }
 _DECLARE_IT = "Declare exchanges and bindings in the program or in `cluster.definitions`"

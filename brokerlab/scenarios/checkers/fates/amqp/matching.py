@@ -50,6 +50,7 @@ class _Waiting:
     doubtful: list[Copy] = field(default_factory=list)
     rejected: list[Copy] = field(default_factory=list)
     last: Copy | None = None
+    has_route: bool = False
     acks_in_doubt: int = 0
     suspects: list[Copy] = field(default_factory=list)
     """Those taken by a redelivery that may as well have repeated an equal message."""
@@ -109,6 +110,8 @@ class Matcher:
         self._latest: tuple[Publish, Route, Moment] | None = None
         self._consumed: set[tuple[int, int]] = set()
         self._offers = 0
+        self._has_surplus = False
+        """Whether the broker had more copies than were published. Those can go anywhere."""
 
     def published(self, publish: Publish, route: Route, moment: Moment) -> None:
         self._latest = publish, route, moment
@@ -130,6 +133,7 @@ class Matcher:
             waiting.suspects.pop()
         copy = copy or self._unrejected(waiting)
         if not copy and waiting.last:
+            self._has_surplus = True
             is_stream = waiting.last.settings.queue_type == "stream"
             return waiting.last, Repeat.ASKED if is_stream else Repeat.DUPLICATE
         copy = waiting.last = copy or self._unrouted(delivery.queue, waiting)
@@ -171,7 +175,9 @@ class Matcher:
         """Let deliveries take it, here or in the queues that it may be dead-lettered to."""
         copy.ready = ready
         self._offers += 1
-        heapq.heappush(self._queue(copy.queue).future, (ready, self._offers, copy))
+        waiting = self._queue(copy.queue)
+        waiting.has_route = True
+        heapq.heappush(waiting.future, (ready, self._offers, copy))
         limited = has_length_limit(copy.settings)
         if not copy.publish.is_distinct:
             copy.doubtful_from = self._doubtful_from(copy, limited)
@@ -224,7 +230,7 @@ class Matcher:
 
     def _unrouted(self, queue: Queue, waiting: _Waiting) -> Copy:
         assert self._latest
-        if not (waiting.future or waiting.doubtful or queue.has_changed):
+        if not (waiting.has_route or queue.has_changed or self._has_surplus):
             self.unexplained.append(queue)
         publish, route, moment = self._latest
         copy = Copy(publish, queue, queue.settings, MAYBE, moment, route, path=queue.index)
@@ -241,7 +247,8 @@ class Matcher:
             self._consumed.add((copy.publish.row, copy.path))
         if copy.parent:
             return Repeat.ASKED
-        return Repeat.FIRST if copy.doubtful_from == NEVER else Repeat.FIRST_OF_EQUALS
+        is_sure = copy.publish.is_distinct or (copy.is_owed and copy.doubtful_from == NEVER)
+        return Repeat.FIRST if is_sure else Repeat.FIRST_OF_EQUALS
 
     def _take(self, copy: Copy, t: int) -> None:
         copy.deliveries += 1

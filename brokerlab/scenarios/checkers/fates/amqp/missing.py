@@ -94,7 +94,7 @@ class Inquiry:
         elif removal:
             self._removed(copy, removal)
         elif way_out:
-            self._exited(copy, way_out)
+            self._exited(copy, way_out, removals[place] if place < len(removals) else None)
         else:
             self._never_seen(copy, gone_by)
 
@@ -140,15 +140,16 @@ class Inquiry:
             self._examine(_Case(copy, gone_by, place + 1))
 
     def _removed(self, copy: Copy, removal: Removal) -> None:
-        until = min(removal.moment.earliest, removal.excuses_faults_from)
-        if until >= copy.entered.earliest and self._hazards(copy, until):
+        if self._hazards(copy, min(removal.moment.earliest, removal.excuses_faults_from)):
             self._doubt(copy, END_OR_FAULT, Fate.PURGED, removal.moment.earliest)
         else:
             self._settle(copy, Fate.PURGED, removal.moment.earliest)
 
-    def _exited(self, copy: Copy, way_out: _Exit) -> None:
-        is_exposed = bool(self._hazards(copy, way_out.latest))
-        children = copy.children or []
+    def _exited(self, copy: Copy, way_out: _Exit, next_removal: Removal | None) -> None:
+        children, until = copy.children or [], way_out.latest
+        if next_removal and not children:
+            until = min(until, next_removal.excuses_faults_from)
+        is_exposed = bool(self._hazards(copy, until))
         if copy.settings.overflow == "reject-publish" and way_out.fate is Fate.DROPPED:
             children = children if copy.over_delivery_limit else []
         if children and not is_exposed:
@@ -191,7 +192,10 @@ class Inquiry:
             self._record(copy, Fate.VANISHED, NEVER)
 
     def _hazards(self, copy: Copy, until: int) -> list[Hazard]:
-        return self._exposure.during(copy.publish.publisher, copy.entered.earliest, until)
+        if until < copy.entered.earliest:
+            return []
+        publisher = None if copy.parent else copy.publish.publisher
+        return self._exposure.during(publisher, copy.entered.earliest, until)
 
     def _settle(self, copy: Copy, fate: Fate, t: int) -> None:
         """Record a fate that nobody saw, unless the copy may never have been in the queue."""

@@ -2,11 +2,10 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from brokerlab.formats.events.amqp import HASH_DIGITS, Binding, Route, Settings
+from brokerlab.formats.events.amqp import HASH_DIGITS, UNRECORDED, Binding, Route, Settings
 from brokerlab.scenarios.checkers.fates.amqp.timeline import NO, OPAQUE, YES, Moment
 from brokerlab.scenarios.checkers.fates.amqp.topology import Exchange, ExchangeKind, Queue, Topology
 from brokerlab.scenarios.history import NEVER
@@ -39,7 +38,7 @@ class Router:
     def targets(self, route: Route, moment: Moment) -> list[Target]:
         times = self._topology.times.get(route.vhost, ())
         when = bisect_right(times, moment.earliest), bisect_right(times, moment.latest)
-        headers = self._topology.has_headers_exchange or route.exchange.startswith("amq.")
+        headers = self._topology.has_headers_exchange
         key = route.vhost, route.exchange, route.keys, headers and route.headers, when, moment[2]
         if (found := self._known.get(key)) is None:
             if len(self._known) >= _REMEMBERED:
@@ -95,21 +94,23 @@ class Router:
             found = [(each.destination, each.to_queue, OPAQUE) for each in bound]
         else:
             found = [
-                (each.destination, each.to_queue, sure)
-                for each in matching
-                if (sure := exchange.bindings[each].at(moment)[0])
+                (each.destination, each.to_queue, min(sure, matches))
+                for each, matches in matching
+                if matches and (sure := exchange.bindings[each].at(moment)[0])
             ]
         surest = max((sure for _, _, sure in found), default=NO)
         if kind.alternate is not None and surest < YES:
             found.append((kind.alternate, False, min(exists, surest or YES)))
         return found
 
-    def _matching(self, exchange: Exchange, kind: str, route: Route) -> Iterable[Binding] | None:
-        """None for a type that is not RabbitMQ's own."""
+    def _matching(
+        self, exchange: Exchange, kind: str, route: Route
+    ) -> list[tuple[Binding, int]] | None:
+        """Bindings, and how surely each matches. None for a type that is not RabbitMQ's own."""
         if kind == "fanout":
-            return exchange.bindings
+            return [(each, YES) for each in exchange.bindings]
         if kind == "headers":
-            return [each for each in exchange.bindings if headers_match(each, route.headers)]
+            return [(each, headers_match(each, route.headers)) for each in exchange.bindings]
         if kind not in ("direct", "topic"):
             return None
         index = self._index(exchange)
@@ -118,7 +119,7 @@ class Router:
             for binding in index.patterns:
                 if any(topic_matches(binding.key, key) for key in route.keys):
                     found.append(binding)
-        return found
+        return [(each, YES) for each in found]
 
     def _index(self, exchange: Exchange) -> _Index:
         if exchange not in self._indexes:
@@ -148,8 +149,16 @@ def topic_matches(pattern: str, key: str) -> bool:
     return len(words) in matched
 
 
-def headers_match(binding: Binding, headers: str) -> bool:
+def headers_match(binding: Binding, headers: str) -> int:
+    """YES, NO, or OPAQUE if it depends on a value that the tap did not record."""
     pairs = [headers[at : at + 2 * HASH_DIGITS] for at in range(0, len(headers), 2 * HASH_DIGITS)]
     present = {*pairs, *(pair[:HASH_DIGITS] for pair in pairs)}
-    combine = any if binding.match.startswith("any") else all
-    return combine(wanted in present for wanted in binding.headers)
+
+    def has(wanted: str) -> int:
+        if wanted in present:
+            return YES
+        return OPAQUE if wanted[:HASH_DIGITS] + UNRECORDED in present else NO
+
+    if binding.match.startswith("any"):
+        return max(map(has, binding.headers), default=NO)
+    return min(map(has, binding.headers), default=YES)

@@ -158,7 +158,8 @@ class Topology:
             case amqp.QueuePurged():
                 queue.removals.append(Removal(moment, change.count, ends_queue=False))
             case amqp.QueueDeleted():
-                self._end_queue(queue, Removal(moment, change.count, ends_queue=True))
+                count = None if queue.settings.queue_type == "stream" else change.count
+                self._end_queue(queue, Removal(moment, count, ends_queue=True))
             case amqp.OwnerLeft() if queue.timeline.current:
                 queue.ended_by_itself = self._end_queue(queue, Removal(moment, None, True, 0))
 
