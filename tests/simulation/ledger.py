@@ -59,8 +59,5 @@ class Ledger:
             if not any(other.holds(message) for other in others):
                 self.fail(4, f"{host.name} is wiped, and had the last copy of {message}")
 
-    def ended(self):
-        """What one plain broker would survive, the cluster survives."""
-        for host in self._world.brokers:
-            if lost := [message for message in self.owed if not host.holds(message)]:
-                self.fail(3, f"{host.name} ended without {sorted(lost)}")
+    def is_everywhere(self):
+        return all(host.holds(message) for host in self._world.brokers for message in self.owed)

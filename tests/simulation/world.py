@@ -17,9 +17,8 @@ from tests.simulation.listener import Listener
 from tests.simulation.network import Network
 
 PROBES = {"interval": 0.05, "silent_after": 0.12, "frozen_after": 0.6, "rise": 0.2, "max_rise": 1}
-SERVED_WITHIN_S = 15
-SERVED_DESPITE_S = 6
-WHOLE_WITHIN_S = 30
+SERVED_WITHIN_S = 6
+WHOLE_WITHIN_S = 20
 FOR_GOOD_S = 1000
 _QUIET = ("connection-opened", "connection-closed", "connection-refused", "client-reset")
 
@@ -143,16 +142,15 @@ class World:
                 self.ledger.fail(clause, text)
             self.clock.run_until(self.clock.now + 0.1)
 
-    def wait_until_served(self, within_s=SERVED_WITHIN_S):
+    def _is_served(self, since):
+        return all(client.confirmed_at > since for client in self.clients)
+
+    def wait_until_served(self):
         """Unavailable only as long as needed."""
         since = self.clock.now
+        self.wait_for(lambda: self._is_served(since), SERVED_WITHIN_S, 7, "clients are not served")
 
-        def is_served():
-            return all(client.confirmed_at > since for client in self.clients)
-
-        self.wait_for(is_served, within_s, 7, "the clients are not served")
-
-    def _is_whole(self):
+    def _all_serve(self):
         for controller in self.masters():
             members = controller.cluster.members
             for name, record in members.records.items():
@@ -165,8 +163,13 @@ class World:
         return False
 
     def wait_until_whole(self):
-        self.wait_for(self._is_whole, WHOLE_WITHIN_S, 3, "the cluster is not whole again")
-        self.wait_until_served()
+        """What one plain broker would survive, the cluster survives."""
+        since = self.clock.now
+
+        def is_whole():
+            return self._all_serve() and self._is_served(since) and self.ledger.is_everywhere()
+
+        self.wait_for(is_whole, WHOLE_WITHIN_S, 3, "not every broker serves, with every message")
 
     def run(self):
         """Raises Violation."""
@@ -185,11 +188,10 @@ class World:
         clock.run_until(clock.now + 0.06)  # for a fault that an event has just set off
         clock.run_until(max(clock.now, self._healed_at))
         self.wait_until_whole()
-        self.ledger.ended()
         if rng.random() < 0.5:
             self._strike_for_good()
             clock.run_until(clock.now + 0.3)
-            self.wait_until_served(SERVED_DESPITE_S)
+            self.wait_until_served()
 
     def _strike_for_good(self):
         """Faults that are never healed, and that leave a complete broker well."""
