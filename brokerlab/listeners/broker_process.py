@@ -8,7 +8,7 @@ import hashlib
 import socket
 import struct
 from collections.abc import Iterator
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _TCP_LISTEN = 4, 20, 0x301, 10
@@ -36,7 +36,8 @@ def _listening(family: int) -> Iterator[tuple[bytes, int, bytes]]:
 
 class BrokerProcess:
     def __init__(self, address: IPv4Address, port: int) -> None:
-        self._addresses = bytes(16), address.packed.ljust(16, b"\0")
+        mapped = IPv6Address(f"::ffff:{address}").packed
+        self._addresses = bytes(16), address.packed.ljust(16, b"\0"), mapped
         self._port = port
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
 

@@ -170,6 +170,7 @@ class JobRunner:
 
     async def _fail_over(self, ended: dict[str, int]) -> None:
         replication = self._replication
+        replication.interrupt_peers()
         if self._local.config.replication == "mirror":
             await replication.await_end_markers(ended)
         await replication.fail_over(set(ended))

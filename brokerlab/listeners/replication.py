@@ -69,10 +69,10 @@ class Replication:
         self.unreplicated_log = UnreplicatedLog(config.repair_window, time.monotonic_ns() // 10**6)
         self.is_adopting = False
         """The local broker may have connections that began unseen, and are being reset."""
-        self.is_replaying = False
         self._takes_packets = True
         self._is_closed = False
-        self._tasks: set[asyncio.Task[object]] = set()
+        self._replaying: asyncio.Task[None] | None = None
+        self._for_peers: set[asyncio.Task[object]] = set()
         self._received_bytes = 0
         self._ended: list[StreamPosition] = []
         self._unfollowed: set[int] = set()
@@ -223,6 +223,7 @@ class Replication:
     async def finish(self, peers: set[str]) -> None:
         """Take no more packets, and apply those that were taken."""
         self._takes_packets = False
+        self.interrupt_peers()
         await self.fail_over(peers)
 
     def unreplicated(self) -> list[messages.Unreplicated]:
@@ -247,31 +248,34 @@ class Replication:
         self.replay.collect(flush=True)
         return merged
 
-    def _start(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
     async def within(self, work: Coroutine[None, None, T]) -> T:
-        """Do something for a peer, which fails if this replication ends first."""
-        task = self._start(work)
+        """Do something for a peer, which fails if it is interrupted."""
+        task = asyncio.create_task(work)
+        self._for_peers.add(task)
         try:
             await asyncio.wait([task])
         finally:
+            self._for_peers.remove(task)
             task.cancel()
         if task.cancelled():
-            raise Diverged("it has left the cluster")
+            raise Diverged("a failover came first")
         return task.result()
+
+    def interrupt_peers(self) -> None:
+        """End snapshots and summaries, which would keep replay and so the clients waiting."""
+        for task in self._for_peers:
+            task.cancel()
+
+    @property
+    def is_replaying(self) -> bool:
+        return self._replaying is not None
 
     async def adopt(self) -> None:
         await self.replica.adopt()
         self._start_replay()
 
     def _start_replay(self) -> None:
-        if not self.is_replaying:
-            self.is_replaying = True
-            self._start(self.replay.run())
+        self._replaying = self._replaying or asyncio.create_task(self.replay.run())
 
     async def donate(self, peer: PeerConnection) -> None:
         """Read a snapshot at the present position in the feed, and send it as it is read."""
@@ -311,8 +315,9 @@ class Replication:
 
     def close(self) -> None:
         self._is_closed, self._takes_packets = True, False
-        for task in self._tasks:
-            task.cancel()
+        self.interrupt_peers()
+        if self._replaying:
+            self._replaying.cancel()
         self.feed.close()
         self.replay.spool.clear()
         self.replica.close()

@@ -29,7 +29,11 @@ def has_unclaimed_messages(roster: Roster, name: str) -> bool:
 def admit(roster: Roster, name: str) -> None:
     """Start an evicted broker's join, if its copy is not needed and a complete one is at hand."""
     holders, status = roster.holders, roster.status(name)
-    if status is None or not status.process or not is_rested(roster, name):
+    if status is None or not is_rested(roster, name):
+        return
+    if not status.process:
+        if roster.well_for_s(name) > LISTENER_SILENT_S:
+            roster.warn_once(name, f"{name} answers, but its listener sees no broker on its `port`")
         return
     if name in holders.members | holders.reserves or has_unclaimed_messages(roster, name):
         return

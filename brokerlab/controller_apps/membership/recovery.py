@@ -10,6 +10,7 @@ from brokerlab.controller_apps.membership import joins
 from brokerlab.controller_apps.membership.failover import Failover
 from brokerlab.controller_apps.membership.roster import LISTENER_SILENT_S, Roster
 from brokerlab.formats.control import Holders, Join
+from brokerlab.formats.events.controller import BrokerEvicted
 
 STANDBY_PATIENCE_S = 1.0
 """How long an origin that is back, and has lost nothing, waits for a standby to take over."""
@@ -46,8 +47,11 @@ def learn_from_disks(roster: Roster) -> None:
         return
     if awaited:
         _warn_of_wait(roster, awaited)
-    else:
-        roster.holders = msgspec.structs.replace(found, epoch=roster.next_epoch())
+        return
+    roster.holders = msgspec.structs.replace(found, epoch=roster.next_epoch())
+    for name in roster.in_order(found.in_sync):
+        roster.records[name].cause = "recovery"
+        roster.out.emit(BrokerEvicted(name, "recovery"))
 
 
 def forget_holders(roster: Roster, failover: Failover) -> None:
