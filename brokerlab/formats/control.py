@@ -32,7 +32,7 @@ class Holders(Struct, frozen=True, kw_only=True):
     in_sync: frozenset[str] = frozenset()
     """Those whose hosts every packet passes through."""
     reserves: frozenset[str] = frozenset()
-    """Former standbys that are not wiped, as they may hold what an origin lost in a restart."""
+    """Those that were in sync, and may hold what an origin lost in a restart."""
     origin_restarted: bool = False
     """That restart is certain, so the reserves are to be merged."""
     successors: dict[str, str] = {}
@@ -70,6 +70,8 @@ class Join(Struct, frozen=True, kw_only=True):
     """Whose copy replaces the broker's own. With None it keeps its own."""
     merge: tuple[str, ...] = ()
     """The brokers whose messages it adds to its own."""
+    volatile_only: tuple[str, ...] = ()
+    """Those of them that can only give back what a restart took."""
 
 
 class Member(Struct, frozen=True, kw_only=True):

@@ -39,8 +39,8 @@ class JobRunner:
                 return await self._save()
             case Adopt(_, in_place):
                 await self._adopt(in_place)
-            case Merge(epoch, peers):
-                await self._merge(epoch, peers)
+            case Merge():
+                await self._merge(job)
             case Load(epoch, donor):
                 await self._load(epoch, donor)
             case FailOver(ended):
@@ -124,15 +124,17 @@ class JobRunner:
                 "follow were reset"
             )
 
-    async def _merge(self, epoch: int, peers: tuple[str, ...]) -> None:
+    async def _merge(self, job: Merge) -> None:
         own, replication = self._local.config.broker, self._replication
-        for name in peers:
+        for name in job.peers:
             with closing(await self._peers.connect(name)) as peer:
-                await peer.send(messages.SnapshotRequest(own, epoch, for_merge=True))
+                await peer.send(messages.SnapshotRequest(own, job.epoch, for_merge=True))
                 start = await peer.expect(messages.SnapshotStart)
                 async with replication.replay.stopped_here():
                     parts = snapshots.parts_from(peer)
-                    added = await replication.replica.merge_snapshot(start.state, parts)
+                    added = await replication.replica.merge_snapshot(
+                        start.state, parts, name in job.volatile_only
+                    )
             self._local.events.write(ListenerMerged(own, name, added))
         await replication.fail_over(set())
 

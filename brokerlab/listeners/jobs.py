@@ -23,6 +23,7 @@ class Merge:
 
     epoch: int
     peers: tuple[str, ...]
+    volatile_only: tuple[str, ...]
 
 
 @dataclass(frozen=True)

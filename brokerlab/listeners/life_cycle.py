@@ -184,7 +184,9 @@ class LifeCycle:
             return [*stages, Load(order.epoch, order.donor)]
         in_place = self._is_following and self.member(self._name).standing == "serving"
         stages.append(Adopt(order.epoch, in_place))
-        return [*stages, Merge(order.epoch, order.merge)] if order.merge else stages
+        if order.merge:
+            stages.append(Merge(order.epoch, order.merge, order.volatile_only))
+        return stages
 
     def _become(self, state: CopyState, reason: str = "") -> None:
         self.state, self._reason = state, reason

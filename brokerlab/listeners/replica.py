@@ -151,11 +151,15 @@ class Replica(ABC):
         """Replace what the local broker holds with a peer's snapshot. Raises Diverged."""
 
     @abstractmethod
-    async def merge_snapshot(self, state: bytes, parts: AsyncIterator[bytes]) -> int:
+    async def merge_snapshot(
+        self, state: bytes, parts: AsyncIterator[bytes], volatile_only: bool = False
+    ) -> int:
         """Add what a peer's snapshot holds and the local broker lacks, and return how much.
 
         It follows `adopt`, while no broker has clients. Nothing is removed. On return the
-        additions are as safe as confirmed messages. Raises Diverged.
+        additions are as safe as confirmed messages. With `volatile_only` the local broker is
+        known to lack only what its restart may have taken, so whatever it would have kept through
+        a restart, and lacks, was settled. Raises Diverged.
         """
 
     @abstractmethod

@@ -70,7 +70,6 @@ class Replication:
         self.is_adopting = False
         """The local broker may have connections that began unseen, and are being reset."""
         self._takes_packets = True
-        self._is_closed = False
         self._replaying: asyncio.Task[None] | None = None
         self._for_peers: set[asyncio.Task[object]] = set()
         self._received_bytes = 0
@@ -79,7 +78,7 @@ class Replication:
         self._on_passed: deque[tuple[int, Callable[[], None]]] = deque()
 
     def _broken(self, reason: str) -> None:
-        if not self._is_closed:
+        if self._takes_packets:
             self._owner.broken(reason)
 
     def put(self, packets: list[bytes]) -> None:
@@ -314,7 +313,7 @@ class Replication:
         return self.feed.lag_s(now) + self.replay.lag_s(now)
 
     def close(self) -> None:
-        self._is_closed, self._takes_packets = True, False
+        self._takes_packets = False
         self.interrupt_peers()
         if self._replaying:
             self._replaying.cancel()

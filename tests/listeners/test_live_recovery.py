@@ -84,7 +84,7 @@ def test_a_restarted_primary_is_merged_with_a_standby_that_is_cut_off(rig):
     lab, mailbox = rig.lab, Mailbox(rig)
     primary, since = mailbox.fill(), time.monotonic_ns()
     faults = [lab.inject("freeze", "c1"), lab.inject("kill", primary)]
-    cut = lab.inject("link-down", other(primary))
+    cut = lab.inject("link-down", f"{other(primary)}-s1")
     faults[0].heal()
     lab.wait_until(lambda: not lab.serving(), "both evictions")
     faults[1].heal()

@@ -15,7 +15,7 @@ class Ledger:
         self.settled = set()
         self._acked = set()
         self.confirms = 0
-        self.may_repeat = False
+        self.merged, self.may_repeat = set(), False
 
     def fail(self, clause, text):
         raise Violation(f"clause {clause}, at {self._world.clock.now:.3f} s: {text}")
@@ -36,7 +36,7 @@ class Ledger:
 
     def delivered(self, message):
         """Settled stays settled."""
-        if message in self.settled and not self.may_repeat:
+        if message in self.settled and not (self.may_repeat or message in self.merged):
             self.fail(8, f"{message} was settled, and came again")
 
     def excuse(self):

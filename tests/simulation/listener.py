@@ -11,7 +11,7 @@ from brokerlab.formats.control import END_MARKER_FLAGS
 from brokerlab.listeners import jobs, life_cycle
 from brokerlab.listeners.life_cycle import LifeCycle
 from tests.simulation.clock import Process
-from tests.simulation.hosts import CONFIRM, SETTLED
+from tests.simulation.hosts import CONFIRM, SETTLED, is_transient
 
 TICK_S = 0.25
 POLL_S = 0.02
@@ -131,9 +131,9 @@ class Listener(Process):
                     yield from self._leave()
                     self._begin()
                 yield from self._use_broker()
-            case jobs.Merge(epoch, peers):
+            case jobs.Merge(epoch, peers, volatile_only):
                 for name in peers:
-                    yield from self._merge(name, epoch)
+                    yield from self._merge(name, epoch, name in volatile_only)
             case jobs.Load(epoch, donor):
                 yield from self._load(donor, epoch)
             case jobs.FailOver(ended):
@@ -209,9 +209,11 @@ class Listener(Process):
             yield from self._use_broker()
         self.broker.messages |= messages
 
-    def _merge(self, name, epoch):
+    def _merge(self, name, epoch, volatile_only):
         messages, _ = yield from self._snapshot(name, lambda life: life.joined == epoch)
-        self.world.ledger.may_repeat = True
+        if volatile_only and self.broker.syncs:
+            messages = set(filter(is_transient, messages))
+        self.world.ledger.merged |= messages
         yield from self._store_all(messages)
         self.broker.save()
 

@@ -99,7 +99,10 @@ class World:
         return [host for host in self.brokers if host.name in names]
 
     def awaits_reserves(self):
-        return bool(self.newest.holders.reserves)
+        holders = self.newest.holders
+        listeners = [self.hosts[name].listener for name in holders.origins]
+        is_unheard = not all(each and each.life.state == "in-sync" for each in listeners)
+        return bool(holders.reserves) and (holders.origin_restarted or is_unheard)
 
     def accepted(self, host):
         """docs/replication.md lists the two cases in which no controller can know of a restart."""
@@ -197,16 +200,16 @@ class World:
         """Faults that are never healed, and that leave a complete broker well."""
         rng, ending = self.clock.rng, "one host"
         if self.shape.policy == "primary":
-            ending = rng.choice(["one host", "alarms", "listeners"])
+            ending = rng.choice(["one host", "standbys", "listeners"])
         if ending == "one host":
             fault = rng.choice([faults.power_off, faults.freeze_broker, faults.blackhole])
             self.inject(fault, rng.choice(self.brokers), FOR_GOOD_S)
-        elif ending == "alarms":
+        elif ending == "standbys":
             [primary] = [host for host in self.brokers if host.name in self.newest.holders.origins]
             for host in self.brokers:
                 if host is not primary:
-                    self.inject(faults.alarm, host, FOR_GOOD_S)
-            self.clock.run_until(self.clock.now + rng.random())
+                    self.inject(rng.choice([faults.alarm, faults.cut_off]), host, FOR_GOOD_S)
+            self.clock.run_until(self.clock.now + rng.choice([0.02, 1]) * rng.random())
             restarts = self.shape.syncs and rng.random() < 0.5
             self.inject(faults.kill_broker if restarts else faults.link_down, primary, 0.3)
         else:

@@ -22,7 +22,6 @@ from brokerlab.formats.controller_config import VirtualCluster
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
 
-FIRST_STATUS_S = 1.0
 _TOLERATED_ALONE = {"frozen": "seems frozen", "not-forwarding": "does not pass packets on"}
 
 
@@ -115,7 +114,7 @@ class Membership:
             return not (self._roster.is_complete(name) and self._roster.has_applied(name))
         # The broker may have restarted while no controller ran, which its listener is about to say.
         is_unheard = self.lacks_listener(name) and not self.watches[name].listener_lost
-        return is_unheard and self._roster.now - self._roster.started < FIRST_STATUS_S
+        return is_unheard and len(self.chain()) > 1
 
     def unapplied(self) -> list[str]:
         """The evicted brokers whose clients' last acts some listener in the chain is to apply."""

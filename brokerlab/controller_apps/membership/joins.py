@@ -35,9 +35,10 @@ def admit(roster: Roster, name: str) -> None:
         if roster.well_for_s(name) > LISTENER_SILENT_S:
             roster.warn_once(name, f"{name} answers, but its listener sees no broker on its `port`")
         return
-    if name in holders.members | holders.reserves or has_unclaimed_messages(roster, name):
+    if name in holders.members or roster.records[name].chained:
         return
-    if roster.records[name].chained:
+    is_needed = name in holders.reserves and holders.origin_restarted
+    if is_needed or has_unclaimed_messages(roster, name):
         return
     donors = [
         other
@@ -45,9 +46,11 @@ def admit(roster: Roster, name: str) -> None:
         if roster.is_complete(other) and roster.has_applied(other)
     ]
     if holders.unused and not (status.evidence.is_member and donors):
+        roster.keep_reserves(holders.reserves - {name})
         roster.start_join(name)
     elif donors and all(map(roster.is_serving, holders.origins)):
         donor = min(donors, key=lambda one: (not roster.keeps_up(one), roster.watches[one].clients))
+        roster.keep_reserves(holders.reserves - {name})
         roster.start_join(name, donor)
 
 

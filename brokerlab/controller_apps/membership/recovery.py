@@ -16,6 +16,9 @@ STANDBY_PATIENCE_S = 1.0
 """How long an origin that is back, and has lost nothing, waits for a standby to take over."""
 RESTARTED_PATIENCE_S = 10.0
 """The same when the standby's copy is the better one."""
+FRESH_STATUS_S = 0.5
+RESERVE_S = 2.0
+"""How long after its eviction a copy is still merged into an origin that restarts."""
 
 
 def newest_on_disk(roster: Roster) -> Holders | None:
@@ -83,14 +86,17 @@ def is_readable(roster: Roster, name: str) -> bool:
         and status.process
         and status.evidence.is_member
         and not status.obstacle
+        and roster.now - roster.watches[name].heard < FRESH_STATUS_S
         and roster.watches[name].trouble not in ("frozen", "refused")
     )
 
 
 def step(roster: Roster, failover: Failover) -> None:
+    _release_reserves(roster, failover)
     _merge_reserves(roster, failover)
     origins = roster.in_order(failover.origins)
     if origins and all(roster.records[name].standing == "out" for name in origins):
+        _postpone_merges(roster, origins)
         _recover(roster, failover)
     elif len(origins) == 1 and roster.is_serving(origins[0]):
         _keep_listener_following(roster, origins[0])
@@ -103,17 +109,28 @@ def _keep_listener_following(roster: Roster, name: str) -> None:
         return
     join = record.join
     if join is None or join.run != status.run or status.joined == join.epoch:
-        roster.order_join(name, roster.next_epoch(), None, ())
+        roster.next_epoch()
+        roster.order_join(name)
+
+
+def _release_reserves(roster: Roster, failover: Failover) -> None:
+    """One is of no use once it has restarted too, or the origins have outlived its eviction."""
+    holders = roster.holders
+    if not (reserves := holders.reserves - holders.origins):
+        return
+    are_well = all(roster.is_serving(o) and roster.is_complete(o) for o in failover.origins)
+    spent = set(filter(roster.has_restarted, reserves))
+    if are_well and not holders.origin_restarted:
+        for name in roster.in_order(reserves):
+            if roster.now - roster.watches[name].bypassed_at > RESERVE_S:
+                spent.add(name)
+    roster.keep_reserves(holders.reserves - spent)
 
 
 def _merge_reserves(roster: Roster, failover: Failover) -> None:
     """Stop everything for a copy that turns up with messages that the origins may lack."""
-    reserves = roster.holders.reserves
-    if spent := set(filter(roster.has_restarted, reserves)):
-        reserves -= spent
-        restarted = roster.holders.origin_restarted and bool(reserves)
-        roster.change_holders(reserves=reserves, origin_restarted=restarted)
-    needed = reserves if roster.holders.origin_restarted else frozenset()
+    holders = roster.holders
+    needed = holders.reserves - holders.origins if holders.origin_restarted else frozenset()
     found = [
         name
         for name in roster.records
@@ -124,9 +141,15 @@ def _merge_reserves(roster: Roster, failover: Failover) -> None:
         failover.nominate([])
         roster.evict_all("recovery")
         roster.add_origins(found)
-        roster.change_holders(reserves=reserves - set(found))
         for record in roster.records.values():
             record.joined = 0
+
+
+def _postpone_merges(roster: Roster, origins: list[str]) -> None:
+    """A reserve is an origin only for the time of its merge, and is not waited for as one."""
+    reserves = [name for name in origins if name in roster.holders.reserves]
+    if others := [name for name in origins if name not in reserves]:
+        roster.hand_over([name for name in reserves if not is_readable(roster, name)], others[0])
 
 
 def _recover(roster: Roster, failover: Failover) -> None:
@@ -154,8 +177,9 @@ def _recover(roster: Roster, failover: Failover) -> None:
     elif standbys and failover.down_for_s < patience_s:
         return
     elif returned:
-        least_blocked = min(returned, key=lambda name: roster.watches[name].blocked_at)
-        _start_from_origins(roster, failover, least_blocked)
+        watches, reserves = roster.watches, roster.holders.reserves
+        best = min(returned, key=lambda name: (name in reserves, watches[name].blocked_at))
+        _start_from_origins(roster, failover, best)
     elif not standbys:
         _warn_of_wait(roster, origins)
 
@@ -171,8 +195,9 @@ def _start_from_origins(roster: Roster, failover: Failover, name: str) -> None:
     merged = origins - {name}
     if standbys and any(map(roster.has_restarted, origins)):
         unreadable = {standby for standby in standbys if not is_readable(roster, standby)}
-        if unreadable and not (status and status.syncs_confirms):
-            _warn_of_wait(roster, unreadable)
+        awaited = unreadable & roster.holders.in_sync
+        if awaited and not (status and status.syncs_confirms):
+            _warn_of_wait(roster, awaited)
             return
         if status is None:
             return
@@ -201,9 +226,9 @@ def _start_merge(roster: Roster, name: str, merged: frozenset[str]) -> None:
     for other in roster.in_order(merged):
         if roster.records[other].standing != "out":
             roster.evict(other, "recovery")
-    if merged - roster.holders.origins:
-        roster.add_origins(merged)
-        roster.change_holders(reserves=roster.holders.reserves - merged)
+    if standbys := merged - roster.holders.origins:
+        roster.keep_reserves(roster.holders.reserves | standbys, origin_restarted=True)
+        roster.add_origins(standbys)
     roster.start_join(name, None, roster.in_order(merged))
 
 
@@ -211,13 +236,13 @@ def _serve_alone(roster: Roster, name: str) -> None:
     """Make it the only holder. The standbys' copies are kept until its listener has spoken."""
     holders = roster.holders
     reserves = _unrestarted_standbys(roster, holders.origins)
-    restarted = holders.origin_restarted or any(map(roster.has_restarted, holders.origins))
+    restarted = any(map(roster.has_restarted, holders.origins))
     roster.evict_all("recovery", spare=name)
     roster.unchain(set(roster.records) | holders.in_sync)
     for other in roster.in_order(holders.origins - {name}):
         roster.records[other].join = None
     roster.hand_over(holders.origins, name)
-    roster.change_holders(reserves=reserves, origin_restarted=restarted and bool(reserves))
+    roster.keep_reserves(reserves, origin_restarted=restarted)
     roster.serve(name)
 
 
@@ -227,11 +252,7 @@ def follow(roster: Roster, name: str, join: Join) -> None:
     if status and status.joined == join.epoch and status.copy_state == "in-sync":
         if is_joining:
             _serve_alone(roster, name)
-        if roster.holders.reserves and not roster.holders.origin_restarted:
-            if roster.has_restarted(name):
-                roster.change_holders(origin_restarted=True)
-            else:
-                roster.change_holders(reserves=frozenset())
+        roster.keep_reserves(roster.holders.reserves, origin_restarted=roster.has_restarted(name))
         roster.finish_join(name)
     elif not is_joining:
         return

@@ -1,7 +1,7 @@
 """What the controller knows of each broker and its copy, and the elementary changes to that."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +63,7 @@ class Watch:
     """When it took its standing."""
     blocked_at: float = -math.inf
     """When its listener last reported an obstacle. One that follows nothing cannot see any."""
+    bypassed_at: float = -math.inf
     drain_at: float = 0.0
     warned: set[str] = field(default_factory=set)
 
@@ -169,6 +170,10 @@ class Roster:
             successors=self.holders.successors | dict.fromkeys(former, successor),
         )
 
+    def keep_reserves(self, names: frozenset[str], *, origin_restarted: bool = False) -> None:
+        is_certain = bool(names) and (origin_restarted or self.holders.origin_restarted)
+        self.change_holders(reserves=names, origin_restarted=is_certain)
+
     def unchain(self, names: Iterable[str]) -> None:
         """Let packets bypass these hosts, whose copies are then no longer complete."""
         for name in self.in_order(names):
@@ -178,16 +183,23 @@ class Roster:
                 self.next_epoch()
         self.change_holders(in_sync=self.holders.in_sync - set(names))
 
-    def order_join(self, name: str, epoch: int, donor: str | None, merge: Iterable[str]) -> None:
-        status = self.status(name)
+    def order_join(self, name: str, donor: str | None = None, merge: Sequence[str] = ()) -> None:
+        """Give a listener an order of the present epoch."""
+        status, reserves = self.status(name), self.holders.reserves
         assert status
-        self.records[name].join = Join(epoch=epoch, run=status.run, donor=donor, merge=(*merge,))
+        self.records[name].join = Join(
+            epoch=self.epoch,
+            run=status.run,
+            donor=donor,
+            merge=tuple(merge),
+            volatile_only=() if name in reserves else tuple(n for n in merge if n in reserves),
+        )
 
-    def start_join(self, name: str, donor: str | None = None, merge: Iterable[str] = ()) -> None:
+    def start_join(self, name: str, donor: str | None = None, merge: Sequence[str] = ()) -> None:
         self._change(name, "joining")
-        self.order_join(name, self.epoch, donor, merge)
+        self.order_join(name, donor, merge)
         for other in merge:
-            self.order_join(other, self.epoch, None, ())
+            self.order_join(other)
         self.out.emit(BrokerJoining(name, donor))
 
     def finish_join(self, name: str) -> None:

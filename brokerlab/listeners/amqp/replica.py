@@ -180,7 +180,9 @@ class AmqpReplica(Replica):
             tolerances[queue] = Tolerance(surplus=surplus)
         await loader.add(queue, messages, run.ages_s)
 
-    async def merge_snapshot(self, state: bytes, parts: AsyncIterator[bytes]) -> int:
+    async def merge_snapshot(
+        self, state: bytes, parts: AsyncIterator[bytes], volatile_only: bool = False
+    ) -> int:
         await self._alarms.require_none()
         given, preface = decode(state, SnapshotState), await _preface(parts)
         theirs, merge = Definitions.from_steps(given.steps + preface.steps), Merge(self._copy)

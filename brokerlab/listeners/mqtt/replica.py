@@ -134,7 +134,9 @@ class MqttReplica(Replica):
         self._start_from(copy.state)
         await self._joiner.load(copy, session_store.load(self._path), self._save_sessions)
 
-    async def merge_snapshot(self, state: bytes, parts: AsyncIterator[bytes]) -> int:
+    async def merge_snapshot(
+        self, state: bytes, parts: AsyncIterator[bytes], volatile_only: bool = False
+    ) -> int:
         peer = await snapshot.receive(state, parts)
         async with self._applying:
             self._auditor.reset()
