@@ -44,7 +44,7 @@ def source_mac(frame: bytes) -> str:
     return frame[6:12].hex(":")
 
 
-def _checksum(data: bytes) -> int:
+def checksum(data: bytes) -> int:
     # 2**16 is 1 modulo 0xFFFF, so this remainder is the one's complement sum of the words.
     return -int.from_bytes(data + b"\0" * (len(data) % 2)) % 0xFFFF
 
@@ -88,8 +88,8 @@ class Segment(NamedTuple):
         pseudo = b"".join(ips) + struct.pack("!HH", IP_TCP, _TCP.size + self.size)
         ip = (0x45, 0, _IP.size + _TCP.size + self.size, 0, 0x4000, ttl, IP_TCP)
         return (
-            _IP.pack(*ip, _checksum(_IP.pack(*ip, 0, *ips)), *ips)
-            + _TCP.pack(*tcp, _checksum(pseudo + _TCP.pack(*tcp, 0, 0)), 0)
+            _IP.pack(*ip, checksum(_IP.pack(*ip, 0, *ips)), *ips)
+            + _TCP.pack(*tcp, checksum(pseudo + _TCP.pack(*tcp, 0, 0)), 0)
             + bytes(self.size)
         )
 

@@ -17,6 +17,8 @@ CLIENT, BROKER = 0, 1
 """Who sent a segment."""
 CRAFTED_TTL = 1
 """Marks a segment that a controller or a listener made up."""
+UNTAPPED_MARK = 0xB1AC
+"""As a socket's SO_MARK, it keeps a lab's tap from opening the connection's TLS."""
 MAX_EARLY_BYTES = 16 << 20
 REMEMBERED_STREAMS = 20_000
 

@@ -52,6 +52,13 @@ def _filter(client: IPv4Address, port: int) -> list[tuple[int, int, int, int]]:
     ]
 
 
+def attach_filter(receiver: socket.socket, steps: list[tuple[int, int, int, int]]) -> None:
+    """Have the kernel pass a socket only the packets that a classic BPF program keeps."""
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *s) for s in steps))
+    where = struct.pack("HP", len(steps), ctypes.addressof(program))
+    receiver.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, where)
+
+
 class Capture:
     """IP packets between `client` and any host's `port`, in the order of an interface."""
 
@@ -60,11 +67,8 @@ class Capture:
             self._socket = raw = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0)
         except PermissionError:
             raise CannotRun("capturing needs root, or CAP_NET_RAW and CAP_NET_ADMIN") from None
-        steps = _filter(client, port)
-        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *s) for s in steps))
-        where = struct.pack("HP", len(steps), ctypes.addressof(program))
         try:
-            raw.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, where)
+            attach_filter(raw, _filter(client, port))
             raw.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, BUFFER_BYTES)
             # Plain copies are not addressed to this host.
             member = struct.pack("iHH8x", socket.if_nametoindex(interface), _PROMISCUOUS, 0)

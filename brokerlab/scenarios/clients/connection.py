@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any, cast
 from urllib.parse import SplitResult
 
-UNTAPPED_MARK = 0xB1AC
-"""On a socket, it keeps the tap from opening its TLS."""
+from brokerlab.protocols.tcp import UNTAPPED_MARK
 
 _TCP_INFO = struct.Struct("=120xQQII")  # bytes acked and received, segments out and in
 _SEGMENT_HEADER_BYTES = 66  # Ethernet, IPv4, and TCP with timestamps

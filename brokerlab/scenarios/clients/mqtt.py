@@ -1,11 +1,9 @@
 """One MQTT 5 connection of a built-in client. A queue is a topic.
 
 paho-mqtt speaks the protocol, so that the clients share no codec with the listeners that they
-test. asyncio carries its bytes, since paho's own loop blocks to connect and takes a thread for each
-client.
+test.
 """
 
-import io
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,91 +11,21 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from brokerlab.brokers.mosquitto import PORT
-from brokerlab.scenarios.clients.connection import Connection, ignore
+from brokerlab.scenarios.clients.buffered_paho import PING, BufferedPaho
+from brokerlab.scenarios.clients.connection import Connection
 
 _MAX_WINDOW = 0xFFFF
 NEVER_EXPIRES = 0xFFFFFFFF
-_FIRST_FAILURE_CODE = 0x80
-_PING = bytes([paho.PINGREQ, 0])
 
 
 def session_name(client: int) -> str:
     """The client id of a built-in consumer's persistent session."""
     return f"brokerlab-{client}"
-
-
-class _MemorySocket:
-    """The socket that paho reads and writes: two buffers."""
-
-    def __init__(self) -> None:
-        self._incoming, self.unread = io.BytesIO(), 0
-        self._outgoing = bytearray()
-
-    def feed(self, data: bytes) -> None:
-        data = self._incoming.read() + data
-        self._incoming, self.unread = io.BytesIO(data), len(data)
-
-    def take(self) -> bytes:
-        data = bytes(self._outgoing)
-        self._outgoing.clear()
-        return data
-
-    def recv(self, size: int) -> bytes:
-        if not self.unread:
-            raise BlockingIOError
-        data = self._incoming.read(size)
-        self.unread -= len(data)
-        return data
-
-    def send(self, data: bytes) -> int:
-        self._outgoing += data
-        return len(data)
-
-    def close(self) -> None:
-        self.unread = 0
-
-    setblocking = staticmethod(ignore)
-
-
-class _Paho(paho.Client):
-    """paho's client on a `_MemorySocket`. Everything that needs paho's private names is here."""
-
-    def __init__(self, client_id: str, on_pong: Callable[[], None]) -> None:
-        super().__init__(
-            CallbackAPIVersion.VERSION2, client_id, protocol=paho.MQTTv5, reconnect_on_failure=False
-        )
-        self.buffers = _MemorySocket()
-        self.refused: set[int] = set()
-        """The packet ids of QoS 2 publishes that the broker refused, which paho does not report."""
-        self._on_pong = on_pong
-
-    def unreleased(self) -> list[paho.MQTTMessage]:
-        """Take the QoS 2 deliveries that paho keeps until their PUBREL.
-
-        The broker will not send them again, so they would be lost with the connection.
-        """
-        messages = list(self._in_messages.values())
-        self._in_messages.clear()
-        return messages
-
-    def _create_socket(self) -> Any:
-        return self.buffers
-
-    def _handle_pingresp(self) -> MQTTErrorCode:
-        self._on_pong()
-        return super()._handle_pingresp()
-
-    def _handle_pubrec(self) -> MQTTErrorCode:
-        packet = self._in_packet["packet"]
-        if len(packet) > 2 and packet[2] >= _FIRST_FAILURE_CODE:
-            self.refused.add(int.from_bytes(packet[:2]))
-        return super()._handle_pubrec()
 
 
 class MqttConnection(Connection):
@@ -124,7 +52,7 @@ class MqttConnection(Connection):
         """The number of each unanswered publish, by packet id."""
         self._paused = False
         """A session's backlog follows the CONNACK, and stays unread until `start_reading`."""
-        client = self._client = _Paho(session, lambda: self._replies.put_nowait(True))
+        client = self._client = BufferedPaho(session, lambda: self._replies.put_nowait(True))
         client.max_inflight_messages_set(0)  # the publisher keeps to its own window
         client.on_connect, client.on_disconnect = self._connected, self._disconnected
         client.on_publish = self._answered
@@ -171,7 +99,7 @@ class MqttConnection(Connection):
 
     async def ping(self) -> None:
         """Wait for one round trip to the broker."""
-        self.write(_PING)
+        self.write(PING)
         await self._reply()
 
     async def _call(self) -> Any:

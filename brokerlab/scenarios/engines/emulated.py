@@ -95,7 +95,7 @@ def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
     workloads = [workload.prepare(stage) for workload in scenario.workloads]
     hosts = {each.host for each in scenario.workloads if isinstance(each, Command)}
     hosts -= set(stage.topology.named("sensor"))  # they have no way to the brokers
-    watched = sorted(hosts) if scenario.is_watched else []
+    watched = sorted(hosts) if scenario.cluster.has_brokers else []
     servers = [host for host in watched if host in stage.topology.named("broker", "proxy")]
     # A tap would take the connections that a proxy forwards for a program's.
     tapped = [host for host in watched if stage.topology.role(host) != "proxy"]

@@ -123,11 +123,6 @@ class Scenario(Extras):
         return "simulated" in (self.engine, *(section.chosen_engine for section in self.sections))
 
     @property
-    def is_watched(self) -> bool:
-        """Whether its commands' messages are read off the wire."""
-        return self.cluster.has_brokers and self.cluster.kind.protocol == "amqp"
-
-    @property
     def duration_s(self) -> float | None:
         """How long the load runs. None for a run that ends when its commands have exited."""
         if self.duration or any(workload.ends_by_itself for workload in self.workloads):
@@ -138,7 +133,7 @@ class Scenario(Extras):
     def measures(self) -> set[str]:
         """The keys of `expect` that this scenario measures."""
         measured = {name for workload in self.workloads for name in workload.measures}
-        if self.is_watched and any(isinstance(each, Command) for each in self.workloads):
+        if self.cluster.has_brokers and any(isinstance(each, Command) for each in self.workloads):
             measured |= Command.watched
         if self.is_simulated:  # Brokers and their clients exist only in a lab.
             measured = set()

@@ -1,5 +1,6 @@
 """The process that watches one host's wire until SIGTERM. Its argument is a `TapPlan` in JSON."""
 
+import asyncio
 import contextlib
 import fcntl
 import signal
@@ -19,7 +20,9 @@ from brokerlab.listeners.capture.raw_socket import Capture
 from brokerlab.scenarios.tap.amqp import AmqpTap
 from brokerlab.scenarios.tap.connections import LOWER_THE_LOAD, Connections
 from brokerlab.scenarios.tap.link import Link, Reader, TappedHost
+from brokerlab.scenarios.tap.mqtt import MqttTap
 from brokerlab.scenarios.tap.plan import TapPlan
+from brokerlab.scenarios.tap.tls import TlsConnections
 
 _SIOCGSTAMPNS = 0x8907
 _TIMESPEC = struct.Struct("ll")
@@ -36,28 +39,43 @@ class ProtocolTap(Protocol):
         """Write what it has collected. The recorder is flushed next."""
 
 
-PROTOCOLS: dict[str, Callable[[TappedHost], ProtocolTap]] = {"amqp": AmqpTap}
+PROTOCOLS: dict[str, Callable[[TappedHost, TapPlan], ProtocolTap]] = {
+    "amqp": lambda host, plan: AmqpTap(host),
+    "mqtt": MqttTap,
+}
 
 
 class _Tap:
     def __init__(self, plan: TapPlan) -> None:
-        self._recorder = Recorder(EventLog(plan.history, plan.name))
+        self._plan, self._recorder = plan, Recorder(EventLog(plan.history, plan.name))
         self._host = TappedHost(plan.host, range(*plan.client_numbers), self._recorder)
-        self._protocol = PROTOCOLS[plan.protocol](self._host)
+        self._protocol = PROTOCOLS[plan.protocol](self._host, plan)
+
+    def run(self) -> None:
+        if self._plan.tls:
+            relays = TlsConnections(self._host, self._plan, self._protocol)
+            asyncio.run(relays.serve(self._report_ready, self._flush))
+            self._host.clients.finish()
+        else:
+            self._read_packets()
+        self._flush()
+
+    def _report_ready(self) -> None:
+        self._recorder.events.write(WorkloadReady(self._plan.name))
+
+    def _read_packets(self) -> None:
+        plan = self._plan
         self._connections = Connections(
             self._host, plan.address, plan.servers, plan.port, self._protocol
         )
         self._capture = Capture(plan.interface, IPv4Address(plan.address), plan.port)
         with contextlib.suppress(FileNotFoundError):  # The first request turns the stamps on.
             self._arrival_ns()
-        self._recorder.events.write(WorkloadReady(plan.name))
-
-    def run(self) -> None:
+        self._report_ready()
         while not signal.sigtimedwait([signal.SIGTERM], _PAUSE_S):
             self._catch_up()
         self._catch_up()
         self._connections.finish(time.monotonic_ns())
-        self._flush()
 
     def _catch_up(self) -> None:
         started = time.monotonic_ns()

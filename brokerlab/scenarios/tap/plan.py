@@ -3,6 +3,12 @@
 import msgspec
 
 
+class TlsPaths(msgspec.Struct, frozen=True):
+    ca: str
+    certificate: str
+    key: str
+
+
 class TapPlan(msgspec.Struct, frozen=True, kw_only=True):
     history: str
     name: str
@@ -15,3 +21,7 @@ class TapPlan(msgspec.Struct, frozen=True, kw_only=True):
     """The addresses to follow. With each, the broker whose separate queues it leads to, if any."""
     client_numbers: tuple[int, int]
     """The first that it may give out, and the one after the last."""
+    tls: TlsPaths | None = None
+    acl_file: str | None = None
+    message_size_limit: int = 0
+    """With the ACL, it tells which MQTT publishes a broker acknowledges and discards."""

@@ -3,10 +3,12 @@
 import signal
 import sys
 from collections.abc import Iterable
+from dataclasses import astuple
 
 import msgspec
 
-from brokerlab.scenarios.tap.plan import TapPlan
+from brokerlab.brokers import mosquitto
+from brokerlab.scenarios.tap.plan import TapPlan, TlsPaths
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.scenarios.workloads.workers import await_exit
 from brokerlab.testbed.host.processes import Process
@@ -36,6 +38,9 @@ class Taps(Activity):
             port=lab.port,
             servers=self._servers(),
             client_numbers=(numbers.start, numbers.stop),
+            tls=TlsPaths(*map(str, astuple(lab.tls))) if lab.tls else None,
+            acl_file=str(lab.cluster.acl_file) if lab.cluster.acl_file else None,
+            message_size_limit=mosquitto.number_setting(lab.cluster.config, "message_size_limit"),
         )
         argument = msgspec.json.encode(plan).decode()
         argv = [sys.executable, "-Pm", "brokerlab.scenarios.tap.main", argument]

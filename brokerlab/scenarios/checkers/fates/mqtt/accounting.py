@@ -13,12 +13,12 @@ from brokerlab.scenarios.checkers.fates.account import (
     Fate,
     Repeat,
 )
-from brokerlab.scenarios.checkers.fates.mqtt import routing, sessions
+from brokerlab.scenarios.checkers.fates.mqtt import sessions
 from brokerlab.scenarios.checkers.fates.mqtt.debts import NO_DEBT, QueueDebts
 from brokerlab.scenarios.checkers.fates.mqtt.faults import Faults
 from brokerlab.scenarios.checkers.fates.mqtt.matching import Matcher
 from brokerlab.scenarios.checkers.fates.mqtt.missing import Evidence
-from brokerlab.scenarios.checkers.fates.mqtt.routing import Claim, Queue
+from brokerlab.scenarios.checkers.fates.mqtt.routing import Claim, Queue, Router
 from brokerlab.scenarios.checkers.fates.mqtt.sessions import Session
 from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Bools, Messages, joined
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
@@ -44,9 +44,11 @@ class _Accounting:
         self._matcher = Matcher(
             self._messages, arrivals, {n: each for n, (_, each) in self._connections.items()}
         )
+        router, oldest_row = Router(self._sessions, self._messages), np.full_like(arrivals.t, -1)
         self._evidence = Evidence(
-            self._messages, arrivals, np.full_like(arrivals.t, -1), self._faults, limits
+            self._messages, arrivals, oldest_row, self._faults, limits, router
         )
+        self._is_routed: Bools = np.zeros(len(self._messages.sent), np.bool_)
         self._names: dict[str, int] = {}
         # For each delivery: its message, its queue, and whether it came once too often.
         self._row = arrivals.first_row.copy()
@@ -60,9 +62,7 @@ class _Accounting:
     def account(self) -> Account:
         for session in self._sessions:
             self._prepare(session)
-        queues = routing.queues(self._sessions, self._messages)
-        parts = [self._debts(queue) for queue in queues]
-        parts.append(self._unroutable(queues))
+        parts = [*map(self._debts, self._evidence.router.queues()), self._unroutable()]
         debts = Debts(*map(joined, zip(*parts, strict=True)))
         deliveries, names = self._deliveries(), list(self._names)
         return Account(names, debts, deliveries, self._unexpected(), _doubts(debts, names))
@@ -93,7 +93,8 @@ class _Accounting:
         found = self._settle(queue, deliveries, replays)
         number = self._number(queue)
         self._attribute(queue, number, deliveries, found.rows[len(replays) :])
-        self._queue[replays] = number
+        self._queue[replays], self._repeat[replays] = number, Repeat.ASKED
+        self._is_routed[queue.rows[queue.claim <= Claim.AWAY]] = True
         kept = found.fate != NO_DEBT
         rows = queue.rows[kept]
         return Debts(
@@ -163,7 +164,8 @@ class _Accounting:
             deliveries, rows, repeat = deliveries[chosen], rows[chosen], repeat[chosen]
         elif queue.sessions[0].gets_every_copy:
             is_sure = np.append(queue.claim, Claim.MAYBE)[place] <= Claim.UNPROMISED
-            self._is_spent[deliveries] = is_sure & (earlier < np.append(queue.copies, 0)[place])
+            expected = np.append(queue.copies + queue.unpromised_copies, 0)[place]
+            self._is_spent[deliveries] = is_sure & (earlier < expected)
         repeat[self._arrivals.flags[deliveries] & mqtt.RETAIN & (repeat > 0) > 0] = Repeat.ASKED
         self._row[deliveries], self._repeat[deliveries] = rows, repeat
         self._queue[deliveries] = number
@@ -181,7 +183,7 @@ class _Accounting:
 
     def _number(self, queue: Queue) -> int:
         """A consumer's clean sessions are one queue in the account, whatever their client ids."""
-        session, subscription, *_ = queue.members[0]
+        session, subscription = queue.members[0]
         name = subscription.filter.topics if queue.is_shared else session.client_id
         if not queue.is_shared and (
             client := self._history.clients.get(subscription.filter.consumer)
@@ -189,11 +191,10 @@ class _Accounting:
             name = client.queue if client.wire else name
         return self._names.setdefault(name, len(self._names))
 
-    def _unroutable(self, queues: list[Queue]) -> Debts:
+    def _unroutable(self) -> Debts:
         messages = self._messages
         is_taken = (messages.is_confirmed | (messages.qos == 0)) & (messages.topic >= 0)
-        for queue in queues:
-            is_taken[queue.rows[queue.claim <= Claim.AWAY]] = False
+        is_taken &= ~self._is_routed
         is_taken[self._row[self._row >= 0]] = False
         rows = np.flatnonzero(is_taken)
         number = self._names.setdefault(NO_QUEUE, len(self._names)) if len(rows) else 0
@@ -239,8 +240,8 @@ class _Accounting:
 def _doubts(debts: Debts, names: list[str]) -> list[str]:
     numbers, counts = np.unique(debts.queue[debts.fate == Fate.UNKNOWN], return_counts=True)
     return [
-        f"{count:,} messages for {names[number]} are gone, and a fault could as well have taken "
-        "them as an expiry, a limit or the end of a session. Keep the session and its messages "
+        f"{names[number]} never got {count:,} of its messages, and a fault could as well be why "
+        "as an expiry, a limit or the end of its session. Keep the session and its messages "
         "until the subscriber has caught up, or move the fault"
         for number, count in zip(numbers.tolist(), counts.tolist(), strict=True)
     ]

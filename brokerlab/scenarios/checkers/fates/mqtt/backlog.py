@@ -6,8 +6,8 @@ import numpy as np
 
 from brokerlab.formats.events import mqtt
 from brokerlab.scenarios.checkers.fates.mqtt.sessions import SECOND, Session
-from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Messages, places
-from brokerlab.scenarios.history import NEVER, Ints
+from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Messages
+from brokerlab.scenarios.history import NEVER, Ints, places
 
 _ACK_TRANSIT_NS = SECOND // 10
 
@@ -65,8 +65,9 @@ class Backlog:
         """`with_missing` also counts the messages that were given to `hold`."""
         messages, login = self._messages, None
         start, end = int(messages.resent[row]), int(messages.routed_by[row]) + messages.lag_ns
-        for connection in self._session.connections:
-            if connection.opened <= start and end <= connection.ended and not connection.struck:
+        if opened := self._session.opened_by(start):
+            connection = self._session.connections[opened - 1]
+            if end <= connection.ended and not connection.struck:
                 login = connection.login
         slack = _ACK_TRANSIT_NS + (2 * (login.t - login.started) if login else 0)
         depth = self._entered.up_to(end) - self._left.up_to(start - slack)

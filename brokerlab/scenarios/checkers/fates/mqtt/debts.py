@@ -9,6 +9,7 @@ from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.fates.mqtt.missing import Evidence, Inquiry, Outcome
 from brokerlab.scenarios.checkers.fates.mqtt.routing import Claim, Queue
 from brokerlab.scenarios.checkers.fates.mqtt.sessions import Connection, Session
+from brokerlab.scenarios.checkers.fates.mqtt.tables import Bools
 from brokerlab.scenarios.history import NEVER, Ints
 
 NO_DEBT = -1
@@ -27,6 +28,7 @@ class QueueDebts:
     ) -> None:
         """`rows` are the messages of the `deliveries`, which are in the order of time."""
         self.rows, self._queue, self._evidence = rows, queue, evidence
+        self._most_copies = int(queue.most_copies.sum())
         self._inquiries: dict[Session, Inquiry] = {}
         arrivals, messages = evidence.arrivals, evidence.messages
         place = queue.find(rows)
@@ -47,7 +49,9 @@ class QueueDebts:
         is_missing[list(holders)] = True
         missing = np.flatnonzero(is_missing)
         missing = missing[np.argsort(messages.sent[queue.rows[missing]], kind="stable")]
-        self._members = self._members_by_message(missing) if queue.is_shared else {}
+        self._members = (
+            self._members_by_message(is_missing) if queue.is_shared and len(missing) else {}
+        )
         for each in missing.tolist():
             holder = connections[holders[each]] if each in holders else None
             if outcome := self._explain(each, holder):
@@ -97,17 +101,17 @@ class QueueDebts:
             return Outcome(Fate.LOST)
         return Outcome(Fate.UNKNOWN) if suspect else max(reasons)
 
-    def _members_by_message(self, missing: Ints) -> dict[int, list[tuple[Session, Claim]]]:
+    def _members_by_message(self, is_missing: Bools) -> dict[int, list[tuple[Session, Claim]]]:
         members = defaultdict(list)
         for member in self._queue.members:
-            own = self._queue.find(member.rows)
-            chosen = np.isin(own, missing) & (member.claim != Claim.DENIED)
-            for place, claim in zip(own[chosen], member.claim[chosen], strict=True):
+            rows, claims = self._evidence.router.claims(member)
+            own = self._queue.find(rows)
+            chosen = is_missing[own] & (claims != Claim.DENIED)
+            for place, claim in zip(own[chosen], claims[chosen], strict=True):
                 members[int(place)].append((member.session, Claim(claim)))
         return members
 
     def _inquiry(self, session: Session) -> Inquiry:
         if session not in self._inquiries:
-            claims = int(self._queue.most_copies.sum())
-            self._inquiries[session] = Inquiry(session, self._evidence, claims)
+            self._inquiries[session] = Inquiry(session, self._evidence, self._most_copies)
         return self._inquiries[session]

@@ -1,8 +1,7 @@
 """Which of a run's faults could have broken a connection, or taken a queued message."""
 
-import re
-
 from brokerlab.formats.events.run import FaultInjected
+from brokerlab.scenarios.checkers.fates.exposure import Exposure
 from brokerlab.scenarios.history import NEVER, History
 
 _ERASING = ("kill", "restart", "power-off")
@@ -13,10 +12,12 @@ _LINGER_NS = 1_000_000_000
 class Faults:
     def __init__(self, history: History) -> None:
         self._all = [_span(history, fault) for fault in history.faults]
+        hazards = {hazard.start for hazard in Exposure(history).hazards}
+        # A broker that is alone loses nothing by being cut off.
         self._on_storage = [
-            span
-            for fault, span in zip(history.faults, self._all, strict=True)
-            if _can_take_messages(history, fault)
+            _span(history, fault)
+            for fault in history.faults
+            if fault.t in hazards and (len(history.brokers) > 1 or fault.do in _ERASING)
         ]
 
     def could_break(self, start: int, end: int) -> bool:
@@ -34,11 +35,3 @@ def _span(history: History, fault: FaultInjected) -> tuple[int, int]:
     if healed == NEVER and fault.do != "degrade":
         healed = fault.applied
     return fault.t, healed + _LINGER_NS
-
-
-def _can_take_messages(history: History, fault: FaultInjected) -> bool:
-    if len(history.brokers) == 1:
-        return fault.do in _ERASING and fault.target in history.brokers
-    roles = {history.run.nodes.get(name) for name in re.split("[-,]", fault.target)}
-    on_client = "client" in roles and "broker" not in roles
-    return not (on_client or fault.target.startswith("command:"))

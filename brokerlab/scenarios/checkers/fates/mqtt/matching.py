@@ -14,8 +14,8 @@ import numpy as np
 from brokerlab.formats.events import mqtt
 from brokerlab.scenarios.checkers.fates.mqtt.routing import Claim, Queue
 from brokerlab.scenarios.checkers.fates.mqtt.sessions import Connection
-from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Messages, places
-from brokerlab.scenarios.history import NEVER, Ints
+from brokerlab.scenarios.checkers.fates.mqtt.tables import NOTHING, Arrivals, Messages
+from brokerlab.scenarios.history import NEVER, Ints, places
 
 
 class _Copy(NamedTuple):
@@ -43,37 +43,49 @@ class Matcher:
         alike = np.flatnonzero(~arrivals.is_unique[deliveries] & (rows >= 0))
         if not len(alike):
             return rows
-        candidates = places(self._messages.key[queue.rows])
-        for key, own in places(arrivals.key[deliveries[alike]]).items():
-            copies = self._copies(queue, candidates[key], rank) if key in candidates else []
-            rows[alike[own]] = self._count(key, copies, deliveries[alike[own]])
+        keys, arrived = self._messages.key[queue.rows], arrivals.key[deliveries[alike]]
+        counted = np.flatnonzero(np.isin(keys, arrived))
+        candidates = places(keys[counted])
+        for key, own in places(arrived).items():
+            equals = counted[candidates.get(key, NOTHING)]
+            copies = self._copies(queue, equals, rank)
+            # Before MQTT 5, the one copy for several filters may have the lowest of their QoS.
+            may_downgrade = not queue.is_shared and not queue.sessions[0].gets_every_copy
+            may_downgrade &= bool(queue.most_copies[equals].max(initial=1) > 1)
+            rows[alike[own]] = self._count(key, copies, deliveries[alike[own]], may_downgrade)
         return rows
 
     def _copies(self, queue: Queue, own: Ints, rank: Ints) -> list[_Copy]:
         rows = queue.rows[own]
         columns = queue.claim[own], rank[own], self._messages.sent[rows], rows
-        counts = queue.copies[own], queue.most_copies[own]
+        counts = queue.copies[own], queue.unpromised_copies[own], queue.most_copies[own]
         every_copy = not queue.is_shared and queue.sessions[0].gets_every_copy
         copies = []
-        for *fields, sure, most in zip(*(c.tolist() for c in (*columns, *counts)), strict=True):
-            copy, expected = _Copy(*fields), sure if every_copy else 1
-            copies += [copy] * expected + [copy._replace(tier=Claim.MAYBE)] * (most - expected)
+        for *fields, best, weak, most in zip(*(c.tolist() for c in columns + counts), strict=True):
+            tiers = [fields[0]] * best + [Claim.UNPROMISED] * weak if every_copy else fields[:1]
+            tiers += [Claim.MAYBE] * (most - len(tiers))
+            copies += [_Copy(tier, *fields[1:]) for tier in tiers]
         return copies
 
-    def _count(self, key: int, copies: list[_Copy], deliveries: Ints) -> list[int]:
+    def _count(
+        self, key: int, copies: list[_Copy], deliveries: Ints, may_downgrade: bool
+    ) -> list[int]:
         arrivals = self._arrivals
         waiting = [(copy.sent, copy) for copy in copies]
         heapq.heapify(waiting)
-        queued: list[_Copy] = []
+        promised: list[_Copy] = []
+        unpromised: list[_Copy] = []
         acknowledged: dict[tuple[str, int], tuple[int, int]] = {}
         """The connection and the message, by client id and packet id."""
-        columns = arrivals.t, arrivals.connection, arrivals.flags, arrivals.packet_id
+        columns = arrivals.t, arrivals.connection, arrivals.qos, arrivals.flags, arrivals.packet_id
         rows, last = [], -1
-        for t, number, flags, packet_id, settled in zip(
+        for t, number, qos, flags, packet_id, settled in zip(
             *(column[deliveries].tolist() for column in (*columns, arrivals.settled)), strict=True
         ):
             while waiting and waiting[0][0] <= t:
-                heapq.heappush(queued, heapq.heappop(waiting)[1])
+                _, copy = heapq.heappop(waiting)
+                heapq.heappush(unpromised if copy.tier == Claim.UNPROMISED else promised, copy)
+            queued = (promised or unpromised) if qos or may_downgrade else (unpromised or promised)
             connection = self._connections[number]
             packet = connection.login.client_id, packet_id
             earlier = acknowledged.pop(packet, None)

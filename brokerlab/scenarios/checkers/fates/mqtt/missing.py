@@ -8,6 +8,7 @@ from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.fates.mqtt.backlog import Backlog
 from brokerlab.scenarios.checkers.fates.mqtt.faults import Faults
 from brokerlab.scenarios.checkers.fates.mqtt.progress import Progress
+from brokerlab.scenarios.checkers.fates.mqtt.routing import Router
 from brokerlab.scenarios.checkers.fates.mqtt.sessions import SECOND, End, Session
 from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Messages
 from brokerlab.scenarios.history import NEVER, Ints
@@ -23,6 +24,7 @@ class Evidence(NamedTuple):
     """For each delivery, the oldest message that it can be, or -1."""
     faults: Faults
     limits: MqttLimits
+    router: Router
 
 
 class Outcome(NamedTuple):
@@ -108,12 +110,13 @@ class Inquiry:
 
     def _at_risk_since(self, sent: int) -> int:
         """A fault before a message was sent counts too, unless its session is seen to survive."""
-        following = next((each for each in self._session.connections if each.opened > sent), None)
-        return sent if following and not following.erased else self._last_seen(sent)
+        connections, place = self._session.connections, self._session.opened_by(sent)
+        survived = place < len(connections) and not connections[place].erased
+        return sent if survived else self._last_seen(sent)
 
     def _last_seen(self, t: int) -> int:
         """The last time before `t` at which the broker is known to have had the session."""
-        earlier = [each for each in self._session.connections if each.opened <= t]
-        if not earlier:
+        if not (opened := self._session.opened_by(t)):
             return 0
-        return min(t, earlier[-1].heard if earlier[-1].struck else earlier[-1].ended)
+        last = self._session.connections[opened - 1]
+        return min(t, last.heard if last.struck else last.ended)

@@ -10,8 +10,8 @@ import numpy as np
 
 from brokerlab.formats.events import mqtt
 from brokerlab.scenarios.checkers.fates.mqtt.sessions import Session
-from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Messages, joined, places
-from brokerlab.scenarios.history import NEVER, Ints
+from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Messages, joined
+from brokerlab.scenarios.history import NEVER, Ints, places
 
 
 class Progress:

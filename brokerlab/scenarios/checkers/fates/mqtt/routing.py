@@ -1,8 +1,11 @@
 """Which messages each session and each shared group was owed, or may have been given."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +15,8 @@ from brokerlab.scenarios.checkers.fates.mqtt.sessions import (
     Session,
     Subscription,
 )
-from brokerlab.scenarios.checkers.fates.mqtt.tables import Bools, Messages, joined, places
-from brokerlab.scenarios.history import Ints
+from brokerlab.scenarios.checkers.fates.mqtt.tables import Bools, Messages, joined
+from brokerlab.scenarios.history import Ints, places
 
 
 class Claim(IntEnum):
@@ -30,28 +33,27 @@ class Claim(IntEnum):
     """An ACL keeps it from a member of a group, which the broker may choose all the same."""
 
 
-class Claims(NamedTuple):
-    """One subscription's, in ascending order of rows."""
-
+class Member(NamedTuple):
     session: Session
     subscription: Subscription
-    rows: Ints
-    claim: Ints
 
 
 @dataclass
 class Queue:
     """A session's own subscriptions, or a shared group. Its columns are in the order of `rows`."""
 
-    members: list[Claims]
+    members: list[Member]
     is_shared: bool
     rows: Ints
+    """The messages that it can have been given, in ascending order."""
     claim: Ints
     copies: Ints
-    """How many subscriptions surely matched. In MQTT 5, Mosquitto sends a copy for each."""
+    """How many subscriptions have that claim. In MQTT 5, Mosquitto sends a copy for each."""
+    unpromised_copies: Ints
+    """How many more surely matched, at QoS 0."""
     most_copies: Ints
 
-    @property
+    @cached_property
     def sessions(self) -> list[Session]:
         return list(dict.fromkeys(member.session for member in self.members))
 
@@ -63,48 +65,9 @@ class Queue:
         return np.where(self.rows[found] == rows, found, -1)
 
 
-def queues(sessions: list[Session], messages: Messages) -> list[Queue]:
-    """Sessions come before groups."""
-    router = _Router(sessions, messages)
-    own: defaultdict[Session, list[Claims]] = defaultdict(list)
-    groups: defaultdict[str, list[Claims]] = defaultdict(list)
-    for session in sessions:
-        for subscription in session.subscriptions:
-            members = groups[subscription.filter.topics] if subscription.is_shared else own[session]
-            members.append(router.claims(session, subscription))
-    return [*map(_session_queue, own.values()), *map(_group_queue, groups.values())]
-
-
-def _merged(members: list[Claims]) -> tuple[Ints, Ints, Ints, Ints]:
-    """The members' messages, the best claim on each, and each claim with its message's place."""
-    claims = joined(member.claim for member in members)
-    rows, place = np.unique(joined(member.rows for member in members), return_inverse=True)
-    best = np.full_like(rows, Claim.DENIED)
-    np.minimum.at(best, place, claims)
-    return rows, best, place, claims
-
-
-def _session_queue(members: list[Claims]) -> Queue:
-    rows, best, place, claims = _merged(members)
-    sure = np.bincount(place[claims <= Claim.UNPROMISED], minlength=len(rows))
-    most = np.bincount(place, minlength=len(rows))
-    kept = best != Claim.DENIED
-    return Queue(members, False, rows[kept], best[kept], sure[kept].clip(min=1), most[kept])
-
-
-def _group_queue(members: list[Claims]) -> Queue:
-    """A group is promised a message only if each member that it could go to is."""
-    rows, best, place, claims = _merged(members)
-    at_qos_0 = joined(np.full_like(m.rows, not m.subscription.filter.qos) for m in members) > 0
-    weak = np.zeros(len(rows), np.bool_)
-    weak[place[(claims == Claim.DENIED) | at_qos_0]] = True
-    best[weak & (best == Claim.OWED)] = Claim.UNPROMISED
-    return Queue(members, True, rows, best.clip(max=Claim.MAYBE), *np.ones((2, len(rows)), int))
-
-
-class _Router:
+class Router:
     def __init__(self, sessions: list[Session], messages: Messages) -> None:
-        self._messages = messages
+        self._sessions, self._messages = sessions, messages
         tree = filter_tree()
         topics_of: dict[str, list[Ints]] = {}
         for subscription in (each for session in sessions for each in session.subscriptions):
@@ -121,8 +84,55 @@ class _Router:
             routed_by = np.maximum.accumulate(messages.routed_by[rows])
             self._matching[topics] = rows, messages.sent[rows], routed_by
 
-    def claims(self, session: Session, subscription: Subscription) -> Claims:
-        messages = self._messages
+    def queues(self) -> Iterator[Queue]:
+        """Sessions come before groups."""
+        own: defaultdict[Session, list[Member]] = defaultdict(list)
+        groups: defaultdict[str, list[Member]] = defaultdict(list)
+        for session in self._sessions:
+            for each in session.subscriptions:
+                members = groups[each.filter.topics] if each.is_shared else own[session]
+                members.append(Member(session, each))
+        return chain(map(self._session_queue, own.values()), map(self._group, groups.values()))
+
+    def _session_queue(self, members: list[Member]) -> Queue:
+        matches, claimed = zip(*map(self.claims, members), strict=True)
+        claims, in_force = (
+            joined(claimed),
+            np.concatenate(list(map(self._in_force, members, matches))),
+        )
+        rows, place = np.unique(joined(matches), return_inverse=True)
+        best = np.full_like(rows, Claim.DENIED)
+        np.minimum.at(best, place, claims)
+        is_best = claims == best[place]
+        counted = is_best & in_force, ~is_best & in_force & (claims == Claim.UNPROMISED)
+        copies, unpromised = (np.bincount(place[each], minlength=len(rows)) for each in counted)
+        columns = rows, best, copies.clip(min=1), unpromised, np.bincount(place)
+        return Queue(members, False, *(column[best != Claim.DENIED] for column in columns))
+
+    def _in_force(self, member: Member, rows: Ints) -> Bools:
+        """For each message, whether the broker still had the subscription."""
+        in_force = np.ones(len(rows), np.bool_)
+        for start, end in member.subscription.lapses:
+            in_force &= (self._messages.routed_by[rows] < start) | (self._messages.sent[rows] > end)
+        return in_force
+
+    def _group(self, members: list[Member]) -> Queue:
+        """A group is promised a message only if each member that it could go to is."""
+        rows = np.sort(self._matching[members[0].subscription.topics][0])
+        best, is_weak = np.full_like(rows, Claim.DENIED), np.zeros(len(rows), np.bool_)
+        for member in members:
+            matched, claims = self.claims(member)
+            place = np.searchsorted(rows, matched)
+            best[place] = np.minimum(best[place], claims)
+            is_weak[place] |= (claims == Claim.DENIED) | (not member.subscription.filter.qos)
+        best[is_weak & (best == Claim.OWED)] = Claim.UNPROMISED
+        rows, best = rows[best != Claim.DENIED], best[best != Claim.DENIED]
+        once = np.ones_like(rows)
+        return Queue(members, True, rows, best, once, np.zeros_like(rows), once)
+
+    def claims(self, member: Member) -> tuple[Ints, Ints]:
+        """The messages that a subscription can have matched, and its claim on each."""
+        messages, (session, subscription) = self._messages, member
         rows = self._in_time(session, subscription)
         if subscription.filter.no_local and not subscription.is_shared:
             own = [connection.number for connection in session.connections]
@@ -144,7 +154,7 @@ class _Router:
         if subscription.filter.qos:
             claim[after_start & before_end & is_confirmed] = Claim.OWED
         claim[~self._readable(session, rows)] = Claim.DENIED
-        return Claims(session, subscription, rows, claim)
+        return rows, claim
 
     def _in_time(self, session: Session, subscription: Subscription) -> Ints:
         """The matching messages that can have met the subscription, in ascending order."""

@@ -7,10 +7,12 @@ A session ends only as its client asked: with a clean start, or when its expiry 
 a broker has forgotten for any other reason goes on, and still owes.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import zip_longest
+from functools import cached_property
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from brokerlab.formats.events.clients import Disconnected
@@ -81,6 +83,8 @@ class Subscription:
     maybe_until: int = NEVER
     away_until: int = 0
     """A fault ended its session, and its client was without it until then."""
+    lapses: list[tuple[int, int]] = field(default_factory=list)
+    """When the broker had forgotten it. It owed all the same, but brought no copy of its own."""
 
     @property
     def is_shared(self) -> bool:
@@ -107,7 +111,11 @@ class Session:
     end: End = End.NOT_YET
     ended: int = NEVER
 
-    @property
+    def opened_by(self, t: int) -> int:
+        """How many of its connections had been opened by then."""
+        return bisect_right(self.connections, t, key=lambda connection: connection.opened)
+
+    @cached_property
     def gets_every_copy(self) -> bool:
         """Mosquitto sends a copy for each matching filter in MQTT 5, and one in all before it."""
         logins = [each.login for each in self.connections if not each.login.drain]
@@ -241,26 +249,39 @@ def _continues(session: Session, connection: Connection, limits: MqttLimits) -> 
 def _subscribe(session: Session) -> None:
     """Turn the session's requests into its subscriptions."""
     held: defaultdict[str, list[Subscription]] = defaultdict(list)
-    for request in (request for each in session.connections for request in each.requests):
-        asked = Mark(request.asked, request.connection, request.position)
-        granted = asked._replace(t=request.t) if request.answered else Mark(NEVER)
-        for wanted in request.filters:
-            earlier = held[wanted.topics]
-            adds = isinstance(request, MqttSubscribed)
-            if adds and any(_stands_for(each, wanted) for each in earlier):
-                continue
-            for subscription in earlier:
-                subscription.sure_until = min(subscription.sure_until, asked)
-                subscription.maybe_until = granted.t
-            if request.answered:
-                earlier.clear()
-            if adds:
-                earlier.append(Subscription(wanted, request.asked, granted))
-                session.subscriptions.append(earlier[-1])
+    for connection in session.connections:
+        if connection.erased:
+            for subscription in chain(*held.values()):
+                subscription.lapses.append((connection.login.started, NEVER))
+        for request in connection.requests:
+            for wanted in request.filters:
+                if added := _apply(request, wanted, held[wanted.topics]):
+                    session.subscriptions.append(added)
     if session.end is not End.NOT_YET:
         for subscription in session.subscriptions:
             subscription.sure_until = min(subscription.sure_until, Mark(session.ended))
             subscription.maybe_until = min(subscription.maybe_until, session.ended + TRANSIT_NS)
+
+
+def _apply(request: MqttRequest, wanted: Filter, held: list[Subscription]) -> Subscription | None:
+    """Change the subscriptions that a session may hold for one filter. Returns a new one."""
+    asked = Mark(request.asked, request.connection, request.position)
+    granted = asked._replace(t=request.t) if request.answered else Mark(NEVER)
+    adds = isinstance(request, MqttSubscribed)
+    for subscription in held:
+        if adds and _stands_for(subscription, wanted):
+            subscription.lapses = [
+                (start, min(end, granted.t)) for start, end in subscription.lapses
+            ]
+            return None
+        subscription.sure_until = min(subscription.sure_until, asked)
+        subscription.maybe_until = granted.t
+    if request.answered:
+        held.clear()
+    if not adds:
+        return None
+    held.append(Subscription(wanted, request.asked, granted))
+    return held[-1]
 
 
 def _stands_for(held: Subscription, wanted: Filter) -> bool:

@@ -17,20 +17,13 @@ from brokerlab.scenarios.checkers.fates.mqtt.sessions import (
     built_in_connection,
 )
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
-from brokerlab.scenarios.history import NEVER, History, Ints
+from brokerlab.scenarios.history import NEVER, History, Ints, places
 
 Bools = NDArray[np.bool_]
 NOTHING: Ints = np.zeros(0, np.int64)
 
 _UNANSWERED_NS = SECOND // 10
 """How long a QoS 0 publish is taken to need to reach its broker."""
-
-
-def places(values: Ints) -> dict[int, Ints]:
-    """For each value, where it stands, in ascending order."""
-    order = np.argsort(values, kind="stable")
-    distinct, starts = np.unique(values[order], return_index=True)
-    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def joined(parts: Iterable[Ints]) -> Ints:
