@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, str] = {
     "mqtt": "outage, loss and rate of Mosquitto, against bridged brokers behind HAProxy",
     "mqtt-rejoin": "loss at QoS 1 and 2 over 100 random Mosquitto faults, each with a rejoin",
     "mqtt-backlog": "a Mosquitto rejoin with 200,000 waiting messages, against publishing them",
+    "mqtt-programs": "the verdict on 1,000 generated MQTT programs whose losses are known",
     "million": "what a million messages leave in the copies and in the listeners' memory",
     "bandwidth": "the load on each link, by policy, against a proxy's link",
     "factory": "the time that a scripted factory takes over a kit",
