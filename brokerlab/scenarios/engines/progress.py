@@ -10,6 +10,7 @@ from brokerlab.formats.events.clients import Batch
 from brokerlab.formats.events.controller import BrokerEvicted, BrokerServing
 from brokerlab.formats.events.log import Event, EventReader, WarningEvent
 from brokerlab.formats.events.messages import Confirmed, Foreign, Received, Sent
+from brokerlab.formats.events.mqtt import MqttDelivered, MqttPublished
 from brokerlab.formats.events.run import CommandEnded, FaultHealed, FaultInjected, Problem, TimeZero
 
 _COUNTED: dict[type[Event], str] = {
@@ -18,6 +19,8 @@ _COUNTED: dict[type[Event], str] = {
     Received: "received",
     Foreign: "received",
     Delivered: "received",
+    MqttPublished: "sent",
+    MqttDelivered: "received",
 }
 _TOLD = (
     *(FaultInjected, FaultHealed, BrokerEvicted, BrokerServing),
@@ -45,7 +48,7 @@ class Progress:
         now_s = (time.monotonic_ns() - self._zero) / 1e9 if self._zero else 0
         if now_s >= self._next_count_s:
             self._next_count_s += _interval_s(now_s)
-            words = dict.fromkeys(_COUNTED.values())
+            words = [word for word in dict.fromkeys(_COUNTED.values()) if word in self._counts]
             counts = ", ".join(f"{self._counts[word]:,} {word}" for word in words)
             self._tell(now_s, counts if self._counts else "running")
 
