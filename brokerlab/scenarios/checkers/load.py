@@ -63,7 +63,7 @@ def brokers(history: History) -> list[Broker]:
     opened = _connections(history)
     reached, client_bytes = Counter[str | None](), Counter[str | None]()
     for client in history.clients.values():
-        if not client.wire:
+        if not client.wire and client.role != "drain":
             servers = [history.broker_of(connection) for connection in client.connected]
             reached.update(servers)
             for server, end in zip(servers, client.ended, strict=False):
