@@ -370,3 +370,29 @@ def test_routing_by_a_header_whose_value_was_not_recorded_is_unknown(wire, monke
     for number, body in enumerate([A, B]):
         program.publish(body, exchange="amq.headers", headers={"customer": number})
     assert wire.fates() == {"q": {"unknown": 1}, NO_QUEUE: {"unroutable": 1}}
+
+
+def test_a_publish_that_one_queue_refuses_still_fills_another(wire):
+    program = wire.connect().declare(max_length=1)
+    program.publish(A)
+    program.publish(B, Basic.Nack)
+    program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
+    assert wire.fates()["q"]["lost"] == 0
+
+
+def test_an_equal_body_that_expired_is_not_matched_in_place_of_one_that_survived_a_fault(wire):
+    program = wire.connect().declare()
+    program.publish(A)
+    program.publish(A, expiration="5")
+    wire.fault(100)
+    assert wire.fates({"q": [A]}) == {"q": {"left": 1, "expired": 1}}
+
+
+def test_a_queue_found_empty_before_a_fault_did_not_have_what_raced_its_bind(wire):
+    binder, publisher = wire.connect().declare(), wire.connect()
+    binder.say(0, Queue.Bind(0, "q", "amq.fanout"))
+    publisher.publish(A, exchange="amq.fanout")
+    binder.say(1, Queue.BindOk())
+    binder.ask(Basic.Get(queue="q"), Basic.GetEmpty())
+    wire.strike(publisher)
+    assert wire.fates() == {NO_QUEUE: {"unroutable": 1}}

@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from typing import Any
 
+from brokerlab.benchmarks.amqp_programs.design import SHORT_MS
 from brokerlab.benchmarks.amqp_programs.program import SERIAL, Program
 
 Contents = Counter[tuple[str, int]]
@@ -54,6 +55,13 @@ def steal(channel: Any, program: Program, chance: random.Random) -> Contents:
 
 
 def _lasting(program: Program) -> list[str]:
-    """The queues that outlive its connection. It has emptied its quorum queues."""
-    queues = program.design.queues
-    return [each.name for each in queues if not each.is_temporary and each.kind != "quorum"]
+    """The queues that outlive its connection. It has emptied its quorum queues.
+
+    One with a short TTL is left out: what passes through it does so because the audit looked.
+    """
+    return [
+        each.name
+        for each in program.design.queues
+        if not each.is_temporary and each.kind != "quorum"
+        if each.arguments.get("x-message-ttl") != SHORT_MS
+    ]

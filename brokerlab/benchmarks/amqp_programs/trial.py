@@ -111,6 +111,7 @@ def _steal(lab: Lab, victims: list[Program]) -> dict[Program, Contents]:
 
 def _kill_broker(lab: Lab, programs: list[Program]) -> dict[Program, Contents]:
     """What the queues held before, and do not hold once the broker is back."""
+    _audit(lab, programs, audit.contents)  # which moves on what had expired behind the head
     before = _audit(lab, programs, audit.contents)
     lab.inject("kill", _BROKER).heal()
     lab.wait_until(lambda: _is_up(lab), "the broker to restart", 120)

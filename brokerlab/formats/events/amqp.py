@@ -61,7 +61,10 @@ class Published(MessageBatch, tag="amqp-published"):
     size: list[int]
     answer: list[int]
     answered_us: list[int]
-    """How long after the publish its answer came, or its channel ended."""
+    """How long after the publish its answer came, or its channel ended.
+
+    Without confirms: by when the broker can be taken to have routed it.
+    """
 
 
 class Outcome(IntEnum):
@@ -186,6 +189,8 @@ class QueueDeleted(QueueChange, tag="amqp-queue-deleted"):
 class QueueUsed(QueueChange, tag="amqp-queue-used"):
     consumers: int
     """How many it gained or lost. 0 for a get or a passive declare."""
+    found_empty: bool = False
+    """Whether a get found no message."""
     broken: bool = False
     """Whether a consumer went without the broker's word, which may have come sooner or later."""
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -28,6 +28,8 @@ _CLUSTER_NAME = re.compile(rb"\x0ccluster_nameS\0\0\0(.)", re.DOTALL)
 _CLOSE_OK = codec.frame(codec.METHOD, 0, M.CLOSE_OK.to_bytes(4))
 _STEP_NS = 2000
 """Keeps the order of what came in one packet, since the history counts microseconds."""
+_ROUTED_WITHIN_NS = 1_000_000_000
+"""The time that a busy broker is given for a publish, if it answers nothing later."""
 _POLL_RECORD_NS = 50_000_000
 _OUTCOMES = {"ack": Outcome.ACKED, "reject": Outcome.REJECTED, "requeue": Outcome.REQUEUED}
 
@@ -40,7 +42,8 @@ class AmqpTap:
         self.publishes = PublishLog(host.recorder, host.numbers.start << 32)
         self.channel_numbers = itertools.count((host.numbers.start << 32) + 1)
         self.temporary: set[events.Queue] = set()
-        self.last_polled: dict[events.Queue, int] = {}
+        self.last_polled: dict[events.Queue, tuple[int, bool]] = {}
+        """When a get or passive declare was last recorded, and whether it found no message."""
 
     def __call__(self, link: Link) -> "AmqpReader":
         return AmqpReader(self, link)
@@ -59,6 +62,8 @@ class _Channel:
     last: int = 0
     """The time of its latest publish, or just after its latest change."""
     unanswered: dict[int, Publish] = field(default_factory=dict)
+    unconfirmed: deque[tuple[int, Publish]] = field(default_factory=deque)
+    """Publishes without confirms, by number, until the broker has surely routed them."""
     unsettled: dict[int, tuple[int, ...]] = field(default_factory=dict)
     """By tag: the first columns of each delivery's row."""
     unverified: list[tuple[events.Defined, int]] = field(default_factory=list)
@@ -81,6 +86,7 @@ class AmqpReader:
         self._exclusive: set[str] = set()
         self._t, self._side = 0, tcp.CLIENT
         self._last_delivery = 0
+        self._last_got: tuple[int, events.Source] | None = None
         self._parting: Parting | None = None
         self._ending: set[events.Source] = set()
 
@@ -141,7 +147,7 @@ class AmqpReader:
         channel.is_waiting = bool(state.asked)
         if state.asked:
             channel.is_closing = int.from_bytes(state.asked[:4]) == M.CHANNEL_CLOSE
-        if channel.unverified:
+        if channel.unverified or channel.unconfirmed:
             self._verify(channel, state.accepted)
 
     def _said_at(self, channel: _Channel) -> int:
@@ -162,6 +168,7 @@ class AmqpReader:
                         if publish := channel.unanswered.pop(each.number, None):
                             self._tap.publishes.end(t, publish, answer)
                 case events.Delivered():
+                    self._last_got = t, event.source
                     if row := self._delivered(event.queue, event.message, event.redelivered):
                         channel.unsettled[event.tag] = row
                 case events.Settled():
@@ -197,7 +204,7 @@ class AmqpReader:
         if event.confirming:
             channel.unanswered[event.number] = publish
         else:
-            self._tap.publishes.end(t, publish, Answer.NOT_ASKED)
+            channel.unconfirmed.append((event.number, publish))
             self._link.host.warn(
                 "a program publishes without confirms, so it cannot know what a failure takes. "
                 "Such messages count as vanished, not as lost"
@@ -254,9 +261,11 @@ class AmqpReader:
         else:
             if event.polled and queue not in self._jobs:
                 self._link.client(self._job(queue, polling=True), t)
-            if t - self._tap.last_polled.get(queue, 0) < _POLL_RECORD_NS:
+            used.found_empty = event.polled and self._last_got != (t, event.source)
+            recorded, was_empty = self._tap.last_polled.get(queue, (0, False))
+            if t - recorded < _POLL_RECORD_NS and used.found_empty == was_empty:
                 return
-            self._tap.last_polled[queue] = t
+            self._tap.last_polled[queue] = t, used.found_empty
         used.channel, used.done = channel.number, t
         self._recorder.events.write(used, t if event.consumers < 0 else self._said_at(channel))
 
@@ -275,6 +284,14 @@ class AmqpReader:
             channel.unverified.append((event, t))
 
     def _verify(self, channel: _Channel, accepted: int) -> None:
+        """Record what has no answer of its own, up to the number that a later answer covers."""
+        while channel.unconfirmed:
+            number, publish = channel.unconfirmed[0]
+            if number > accepted and self._t < publish.t + _ROUTED_WITHIN_NS:
+                break
+            routed = min(self._t, publish.t + _ROUTED_WITHIN_NS)
+            self._tap.publishes.end(routed, publish, Answer.NOT_ASKED)
+            channel.unconfirmed.popleft()
         while channel.unverified and channel.unverified[0][0].number <= accepted:
             event, t = channel.unverified.pop(0)
             self._changed(channel, event, t, max(self._t, t))
@@ -291,6 +308,8 @@ class AmqpReader:
             self._tap.publishes.end(self._t, publish, Answer.UNANSWERED)
         del self._channels[event.source]
         self._verify(channel, event.accepted)
+        for _, publish in channel.unconfirmed:
+            self._tap.publishes.end(publish.t + _ROUTED_WITHIN_NS, publish, Answer.NOT_ASKED)
         for defined, t in channel.unverified:
             self._changed(channel, defined, t, None)
 

@@ -30,6 +30,10 @@ class Exposure:
         self.is_clustered = (
             cluster.get("mode") == "haproxy" or cluster.get("replication") == "quorum"
         )
+        self.spreads_clients = (
+            cluster.get("policy", "primary") != "primary" and not self.is_clustered
+        )
+        """Whether clients use several copies of a queue at once, each in an order of its own."""
         self.hazards = [hazard for fault in history.faults if (hazard := self._hazard(fault))]
         self._starts = sorted(hazard.start for hazard in self.hazards)
 

@@ -19,7 +19,12 @@ from brokerlab.scenarios.checkers.fates.account import (
     Rows,
 )
 from brokerlab.scenarios.checkers.fates.amqp import doubts
-from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, Publish, has_length_limit
+from brokerlab.scenarios.checkers.fates.amqp.copies import (
+    Copy,
+    Publish,
+    drops_head,
+    has_length_limit,
+)
 from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
 from brokerlab.scenarios.checkers.fates.amqp.matching import Delivery, Matcher
 from brokerlab.scenarios.checkers.fates.amqp.missing import Inquiry
@@ -71,9 +76,9 @@ class _Group:
         """The consumer and the flags of each delivery that came before any publish."""
 
     def unexplained_losses(self) -> int:
-        return sum(
-            copy.fate is None and not copy.is_void and copy.is_owed for copy in self.matcher.copies
-        )
+        """How many copies are missing that no TTL, limit or purge can have taken."""
+        missing = (copy for copy in self.matcher.copies if _is_missing(copy))
+        return sum(copy.is_owed and copy.doubtful_from == NEVER for copy in missing)
 
 
 class _Accounting:
@@ -178,7 +183,7 @@ class _Accounting:
             if copy.deliveries:
                 self._sightings.add(copy)
             if copy.fate is None:
-                if not copy.is_void and not (copy.parent and copy.parent.fate is None):
+                if _is_missing(copy):
                     self._inquiry.add(copy)
             elif copy.publish.is_distinct:
                 self._record(copy, copy.fate, copy.until)
@@ -206,7 +211,13 @@ class _Accounting:
 
 def _has_arrived(copy: Copy) -> bool:
     """Whether it counts toward its queue's length, as far as one pass can tell."""
-    if copy.is_void or copy.publish.answer == Answer.NACKED:
+    # A publish that one queue refuses is nacked, and still enters the others.
+    if copy.is_void or (copy.publish.answer == Answer.NACKED and not drops_head(copy.settings)):
         return copy.deliveries > 0
     parent = copy.parent
     return not parent or parent.fate is not None or parent.expires < NEVER
+
+
+def _is_missing(copy: Copy) -> bool:
+    """Whether it has no fate, and no copy that it would have come from is without one."""
+    return copy.fate is None and not copy.is_void and not (copy.parent and copy.parent.fate is None)

@@ -42,6 +42,8 @@ class Copy:
     over_delivery_limit: bool = False
     doubtful_from: int = NEVER
     """From when it may be gone, so that a delivery is more likely an equal message's."""
+    struck: int = NEVER
+    """When the first fault came after it entered."""
     deliveries: int = 0
     first_delivered: int = NEVER
     was_asked_for_again: bool = False

@@ -46,7 +46,7 @@ class _Waiting:
     future: list[tuple[int, int, Copy]] = field(default_factory=list)
     """A heap of those that are not ready yet."""
     ranks: list[deque[Copy]] = field(default_factory=list)
-    """The ready ones, oldest first: returned, owed, tentative, and the rest."""
+    """The ready ones, oldest first: returned, owed, tentative, the rest, and struck by a fault."""
     doubtful: list[Copy] = field(default_factory=list)
     rejected: list[Copy] = field(default_factory=list)
     last: Copy | None = None
@@ -61,16 +61,17 @@ class _Waiting:
             if future[0][0] > t + CLOCK_ERROR_NS or not _is_waiting(future[0][2]):
                 return None
             return future.pop()[2]
-        self.ranks = self.ranks or [deque() for _ in range(4)]
+        self.ranks = self.ranks or [deque() for _ in range(5)]
         while future and future[0][0] <= t + CLOCK_ERROR_NS:
             copy = heapq.heappop(future)[2]
             self.ranks[_rank(copy)].append(copy)
-        returned, owed, tentative, rest = self.ranks
+        returned, owed, tentative, rest, struck = self.ranks
         for rank in (returned, owed, tentative) if redelivered else (owed, tentative, returned):
             if found := self._oldest(rank, t):
                 return found
-        if found := self._oldest(rest, t):
-            return found
+        for rank in struck, rest:
+            if found := self._oldest(rank, t):
+                return found
         while self.doubtful:
             if _is_waiting(copy := self.doubtful.pop()):
                 return copy
@@ -79,9 +80,14 @@ class _Waiting:
     def _oldest(self, rank: deque[Copy], t: int) -> Copy | None:
         while rank:
             copy = rank.popleft()
-            if _is_waiting(copy) and t < copy.doubtful_from:
+            if not _is_waiting(copy):
+                continue
+            if t >= copy.doubtful_from:
+                self.doubtful.append(copy)
+            elif t >= copy.struck and copy.is_owed and rank is not self.ranks[-1]:
+                self.ranks[-1].append(copy)
+            else:
                 return copy
-            self.doubtful.append(copy)
         return None
 
 
@@ -181,6 +187,8 @@ class Matcher:
         limited = has_length_limit(copy.settings)
         if not copy.publish.is_distinct:
             copy.doubtful_from = self._doubtful_from(copy, limited)
+        if self._faults:
+            copy.struck = self._faults.next_fault(copy.entered.earliest)
         if copy.settings.dead_letter_exchange is None:
             return
         if limited or copy.over_delivery_limit:
@@ -199,8 +207,6 @@ class Matcher:
             times.append(copy.ready)
         if limited:
             times.append(self._arrivals.overflow(copy)[0])
-        if self._faults:
-            times.append(self._faults.next_fault(copy.entered.earliest))
         return min(times)
 
     def _dead_letter(self, copy: Copy, earliest: int, latest: int, *, tentative: bool) -> None:

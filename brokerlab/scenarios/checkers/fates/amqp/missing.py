@@ -75,7 +75,7 @@ class Inquiry:
         place = bisect_left(removals, copy.ready, key=lambda removal: removal.moment.earliest)
         while place and _can_take(removals[place - 1], copy):
             place -= 1
-        if _keeps_its_place(copy):
+        if _keeps_its_place(copy) and not self._exposure.spreads_clients:
             overtaken = self._sightings.overtaken(copy)
             end = removals[place].moment.earliest if place < len(removals) else NEVER
             # A consumer that broke may have had it on the way. The last one's break is the end.
@@ -177,7 +177,8 @@ class Inquiry:
         if copy.certainty == OPAQUE:
             self._doubt(copy, PLUGIN, Fate.UNKNOWN, NEVER)
         elif copy.certainty == MAYBE and not copy.deliveries:
-            hazards = self._hazards(copy, min(gone_by, self._sightings.overtaken(copy)))
+            shown_absent = min(self._sightings.overtaken(copy), _found_empty(copy))
+            hazards = self._hazards(copy, min(gone_by, shown_absent))
             if not all(self._sightings.survived(copy, *hazard[:2]) for hazard in hazards):
                 self._doubt(copy, RACE_OR_FAULT, None, NEVER)
         elif copy.queue.name == DIRECT_REPLY:
@@ -219,6 +220,13 @@ def _keeps_its_place(copy: Copy) -> bool:
     has_priorities = copy.settings.max_priority or copy.settings.queue_type
     is_timed = copy.parent is None or not copy.is_tentative
     return copy.publish.is_distinct and is_timed and not copy.deliveries and not has_priorities
+
+
+def _found_empty(copy: Copy) -> int:
+    """When a get first found its queue empty after it would have entered, or NEVER."""
+    moments = copy.queue.found_empty
+    place = bisect_left(moments, copy.entered.latest, key=lambda moment: moment.earliest)
+    return moments[place].latest if place < len(moments) else NEVER
 
 
 def _can_take(removal: Removal, copy: Copy) -> bool:

@@ -88,7 +88,7 @@ class Operations:
         rows, known = self._publishes.rows(table)
         if not known.all():  # a run that was cut short
             table, rows = {name: column[known] for name, column in table.items()}, rows[known]
-        is_open_ended = table["answer"] >= Answer.UNANSWERED
+        is_open_ended = table["answer"] == Answer.UNANSWERED
         latest = table["t"] + 1000 * (table["answered_us"] + 1) + SLACK_NS * is_open_ended
         keys = self._keys(self._publishes.digests[rows], table["label"])
         first = [table["t"], latest, table["publisher"], table["channel"], rows]

@@ -43,6 +43,7 @@ class Queue:
     timeline: Timeline[Settings] = field(default_factory=Timeline)
     removals: list[Removal] = field(default_factory=list)
     bindings: dict[Binding, Timeline[None]] = field(default_factory=dict)
+    found_empty: list[Moment] = field(default_factory=list)
     first_break: int = NEVER
     """When one of its consumers first vanished, perhaps with messages on their way to it."""
     has_changed: bool = False
@@ -176,6 +177,8 @@ class Topology:
         queue.consumers, queue.last_used = max(queue.consumers + change.consumers, 0), moment
         if change.consumers > 0:
             queue.last_consumer_came = change.t
+        if change.found_empty:
+            queue.found_empty.append(moment)
         if change.broken:
             queue.first_break = min(queue.first_break, change.t)
         is_abandoned = change.consumers < 0 and not queue.consumers and queue.timeline.current
