@@ -231,3 +231,14 @@ def test_a_connection_that_cannot_be_read_makes_losses_unknown(wire):
     wire.drain("s")
     assert wire.fates() == {"unknown": 1}
     assert "could not read" in wire.ledger.doubts[0]
+
+
+def test_a_filter_that_a_fault_erased_brings_no_second_copy(wire):
+    subscriber = wire.connect("s", DAY).subscribe("t").subscribe("#")
+    wire.fault()
+    subscriber.break_off()
+    subscriber = wire.connect("s", DAY, resumed=False).subscribe("t")
+    wire.connect("p").publish(b"=", b"=")
+    subscriber.receive(b"=", b"=")
+    wire.drain("s")
+    assert wire.fates() == {"settled": 2}

@@ -4,6 +4,7 @@ A connection has a number that is unique in the run. Its `position` counts its p
 deliveries, from 0, and orders those that share a packet and therefore a time.
 """
 
+from collections.abc import Container
 from enum import StrEnum
 
 import msgspec
@@ -15,8 +16,13 @@ RETAIN, REPEATED, DENIED, ACCEPTED, SYSTEM = 1, 2, 4, 8, 16
 """The `flags` of publishes and deliveries.
 
 `REPEATED`: sent before. `DENIED`: the broker's ACL or size limit discards it. `ACCEPTED`: a QoS 2
-delivery that got as far as its PUBREC. `SYSTEM`: one of the broker's own messages.
+delivery that got as far as its PUBREC. `SYSTEM`: the broker's own message, or a factory's call.
 """
+
+
+def delivery_flags(topic: str, retain: bool, repeated: bool, call_topics: Container[str]) -> int:
+    is_system = topic.startswith("$SYS/") or topic in call_topics
+    return retain * RETAIN | repeated * REPEATED | is_system * SYSTEM
 
 
 class MqttLimits(Event, tag="mqtt-limits"):

@@ -41,7 +41,7 @@ def subscribe(stage: Stage, host: str) -> None:
                 await connection.subscribe(topic)
             finally:
                 await connection.close()
-        if topic in stage.queues:  # A factory's calls are no part of the account.
+        if topic in stage.queues:
             stage.events.write(mqtt.MqttSessionMade(session_name(number), topic, number))
 
     async def make_all() -> None:
@@ -99,6 +99,7 @@ class _Drain:
         (self._client,) = stage.client_numbers(1)
         self._recorder.introduce(self._client, "drain", host, "")
         self._connections = self._client << 32
+        self._calls = set(stage.call_queues)
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._failure: str | None = None
 
@@ -146,8 +147,7 @@ class _Drain:
         def delivered(t: int, message: MQTTMessage) -> None:
             nonlocal count
             key = mqtt_keys.key(message.topic.encode(), bytes(message.payload))
-            flags = message.retain * mqtt.RETAIN | message.dup * mqtt.REPEATED
-            flags |= message.topic.startswith("$SYS/") * mqtt.SYSTEM
+            flags = mqtt.delivery_flags(message.topic, message.retain, message.dup, self._calls)
             row = self._client, number, count, key, message.qos, flags, message.mid, 0
             self._recorder.add(mqtt.MqttDelivered, t, *row)
             count += 1

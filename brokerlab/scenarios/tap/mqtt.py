@@ -50,7 +50,7 @@ class MqttTap:
     """What the MQTT connections of one host share."""
 
     def __init__(self, host: TappedHost, plan: TapPlan) -> None:
-        self.host = host
+        self.host, self.call_queues = host, set(plan.call_queues)
         self.acl = Acl(mosquitto.lab_acl(Path(plan.acl_file))) if plan.acl_file else None
         self.publishes = HostPublishes(host.recorder, plan.message_size_limit)
         self.connection_numbers = count(host.numbers.start << 32)
@@ -248,8 +248,8 @@ class _Reader:
         client = self._consumers.get(job) or self._consume(job, t)
         if not client:
             return
-        flags = content.retain * mqtt.RETAIN | event.repeated * mqtt.REPEATED
-        flags |= content.topic.startswith(b"$SYS/") * mqtt.SYSTEM
+        topic = _text(content.topic)
+        flags = mqtt.delivery_flags(topic, content.retain, event.repeated, self._tap.call_queues)
         delivery = _Delivery(
             *(t, client.number, self._number, next(self._deliveries)),
             *(mqtt_keys.key(content.topic, content.payload), content.qos, flags, event.packet_id),

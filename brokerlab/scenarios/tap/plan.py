@@ -25,3 +25,4 @@ class TapPlan(msgspec.Struct, frozen=True, kw_only=True):
     acl_file: str | None = None
     message_size_limit: int = 0
     """With the ACL, it tells which MQTT publishes a broker acknowledges and discards."""
+    call_queues: tuple[str, ...] = ()

@@ -57,6 +57,11 @@ class Stage:
     _clients: int = 0
     _names: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def call_queues(self) -> list[str]:
+        """Those of a factory's remote calls, which are no part of the account."""
+        return sorted({queue for queue, _ in self.subscribers.values()} - self.queues)
+
     def client_numbers(self, count: int) -> range:
         self._clients += count
         return range(self._clients - count, self._clients)

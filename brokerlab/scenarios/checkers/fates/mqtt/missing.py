@@ -95,10 +95,10 @@ class Inquiry:
             return Outcome(Fate.LOST)
         if session.end is End.EXPIRED:
             return self._unless_taken(Fate.EXPIRED, self._last_seen(sent), session.ended)
-        if session.connections[-1].expiry_s:  # It was kept until a clean start.
-            return self._unless_taken(Fate.PURGED, self._last_seen(sent), session.ended)
         if session.is_struck:
             return Outcome(Fate.MISSED, session.ended)
+        if session.connections[-1].expiry_s:  # It was kept until a clean start.
+            return self._unless_taken(Fate.PURGED, self._last_seen(sent), session.ended)
         # Its connection held, and so did its broker. Only the way there from another was at risk.
         if messages.lag_ns and self._faults.could_take(sent, routed_by + messages.lag_ns):
             return Outcome(Fate.UNKNOWN)

@@ -30,13 +30,20 @@ def joined(parts: Iterable[Ints]) -> Ints:
     return np.concatenate([NOTHING, *parts])
 
 
+def _spreads_clients(history: History) -> bool:
+    """Whether a publisher and a subscriber can be on different brokers at one time."""
+    cluster = history.scenario.get("cluster") or {}
+    has_primary = (cluster.get("mode"), cluster.get("policy")) == ("sdc", "primary")
+    return len(history.brokers) > 1 and not has_primary
+
+
 class Messages:
     """A row for each of `Publishes`. One that was sent again is described by its last PUBLISH."""
 
     def __init__(self, history: History, publishes: Publishes, sessions: list[Session]) -> None:
         count = len(publishes.sent)
         self.sent, self.resent = publishes.sent, publishes.sent.copy()
-        self.lag_ns = TRANSIT_NS if len(history.brokers) > 1 else 0
+        self.lag_ns = TRANSIT_NS if _spreads_clients(history) else 0
         """How long after its confirm a message may reach a subscriber's broker."""
         self.is_confirmed: Bools = publishes.confirmed < NEVER
         self.names = {
