@@ -242,3 +242,17 @@ def test_a_filter_that_a_fault_erased_brings_no_second_copy(wire):
     subscriber.receive(b"=", b"=")
     wire.drain("s")
     assert wire.fates() == {"settled": 2}
+
+
+def test_what_the_next_clean_session_gets_was_not_missed(wire):
+    subscriber = wire.connect("s").subscribe("t")
+    wire.fault()
+    subscriber.break_off()
+    publisher, subscriber = wire.connect("p"), wire.connect("s")
+    publisher.publish(b"missed", b"retained", retain=True)
+    granted = subscriber.ask("t")
+    publisher.publish(b"raced")
+    subscriber.get(granted)
+    subscriber.receive(b"retained", retain=True)
+    subscriber.receive(b"raced")
+    assert wire.fates() == {"missed": 1, "settled": 1}

@@ -63,7 +63,7 @@ class _Accounting:
         for session in self._sessions:
             self._prepare(session)
         parts = [*map(self._debts, self._evidence.router.queues()), self._unroutable()]
-        debts = Debts(*map(joined, zip(*parts, strict=True)))
+        debts = self._drop_recovered(Debts(*map(joined, zip(*parts, strict=True))))
         deliveries, names = self._deliveries(), list(self._names)
         return Account(names, debts, deliveries, self._unexpected(), _doubts(debts, names))
 
@@ -190,6 +190,21 @@ class _Accounting:
         ):
             name = client.queue if client.wire else name
         return self._names.setdefault(name, len(self._names))
+
+    def _drop_recovered(self, debts: Debts) -> Debts:
+        """A consumer has missed a message once at most, and not if its next session got it."""
+        absent = np.flatnonzero(np.isin(debts.fate, (Fate.MISSED, Fate.VANISHED)))
+        if not len(absent):
+            return debts
+        width = len(self._messages.sent)
+        settled = (self._queue * width + self._row)[self._arrivals.settled < NEVER]
+        pairs, firsts = np.unique(
+            debts.queue[absent] * width + debts.row[absent], return_index=True
+        )
+        kept = np.ones(len(debts.row), np.bool_)
+        kept[absent] = False
+        kept[absent[firsts[~np.isin(pairs, settled)]]] = True
+        return Debts(*(column[kept] for column in debts))
 
     def _unroutable(self) -> Debts:
         messages = self._messages
