@@ -110,11 +110,12 @@ def test_the_guide_ends_in_a_virtual_ip_that_survives_a_broker(machines):
     wait_serving(machines)
     assert switch.shell("ovs-vsctl get controller br0 max_backoff") == "1000\n"
     channel = connect("rabbit1")
-    channel.queue_declare("orders", durable=True)
+    channel.queue_declare("orders", durable=True, arguments={"x-queue-type": "quorum"})
     channel.confirm_delivery()
     bodies = [bytes([number]) * 100_000 for number in range(6)]
     for body in bodies:
-        channel.basic_publish("", "orders", body)
+        # The guide's account must be able to copy another's messages in the rejoin below.
+        channel.basic_publish("", "orders", body, pika.BasicProperties(user_id=LOGIN.user))
 
     machines["rabbit1"].shell("ip link set eth0 down")
     with pytest.raises(pika.exceptions.StreamLostError):

@@ -62,6 +62,9 @@ class AckReplay:
         found.subtract(delivery.take.queue for delivery in self._late)
         return found
 
+    def held_counts(self) -> Counter[Queue]:
+        return Counter({queue: held.count() for queue, held in self._held.items()})
+
     def oldest_holds(self) -> dict[Queue, Hold]:
         return {queue: hold for queue, held in self._held.items() if (hold := held.oldest())}
 

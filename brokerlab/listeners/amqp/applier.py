@@ -210,6 +210,6 @@ class Applier:
         """Raise Diverged. If a rejoin has not helped before, have the client reset as well."""
         reason = f"{refusal}, which another broker accepted"
         cause = event.login, str(refusal).translate(dict.fromkeys(b"0123456789"))
-        if refusal.code != NOT_FOUND and self._repeats.note(cause, time.monotonic()):
+        if refusal.code != NOT_FOUND and self._repeats.count(cause, time.monotonic()) > 1:
             self._copy.context.reset(event.source.stream, reason)
         raise Diverged(reason) from None

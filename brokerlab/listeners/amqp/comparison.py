@@ -4,7 +4,6 @@ Definitions and policies are mended in place, and so are messages that are known
 expired. Any other difference in a queue's messages raises Diverged.
 """
 
-import asyncio
 import math
 import random
 from collections import defaultdict
@@ -13,8 +12,10 @@ from brokerlab.listeners.amqp.ack_replay import AckReplay
 from brokerlab.listeners.amqp.connection import LOCKED, NOT_FOUND
 from brokerlab.listeners.amqp.definitions import Definitions, Difference, Step
 from brokerlab.listeners.amqp.depth_history import DepthHistory, Sample, Tolerance
+from brokerlab.listeners.amqp.local_broker import for_each
 from brokerlab.listeners.amqp.operations import Compare
 from brokerlab.listeners.amqp.planner import Planner
+from brokerlab.listeners.amqp.queue_settings import QUORUM
 from brokerlab.listeners.amqp.repeats import Repeats
 from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.amqp import codec
@@ -25,8 +26,9 @@ SETTLING_S = 1.0
 """What clients changed this shortly before a peer's count is not compared."""
 MAX_COUNTED = 200
 """Queues in one comparison, besides those that expire. Replay waits for them."""
-COUNTED_AT_ONCE = 16
-BYPASSED_S = 30.0
+RENEWALS = 4
+"""In the time that an unused queue lasts."""
+BYPASSED_S = 15.0
 """How long a queue whose traffic bypasses the virtual IP must be quiet to be copied anew."""
 
 _NOTHING = Difference(set(), set(), set())
@@ -57,6 +59,8 @@ class Comparison:
         """Queues that something outside the virtual IP keeps changing, and when it last did."""
         self.is_first_after_load = False
         self._last_run = -math.inf
+        self._agreed_depths: dict[Queue, int] = {}
+        self._renewed_at: dict[Queue, float] = {}
 
     async def run(self, operation: Compare) -> None:
         peer = self._peers[operation.summary.broker]
@@ -136,27 +140,28 @@ class Comparison:
         for queue, theirs in operation.summary.depths.items():
             if not self._is_comparable(queue, operation):
                 continue
-            if self._catalog.settings(queue).expires_s:
+            unused_s = operation.planned - self._renewed_at.get(queue, -math.inf)
+            if unused_s > (self._catalog.settings(queue).expires_s or math.inf) / RENEWALS:
+                self._renewed_at[queue] = operation.planned
                 expiring.append(queue)  # a count renews it, for as long as the peer has it
             elif own.get(queue) != theirs or queue in peer.depths:
                 differing.append(queue)
             elif not (in_flight.left[queue] or in_flight.entered[queue]):
-                self._agree(queue)
+                self._agree(queue, theirs)
         random.shuffle(differing)
         busy = in_flight.left.keys() | in_flight.entered.keys()
         differing.sort(key=lambda queue: (queue not in peer.depths, queue in busy))
         return expiring + differing[:MAX_COUNTED]
 
-    def _agree(self, queue: Queue) -> None:
+    def _agree(self, queue: Queue, depth: int) -> None:
+        self._agreed_depths[queue] = depth
         self.tolerances.pop(queue, None)
         self.bypassed.pop(queue, None)
 
     async def _compare_depths(self, operation: Compare, peer: _PeerState) -> None:
         summary, in_flight = operation.summary, operation.in_flight
-        queues, counts = self._to_count(operation, peer), []
-        for start in range(0, len(queues), COUNTED_AT_ONCE):
-            some = queues[start : start + COUNTED_AT_ONCE]
-            counts += await asyncio.gather(*map(self._copy.broker.count, some))
+        queues = self._to_count(operation, peer)
+        counts = await for_each(self._copy.broker.count, queues)
         self._copy.context.capture()
         corrections = self._ack_replay.depth_corrections()
         earlier, peer.depths = peer.depths, {}
@@ -166,17 +171,23 @@ class Comparison:
             ours = ((count and count.ready) or 0) + corrections[queue]
             is_bounded = self._planner.only_follows and not summary.has_alarm
             is_bounded &= queue not in in_flight.unbounded
-            traffic = in_flight.left[queue], in_flight.entered[queue], is_bounded
+            entered = in_flight.entered[queue] + summary.held_unseen.get(queue, 0)
+            traffic = in_flight.left[queue], entered, is_bounded
             sample = Sample(operation.planned, ours, summary.depths[queue], *traffic)
-            if queue in self.tolerances:
+            if sample.ours == sample.theirs and not (sample.left or sample.entered):
+                self._agree(queue, ours)
+            elif queue in self.tolerances:
                 self.tolerances[queue] = self.tolerances[queue].after(sample)
             history = earlier.get(queue) or DepthHistory()
             if history.add(sample) and not await self._mend(queue, history):
                 peer.depths[queue] = history
         if peer.depths:
-            self._judge(peer.depths, summary.broker, operation.planned)
+            await self._judge(peer.depths, summary.broker, operation.planned)
         known = self._planner.definitions.queues
         self.tolerances = {q: one for q, one in self.tolerances.items() if q in known and any(one)}
+        for by_queue in (self._agreed_depths, self._renewed_at, self._ack_replay.suspects):
+            for gone in by_queue.keys() - known.keys():
+                del by_queue[gone]
 
     async def _mend(self, queue: Queue, history: DepthHistory) -> bool:
         """Remove what is known to be the surplus, and return whether there was any."""
@@ -185,7 +196,7 @@ class Comparison:
         removed = await self._ack_replay.remove_suspects(queue, surplus)
         return bool(removed or await self._ack_replay.expire(queue, surplus))
 
-    def _judge(self, histories: dict[Queue, DepthHistory], peer: str, now: float) -> None:
+    async def _judge(self, histories: dict[Queue, DepthHistory], peer: str, now: float) -> None:
         catalog, known = self._catalog, self._planner.definitions.queues
         dropping = {queue for queue in known if catalog.settings(queue).drops}
         dropping |= self._planner.activity.expiring
@@ -198,6 +209,8 @@ class Comparison:
             if self.is_first_after_load and not drifts and not self._repeats.is_recent(queue, now):
                 lack = history.latest.lack
             if lack > tolerance.lack:
+                lack = min(lack, await self._lack_counting_readers(queue, history.latest))
+            if lack > tolerance.lack:
                 reason = f"its copy of {name} lacks {lack} of the messages that {peer} holds"
             elif surplus > tolerance.surplus and queue not in dropping | fed_by_drops:
                 reason = f"its copy of {name} keeps {surplus} more messages than {peer} does"
@@ -206,14 +219,28 @@ class Comparison:
             if not self._is_bypassed(queue, history, now):
                 raise Diverged(reason)
 
+    async def _lack_counting_readers(self, queue: Queue, sample: Sample) -> int:
+        """Someone may be looking at the copy's messages, and will put them back."""
+        broker, ack_replay = self._copy.broker, self._ack_replay
+        await ack_replay.sync()
+        local = Queue(queue.vhost, broker.name(queue))
+        ready, unacknowledged = await self._copy.management.totals(local)
+        if self._catalog.settings(queue).type == QUORUM:
+            count = await broker.count(queue)  # its totals are seconds old
+            ready = (count and count.ready) or 0
+        read_by_others = max(0, unacknowledged - ack_replay.held_counts()[queue])
+        ours = ready + read_by_others + ack_replay.depth_corrections()[queue]
+        return sample._replace(ours=ours).lack
+
     def _is_bypassed(self, queue: Queue, history: DepthHistory, now: float) -> bool:
-        """Whether a difference grows again after a rejoin, so that another would not help."""
+        """Whether the peer's queue keeps changing unseen, so that a rejoin would not help."""
         if queue in self.bypassed:
             self.bypassed[queue] = now if history.has_grown() else self.bypassed[queue]
             return now - self.bypassed[queue] < BYPASSED_S
-        if not (history.is_growing() or self.is_first_after_load):
+        only_theirs_changed = history.latest.ours == self._agreed_depths.get(queue)
+        if not (history.is_growing() or only_theirs_changed or self.is_first_after_load):
             return False
-        if not self._repeats.note(queue, now):
+        if self._repeats.count(queue, now) < (2 if history.is_growing() else 3):
             return False
         self.bypassed[queue] = now
         self._copy.context.warn(

@@ -36,7 +36,7 @@ class Recent(Generic[V]):
 
 
 class ConcurrentActivity:
-    """Places in the feed, by fingerprint."""
+    """Positions in the feed, by fingerprint."""
 
     def __init__(self) -> None:
         self.published: Recent[int] = Recent()

@@ -75,6 +75,8 @@ class Definitions:
     queues: dict[Queue, QueueDefinition] = field(default_factory=dict)
     bindings: dict[tuple[Queue, bool], set[Binding]] = field(default_factory=dict)
     """By destination, and whether that is a queue."""
+    _in_order: dict[Binding, None] = field(default_factory=dict)
+    """As they were made, on which the ring of a consistent-hash exchange depends."""
     changes: list[tuple[bytes, bytes]] = field(default_factory=list)
     """The vhost and method of each change that has yet to be stored."""
     changed: set[Queue] = field(default_factory=set)
@@ -95,7 +97,7 @@ class Definitions:
         return definitions
 
     def all_bindings(self) -> Iterator[Binding]:
-        return (binding for group in self.bindings.values() for binding in group)
+        return iter(self._in_order)
 
     def know(self, queue: Queue) -> QueueDefinition:
         if queue not in self.queues:
@@ -140,6 +142,7 @@ class Definitions:
         if binding in group:
             return []
         group.add(binding)
+        self._in_order[binding] = None
         self._record(destination, binding.method())
         return [(binding.vhost, binding.method(undo=True), 0)]
 
@@ -150,6 +153,7 @@ class Definitions:
             if binding not in self.bindings.get(key, ()):
                 continue
             self.bindings[key].remove(binding)
+            del self._in_order[binding]
             self._record(key[0], binding.method(undo=True))
             if not self.bindings[key]:
                 del self.bindings[key]
@@ -213,7 +217,8 @@ class Difference(NamedTuple):
         yield from ((name.vhost, source.exchanges[name], 0) for name in self.exchanges)
         for name in self.queues:
             yield name.vhost, source.queues[name].method or passive_declare(name.name), 0
-        yield from ((binding.vhost, binding.method(), 0) for binding in self.bindings)
+        bindings = filter(self.bindings.__contains__, list(source.all_bindings()))
+        yield from ((binding.vhost, binding.method(), 0) for binding in bindings)
 
     def removals(self) -> Iterator[Step]:
         yield from ((binding.vhost, binding.method(undo=True), 0) for binding in self.bindings)

@@ -68,6 +68,8 @@ class Summary(_Versioned):
     policies: list[Policy]
     depths: dict[Queue, int]
     """How many messages are ready, of each queue that says."""
+    held_unseen: dict[Queue, int]
+    """How many are unacknowledged with no delivery in the feed to show for it."""
     has_alarm: bool
 
 

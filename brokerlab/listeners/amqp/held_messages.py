@@ -72,6 +72,9 @@ class HeldMessages:
     def is_empty(self) -> bool:
         return not any(self._held.values())
 
+    def count(self) -> int:
+        return sum(map(len, self._held.values()))
+
     def oldest(self) -> Hold | None:
         return next((hold for some in self._held.values() for hold in some.values()), None)
 

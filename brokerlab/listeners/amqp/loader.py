@@ -8,11 +8,13 @@ dead-lettered through them if they expired.
 
 import asyncio
 import time
+from functools import partial
 
 from brokerlab.listeners.amqp.catalog import BUILT_IN_EXCHANGES
 from brokerlab.listeners.amqp.connection import NOT_FOUND, BrokerChannel, Refused
 from brokerlab.listeners.amqp.definitions import Binding, Exchange
 from brokerlab.listeners.amqp.listing import DETOUR, Policy
+from brokerlab.listeners.amqp.local_broker import for_each
 from brokerlab.listeners.amqp.local_copy import LocalCopy
 from brokerlab.listeners.amqp.queue_settings import CLASSIC, QUORUM
 from brokerlab.listeners.amqp.queue_writer import is_addressed_to
@@ -52,25 +54,39 @@ class Loader:
         """Leave the broker with the wanted queues, empty, and these policies."""
         copy, management = self._copy, self._copy.management
         listing = await management.listing()
-        for queue, listed in listing.shared_queues(self._broker.feed_names()).items():
-            # What cannot be copied is not destroyed either.
-            if listed.type in (CLASSIC, QUORUM) or queue not in self._wanted.queues:
-                await self._delete(M.QUEUE_DELETE, queue)
+        # What cannot be copied is not destroyed either.
+        doomed = [
+            queue
+            for queue, listed in listing.shared_queues(self._broker.feed_names()).items()
+            if listed.type in (CLASSIC, QUORUM) or queue not in self._wanted.queues
+        ]
+        await for_each(partial(self._delete, M.QUEUE_DELETE), doomed)
         self._broker.aliases.clear()
-        for exchange in listing.export.exchanges:
-            await self._delete(M.EXCHANGE_DELETE, exchange.exchange)
+        exchanges = [listed.exchange for listed in listing.export.exchanges]
+        await for_each(partial(self._delete, M.EXCHANGE_DELETE), exchanges)
         export = await management.export()
         for binding in export.bindings:
             await management.unbind(binding.binding())
         await management.replace_policies(export.all_policies(), policies)
-        for queue, declared in self._wanted.queues.items():
-            plain = codec.encode(M.QUEUE_DECLARE, 0, queue.name, DURABLE, b"")
-            try:
-                await self._broker.call(queue.vhost, declared.method or plain)
-            except Refused:
-                if copy.catalog.settings(queue).is_replicated:
-                    raise
+        await for_each(self._declare_queue, self._wanted.queues)
         copy.catalog.learn_settings(await management.listing(), self._broker.feed_names())
+
+    async def _declare_queue(self, queue: Queue) -> None:
+        plain = codec.encode(M.QUEUE_DECLARE, 0, queue.name, DURABLE, b"")
+        try:
+            await self._broker.call(queue.vhost, self._wanted.queues[queue].method or plain)
+        except Refused:
+            if self._copy.catalog.settings(queue).is_replicated:
+                raise
+
+    async def _declare_exchange(self, exchange: Exchange) -> None:
+        await self._broker.call(exchange.vhost, self._wanted.exchanges[exchange])
+
+    async def _restore(self, binding: Binding) -> None:
+        is_bound = await self._broker.attempt(binding.vhost, binding.method(), NOT_FOUND)
+        if is_bound is None and self._copy.catalog.settings(binding.ends()[1]).is_replicated:
+            source, destination = codec.text(binding.source), codec.text(binding.destination)
+            raise Diverged(f"its broker cannot bind {destination} to the exchange {source}")
 
     async def keep_queues_alive(self) -> None:
         """Renew the queues that expire when idle, until this is cancelled."""
@@ -165,16 +181,18 @@ class Loader:
                     "a copy of a queue turned messages away, as a full one does"
                 )
             await channel.close()
-        for exchange in self._stand_ins:
-            await self._delete(M.EXCHANGE_DELETE, exchange)
-        for exchange, declaration in self._wanted.exchanges.items():
-            await self._broker.call(exchange.vhost, declaration)
-        for binding in list(self._wanted.all_bindings()):
-            is_bound = await self._broker.attempt(binding.vhost, binding.method(), NOT_FOUND)
-            queue = binding.ends()[1]
-            if is_bound is None and self._copy.catalog.settings(queue).is_replicated:
-                source, destination = codec.text(binding.source), codec.text(binding.destination)
-                raise Diverged(f"its broker cannot bind {destination} to the exchange {source}")
+        await for_each(partial(self._delete, M.EXCHANGE_DELETE), self._stand_ins)
+        await for_each(self._declare_exchange, self._wanted.exchanges)
+        of_plugins = {
+            exchange
+            for exchange, declaration in self._wanted.exchanges.items()
+            if codec.decode(declaration)[1][2] not in BUILT_IN_EXCHANGES.values()
+        }
+        bindings = list(self._wanted.all_bindings())
+        await for_each(self._restore, [b for b in bindings if b.ends()[0] not in of_plugins])
+        for binding in bindings:
+            if binding.ends()[0] in of_plugins:  # their order may decide the routing
+                await self._restore(binding)
         while self._postponed:
             queue, messages, born = self._postponed.take()
             self._note_expiry(queue, messages, born)

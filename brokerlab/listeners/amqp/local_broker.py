@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from brokerlab.listeners.amqp.connection import (
@@ -27,8 +27,19 @@ IDLE_S = 10.0
 SLOW_COUNT_S = 0.24
 """RabbitMQ gives a quorum queue 250 ms to count its messages, and then reports none."""
 COUNT_ATTEMPTS = 3
+AT_ONCE = 16
 
+A = TypeVar("A")
 T = TypeVar("T")
+
+
+async def for_each(call: Callable[[A], Awaitable[T]], items: Iterable[A]) -> list[T]:
+    """Make calls several at a time, so that they share the broker's waits for its disk."""
+    results: list[T] = []
+    waiting = list(items)
+    for start in range(0, len(waiting), AT_ONCE):
+        results += await asyncio.gather(*map(call, waiting[start : start + AT_ONCE]))
+    return results
 
 
 class Count(NamedTuple):
@@ -65,6 +76,7 @@ class LocalBroker:
         self._idle_channels: dict[BrokerConnection, list[BrokerChannel]] = {}
         self._used: set[_Pool] = set()
         self._swept = 0.0
+        self._connecting = asyncio.Lock()
         self._unfinished: set[asyncio.Task[Any]] = set()
 
     def admin(self, vhost: bytes) -> Login:
@@ -84,11 +96,17 @@ class LocalBroker:
         """A connection with channels to spare."""
         pool = _Pool(login, publishes)
         self._used.add(pool)
-        for connection in self._pools.get(pool, ()):
-            if not connection.failure and 2 * len(connection.channels) < connection.max_channels:
-                return connection
+        async with self._connecting:
+            for known in self._pools.get(pool, ()):
+                if not known.failure and 2 * len(known.channels) < known.max_channels:
+                    return known
+            connection = await self._connect(login)
+            self._pools.setdefault(pool, []).append(connection)
+            return connection
+
+    async def _connect(self, login: Login) -> BrokerConnection:
         try:
-            connection = await BrokerConnection.open(self._address, login, self._blocked)
+            return await BrokerConnection.open(self._address, login, self._blocked)
         except Refused as refusal:
             is_admin = login == self.admin(login.vhost)
             if not (is_admin and self._open_vhost) or refusal.code not in (
@@ -97,9 +115,7 @@ class LocalBroker:
             ):
                 raise
             await self._open_vhost(login.vhost)
-            connection = await BrokerConnection.open(self._address, login, self._blocked)
-        self._pools.setdefault(pool, []).append(connection)
-        return connection
+            return await BrokerConnection.open(self._address, login, self._blocked)
 
     async def _connection_for(self, queue: Queue) -> BrokerConnection:
         owner = self._owners.get(queue)

@@ -22,6 +22,7 @@ from brokerlab.protocols.amqp.events import Queue
 
 TIMEOUT_S = 30.0
 _NO_STATISTICS = "?disable_stats=true"
+_TOTALS = _NO_STATISTICS + "&enable_queue_totals=true"
 
 T = TypeVar("T")
 
@@ -94,8 +95,7 @@ class Management:
 
     async def queues(self) -> list[ListedQueue]:
         """Unlike a passive declare, this does not keep an idle queue from expiring."""
-        path = f"queues{_NO_STATISTICS}&enable_queue_totals=true"
-        return await self._get(path, list[ListedQueue])
+        return await self._get("queues" + _TOTALS, list[ListedQueue])
 
     async def listing(self) -> Listing:
         return Listing(await self.export(), await self.queues())
@@ -105,6 +105,12 @@ class Management:
         path = _path("queues", *queue) + _NO_STATISTICS
         found = await self._get(path, dict[str, Any], HTTPStatus.NOT_FOUND)
         return found.get("type")
+
+    async def totals(self, queue: Queue) -> tuple[int, int]:
+        """A queue's ready and unacknowledged messages. Zero where it does not say."""
+        path = _path("queues", *queue) + _TOTALS
+        found = await self._get(path, dict[str, Any], HTTPStatus.NOT_FOUND)
+        return found.get("messages_ready") or 0, found.get("messages_unacknowledged") or 0
 
     async def alarms(self) -> list[str]:
         """The resources that the broker has run out of, such as `memory` and `disk`."""

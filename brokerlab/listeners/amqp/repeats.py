@@ -7,14 +7,14 @@ class Repeats:
     """One of these outlives all of a listener's replicas."""
 
     def __init__(self) -> None:
-        self._last: dict[object, float] = {}
+        self._seen: dict[object, tuple[float, int]] = {}
 
     def is_recent(self, cause: object, now: float) -> bool:
-        return cause in self._last and now - self._last[cause] < FORGOTTEN_AFTER_S
+        return cause in self._seen and now - self._seen[cause][0] < FORGOTTEN_AFTER_S
 
-    def note(self, cause: object, now: float) -> bool:
-        """Record a cause, and return whether it is a repeat."""
-        self._last = {known: at for known, at in self._last.items() if self.is_recent(known, now)}
-        is_repeat = cause in self._last
-        self._last[cause] = now
-        return is_repeat
+    def count(self, cause: object, now: float) -> int:
+        """Record a cause, and return how often it has now come in a row."""
+        self._seen = {key: seen for key, seen in self._seen.items() if self.is_recent(key, now)}
+        times = self._seen.get(cause, (now, 0))[1] + 1
+        self._seen[cause] = now, times
+        return times

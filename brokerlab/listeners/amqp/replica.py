@@ -103,6 +103,12 @@ class AmqpReplica(Replica):
             raise Diverged("one of its queues is too full for a confirmed message")
         await self._applier.ack_replay.put_prefetched_back()
         await self._applier.ack_replay.sync()
+        for queue, alias in self._copy.broker.aliases.items():
+            if (declared := self._planner.definitions.queues.get(queue)) and not declared.owner:
+                self._context.warn(
+                    f"the server-named queue {codec.text(queue.name)} is called "
+                    f"{codec.text(alias)} on {self._context.config.broker}"
+                )
 
     def is_idle(self) -> bool:
         applier = self._applier

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import suppress
 
 from brokerlab.listeners.amqp.activity import short_id
@@ -61,11 +62,11 @@ class Summarizer:
         depths = {queue: depth + corrections[queue] for queue, depth in depths.items()}
         applier.comparison.own_depths, applier.comparison.own_depths_at = depths, started
         steps = [(*step[:2], min(step[2], 1)) for step in copy.catalog.definitions.steps()]
-        now = time.monotonic()
+        unseen, now = self._held_unseen(listed), time.monotonic()
         longest_s = min(REST_A_QUEUE_S * len(listed), MAX_REST_S)
         self._next = now + min(REST_FACTOR * (now - started), longest_s)
         name, policies = copy.context.config.broker, copy.catalog.policies
-        return Summary(name, now - position, streams, steps, policies, depths, has_alarm)
+        return Summary(name, now - position, streams, steps, policies, depths, unseen, has_alarm)
 
     async def _depths(self, listed: dict[Queue, ListedQueue]) -> dict[Queue, int]:
         depths = {}
@@ -77,6 +78,15 @@ class Summarizer:
             if isinstance(ready, int):
                 depths[queue] = ready
         return depths
+
+    def _held_unseen(self, listed: dict[Queue, ListedQueue]) -> dict[Queue, int]:
+        held = Counter({queue: one.messages_unacknowledged or 0 for queue, one in listed.items()})
+        held.subtract(self._applier.ack_replay.held_counts())
+        for stream, connection in self._planner.connections.items():
+            if self._copy.context.is_local(stream):
+                for channel in connection.channels.values():
+                    held.subtract(delivery.queue for delivery in channel.unsettled.values())
+        return dict(+held)
 
     def _check_holds(self, before: dict[Queue, Hold], listed: dict[Queue, ListedQueue]) -> None:
         """The copy is incomplete if held messages are gone, as when their queue was made anew."""

@@ -185,20 +185,19 @@ def test_the_last_broker_outlives_its_listener_and_still_donates(rig):
     rig.everywhere(queue, numbers(3))
 
 
-def test_a_blocked_copy_spools_and_loses_nothing(rig):
+def test_a_standby_with_an_alarm_is_taken_out_and_returns_whole(rig):
     channel, queue, body = rig.channel("b1"), rig.name(), os.urandom(1 << 20)
     fill(channel, queue, [])
     brokers = rig.lab.component(RabbitMQ)
     alarm = "{resource_limit, memory, node()}"
     assert brokers.evaluate("b2", f"rabbit_alarm:set_alarm({{{alarm}, []}}).") == "ok"
     try:
-        fill(channel, queue, [body] * 24)
-        rig.warned("blocks publishers")
-        rig.lab.wait_until(
-            lambda: any(event["spooled_bytes"] for event in rig.events("listener-status")),
-            "a spool",
-        )
+        rig.lab.wait_for("broker-evicted", after=rig.since, broker="b2", cause="blocked")
+        fill(channel, queue, [body] * 12)
+        assert rig.lab.serving() == ["b1"]
     finally:
         brokers.evaluate("b2", f"rabbit_alarm:clear_alarm({alarm}).")
-    rig.everywhere(queue, [body] * 24)
+    rig.wait_serving()
+    rig.since = rig.events("broker-serving")[-1]["t"]
+    rig.everywhere(queue, [body] * 12)
     channel.queue_delete(queue)
