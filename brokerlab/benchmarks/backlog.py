@@ -70,7 +70,7 @@ def _rejoin(lab: Lab, count: int, size: int) -> tuple[float, int | None]:
     healed = time.monotonic_ns()
     fault.heal()
     joining = lab.wait_for("broker-joining", after=healed, broker="b2")
-    serving = lab.wait_for("broker-serving", after=healed, broker="b2", timeout_s=REJOIN_TIMEOUT_S)
+    serving = lab.wait_for("broker-serving", after=healed, broker="b2", timeout=REJOIN_TIMEOUT_S)
     with lab.inside("b2"):
         copied = asyncio.run(_count(_broker(lab, "127.0.0.1")))
     return (serving["t"] - joining["t"]) / 1e9, copied

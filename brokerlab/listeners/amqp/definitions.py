@@ -7,6 +7,7 @@ from typing import NamedTuple
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import (
     AUTO_DELETE,
+    DURABLE,
     EXCHANGE_AUTO_DELETE,
     EXCLUSIVE,
     PASSIVE,
@@ -205,6 +206,22 @@ class Difference(NamedTuple):
             one.queues.keys() - other.queues.keys() - ignored,
             {b for b in bindings if ignored.isdisjoint(b.ends()) and b.identity() not in others},
         )
+
+    def transient(self, source: Definitions) -> "Difference":
+        """The part that a broker does not keep through a restart."""
+        exchanges = {
+            name
+            for name, declaration in source.exchanges.items()
+            if not codec.decode(declaration)[1][3] & DURABLE
+        }
+        queues = {name for name, q in source.queues.items() if q.method and not q.flags & DURABLE}
+        bindings = {
+            binding
+            for binding in self.bindings
+            if binding.ends()[0] in exchanges
+            or binding.ends()[1] in (queues if binding.to_queue else exchanges)
+        }
+        return self.common(Difference(exchanges, queues, bindings))
 
     def common(self, other: "Difference") -> "Difference":
         return Difference(

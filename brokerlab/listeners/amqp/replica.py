@@ -191,7 +191,8 @@ class AmqpReplica(Replica):
     ) -> int:
         await self._alarms.require_none()
         given, preface = decode(state, SnapshotState), await _preface(parts)
-        theirs, merge = Definitions.from_steps(given.steps + preface.steps), Merge(self._copy)
+        theirs = Definitions.from_steps(given.steps + preface.steps)
+        merge = Merge(self._copy, volatile_only)
         lasting = {queue for queue, declared in theirs.queues.items() if not declared.owner}
         await merge.add_definitions(theirs, preface.policies)
         for queue, deliveries in _unsettled(given.connections):

@@ -29,6 +29,7 @@ _PROPERTIES = {
     "cluster_id": "s",
 }
 _HEADERS_FLAG = 0x2000
+_PERSISTENT = 2
 _BROKER_WRITTEN = (
     *(b"BCC", b"x-death", b"x-first-death-", b"x-last-death-", b"x-delivery-count"),
     *(b"x-acquired-count", b"timestamp_in_ms", b"x-routed-by", b"x-opt-rabbitmq-"),
@@ -77,6 +78,7 @@ class Traits(NamedTuple):
     direct_reply: bool
     ttl_s: float | None = None
     """Its own `expiration`."""
+    is_persistent: bool = False
 
 
 @lru_cache(maxsize=64)
@@ -106,7 +108,8 @@ def traits(encoded: bytes) -> Traits:
     if "user_id" in found:
         risk.append(("user_id", found["user_id"]))
     digest = hash((*found.items(), own))
-    return Traits(digest, tuple(risk), expiration is not None, bool(copies), direct_reply, ttl_s)
+    expires, is_persistent = expiration is not None, found.get("delivery_mode") == _PERSISTENT
+    return Traits(digest, tuple(risk), expires, bool(copies), direct_reply, ttl_s, is_persistent)
 
 
 @dataclass(slots=True)
