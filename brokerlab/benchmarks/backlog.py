@@ -3,8 +3,10 @@
 import asyncio
 import shutil
 import time
+import warnings
 from pathlib import Path
 
+import pika
 from pydantic import Field
 
 from brokerlab.benchmarks.shipped import say
@@ -29,10 +31,12 @@ REJOIN_TIMEOUT_S = 600
 QUEUE = Queue(b"/", b"backlog")
 _PERSISTENT = b"\x10\x00\x02"
 METHOD = (
-    f"One client publishes persistent messages to a durable queue, with up to {WINDOW:,} "
-    "unconfirmed, first to a lone broker. It then does so through the virtual IP while the second "
-    "of two brokers is cut off. The rejoin lasts from that broker's `joining` to its `serving`, "
-    f"and its queue is then counted. The target is at most {TARGET_RATIO} times the publishing."
+    "Persistent messages are published to a durable queue of a lone broker in two ways: by pika, "
+    "with no confirms, until the queue holds them all; and as prepared frames with up to "
+    f"{WINDOW:,} unconfirmed, which only the broker limits. As many are then published through the "
+    "virtual IP while the second of two brokers is cut off. The rejoin lasts from that broker's "
+    "`joining` to its `serving`, and its queue is then counted. The target is at most "
+    f"{TARGET_RATIO} times the publishing."
 )
 
 
@@ -49,16 +53,19 @@ def run(out: Path, quick: bool, settings: Settings) -> list[Section]:
         shutil.rmtree(out / name, ignore_errors=True)
     say(f"publishing {count:,} messages to one plain broker")
     with Lab(star(clients=1, brokers=1), mode="single", folder=out / "plain") as lab:
-        publish_s = _fill(lab, count, settings.size)
+        baselines = {"pika": _fill_with_pika(lab, count, settings.size)}
+        baselines["prepared frames"] = _fill(lab, count, settings.size)
     say("rejoining with as many")
     with Lab(star(clients=1, brokers=2), folder=out / "cluster") as lab:
         rejoin_s, copied = _rejoin(lab, count, settings.size)
     if copied != count:
         raise CannotRun(f"the joiner holds {copied} of {count} messages")
-    ratio = rejoin_s / publish_s
-    header = ["messages", "publishing (s)", "rejoin (s)", "ratio", "met"]
-    row = [count, round(publish_s, 1), round(rejoin_s, 1), round(ratio, 2), ratio <= TARGET_RATIO]
-    return [Section("Rejoin with a backlog", METHOD, tables=[Table("Backlog", header, [row])])]
+    header = ["published by", "messages", "publishing (s)", "rejoin (s)", "ratio", "met"]
+    rows = []
+    for client, publish_s in baselines.items():
+        figures = round(publish_s, 1), round(rejoin_s, 1), round(rejoin_s / publish_s, 2)
+        rows.append([client, count, *figures, rejoin_s <= TARGET_RATIO * publish_s])
+    return [Section("Rejoin with a backlog", METHOD, tables=[Table("Backlog", header, rows)])]
 
 
 def _rejoin(lab: Lab, count: int, size: int) -> tuple[float, int | None]:
@@ -80,6 +87,28 @@ def _broker(lab: Lab, host: str) -> LocalBroker:
     return LocalBroker(Address(host, lab.port), (lab.login.user, lab.login.password), say)
 
 
+def _body(number: int, size: int) -> bytes:
+    return str(number).encode().ljust(size)
+
+
+def _fill_with_pika(lab: Lab, count: int, size: int) -> float:
+    """The queue is deleted afterwards."""
+    with lab.inside("h1"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        connection = pika.BlockingConnection(pika.URLParameters(lab.url))
+    with connection:
+        channel, queue = connection.channel(), QUEUE.name.decode()
+        persistent = pika.BasicProperties(delivery_mode=2)
+        channel.queue_declare(queue, durable=True)
+        started = time.monotonic()
+        for number in range(count):
+            channel.basic_publish("", queue, _body(number, size), persistent)
+        while channel.queue_declare(queue, passive=True).method.message_count < count:
+            connection.sleep(0.01)
+        took_s = time.monotonic() - started
+        channel.queue_delete(queue)
+    return took_s
+
+
 def _fill(lab: Lab, count: int, size: int) -> float:
     with lab.inside("h1"):
         return asyncio.run(_publish(_broker(lab, lab.address), count, size))
@@ -90,8 +119,7 @@ async def _publish(broker: LocalBroker, count: int, size: int) -> float:
     channel = await broker.confirming_channel(broker.admin(QUEUE.vhost))
     started = time.monotonic()
     for number in range(count):
-        body = str(number).encode().ljust(size)
-        channel.publish(b"", QUEUE.name, Message(b"", QUEUE.name, _PERSISTENT, body))
+        channel.publish(b"", QUEUE.name, Message(b"", QUEUE.name, _PERSISTENT, _body(number, size)))
         if len(channel.unconfirmed) >= WINDOW:
             await channel.confirmed(but=WINDOW // 2)
     await channel.confirmed()

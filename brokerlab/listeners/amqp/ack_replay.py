@@ -149,7 +149,8 @@ class AckReplay:
                 found.append(delivery)
                 continue
             wanted.setdefault(take.fingerprint, deque()).append(delivery)
-            if take.contested or delivery.deadline or self._is_taken_here(take):
+            may_be_held = take.delayed and DEAD_LETTERED not in take.message.properties
+            if take.contested or may_be_held or delivery.deadline or self._is_taken_here(take):
                 doubtful += 1
             else:
                 sure += 1

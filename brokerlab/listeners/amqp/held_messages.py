@@ -98,7 +98,7 @@ class HeldMessages:
             return []
         if settings.type == QUORUM and (settings.single_active or count >= MIN_CONSUMED):
             counted = await self._broker.count(self._queue)
-            if counted and counted.ready and (settings.single_active or not counted.consumers):
+            if counted and counted.ready:
                 self._reached_end = counted.ready <= count
                 return await self._consume(min(count, counted.ready))
             if settings.single_active:
