@@ -102,7 +102,7 @@ def _fill_with_pika(lab: Lab, count: int, size: int) -> float:
         started = time.monotonic()
         for number in range(count):
             channel.basic_publish("", queue, _body(number, size), persistent)
-        while channel.queue_declare(queue, passive=True).method.message_count < count:
+        while channel.queue_declare(queue, passive=True).method.message_count != count:
             connection.sleep(0.01)
         took_s = time.monotonic() - started
         channel.queue_delete(queue)
