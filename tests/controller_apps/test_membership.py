@@ -77,10 +77,10 @@ def test_a_flapping_broker_is_not_kept_waiting_when_no_other_serves():
 
 def test_the_last_broker_in_sync_is_never_evicted_for_lag():
     story = begun(brokers=2)
-    story.stuck = {"b1", "b2"}
     story.say("b2", copy_state="stale", reason="its spool is full")
     assert story.wait() == ["b1"]
-    story.say("b1", copy_state="stale", reason="it missed packets")
+    story.troubles["b2"] = "silent"
+    story.listeners["b1"].break_copy("it missed packets")
     assert story.wait(10) == ["b1"]
     assert "its spool is full" in story.warnings[0]
     assert story.warnings[1:] == [

@@ -80,7 +80,7 @@ def test_a_stale_broker_returns_while_the_switch_and_the_controller_reboot(rig):
     assert mailbox.read() == mailbox.sent
 
 
-def test_a_restarted_primary_is_merged_with_a_standby_that_is_cut_off(rig):
+def test_a_mosquitto_that_restarted_waits_for_the_standby_that_has_what_it_did_not_save(rig):
     lab, mailbox = rig.lab, Mailbox(rig)
     primary, since = mailbox.fill(), time.monotonic_ns()
     faults = [lab.inject("freeze", "c1"), lab.inject("kill", primary)]
@@ -88,10 +88,25 @@ def test_a_restarted_primary_is_merged_with_a_standby_that_is_cut_off(rig):
     faults[0].heal()
     lab.wait_until(lambda: not lab.serving(), "both evictions")
     faults[1].heal()
+    assert f"until {other(primary)} can" in lab.wait_for("warning", after=since, by="c1")["text"]
+    cut.heal()
+    wait_until_whole(lab, since, "b1", "b2")
+    assert mailbox.read() == mailbox.sent
+
+
+def test_what_a_restart_took_is_merged_back_from_a_standby_whose_listener_died_too(rig):
+    lab, mailbox = rig.lab, Mailbox(rig)
+    primary = mailbox.fill()
+    lab.settle()
+    since, paused = time.monotonic_ns(), lab.inject("freeze", "c1")
+    faults = [lab.inject("kill", primary), lab.inject("kill", f"listener-of:{other(primary)}")]
+    paused.heal()
+    faults[1].heal()
+    lab.wait_until(lambda: not lab.serving(), "both evictions")
+    faults[0].heal()
     lab.wait_for("listener-merged", after=since, broker=primary)
-    lab.wait_for("broker-serving", after=since, broker=primary)
-    assert set(mailbox.read()) == set(mailbox.sent)
-    rig.heal(cut)
+    wait_until_whole(lab, since, "b1", "b2")
+    assert sorted(mailbox.read()) == mailbox.sent
 
 
 def test_what_promote_gave_up_is_saved_and_can_be_published_again(rig):

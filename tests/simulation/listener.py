@@ -185,7 +185,8 @@ class Listener(Process):
         while True:
             yield self.clock.latency_s()
             peer = host.listener
-            if peer is None or host.isolated or self.host.isolated or self.clock.now > deadline:
+            is_cut = any(end.isolated or end.unplugged or end.silenced for end in (host, self.host))
+            if peer is None or is_cut or self.clock.now > deadline:
                 raise JobFailed(f"{name} does not answer")
             if not (peer.frozen or host.broker.frozen) and is_ready(peer):
                 break

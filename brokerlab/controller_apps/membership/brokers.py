@@ -249,10 +249,6 @@ class Membership:
         elif origins != {name}:
             roster.out.warn(f"{name} is out of sync and must catch up: {status.reason}")
             return "stale"
-        elif status.copy_state == "stale":
-            roster.warn_once(
-                name, f"{name} has the clients, so its copy stands, although {status.reason}"
-            )
         return None
 
     def _is_adopting_alone(self, name: str) -> bool:

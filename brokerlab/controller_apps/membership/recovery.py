@@ -9,6 +9,7 @@ import msgspec
 from brokerlab.controller_apps.membership import joins
 from brokerlab.controller_apps.membership.failover import Failover
 from brokerlab.controller_apps.membership.roster import LISTENER_SILENT_S, Roster
+from brokerlab.controller_apps.virtual_ip.probes import UNKNOWN
 from brokerlab.formats.control import Holders, Join
 from brokerlab.formats.events.controller import BrokerEvicted
 
@@ -79,7 +80,7 @@ def _warn_of_wait(roster: Roster, awaited: set[str] | frozenset[str]) -> None:
 
 
 def is_readable(roster: Roster, name: str) -> bool:
-    """Whether its listener can give a snapshot, which needs no link to the switch."""
+    """Whether its listener can give a snapshot to a peer."""
     status = roster.status(name)
     return bool(
         status
@@ -87,7 +88,7 @@ def is_readable(roster: Roster, name: str) -> bool:
         and status.evidence.is_member
         and not status.obstacle
         and roster.now - roster.watches[name].heard < FRESH_STATUS_S
-        and roster.watches[name].trouble not in ("frozen", "refused")
+        and roster.watches[name].trouble in (None, "lossy")
     )
 
 
@@ -109,6 +110,7 @@ def _keep_listener_following(roster: Roster, name: str) -> None:
         return
     join = record.join
     if join is None or join.run != status.run or status.joined == join.epoch:
+        roster.watches[name].stale_reason = status.reason
         roster.next_epoch()
         roster.order_join(name)
 
@@ -252,6 +254,8 @@ def follow(roster: Roster, name: str, join: Join) -> None:
     if status and status.joined == join.epoch and status.copy_state == "in-sync":
         if is_joining:
             _serve_alone(roster, name)
+        elif reason := roster.watches[name].stale_reason:
+            roster.warn_once(name, f"{name} has the clients, so its copy stands, although {reason}")
         roster.keep_reserves(roster.holders.reserves, origin_restarted=roster.has_restarted(name))
         roster.finish_join(name)
     elif not is_joining:
@@ -272,6 +276,8 @@ def _is_slow(roster: Roster, name: str) -> bool:
 
 def _takes_part(roster: Roster, name: str) -> bool:
     join, status = roster.records[name].join, roster.status(name)
+    if roster.watches[name].trouble not in (None, "lossy", UNKNOWN):
+        return False
     if status is None:
         return not roster.watches[name].listener_lost
     if join is None or status.run != join.run:

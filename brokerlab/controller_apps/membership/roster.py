@@ -64,6 +64,8 @@ class Watch:
     blocked_at: float = -math.inf
     """When its listener last reported an obstacle. One that follows nothing cannot see any."""
     bypassed_at: float = -math.inf
+    stale_reason: str = ""
+    """Why it was last told to read its own broker anew while it served."""
     drain_at: float = 0.0
     warned: set[str] = field(default_factory=set)
 
