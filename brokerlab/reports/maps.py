@@ -1,4 +1,4 @@
-"""A run in space: its topology with the load on each link, and a sensor field's leaders."""
+"""A map of a run's topology, with the load on each link and the faults' targets."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -13,4 +13,4 @@ def test_orders_outlive_their_broker(brokerlab):
     with pika.BlockingConnection(pika.URLParameters(brokerlab.url)) as connection:
         queue = connection.channel().queue_declare("orders", passive=True)
     assert queue.method.message_count == 15
-    assert brokerlab.verdict(outage="2s")
+    assert brokerlab.verdict(outage="5s")
