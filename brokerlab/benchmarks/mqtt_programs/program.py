@@ -123,7 +123,9 @@ class Program:
         rng, setting = self.rng, self.setting
         await self.connect_publisher(rng.choice([setting.owner, setting.owner, setting.restricted]))
         for _ in range(rng.randint(1, 3)):
-            await self._subscribe(self.new_subscriber(rng.choice([0, 0, FOR_EVER, FOR_EVER, 1])))
+            subscriber = self.new_subscriber(rng.choice([0, 0, FOR_EVER, FOR_EVER, _EXPIRY_S]))
+            for _ in range(rng.randint(1, 3)):
+                await self._subscribe(subscriber)
         steps: dict[Callable[[Subscriber], Awaitable[None]], float] = {
             self._publish: 8,
             self._subscribe: 3,

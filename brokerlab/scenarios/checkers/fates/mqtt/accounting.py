@@ -119,7 +119,8 @@ class _Accounting:
             return QueueDebts(queue, *both, self._evidence, self._connections)
 
         def losses(debts: QueueDebts) -> int:
-            return int(np.isin(debts.fate, (Fate.LOST, Fate.UNKNOWN)).sum())
+            copies = queue.copies if queue.sessions[0].gets_every_copy else 1
+            return int((np.isin(debts.fate, (Fate.LOST, Fate.UNKNOWN)) * copies).sum())
 
         best = attempt(np.zeros_like(queue.rows))
         counted = arrivals.key[deliveries[~arrivals.is_unique[deliveries]]]

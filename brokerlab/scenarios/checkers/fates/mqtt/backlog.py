@@ -37,7 +37,9 @@ class Backlog:
     ) -> None:
         self._session, self._limits, self._messages = session, limits, messages
         own = arrivals.of(session)
-        own = own[(arrivals.qos[own] > 0) & (arrivals.settled[own] < NEVER)]
+        # `hold` is given the unsettled ones, but for wills and retained messages.
+        is_other = (oldest_row[own] < 0) & (arrivals.flags[own] & mqtt.REPEATED == 0)
+        own = own[(arrivals.qos[own] > 0) & ((arrivals.settled[own] < NEVER) | is_other)]
         known = oldest_row[own] >= 0
         rows = oldest_row[own[known]]
         # A retained message is queued as it is sent. Nothing shows when a will was.
