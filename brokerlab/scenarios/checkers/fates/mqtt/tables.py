@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,7 +112,7 @@ class Messages:
 class Arrivals:
     """A row for each delivery, in the order in which each connection got them."""
 
-    def __init__(self, history: History, messages: Messages) -> None:
+    def __init__(self, history: History, messages: Messages, sessions: list[Session]) -> None:
         parts = [history.columns(mqtt.MqttDelivered), *_built_in_deliveries(history)]
         names = "t", *mqtt.MqttDelivered.column_names()
         connections, positions = (joined(p[n] for p in parts) for n in ("connection", "position"))
@@ -125,6 +126,16 @@ class Arrivals:
         alike, self.first_row = messages.with_keys(self.key)
         self.is_unique: Bools = alike == 1
         """Whether one message only has its topic and body. That is then `first_row`."""
+        for session in sessions:
+            self._release(session)
+
+    def _release(self, session: Session) -> None:
+        """A client hands a QoS 2 message over on its PUBREL, which a resumed session repeats."""
+        for connection, successor in pairwise(session.connections):
+            own = self.on(connection.number)
+            if not successor.erased:
+                is_accepted = self.flags[own] & mqtt.ACCEPTED > 0
+                self.settled[own][is_accepted & (self.settled[own] == NEVER)] = successor.opened
 
     def on(self, connection: int) -> slice:
         return slice(*np.searchsorted(self.connection, [connection, connection + 1]))
