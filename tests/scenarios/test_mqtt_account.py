@@ -256,3 +256,15 @@ def test_what_the_next_clean_session_gets_was_not_missed(wire):
     subscriber.receive(b"retained", retain=True)
     subscriber.receive(b"raced")
     assert wire.fates() == {"missed": 1, "settled": 1}
+
+
+@pytest.mark.parametrize(("held_ms", "fate"), [(1, "unknown"), (100, "lost")])
+def test_a_delivery_that_a_fault_left_no_time_to_acknowledge_is_unknown(wire, held_ms, fate):
+    subscriber = wire.connect("s", DAY).subscribe("t")
+    wire.connect("p").publish(b"1")
+    subscriber.receive(b"1", acks=False)
+    wire.tick(held_ms)
+    wire.fault()
+    subscriber.break_off()
+    wire.drain("s", resumed=False)
+    assert wire.fates() == {fate: 1}

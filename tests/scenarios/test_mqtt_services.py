@@ -1,14 +1,17 @@
 """Services on mqtt.js, paho and Mosquitto's own clients: the verdict agrees with their ledgers."""
 
-import csv
 import json
 import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from brokerlab.experiments.run_processes import run_in_child
+from brokerlab.formats.operations import digest
+from brokerlab.scenarios.checkers.fates.account import Fate
+from brokerlab.scenarios.run_folder import Run
 
 pytestmark = pytest.mark.root
 
@@ -51,19 +54,28 @@ def run(folder, cluster, fault):
         return f"command-{host}" + (f"-{index + 1}" if index else "")
 
     confirmed = {name: ledger(out, log("h1", n), "confirmed") for n, name in enumerate(LIBRARIES)}
-    absent = {
-        (name, clean): confirmed[name] - ledger(out, log("h2", index), "received")
-        for index, (name, clean) in enumerate(subscribers)
-    }
     assert result["messages"]["confirmed"] == sum(map(len, confirmed.values()))
     assert result["messages"]["unexpected"] == 0
-    assert result["messages"]["missed"] == sum(len(absent[name, True]) for name in LIBRARIES) > 0
-    with (out / "lost.csv").open() as rows:
-        lost = [row["queue"] for row in csv.DictReader(rows)]
-    assert {name: lost.count(name) for name in LIBRARIES} == {
-        name: len(absent[name, False]) for name in LIBRARIES
-    }
+    assert result["messages"]["missed"] > 0
+    account = Run.read(out).ledger
+    for index, (name, clean) in enumerate(subscribers):
+        absent = confirmed[name] - ledger(out, log("h2", index), "received")
+        queue = (
+            "(anonymous 1 on h2)" if (name, clean) == ("shell", True) else name + "-clean" * clean
+        )
+        check(account, account.queues.index(queue), absent, Fate.MISSED if clean else Fate.LOST)
     return result
+
+
+def check(account, queue, absent, fate):
+    """The two agree on all but the messages that were under way at a break or at the end."""
+    own = account.debts.queue == queue
+    rows, fates = account.debts.row[own], account.debts.fate[own]
+    delivered = np.isin(rows, account.delivery_row[account.delivery_queue == queue])
+    under_way = (delivered & (fates != Fate.SETTLED)) | np.isin(fates, (Fate.LEFT, Fate.PURGED))
+    found, unsure = (set(account.digests[rows[each]]) for each in (fates == fate, under_way))
+    assert found - unsure == {digest(body.encode()) for body in absent} - unsure
+    assert len(unsure) < len(rows) / 2
 
 
 def test_a_broker_that_forgets_its_sessions_loses_what_they_were_owed_over_tls(tmp_path):

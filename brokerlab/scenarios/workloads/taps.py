@@ -10,7 +10,7 @@ import msgspec
 from brokerlab.brokers import mosquitto
 from brokerlab.scenarios.tap.plan import TapPlan, TlsPaths
 from brokerlab.scenarios.workloads.base import Activity, Stage
-from brokerlab.scenarios.workloads.workers import await_exit
+from brokerlab.scenarios.workloads.workers import await_exit, await_ready
 from brokerlab.testbed.host.processes import Process
 
 MAX_CLIENTS_PER_HOST = 10_000
@@ -22,8 +22,7 @@ class Taps(Activity):
     def __init__(self, stage: Stage, hosts: Iterable[str]) -> None:
         self._stage = stage
         self._processes = [self._launch(host) for host in hosts]
-        for process in self._processes:
-            stage.lab.wait_for("workload-ready", name=process.name)
+        await_ready(self._processes, stage)
 
     def _launch(self, host: str) -> Process:
         stage, lab = self._stage, self._stage.lab

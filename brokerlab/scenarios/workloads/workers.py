@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from brokerlab.formats.events.run import Problem
+from brokerlab.formats.events.run import Problem, WorkloadReady
 from brokerlab.scenarios.clients import plan
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.testbed.host.processes import Process
@@ -38,8 +38,7 @@ class Workers(Activity):
         group.append(stage.lab.start(host, argv, name=name, essential=True))
 
     def wait_ready(self) -> None:
-        for process in self._senders + self._receivers:
-            self.stage.lab.wait_for("workload-ready", name=process.name)
+        await_ready(self._senders + self._receivers, self.stage)
 
     def begin(self) -> None:
         _signal(self._senders + self._receivers, signal.SIGUSR1)
@@ -59,6 +58,11 @@ def _signal(processes: list[Process], number: int) -> None:
     for process in processes:
         process.check()
         process.signal(number)
+
+
+def await_ready(processes: list[Process], stage: Stage) -> None:
+    for process in processes:
+        stage.lab.wait_for(WorkloadReady.tag(), name=process.name)
 
 
 def await_exit(processes: list[Process], stage: Stage) -> None:

@@ -156,8 +156,8 @@ class _Accounting:
 def _doubts(debts: Debts, names: list[str]) -> list[str]:
     numbers, counts = np.unique(debts.queue[debts.fate == Fate.UNKNOWN], return_counts=True)
     return [
-        f"{names[number]} never got {count:,} of its messages, and a fault could as well be why "
-        "as an expiry, a limit or the end of its session. Keep the session and its messages "
-        "until the subscriber has caught up, or move the fault"
+        f"{names[number]} never acknowledged {count:,} of its messages, and a fault came too close "
+        "to a delivery, an expiry, a limit or the session's end to tell why. Move the fault, or "
+        "keep the session and its messages until the subscriber has caught up"
         for number, count in zip(numbers.tolist(), counts.tolist(), strict=True)
     ]

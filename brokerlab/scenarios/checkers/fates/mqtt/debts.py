@@ -13,6 +13,8 @@ from brokerlab.scenarios.checkers.fates.mqtt.tables import Bools
 from brokerlab.scenarios.history import NEVER, Ints
 
 NO_DEBT = -1
+_ACK_NS = 20_000_000
+"""A program may have handled a delivery that came this close to a break, with no time to ack."""
 
 
 class QueueDebts:
@@ -43,18 +45,21 @@ class QueueDebts:
         self.fate[self.until < NEVER] = Fate.SETTLED
 
         is_open = self.fate[place] == NO_DEBT
-        numbers = arrivals.connection[deliveries[is_open]].tolist()
-        holders = dict(zip(place[is_open].tolist(), numbers, strict=True))
+        unsettled = dict(zip(place[is_open].tolist(), deliveries[is_open].tolist(), strict=True))
         is_missing = (self.fate == NO_DEBT) & (queue.claim < Claim.MAYBE)
-        is_missing[list(holders)] = True
+        is_missing[list(unsettled)] = True
         missing = np.flatnonzero(is_missing)
         missing = missing[np.argsort(messages.sent[queue.rows[missing]], kind="stable")]
         self._members = (
             self._members_by_message(is_missing) if queue.is_shared and len(missing) else {}
         )
         for each in missing.tolist():
-            holder = connections[holders[each]] if each in holders else None
-            if outcome := self._explain(each, holder):
+            if each in unsettled:
+                holder = connections[int(arrivals.connection[unsettled[each]])]
+                outcome = self._explain_unsettled(int(queue.rows[each]), unsettled[each], *holder)
+            else:
+                outcome = self._explain(each)
+            if outcome:
                 self.fate[each], self.until[each] = outcome
 
     def excusable(self, place: int) -> bool:
@@ -62,13 +67,27 @@ class QueueDebts:
         row = int(self._queue.rows[place])
         return any(self._inquiry(session).excuses(row) for session in self._queue.sessions)
 
-    def _explain(self, place: int, holder: tuple[Session, Connection] | None) -> Outcome | None:
-        """`holder` is where it was delivered, if it was, and not acknowledged."""
+    def _explain_unsettled(
+        self, row: int, delivery: int, session: Session, connection: Connection
+    ) -> Outcome | None:
+        """It was delivered on this connection, and never acknowledged."""
+        outcome = self._inquiry(session).explain(row, 1, connection.ended)
+        arrivals = self._evidence.arrivals
+        if not self._evidence.messages.is_confirmed[row]:
+            return None
+        if arrivals.qos[delivery] == 2:  # The program gets it only on its PUBREL.
+            return outcome
+        if outcome.fate is Fate.MISSED:
+            return Outcome(Fate.PURGED, outcome.until)
+        is_cut_short = connection.ended - arrivals.t[delivery] < _ACK_NS
+        if outcome.fate is Fate.LOST and is_cut_short and connection.struck:
+            return Outcome(Fate.UNKNOWN)
+        return outcome
+
+    def _explain(self, place: int) -> Outcome | None:
+        """It was never delivered."""
         queue, messages = self._queue, self._evidence.messages
         row, claim = int(queue.rows[place]), Claim(queue.claim[place])
-        if holder:
-            outcome = self._inquiry(holder[0]).explain(row, 1, holder[1].ended)
-            return outcome if messages.is_confirmed[row] else None
         if queue.is_shared:
             outcome = self._explain_in_group(row, self._members[place])
         elif claim is Claim.AWAY:
