@@ -19,11 +19,16 @@ from brokerlab.protocols.amqp.events import Queue
 DETOUR = b"brokerlab.rejoin"
 """The listener's own exchange, which leads to one queue while messages are put there."""
 
-_Table = dict[str, Any] | list[Any]
-"""Some releases write an empty table as an empty list."""
+_Flag = bool | str | None
+"""RabbitMQ 3 writes "undefined" for one that a definitions file left out."""
 
 
-def _entries(table: _Table | None) -> dict[str, Any]:
+def _bits(*flags: tuple[_Flag, int]) -> int:
+    return sum(bit for flag, bit in flags if flag is True)
+
+
+def _entries(table: Any) -> dict[str, Any]:
+    """Some releases write an empty table as an empty list."""
     return table if isinstance(table, dict) else {}
 
 
@@ -53,11 +58,10 @@ class ListedQueue(msgspec.Struct):
     vhost: str
     name: str
     type: str = "classic"
-    durable: bool = False
-    auto_delete: bool = False
-    exclusive: Any = False
-    """Null or empty for the types that cannot be."""
-    arguments: _Table | None = None
+    durable: _Flag = False
+    auto_delete: _Flag = False
+    exclusive: _Flag = False
+    arguments: Any = None
     policy: str | None = None
     state: Any = "running"
     messages_ready: Any = None
@@ -77,7 +81,7 @@ class ListedQueue(msgspec.Struct):
         return codec.table_from_json(implied | _entries(self.arguments))
 
     def declaration(self, name: bytes) -> bytes:
-        flags = DURABLE * self.durable | AUTO_DELETE * self.auto_delete
+        flags = _bits((self.durable, DURABLE), (self.auto_delete, AUTO_DELETE))
         return codec.encode(M.QUEUE_DECLARE, 0, name, flags, self.table())
 
 
@@ -85,18 +89,18 @@ class ListedExchange(msgspec.Struct):
     vhost: str
     name: str
     type: str
-    durable: bool = False
-    auto_delete: bool = False
-    internal: bool = False
-    arguments: _Table | None = None
+    durable: _Flag = False
+    auto_delete: _Flag = False
+    internal: _Flag = False
+    arguments: Any = None
 
     @property
     def exchange(self) -> Exchange:
         return Exchange(self.vhost.encode(), self.name.encode())
 
     def declaration(self) -> bytes:
-        flags = DURABLE * self.durable | EXCHANGE_AUTO_DELETE * self.auto_delete
-        flags |= INTERNAL * self.internal
+        flags = _bits((self.durable, DURABLE), (self.auto_delete, EXCHANGE_AUTO_DELETE))
+        flags |= _bits((self.internal, INTERNAL))
         fields = self.name.encode(), self.type.encode(), flags
         table = codec.table_from_json(_entries(self.arguments))
         return codec.encode(M.EXCHANGE_DECLARE, 0, *fields, table)
@@ -107,8 +111,8 @@ class ListedBinding(msgspec.Struct):
     source: str
     destination: str
     destination_type: str
-    routing_key: str = ""
-    arguments: _Table | None = None
+    routing_key: str | None = ""
+    arguments: Any = None
     properties_key: str = ""
 
     def binding(self) -> Binding:
@@ -117,7 +121,7 @@ class ListedBinding(msgspec.Struct):
             self.source.encode(),
             self.destination.encode(),
             self.destination_type == "queue",
-            self.routing_key.encode(),
+            (self.routing_key or "").encode(),
             codec.table_from_json(_entries(self.arguments)),
         )
 

@@ -52,6 +52,11 @@ def test_a_quorum_queues_delivery_limit_depends_on_the_release(version, argument
     assert catalog.settings(JOBS).limits_deliveries is limited
 
 
+def test_flags_that_a_release_writes_as_no_boolean_are_unset():
+    catalog = catalog_of({"auto_delete": "undefined", "exclusive": None, "arguments": []})
+    assert not catalog.definitions.queues[JOBS].auto_delete
+
+
 def test_a_listed_binding_is_the_one_that_a_client_wrote_in_fewer_bits():
     pieces = []
     data.encode_table(pieces, {"n": 1})

@@ -1,5 +1,6 @@
 """Under `primary`: what only the broker knows, copies that differ, and what a rejoin carries."""
 
+import os
 import time
 
 import pika
@@ -54,10 +55,6 @@ def test_generated_programs_do_and_leave_what_they_would_on_one_broker(on_a_plai
             assert leftovers(programs, rig.lab.broker_urls[broker], keep=True) == left, broker
         leftovers(programs, rig.lab.url)
     assert not [e for e in rig.events("listener-state") if "its copy of" in e["reason"]]
-
-
-def dead_letters_to(queue):
-    return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
 
 
 def test_changes_made_past_the_virtual_ip_reach_the_standby_without_a_rejoin(rig):
@@ -163,7 +160,9 @@ def test_a_rejoin_costs_the_donor_nothing_and_carries_every_kind_of_queue(rig):
     later, due, exchange = rig.name(), rig.name(), rig.name("x")
     fault = rig.fail("link-down", standby)
     fill(channel, due, [])
-    fill(channel, later, numbers(3), **dead_letters_to(due), **{"x-message-ttl": 6000})
+    channel.queue_bind(due, "amq.direct", later)
+    delay = {"x-message-ttl": 6000, "x-dead-letter-exchange": "amq.direct"}
+    fill(channel, later, numbers(3), **delay)
     published = time.monotonic()
     channel.exchange_declare(exchange, "direct")
     for queue, arguments in kinds.items():
@@ -216,3 +215,22 @@ def test_saved_messages_are_published_again_through_the_virtual_ip(rig):
         assert republish(lines, rig.lab.url) == 1
     rig.everywhere(queue, [b"hi"])
     assert channel.basic_get(queue)[0].routing_key == "key"
+
+
+@pytest.mark.skipif("AMQP_PROGRAMS" not in os.environ, reason="waits for two comparisons to fail")
+def test_a_steady_publisher_past_the_virtual_ip_costs_the_standby_one_rejoin(rig):
+    channel, primary, standby = rig.roles()
+    queue = rig.name()
+    fill(channel, queue, [])
+    with rig.direct(primary) as connection:
+        shovel = connection.channel()
+
+        def is_shown():
+            shovel.basic_publish("", queue, b"unseen")
+            connection.sleep(0.1)
+            return [e for e in rig.events("warning") if "past the virtual IP" in e["text"]]
+
+        rig.lab.wait_until(is_shown, "the warning", 30)
+    assert len(rig.events("broker-evicted")) == 1
+    channel.queue_delete(queue)
+    rig.since = rig.lab.wait_for("broker-serving", after=rig.since, broker=standby)["t"]
