@@ -25,8 +25,9 @@ class Changes:
     brokers: set[int] = field(default_factory=set)
     """The addresses of those that had clients."""
 
-    def add_message(self, content: Content) -> None:
-        self.keys[key_of(content)] += 1
+    def add_message(self, content: Content, key: int | None = None) -> None:
+        key = key or key_of(content)
+        self.keys[key] = self.keys.get(key, 0) + 1
         if content.retain:
             self.retained.add(digest(content.topic))
 
@@ -56,13 +57,13 @@ class Activity:
         if now - self._aged_at >= UNREAD_S:
             self._latest, self._earlier, self._aged_at = Changes(), self._latest, now
 
-    def published(self, content: Content) -> None:
+    def published(self, content: Content, key: int) -> None:
         for changes in self._recording:
-            changes.add_message(content)
+            changes.add_message(content, key)
 
     def settled(self, key: int) -> None:
         for changes in (self._latest, *self._recording):
-            changes.keys[key] += 1
+            changes.keys[key] = changes.keys.get(key, 0) + 1
 
     def released(self, content: Content) -> None:
         """A PUBREL was sent. Only on reading it does Mosquitto pass the message on."""

@@ -58,7 +58,7 @@ class Ledger:
             self.routes.remove(session, topics)
 
     def publish(
-        self, message: Message, since: float | None = None
+        self, message: Message, key: int, since: float | None = None
     ) -> tuple[list[Session], list[Session]]:
         """Owe a message to its subscribers.
 
@@ -67,7 +67,6 @@ class Ledger:
         content, sender = message.content, message.sender
         had_it: list[Session] = []
         full: list[Session] = []
-        key = None
         for session, via in self.routes.of(content.topic):
             if via.options & codec.NO_LOCAL and sender and sender.client == session.login.client:
                 continue
@@ -75,7 +74,6 @@ class Ledger:
             # A broker may queue QoS 0 for an absent client. Its database shows that, if it can.
             if is_qos_0 and (session.holder is not None or session.is_saved or via.is_shared):
                 continue
-            key = key or key_of(content)
             if since is not None and session.take_stray(key, since):
                 had_it.append(session)
             elif session.owed_count < self._backlog_limit:
@@ -93,17 +91,10 @@ class Ledger:
 
     def settle(self, session: Session, content: Content, key: int, now: float) -> list[Session]:
         """Note that a client is done with a delivery. Returns the sessions that are owed less."""
-        has_properties = session.version == codec.V5
-
-        def is_own(owed: Owed) -> bool:
-            return not (session.groups and owed.via.is_shared)
-
-        def is_exact(owed: Owed) -> bool:
-            properties = owed.message.content.properties if has_properties else b""
-            terms = content.qos, content.retain, content.properties
-            return (owed.qos, owed.retain, properties) == terms and is_own(owed)
-
-        owed = session.take(key, is_exact) or session.take(key, is_own)
+        if session.groups or len(session.owed.get(key, ())) > 1:
+            owed = _take_own(session, content, key)
+        else:
+            owed = session.take(key)
         if not owed and session.groups:
             return self._settle_for_group(session, content, key)
         if owed:
@@ -125,3 +116,17 @@ class Ledger:
                     member.take(key, first.is_same_delivery)
                 return [member for member in members if member.expiry_s]
         return [session] if session.expiry_s else []
+
+
+def _take_own(session: Session, content: Content, key: int) -> Owed | None:
+    """Of several equal messages the likeliest, leaving those of shared groups."""
+
+    def is_own(owed: Owed) -> bool:
+        return not owed.via.is_shared
+
+    def is_exact(owed: Owed) -> bool:
+        properties = owed.message.content.properties if session.version == codec.V5 else b""
+        terms = content.qos, content.retain, content.properties
+        return (owed.qos, owed.retain, properties) == terms and is_own(owed)
+
+    return session.take(key, is_exact) or session.take(key, is_own)

@@ -169,14 +169,15 @@ class Planner:
         state, content = self.state, message.content
         state.serial += 1
         message.serial, message.at = state.serial, state.now
-        self.activity.published(content)
+        key = key_of(content)
+        self.activity.published(content, key)
         if not is_local:
             self.pending.append(message)
         elif content.retain:
             self.retained_here[content.topic] = message
-        had_it, full = self.ledger.publish(message, since)
+        had_it, full = self.ledger.publish(message, key, since)
         for session in had_it:
-            self.pending.append(Settle(session.login, [key_of(content)]))
+            self.pending.append(Settle(session.login, [key]))
         for session in full:
             self._context.warn(
                 f"client {session.login} is owed more messages than `backlog_limit`: a broker "

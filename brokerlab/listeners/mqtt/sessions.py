@@ -86,11 +86,11 @@ class Session:
         entries = [(key, owed) for key, alike in self.owed.items() for owed in alike]
         return sorted(entries, key=lambda entry: entry[1].order)
 
-    def take(self, key: int, matches: Callable[[Owed], bool]) -> Owed | None:
+    def take(self, key: int, matches: Callable[[Owed], bool] | None = None) -> Owed | None:
         """Remove and return the oldest message with that key that matches."""
         alike = self.owed.get(key, [])
         for index, owed in enumerate(alike):
-            if matches(owed):
+            if not matches or matches(owed):
                 del alike[index]
                 self.owed_count -= 1
                 if not alike:
