@@ -45,6 +45,8 @@ class StoredSession:
     subscriptions: dict[bytes, Subscription] = field(default_factory=dict)
     """Mosquitto saves no shared ones."""
     deliveries: list[Delivery] = field(default_factory=list)
+    queued_count: int = 0
+    """Of its deliveries and unreleased publishes, with those that have expired."""
     unreleased: dict[int, Content] = field(default_factory=dict)
     """Its client's QoS 2 publishes that wait for their PUBREL, by packet id."""
 
@@ -55,28 +57,34 @@ class Database:
     retained: list[Content] = field(default_factory=list)
 
 
-def parse(data: bytes, now_unix_s: float) -> Database:
-    """What has not expired, each message with the rest of its time. Raises ValueError."""
+def parse(data: bytes, now_unix_s: float, with_backlogs: bool = True) -> Database:
+    """What has not expired, each message with the rest of its time. Raises ValueError.
+
+    Without backlogs it is several times as fast, and only counts what sessions hold.
+    """
     try:
         if _HEADER.unpack_from(data) != (_MAGIC, _VERSION):
             raise ValueError(f"it is not a Mosquitto database of version {_VERSION}")
-        return _Parser(data, int(now_unix_s)).parse()
-    except (struct.error, KeyError, codec.Malformed):
+        return _Parser(data, int(now_unix_s), with_backlogs).parse()
+    except (struct.error, LookupError, codec.Malformed):
         raise ValueError("it is damaged") from None
 
 
 class _Parser:
-    def __init__(self, data: bytes, now_unix_s: int) -> None:
+    def __init__(self, data: bytes, now_unix_s: int, with_backlogs: bool) -> None:
+        self._with_backlogs = with_backlogs
         self._data = data
         self._now = now_unix_s
         self._database = Database()
         self._messages: dict[bytes, Content] = {}
+        self._session = StoredSession(None, 0)
+        """That of the latest client chunk, which its queued messages follow."""
 
     def parse(self) -> Database:
         readers = {
             _SETTINGS: lambda start, end: None,
-            _MESSAGE: self._message,
-            _QUEUED: self._queued,
+            _MESSAGE: self._message if self._with_backlogs else self._message_if_retained,
+            _QUEUED: self._queued if self._with_backlogs else self._count_queued,
             _RETAINED: self._retained,
             _SUBSCRIPTION: self._subscription,
             _CLIENT: self._client,
@@ -115,16 +123,22 @@ class _Parser:
         topic, payload = data[topic_at:payload_at], data[payload_at:properties_at]
         self._messages[number] = Content(topic, payload, qos, bool(retain), properties, left_s)
 
+    def _message_if_retained(self, start: int, end: int) -> None:
+        if self._data[start + _MESSAGE_FIELDS.size - 1]:
+            self._message(start, end)
+
+    def _count_queued(self, start: int, end: int) -> None:
+        self._session.queued_count += 1
+
     def _queued(self, start: int, end: int) -> None:
-        data = self._data
+        data, session = self._data, self._session
+        session.queued_count += 1
         number, packet_id, client_size, qos, flags, direction = _QUEUED_FIELDS.unpack_from(
             data, start
         )
         if not (content := self._messages.get(number)):
             return
-        client_at = start + _QUEUED_FIELDS.size
-        properties_at = client_at + client_size
-        session = self._database.sessions[data[client_at:properties_at]]
+        properties_at = start + _QUEUED_FIELDS.size + client_size
         if direction == _INCOMING:
             session.unreleased[packet_id] = content
             return
@@ -153,6 +167,6 @@ class _Parser:
         ends, expiry_s, client_size, _ = _CLIENT_FIELDS.unpack_from(self._data, start)
         client_at = start + _CLIENT_FIELDS.size
         user_at = client_at + client_size
-        self._database.sessions[self._data[client_at:user_at]] = StoredSession(
+        self._session = self._database.sessions[self._data[client_at:user_at]] = StoredSession(
             self._data[user_at:end] or None, expiry_s, int.from_bytes(ends, sys.byteorder)
         )

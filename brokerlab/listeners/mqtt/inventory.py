@@ -28,6 +28,8 @@ from brokerlab.protocols.mqtt.codec import Connect, Content, Subscription
 AWAY_S = 1.0
 """A client that left more recently may be about to return, and is not risked a takeover."""
 RETAINED_BATCH = 1000
+_BRIDGE_PREFIX = b"local."
+"""Of the sessions that Mosquitto keeps for its own bridges."""
 _FILE_CLOCK_SLACK_NS = 50_000_000
 
 InTurn = Callable[[Task], Awaitable[None]]
@@ -96,11 +98,11 @@ class BrokerReader:
         await self._logins.catch_up()
         return inventory
 
-    async def read_saved(self) -> Inventory:
+    async def read_saved(self, with_backlogs: bool = True) -> Inventory:
         """The retained messages, and those sessions that the database has."""
         inventory = Inventory(self._planner.address, self._planner.tick())
         if path := await self.save():
-            await self._read_database(path, inventory)
+            await self._read_database(path, inventory, with_backlogs)
         if not inventory.has_database:
             inventory.retained = await self._read_retained()
         return inventory
@@ -129,14 +131,15 @@ class BrokerReader:
         self.obstacle = "" if is_saved else f"its broker cannot save {config.database}"
         return config.database if is_saved else None
 
-    async def _read_database(self, path: Path, inventory: Inventory) -> None:
+    async def _read_database(self, path: Path, inventory: Inventory, with_backlogs: bool) -> None:
         def read() -> None:
-            database = mosquitto_database.parse(path.read_bytes(), time.time())
+            database = mosquitto_database.parse(path.read_bytes(), time.time(), with_backlogs)
             for client, session in database.sessions.items():
-                inventory.add(client, session)
+                if client in known or not client.startswith(_BRIDGE_PREFIX):
+                    inventory.add(client, session)
             inventory.retained, inventory.has_database = database.retained, True
 
-        inventory.at = self._planner.tick()
+        inventory.at, known = self._planner.tick(), self._planner.state.sessions
         try:
             await asyncio.to_thread(read)
         except (OSError, ValueError) as error:

@@ -83,13 +83,13 @@ class Joiner:
         read_at = state.now
         for receives in (False, True):
             self._applier.stand_ins.close()
-            old = await self._reader.read_saved()
+            old = await self._reader.read_saved(with_backlogs=False)
             for client in {*stored.clients, *old.sessions, *state.sessions, *state.wills.waiting}:
                 await (await logins.as_listener(client)).leave()
             on_wiped()
             retained = [Message(content, None, at=read_at) for content in copy.retained]
             await self._apply(rebuild.rebuild(state, retained, old.retained, receives))
-            if not (lack := _lack(copy, await self._reader.read_saved())):
+            if not (lack := _lack(copy, await self._reader.read_saved(with_backlogs=False))):
                 logins.is_loading = False
                 return
         raise Diverged(f"its broker did not keep {lack}; give all brokers the same ACL and limits")
@@ -125,7 +125,7 @@ def _lack(copy: Copy, loaded: Inventory) -> str:
         return ""
     for session in rebuild.lasting(copy.state):
         stored = loaded.sessions.get(session.login.client)
-        count = len(stored.deliveries) if stored else 0
+        count = stored.queued_count if stored else 0
         if count < copy.least_counts.get(session.login.client, 0):
             return f"all messages for client {session.login}"
     return ""

@@ -15,8 +15,6 @@ from brokerlab.listeners.mqtt.sessions import UNKNOWN_USER, Owed, Session
 from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt.codec import Login, Subscription
 
-_BRIDGE_PREFIX = b"local."
-"""Of the sessions that Mosquitto keeps for its own bridges."""
 _BEFORE_THE_FEED = 1 << 61
 """Keeps the serials of messages that were read apart from those of messages that were seen."""
 _STORED_OPTIONS = codec.QOS_BITS | codec.NO_LOCAL | codec.RETAIN_AS_PUBLISHED
@@ -34,7 +32,7 @@ def reconcile(ledger: Ledger, inventory: Inventory, changes: Changes, with_qos_0
     for client, stored in inventory.sessions.items():
         if client in changes.clients:
             continue
-        if client not in ledger.sessions and not client.startswith(_BRIDGE_PREFIX):
+        if client not in ledger.sessions:
             ledger.add(_foreign_session(client, stored, inventory.at))
         if (known := ledger.sessions.get(client)) and known.expiry_s:
             if known.is_saved:

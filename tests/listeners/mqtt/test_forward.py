@@ -8,6 +8,12 @@ from tests.listeners.mqtt.test_differential import compare_programs
 pytestmark = pytest.mark.root
 
 
-def test_programs_get_what_they_get_from_one_broker(tmp_path, plain):
+@pytest.fixture
+def rig(tmp_path):
+    """It comes before `plain`, since a lab moves this process to a network of its own."""
     with running(tmp_path, 2, policy="primary", replication="forward") as rig:
-        compare_programs(rig, plain, range(1000, 1003))
+        yield rig
+
+
+def test_programs_get_what_they_get_from_one_broker(rig, plain):
+    compare_programs(rig, plain, range(1000, 1003))

@@ -4,6 +4,7 @@ import io
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -253,6 +254,30 @@ def test_what_brokers_drop_by_themselves_raises_no_alarm_and_stays_dropped(start
     assert collect(pair, "full") == list("01234")
     assert collect(pair, "slow", version=V3) == list("0123456")
     assert collect(pair, "retained") == ["r"]
+
+
+def test_comparison_under_load_raises_no_alarm_and_drops_nothing(start):
+    pair = start()
+    away(pair, "away", "data/#")
+    away(pair, "worker", "$share/g/data/#")
+    reader = pair.connect(None, "reader", keep=HOUR).listen("data/#")
+    member = pair.connect(None, "member", keep=HOUR).listen("$share/g/data/#", 1)
+    writer, sent = pair.connect(version=V3), []
+    with ThreadPoolExecutor() as pool:
+        comparing = pool.submit(pair.compare, 10)
+        while not comparing.done():
+            for qos, payload in (1, "same"), (2, str(len(sent))), (1, str(len(sent))):
+                last = writer.publish(f"data/{qos}", payload, qos, retain=qos == 2)
+                sent.append(payload)
+            pair.until(last.is_published)
+    assert comparing.result() == []
+    assert sorted(reader.rest()) == sorted(sent)
+    shared = member.rest()
+    assert pair.compare(6) == []
+    pair.fail_over()
+    assert sorted(collect(pair, "away")) == sorted(sent)
+    assert collect(pair, "reader") == []
+    assert sorted(shared + collect(pair, "member") + collect(pair, "worker")) == sorted(sent)
 
 
 def test_a_merge_adds_what_only_the_peer_has_and_removes_nothing(start):
