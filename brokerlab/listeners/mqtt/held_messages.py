@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from brokerlab.listeners.mqtt.connection import BrokerConnection
 from brokerlab.listeners.mqtt.keys import key_of
-from brokerlab.listeners.mqtt.sessions import Owed
+from brokerlab.listeners.mqtt.sessions import Owed, Session
 from brokerlab.protocols.mqtt.codec import Content
 
 REMEMBERED_KEYS = 100_000
@@ -42,8 +42,8 @@ class HeldMessages:
         self._newly_settled += keys
         self.is_flushed = False
 
-    def trim(self, arrived: list[tuple[int, Content]], owed: Mapping[int, list[Owed]]) -> None:
-        """`owed` must count every message among `arrived`."""
+    def trim(self, arrived: list[tuple[int, Content]], owed: Mapping[int, list[Owed]]) -> set[int]:
+        """`owed` must count every message among `arrived`. Returns the keys that it looked at."""
         due, self._newly_settled = set(self._newly_settled), []
         if len(self._settled) > REMEMBERED_KEYS:
             self._settled, self._settled_earlier = set(), self._settled
@@ -56,26 +56,61 @@ class HeldMessages:
             self._held.setdefault(key, []).append(_Copy(packet_id, content.qos, content.properties))
             if key in self._settled or key in self._settled_earlier:
                 due.add(key)
-        surplus = [copy for key in due for copy in self._take_surplus(key, owed.get(key, []))]
-        for copy in sorted(surplus):  # Mosquitto searches its list from the oldest
+        self._acknowledge([c for key in due for c in self._take_surplus(key, owed.get(key, []))])
+        return due
+
+    def _acknowledge(self, copies: list[_Copy]) -> None:
+        for copy in sorted(copies):  # Mosquitto searches its list from the oldest
             self.connection.acknowledge(copy.packet_id, copy.qos)
         self.connection.flush()
 
     def _take_surplus(self, key: int, owed: list[Owed]) -> list[_Copy]:
         if not owed:
             return self._held.pop(key, [])
-        copies = self._held.get(key, [])
-        count = len(copies) - len(owed)
+        count = len(self._held.get(key, ())) - len(owed)
         if count <= 0:
             return []
-        unwanted = Counter(copy.properties for copy in copies)
-        unwanted.subtract(each.message.content.properties for each in owed)
-        surplus: list[_Copy] = []
-        self._held[key] = kept = []
-        for copy in copies:
-            if len(surplus) < count and unwanted[copy.properties] > 0:
+        return self._take(key, self._properties(key) - _properties(owed), count)
+
+    def _properties(self, key: int) -> Counter[bytes]:
+        return Counter(copy.properties for copy in self._held.get(key, ()))
+
+    def _take(self, key: int, unwanted: Counter[bytes], most: int) -> list[_Copy]:
+        """Remove the oldest copies that have unwanted properties, and count them off."""
+        taken: list[_Copy] = []
+        kept = []
+        for copy in self._held.pop(key, []):
+            if len(taken) < most and unwanted[copy.properties] > 0:
                 unwanted[copy.properties] -= 1
-                surplus.append(copy)
+                taken.append(copy)
             else:
                 kept.append(copy)
-        return surplus
+        if kept:
+            self._held[key] = kept
+        return taken
+
+    @staticmethod
+    def trim_group(members: dict[Session, "HeldMessages | None"], key: int) -> None:
+        """Trim the copies of a shared group's members as one, since any may hold its messages."""
+        own = {m: [o for o in m.owed.get(key, ()) if not o.via.is_shared] for m in members}
+        shared = {
+            (owed.message, owed.via.filter): owed
+            for member in members
+            for owed in member.owed.get(key, ())
+            if owed.via.is_shared
+        }
+        spare = {
+            held: held._properties(key) - _properties(own[member])
+            for member, held in members.items()
+            if held
+        }
+        unwanted = sum(spare.values(), Counter[bytes]()) - _properties(shared.values())
+        for held, beyond_own in spare.items():
+            if share := beyond_own & unwanted:
+                unwanted -= share
+                held._acknowledge(held._take(key, share, share.total()))
+                held.is_flushed = False
+
+
+def _properties(owed: Iterable[Owed]) -> Counter[bytes]:
+    return Counter(each.message.content.properties for each in owed)

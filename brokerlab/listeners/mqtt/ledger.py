@@ -110,8 +110,10 @@ class Ledger:
             return []  # it may be the member's own copy, and not the group's
         for group in session.groups:
             members = [session, *(self.members[group] - {session})]
-            shared = (o for m in members for o in m.owed.get(key, ()) if o.via.filter == group)
-            if first := next(shared, None):
+            shared = [o for m in members for o in m.owed.get(key, ()) if o.via.filter == group]
+            exact = (o for o in shared if o.message.content.properties == content.properties)
+            if shared:
+                first = next(exact, shared[0])
                 for member in members:
                     member.take(key, first.is_same_delivery)
                 return [member for member in members if member.expiry_s]

@@ -207,9 +207,20 @@ class StandIns:
                 held.connection.arrived = []
         if work:
             await self._logins.catch_up()  # some may be a local client's, and not yet in the ledger
+        group_keys: dict[bytes, set[int]] = {}
         for client, held, arrived in work:
             session = self._planner.state.sessions.get(client)
-            held.trim(arrived, session.owed if session else {})
+            keys = held.trim(arrived, session.owed if session else {})
+            if session:
+                for group in session.groups:
+                    group_keys.setdefault(group, set()).update(keys)
+        for group, keys in group_keys.items():
+            sessions = self._planner.ledger.members[group]
+            holding = self._holding(each.login.client for each in sessions)
+            members = {each: holding.get(each.login.client) for each in sessions}
+            for key in keys:
+                if any(key in each.owed for each in sessions):
+                    HeldMessages.trim_group(members, key)
 
     async def _flush(self, clients: Iterable[bytes] | None) -> None:
         holding = {c: held for c, held in self._holding(clients).items() if not held.is_flushed}

@@ -173,12 +173,13 @@ def test_a_failover_keeps_what_a_shared_groups_members_had_not_acknowledged(star
     assert sorted(map(int, got + collect(pair, "a") + collect(pair, "b"))) == list(range(12))
 
 
-def test_equal_messages_of_a_shared_group_are_settled_one_at_a_time(start):
+@pytest.mark.parametrize("rounds", [0, 4], ids=["predicted", "read"])
+def test_equal_messages_of_a_shared_group_are_settled_one_at_a_time(start, rounds):
     pair = start()
     for worker in "ab":
         away(pair, worker, "$share/g/work")
     send(pair, "work", "xxxx")
-    assert pair.compare() == []
+    assert pair.compare(rounds) == []
     got = collect(pair, "a")
     pair.fail_over()
     assert got + collect(pair, "a") + collect(pair, "b") == list("xxxx")
