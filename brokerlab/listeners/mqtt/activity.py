@@ -18,12 +18,17 @@ UNREAD_S = 0.5
 class Changes:
     keys: Counter[int] = field(default_factory=Counter)
     """How often a message with each key was published or settled."""
+    unread: Counter[int] = field(default_factory=Counter)
+    """The same for acknowledgements just before. They explain only a surplus on a broker."""
     retained: set[int] = field(default_factory=set)
     """The digests of topics on which a message was retained."""
     clients: set[bytes] = field(default_factory=set)
     """Those that came, left or changed their subscriptions."""
     brokers: set[int] = field(default_factory=set)
     """The addresses of those that had clients."""
+
+    def total(self, key: int) -> int:
+        return self.keys.get(key, 0) + self.unread.get(key, 0)
 
     def add_message(self, content: Content, key: int | None = None) -> None:
         key = key or key_of(content)
@@ -44,7 +49,8 @@ class Activity:
     def start(self) -> Changes:
         """It begins with the latest acknowledgements, which a broker may not have read yet."""
         latest, earlier = self._latest, self._earlier
-        changes = Changes(latest.keys + earlier.keys, latest.retained | earlier.retained)
+        changes = Changes(latest.keys + earlier.keys, latest.unread + earlier.unread)
+        changes.retained = latest.retained | earlier.retained
         self._recording.append(changes)
         return changes
 
@@ -62,7 +68,8 @@ class Activity:
             changes.add_message(content, key)
 
     def settled(self, key: int) -> None:
-        for changes in (self._latest, *self._recording):
+        self._latest.unread[key] = self._latest.unread.get(key, 0) + 1
+        for changes in self._recording:
             changes.keys[key] = changes.keys.get(key, 0) + 1
 
     def released(self, content: Content) -> None:

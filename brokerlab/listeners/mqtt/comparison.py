@@ -80,7 +80,7 @@ class Comparison:
                 filter_count = sum(len(each.subscriptions) for each in sessions)
                 copies[client] = 0 if is_changed else max(filter_count, 1)
             if copies[client]:  # one publish may match every filter
-                confirmed[difference] = found[difference] - changes.keys[key] * copies[client]
+                confirmed[difference] = found[difference] - changes.total(key) * copies[client]
         return +confirmed
 
     def _sessions(self, client: bytes) -> list[Session]:

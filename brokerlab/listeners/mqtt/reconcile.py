@@ -92,11 +92,12 @@ class _Backlog:
                 must_rebuild = True
             if len(alike) == count:
                 continue
-            slack = changes.keys.get(key, 0) * copies
-            if len(alike) < count - slack:
-                wanted[key], must_rebuild = count - slack, True
-            elif len(alike) > count + slack and not is_partial:
-                wanted[key] = count + slack
+            least = count - changes.total(key) * copies
+            most = count + changes.keys.get(key, 0) * copies
+            if len(alike) < least:
+                wanted[key], must_rebuild = least, True
+            elif len(alike) > most and not is_partial:
+                wanted[key] = most
         for key, count in wanted.items():
             session.keep_newest(key, count)
         if must_rebuild:

@@ -142,7 +142,7 @@ def _least_counts(ledger: Ledger, inventory: Inventory, changes: Changes) -> dic
     counts = {}
     for client in inventory.sessions.keys() & ledger.sessions.keys() - changes.clients:
         counts[client] = sum(
-            inventory.keys[number] not in changes.keys
+            not changes.total(inventory.keys[number])
             for number, content, qos, _, _ in inventory.sessions[client].deliveries
             if qos and not content.expiry_s
         )
