@@ -185,6 +185,15 @@ def test_a_publisher_that_gives_up_with_a_goodbye_has_not_recovered(run):
     assert "never recovered" in run.end(3000)["reasons"][0]
 
 
+def test_an_outage_that_never_ends_breaks_a_bound_on_outage(tmp_path):
+    run = Script(tmp_path, outage="1min", never_recovered="any")
+    run.flow(0, 1000)
+    run.fault(1000)
+    run.drop(PUBLISHER, 1001)
+    (reason,) = run.end()["reasons"]
+    assert reason.startswith("outage: endless, since the publisher on h1 never recovered")
+
+
 def test_a_slow_publishers_idle_time_is_no_part_of_its_outage(run):
     run.fault(1000, do="kill", target="b2")
     run.drop(PUBLISHER, 1001, back=1301)

@@ -58,7 +58,8 @@ def check_outage(evidence: Evidence) -> Iterator[Finding]:
     limit_ms = DURATION.parse(evidence.expect["outage"]) * 1000
     if not history.faults:
         yield unknown("outage: not measured, since no fault was injected")
-    yield from map(failure, stranded_clients(evidence))
+    for text in stranded_clients(evidence):
+        yield failure(f"outage: endless, since {text}; expected at most {limit_ms:,g} ms")
     yield from _interrupted(evidence)
     for fault, outage in zip(history.faults, evidence.outages, strict=True):
         named = name_fault(history, fault)
