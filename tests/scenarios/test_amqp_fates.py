@@ -396,3 +396,23 @@ def test_a_queue_found_empty_before_a_fault_did_not_have_what_raced_its_bind(wir
     binder.ask(Basic.Get(queue="q"), Basic.GetEmpty())
     wire.strike(publisher)
     assert wire.fates() == {NO_QUEUE: {"unroutable": 1}}
+
+
+@pytest.mark.parametrize("priorities", [{}, {"max_priority": 5}])
+def test_a_limit_that_a_consumer_kept_the_queue_below_explains_nothing(wire, priorities):
+    program = wire.connect().declare(max_length=2, **priorities)
+    program.consume()
+    program.publish(b"gone")
+    program = wire.strike(program)
+    program.consume()
+    for body in BODIES:
+        program.publish(body)
+        program.deliver(body)
+    assert wire.fates() == {"q": {"lost": 1, "settled": 3}}
+
+
+def test_a_full_priority_queue_does_not_excuse_what_a_later_fault_took(wire):
+    program = wire.connect().declare(max_length=2, max_priority=5)
+    send(program)
+    wire.strike(program)
+    assert wire.fates() == {"q": {"unknown": 3}}

@@ -6,13 +6,13 @@ import numpy as np
 
 from brokerlab.formats.events import amqp
 from brokerlab.formats.events.amqp import Answer, Route
+from brokerlab.formats.events.clients import ClientStarted
 from brokerlab.formats.events.messages import Foreign, Received
 from brokerlab.formats.operations import PUBLISHER_MASK
-from brokerlab.formats.units import SIZE
 from brokerlab.scenarios.checkers.fates.amqp.matching import ACK_IN_DOUBT, CLOCK_ERROR_NS
 from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
-from brokerlab.scenarios.history import NEVER, Client, History, Ints
+from brokerlab.scenarios.history import NEVER, History, Ints
 
 PUBLISH, DELIVERY = 0, 1
 _CHUNK = 20_000
@@ -96,6 +96,7 @@ class Operations:
 
     def _built_in_publishes(self) -> Iterator[_Part]:
         publishes = self._publishes
+        sizes = {each.client: each.size for each in self._history.events(ClientStarted)}
         for client in self._history.with_role("publisher"):
             if client.wire:
                 continue
@@ -107,14 +108,8 @@ class Operations:
             own = -1 - client.number  # the number of its route and of its channel
             self.routes[own] = Route("/", "", (client.queue,))
             keys = _built_in_keys(client.number, rows - block.start)
-            size = self._body_size(client)
+            size = sizes[client.number]
             yield keys, [PUBLISH, sent, latest, client.number, own, rows, own, size, answer]
-
-    def _body_size(self, client: Client) -> int:
-        """The largest that a workload sends to this client's queue."""
-        workloads = self._history.scenario["workloads"]
-        sizes = [each.get("size") for each in workloads if each.get("queue") == client.queue]
-        return max((int(SIZE.parse(size)) for size in sizes if size), default=0)
 
     def _tapped_deliveries(self) -> _Part:
         table = self._history.join(amqp.Delivered)
