@@ -5,7 +5,7 @@ Tables are columns of equal length, so that millions of rows fit in memory.
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -97,6 +97,10 @@ class Rows:
 
     def extend(self, other: "Rows") -> None:
         self._values.extend(other._values)
+
+    def rows(self) -> Iterator[Sequence[int]]:
+        for start in range(0, len(self._values), self._width):
+            yield self._values[start : start + self._width]
 
     def columns(self) -> list[Ints]:
         return list(np.frombuffer(self._values, np.int64).reshape(-1, self._width).T)

@@ -69,8 +69,10 @@ def topology_of(history: History, end: int) -> Topology:
 class _Group:
     """One set of equal messages, matched."""
 
-    def __init__(self, matcher: Matcher) -> None:
-        self.matcher = matcher
+    matcher: Matcher
+
+    def __init__(self, places: range, publishes: int) -> None:
+        self.places, self.publishes = places, publishes
         self.deliveries = Rows(_DELIVERY_COLUMNS)
         self.unsent: list[tuple[int, int]] = []
         """The consumer and the flags of each delivery that came before any publish."""
@@ -96,15 +98,15 @@ class _Accounting:
         self._debts, self._deliveries = Rows(Debts._fields), Rows(_DELIVERY_COLUMNS)
         self._arrivals, self._sightings = Arrivals(), Sightings()
         self._inquiry = Inquiry(end, self._exposure, self._arrivals, self._sightings, self._record)
+        self._with_missing = Rows(("start", "stop", "publishes"))
         self._unexpected = 0
         self._unexplained: set[Queue] = set()
         self._suspects = Counter[Queue]()
 
     def account(self) -> Account:
         self._count_arrivals()
-        for group in self._groups():
-            self._close(group)
-        self._inquiry.conclude()
+        self._close_all()
+        self._inquire()
         unseen = self._add_unroutable()
         names = self._topology.names()
         found = [
@@ -118,6 +120,10 @@ class _Accounting:
         order = np.lexsort((places, columns[0]))
         deliveries = Deliveries(*(column[order] for column in columns))
         return Account([*names, NO_QUEUE], debts, deliveries, self._unexpected, found)
+
+    def _close_all(self) -> None:
+        for group in self._groups():
+            self._close(group)
 
     def _count_arrivals(self) -> None:
         """A limit drops by the arrivals of all messages, so those need a pass of their own."""
@@ -133,22 +139,36 @@ class _Accounting:
     def _groups(self) -> Iterator[_Group]:
         rows = self._operations.rows()
         for places, publishes in self._operations.groups():
-            matcher = Matcher(self._router, self._arrivals)
-            group = self._match(matcher, islice(rows, len(places)), publishes == 1)
-            if publishes > 1 and self._exposure.hazards and (losses := group.unexplained_losses()):
-                # Which of several equal messages were lost? Rather those that a fault could take.
-                matcher = Matcher(self._router, self._arrivals, self._exposure)
-                other = self._match(matcher, self._operations.rows(places), False)
-                group = other if other.unexplained_losses() <= losses else group
-            yield group
+            yield self._group(places, publishes, islice(rows, len(places)))
 
-    def _match(self, matcher: Matcher, rows: Iterable[list[int]], is_distinct: bool) -> _Group:
-        group, routes = _Group(matcher), self._operations.routes
+    def _group(self, places: range, publishes: int, rows: Iterable[list[int]]) -> _Group:
+        group = self._match(_Group(places, publishes), rows, None)
+        if publishes > 1 and self._exposure.hazards and (losses := group.unexplained_losses()):
+            # Which of several equal messages were lost? Rather those that a fault could take.
+            for faults in self._exposure, None:
+                group = _Group(places, publishes)  # which frees the last, and it may be large
+                self._match(group, self._operations.rows(places), faults)
+                if group.unexplained_losses() <= losses:
+                    break
+        return group
+
+    def _inquire(self) -> None:
+        """Missing copies are judged by all deliveries, so they are matched again, not kept."""
+        for start, stop, publishes in self._with_missing.rows():
+            places = range(start, stop)
+            group = self._group(places, publishes, self._operations.rows(places))
+            for copy in [copy for copy in group.matcher.copies if _is_missing(copy)]:
+                self._inquiry.add(copy)
+        self._inquiry.conclude()
+
+    def _match(self, group: _Group, rows: Iterable[list[int]], faults: Exposure | None) -> _Group:
+        matcher = group.matcher = Matcher(self._router, self._arrivals, faults)
+        routes, resent = self._operations.routes, self._operations.resent
         drains, polling = self._drains, self._polling
         for kind, t, later, client, place, *rest in rows:
             if kind == PUBLISH:
                 row, route, size, answer = rest
-                publish = Publish(row, client, size, answer, is_distinct)
+                publish = Publish(row, client, size, answer, group.publishes == 1, row in resent)
                 matcher.published(publish, routes[route], Moment(t, later, place))
                 continue
             queue, flags = self._queues.get(place), rest[0]
@@ -179,17 +199,19 @@ class _Accounting:
                 copy.fate, copy.until = Fate.UNKNOWN, NEVER
                 self._suspects[copy.queue] += 1
         recorded: set[tuple[int, int]] = set()
+        has_missing = False
         for copy in matcher.copies:
             if copy.deliveries:
                 self._sightings.add(copy)
             if copy.fate is None:
-                if _is_missing(copy):
-                    self._inquiry.add(copy)
-            elif copy.publish.is_distinct:
+                has_missing |= _is_missing(copy)
+            elif not copy.publish.was_resent:
                 self._record(copy, copy.fate, copy.until)
             elif (name := (copy.publish.row, copy.path)) not in recorded:
                 recorded.add(name)  # a message that was sent twice is owed once
                 self._record(copy, copy.fate, copy.until)
+        if has_missing:
+            self._with_missing.add((group.places.start, group.places.stop, group.publishes))
 
     def _record(self, copy: Copy, fate: Fate, until: int) -> None:
         self._debts.add((copy.publish.row, copy.queue.index, fate, copy.entered.earliest, until))

@@ -17,6 +17,8 @@ class Publish(NamedTuple):
     answer: int
     is_distinct: bool
     """Whether no other publish has its body and ids, so that a delivery is surely its own."""
+    was_resent: bool
+    """Whether its message has another publish, since one went unanswered."""
 
 
 @dataclass(slots=True, eq=False)

@@ -246,8 +246,7 @@ class Matcher:
     def _repeat(self, copy: Copy, delivery: Delivery) -> Repeat:
         if copy.deliveries:
             return Repeat.ASKED if copy.was_asked_for_again else Repeat.DUPLICATE
-        if not copy.publish.is_distinct and not delivery.by_drain:
-            # A message that was sent again has two copies.
+        if copy.publish.was_resent and not delivery.by_drain:
             if (copy.publish.row, copy.path) in self._consumed:
                 return Repeat.DUPLICATE
             self._consumed.add((copy.publish.row, copy.path))

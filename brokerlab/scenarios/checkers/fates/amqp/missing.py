@@ -59,11 +59,15 @@ class Inquiry:
 
     def add(self, copy: Copy) -> None:
         self._open.append(copy)
+        self._examine_open()
+
+    def _examine_open(self) -> None:
+        while self._open:
+            self._examine(self._case(self._open.pop()))
 
     def conclude(self) -> None:
         while self._open or self._claims:
-            while self._open:
-                self._examine(self._case(self._open.pop()))
+            self._examine_open()
             # In the order of time, since a copy that one purge lacks may reach a later one.
             for key in sorted(self._claims, key=lambda key: key[0].removals[key[1]].moment):
                 self._share_out(key[0].removals[key[1]], self._claims.pop(key))

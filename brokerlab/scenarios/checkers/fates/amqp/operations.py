@@ -48,6 +48,8 @@ class Operations:
                 self._table[start : start + len(own), number] = column
             start += len(own)
         is_publish = self._table[:, 0] == PUBLISH
+        self.resent = set(np.flatnonzero(np.bincount(self._table[is_publish, 5]) > 1).tolist())
+        """The rows of the messages that were published more than once."""
         self._table[~is_publish, 7] = np.flatnonzero(~is_publish)
         times = self._table[:, 1] - CLOCK_ERROR_NS * is_publish
         self._order = np.lexsort((times, keys))
