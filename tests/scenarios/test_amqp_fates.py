@@ -416,3 +416,22 @@ def test_a_full_priority_queue_does_not_excuse_what_a_later_fault_took(wire):
     send(program)
     wire.strike(program)
     assert wire.fates() == {"q": {"unknown": 3}}
+
+
+def test_a_nacked_message_in_a_purges_count_hides_no_loss(wire):
+    program = wire.connect().declare().declare("full", max_length=0, overflow="reject-publish")
+    program.publish(A)
+    program.publish(B, Basic.Nack, headers={"CC": ["full"]})
+    program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
+    assert wire.fates() == {"q": {"lost": 1, "purged": 1}}
+
+
+def test_of_equal_bodies_the_purged_one_is_not_taken_to_have_been_dead_lettered(wire):
+    program = wire.connect().declare("dead").declare(message_ttl=50, **TO_DEAD)
+    program.publish(A)
+    program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
+    program.publish(A)
+    assert wire.fates({"dead": [A]}) == {
+        "q": {"purged": 1, "dead_lettered": 1},
+        "dead": {"left": 1},
+    }

@@ -83,7 +83,7 @@ class Ledger(Publishes):
                     f"{text}, so {affected.sum():,} messages may be lost or may still be queued. "
                     f"{advice}"
                 )
-            else:
+            elif names is None or affected.any():
                 self.warnings.append(text)
             fate[affected] = Fate.UNKNOWN
 

@@ -22,8 +22,8 @@ from brokerlab.scenarios.checkers.fates.amqp import doubts
 from brokerlab.scenarios.checkers.fates.amqp.copies import (
     Copy,
     Publish,
-    drops_head,
     has_length_limit,
+    refuses,
 )
 from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
 from brokerlab.scenarios.checkers.fates.amqp.matching import Delivery, Matcher
@@ -87,6 +87,7 @@ class _Accounting:
     def __init__(self, history: History, publishes: Publishes) -> None:
         self._history, self._publishes = history, publishes
         end = max((event.t for event in history.events(Drained)), default=history.last)
+        self._end = end
         self._topology = topology_of(history, end)
         self._router, self._exposure = Router(self._topology), Exposure(history)
         self._operations = Operations(history, publishes)
@@ -162,7 +163,7 @@ class _Accounting:
         self._inquiry.conclude()
 
     def _match(self, group: _Group, rows: Iterable[list[int]], faults: Exposure | None) -> _Group:
-        matcher = group.matcher = Matcher(self._router, self._arrivals, faults)
+        matcher = group.matcher = Matcher(self._router, self._arrivals, self._end, faults)
         routes, resent = self._operations.routes, self._operations.resent
         drains, polling = self._drains, self._polling
         for kind, t, later, client, place, *rest in rows:
@@ -233,8 +234,7 @@ class _Accounting:
 
 def _has_arrived(copy: Copy) -> bool:
     """Whether it counts toward its queue's length, as far as one pass can tell."""
-    # A publish that one queue refuses is nacked, and still enters the others.
-    if copy.is_void or (copy.publish.answer == Answer.NACKED and not drops_head(copy.settings)):
+    if copy.is_void or (copy.publish.answer == Answer.NACKED and refuses(copy.settings)):
         return copy.deliveries > 0
     parent = copy.parent
     return not parent or parent.fate is not None or parent.expires < NEVER

@@ -19,6 +19,8 @@ class Publish(NamedTuple):
     """Whether no other publish has its body and ids, so that a delivery is surely its own."""
     was_resent: bool
     """Whether its message has another publish, since one went unanswered."""
+    met_full_queue: bool = False
+    """Whether a queue's limit is why it was nacked. It still entered its other queues."""
 
 
 @dataclass(slots=True, eq=False)
@@ -60,8 +62,12 @@ class Copy:
     @property
     def is_owed(self) -> bool:
         """Whether it surely entered its queue, once its parent has left its own."""
-        answer = self.publish.answer
-        return self.certainty == YES and answer in (Answer.CONFIRMED, Answer.NOT_ASKED)
+        if self.publish.met_full_queue:
+            return self.certainty == YES and not self._came_by_a_refusing_queue()
+        return self.certainty == YES and self.publish.answer in (Answer.CONFIRMED, Answer.NOT_ASKED)
+
+    def _came_by_a_refusing_queue(self) -> bool:
+        return self.parent._came_by_a_refusing_queue() if self.parent else refuses(self.settings)
 
     @property
     def expired_by(self) -> int:
@@ -73,6 +79,11 @@ class Copy:
             child.is_void = True
             child.void_children()
         self.children = None
+
+    def doubt_children(self, doubtful_from: int) -> None:
+        for child in self.children or ():
+            child.doubtful_from = doubtful_from
+            child.doubt_children(doubtful_from)
 
     def has_seen_descendant(self) -> bool:
         return any(
@@ -88,3 +99,7 @@ def has_length_limit(settings: Settings) -> bool:
 def drops_head(settings: Settings) -> bool:
     is_stream = settings.queue_type == "stream"
     return has_length_limit(settings) and settings.overflow in (None, "drop-head") and not is_stream
+
+
+def refuses(settings: Settings) -> bool:
+    return has_length_limit(settings) and (settings.overflow or "").startswith("reject-publish")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from brokerlab.formats.events.amqp import Answer, Flag, Outcome, Route
 from brokerlab.scenarios.checkers.fates.account import Fate, Repeat
-from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, Publish, has_length_limit
+from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, Publish, has_length_limit, refuses
 from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
 from brokerlab.scenarios.checkers.fates.amqp.routing import Router, Target
 from brokerlab.scenarios.checkers.fates.amqp.timeline import MAYBE, Moment
@@ -25,6 +25,8 @@ CLOCK_ERROR_NS = MS
 """The most by which two hosts' records, or the broker's timers, can disagree."""
 ACK_IN_DOUBT = 1 << 8
 """A further flag of a delivery: a fault broke its connection just as it was acked."""
+_UNLIKELY = -1
+"""As `doubtful_from`: nothing shows a cause for its parent to be dead-lettered."""
 _QUORUM_DELIVERY_LIMIT = 20
 _REDELIVERED = int(Flag.REDELIVERED)
 
@@ -48,6 +50,7 @@ class _Waiting:
     ranks: list[deque[Copy]] = field(default_factory=list)
     """The ready ones, oldest first: returned, owed, tentative, the rest, and struck by a fault."""
     doubtful: list[Copy] = field(default_factory=list)
+    unlikely: list[Copy] = field(default_factory=list)
     rejected: list[Copy] = field(default_factory=list)
     last: Copy | None = None
     has_route: bool = False
@@ -72,9 +75,10 @@ class _Waiting:
         for rank in struck, rest:
             if found := self._oldest(rank, t):
                 return found
-        while self.doubtful:
-            if _is_waiting(copy := self.doubtful.pop()):
-                return copy
+        for last_resort in self.doubtful, self.unlikely:
+            while last_resort:
+                if _is_waiting(copy := last_resort.pop()):
+                    return copy
         return None
 
     def _oldest(self, rank: deque[Copy], t: int) -> Copy | None:
@@ -82,7 +86,9 @@ class _Waiting:
             copy = rank.popleft()
             if not _is_waiting(copy):
                 continue
-            if t >= copy.doubtful_from:
+            if copy.doubtful_from == _UNLIKELY:
+                self.unlikely.append(copy)
+            elif t >= copy.doubtful_from:
                 self.doubtful.append(copy)
             elif t >= copy.struck and copy.is_owed and rank is not self.ranks[-1]:
                 self.ranks[-1].append(copy)
@@ -106,9 +112,12 @@ def _rank(copy: Copy) -> int:
 class Matcher:
     """Give it the publishes and deliveries in the order of time, and then read `copies`."""
 
-    def __init__(self, router: Router, arrivals: Arrivals, faults: Exposure | None = None) -> None:
+    def __init__(
+        self, router: Router, arrivals: Arrivals, end: int, faults: Exposure | None
+    ) -> None:
         """With `faults`, a delivery goes to a message published since the last fault, if it can."""
         self._router, self._arrivals, self._faults = router, arrivals, faults
+        self._end = end
         self.copies: list[Copy] = []
         self.unexplained: list[Queue] = []
         """The queues that delivered the message though no known route led to them."""
@@ -121,9 +130,13 @@ class Matcher:
 
     def published(self, publish: Publish, route: Route, moment: Moment) -> None:
         self._latest = publish, route, moment
-        if publish.answer != Answer.RETURNED:
-            for target in self._router.targets(route, moment):
-                self._enter(publish, target, moment, route)
+        if publish.answer == Answer.RETURNED:
+            return
+        targets = self._router.targets(route, moment)
+        if publish.answer == Answer.NACKED and any(refuses(each.settings) for each in targets):
+            publish = publish._replace(met_full_queue=True)
+        for target in targets:
+            self._enter(publish, target, moment, route)
 
     def delivered(self, delivery: Delivery) -> tuple[Copy, Repeat] | None:
         """The copy that it was, and whether it came before. None if nobody had sent it."""
@@ -191,12 +204,19 @@ class Matcher:
             copy.struck = self._faults.next_fault(copy.entered.earliest)
         if copy.settings.dead_letter_exchange is None:
             return
+        dropped = ready if copy.over_delivery_limit else self._arrivals.overflow(copy)[1]
+        leaves = min(dropped, copy.expired_by)
         if limited or copy.over_delivery_limit:
-            overflow = self._arrivals.overflow(copy)[1] if limited else NEVER
-            latest = min(overflow, copy.expired_by)
-            self._dead_letter(copy, ready, ready if latest == NEVER else latest, tentative=True)
+            self._dead_letter(copy, ready, ready if leaves == NEVER else leaves, tentative=True)
         elif copy.expires < NEVER:
-            self._dead_letter(copy, max(copy.expires, ready), copy.expired_by, tentative=True)
+            self._dead_letter(copy, max(copy.expires, ready), leaves, tentative=True)
+        if copy.publish.is_distinct:
+            return
+        if leaves > self._end:
+            copy.doubt_children(_UNLIKELY)
+        # A message with a TTL of its own waits until it is at the head of the queue.
+        elif _can_be_removed(copy, leaves if copy.route.ttl_ms is None else dropped):
+            copy.doubt_children(0)
 
     def _doubtful_from(self, copy: Copy, limited: bool) -> int:
         times, removals = [copy.expires], copy.queue.removals
@@ -308,3 +328,12 @@ def _cycle(copy: Copy) -> list[Queue]:
         copy = copy.parent
         queues.append(copy.queue)
     return queues
+
+
+def _can_be_removed(copy: Copy, leaves: int) -> bool:
+    """Whether a purge or its queue's end can come before it is dead-lettered."""
+    removals = copy.queue.removals
+    place = bisect_left(removals, copy.ready, key=lambda removal: removal.moment.earliest)
+    if place and copy.ready < removals[place - 1].moment.latest < NEVER:
+        return True
+    return place < len(removals) and removals[place].moment.earliest <= leaves + SLACK_NS

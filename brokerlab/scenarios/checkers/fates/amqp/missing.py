@@ -66,13 +66,17 @@ class Inquiry:
             self._examine(self._case(self._open.pop()))
 
     def conclude(self) -> None:
-        while self._open or self._claims:
-            self._examine_open()
-            # In the order of time, since a copy that one purge lacks may reach a later one.
-            for key in sorted(self._claims, key=lambda key: key[0].removals[key[1]].moment):
+        while self._claims:
+            turns = {key: self._turn(key) for key in self._claims}
+            feeders = [key for key, (is_last, _) in turns.items() if not is_last]
+            for key in sorted(feeders or turns, key=turns.__getitem__):
                 self._share_out(key[0].removals[key[1]], self._claims.pop(key))
-                if self._open:
-                    break
+                self._examine_open()
+
+    def _turn(self, key: tuple[Queue, int]) -> tuple[bool, int]:
+        """A copy that one removal lacks may reach another: a later one, or the next queue's."""
+        is_last = not any(case.copy.children for case in self._claims[key])
+        return is_last, key[0].removals[key[1]].moment.earliest
 
     def _case(self, copy: Copy) -> _Case:
         removals, gone_by = copy.queue.removals, self._end
@@ -123,9 +127,9 @@ class Inquiry:
         def need(case: _Case) -> tuple[bool, bool, bool, int]:
             copy = case.copy
             has_no_other_way = not self._exit(copy, removal.moment.latest)
-            is_confirmed = copy.publish.answer == Answer.CONFIRMED
+            was_answered = copy.publish.answer != Answer.NOT_ASKED
             is_sure = copy.is_owed and not _races(copy, removal)
-            return is_sure, has_no_other_way, is_confirmed, copy.entered.earliest
+            return is_sure, has_no_other_way, was_answered, copy.entered.earliest
 
         cases.sort(key=need, reverse=True)
         # A copy of the queue that was made after a fault has dropped the expired ones.
