@@ -285,8 +285,7 @@ class _Reader:
         if self._goodbye:
             self._link.waiting_since = None
             self._stop_consuming(t, Parting.AGREED)
-            for confirming in True, False:
-                self._link.release(Job("publisher", confirming=confirming), t, Parting.AGREED)
+            self._publishes.release(t, Parting.AGREED)
         is_broken = parting is Parting.BROKEN and not self._goodbye
         how = mqtt.Ending.BROKEN if is_broken else mqtt.Ending.HUNG_UP
         ended = self._goodbye or t

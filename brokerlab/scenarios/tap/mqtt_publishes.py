@@ -11,7 +11,7 @@ from brokerlab.formats import mqtt_keys, operations
 from brokerlab.formats.events import mqtt
 from brokerlab.protocols.mqtt import connection_state as packets
 from brokerlab.protocols.mqtt.codec import Content
-from brokerlab.scenarios.tap.client_identity import Job
+from brokerlab.scenarios.tap.client_identity import Job, Parting
 from brokerlab.scenarios.tap.link import Link
 
 _RESERVED_TOPICS = (b"$SYS", b"$share", b"$CONTROL/")
@@ -62,10 +62,18 @@ class PublishReader:
                     self._answered(t, packet_id, refused)
             case packets.Released(packet_id) if packet_id not in self._unanswered:
                 if each := self._host.interrupted.pop((self._client_id, packet_id), None):
-                    self._link.client(Job("publisher", confirming=True), t)
+                    self._link.client(self._job(confirming=True), t)
                     self._unanswered[packet_id] = each
             case packets.Completed(packet_id, refused) if packet_id in self._unanswered:
                 self._answered(t, packet_id, refused)
+
+    def release(self, t: int, parting: Parting) -> None:
+        for confirming in True, False:
+            self._link.release(self._job(confirming), t, parting)
+
+    def _job(self, confirming: bool) -> Job:
+        """It takes up the publisher that had its client id or, if there is none, any other."""
+        return Job("publisher", self._client_id or "(anonymous)", confirming, temporary=True)
 
     def ended(self) -> None:
         for packet_id, each in self._unanswered.items():
@@ -73,7 +81,7 @@ class PublishReader:
 
     def _published(self, t: int, packet_id: int, content: Content) -> None:
         topic, body, qos = content.topic, content.payload, content.qos
-        client = self._link.client(Job("publisher", confirming=bool(qos)), t, topic.decode())
+        client = self._link.client(self._job(confirming=bool(qos)), t, topic.decode())
         if not client:
             return
         key = mqtt_keys.key(topic, body)
