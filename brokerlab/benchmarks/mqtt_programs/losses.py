@@ -26,6 +26,7 @@ async def _subscribed(program: Program, subscriber: Subscriber) -> int:
     filters = rng.sample(_ORDER_FILTERS, rng.choice([1, 1, 2]))
     for topics in filters:
         await client.subscribe(topics.format(program.name), rng.choice([1, 2]))
+        subscriber.filters.add(topics.format(program.name))
     return len(filters) if subscriber.version == V5 else 1
 
 
@@ -51,8 +52,12 @@ async def _comes_back(program: Program, subscriber: Subscriber) -> None:
 
 
 async def _subscribed_again(program: Program, subscriber: Subscriber) -> None:
+    known = sorted(subscriber.filters)
+    topics = program.rng.choice(
+        [*known, _ORDERS.format(program.name)] if subscriber.client_id else known
+    )
     client = await program.connect(subscriber)
-    await client.subscribe(_ORDERS.format(program.name), 1)
+    await client.subscribe(topics, 1)
     await _publish(program)
     await client.catch_up()
     await program.leave(subscriber)

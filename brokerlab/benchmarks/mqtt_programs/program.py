@@ -90,6 +90,8 @@ class Program:
         )
         will = self.rng.choice([None, Message(f"{self.name}/will", b"gone")])
         route, earlier = self.rng.choice(self.setting.tapped), subscriber.client
+        if not subscriber.client_id:  # Only its host and its filters show who it is.
+            route = self.setting.tapped[0]
         subscriber.client = await client.connect(
             route, subscriber.login, subscriber.expiry_s, subscriber.window, will
         )

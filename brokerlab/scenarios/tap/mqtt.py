@@ -59,6 +59,7 @@ class MqttTap:
         self._names: dict[str, str] = {}
         self._vacant_names: dict[str, dict[str, None]] = {}
         """By topic filter: the clean sessions that ended, and may come back under a new id."""
+        self._vacant_filters: dict[str, list[str]] = {}
 
     def __call__(self, link: Link) -> "_Reader":
         return _Reader(self, link)
@@ -68,17 +69,19 @@ class MqttTap:
 
     def name(self, client_id: str, first_filter: str) -> str:
         """The name of a clean session, which it keeps from one connection to the next."""
-        vacant = self._vacant_names.setdefault(first_filter, {})
+        vacant = self._vacant_names.get(first_filter, {})
         name = self._names.get(client_id) or next(iter(vacant), client_id)
         name = name or f"(anonymous {next(self._anonymous)} on {self.host.name})"
-        vacant.pop(name, None)
+        for topics in self._vacant_filters.pop(name, []):
+            self._vacant_names[topics].pop(name, None)
         if client_id:
             self._names[client_id] = name
         return name
 
     def vacate(self, session: _Session) -> None:
-        if session.jobs:
-            self._vacant_names.setdefault(next(iter(session.jobs)), {})[session.name] = None
+        self._vacant_filters.setdefault(session.name, []).extend(session.jobs)
+        for topics in session.jobs:
+            self._vacant_names.setdefault(topics, {})[session.name] = None
 
 
 class _Request(NamedTuple):

@@ -1,5 +1,7 @@
 """Puts the account of an MQTT run together: routes, then deliveries, then a fate for each debt."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from brokerlab.formats.events import mqtt
@@ -80,15 +82,11 @@ class _Accounting:
         """
         messages, arrivals = self._messages, self._arrivals
 
-        def attempt(rank: Ints) -> QueueDebts:
+        def attempt(rank: Ints, queue: Queue = queue) -> QueueDebts:
             rows = self._matcher.match(queue, deliveries, rank)
             self._evidence.oldest_row[deliveries] = rows
             both = joined([replays, deliveries]), joined([self._attribution.row[replays], rows])
             return QueueDebts(queue, *both, self._evidence, self._connections)
-
-        def losses(debts: QueueDebts) -> int:
-            copies = queue.copies if queue.sessions[0].gets_every_copy else 1
-            return int((np.isin(debts.fate, (Fate.LOST, Fate.UNKNOWN)) * copies).sum())
 
         best = attempt(np.zeros_like(queue.rows))
         counted = arrivals.key[deliveries[~arrivals.is_unique[deliveries]]]
@@ -98,21 +96,19 @@ class _Accounting:
         connections = [each for session in queue.sessions for each in session.connections]
         changes = np.sort([t for each in connections for t in (each.login.started, each.ended)])
         age = len(changes) - np.searchsorted(changes, messages.sent[queue.rows])
-        newest_first = attempt(age)
         excused = np.zeros_like(age)
         excused[is_counted] = list(map(best.excusable, np.flatnonzero(is_counted).tolist()))
-        best = min(attempt(age + excused * (len(changes) + 1)), newest_first, best, key=losses)
-        self._doubt_copies(queue, best, deliveries)
-        return best
+        ranks = age + excused * (len(changes) + 1), age
+        best = min(*map(attempt, ranks), best, key=QueueDebts.unexplained_copies)
 
-    def _doubt_copies(self, queue: Queue, debts: QueueDebts, deliveries: Ints) -> None:
-        """After a fault a broker may send one copy where several filters match, which is legal."""
-        if not self._faults.could_take(0, NEVER):
-            return
-        keys, arrived = self._messages.key[queue.rows], self._arrivals.key[deliveries]
-        for key in np.unique(keys[(debts.fate == Fate.LOST) & (queue.copies > 1)]).tolist():
-            if (arrived == key).sum() >= ((keys == key) & (queue.claim == Claim.OWED)).sum():
-                debts.fate[(keys == key) & (debts.fate == Fate.LOST)] = Fate.UNKNOWN
+        # After a fault a broker may send one copy where several filters match, which is legal.
+        overlaps = is_counted & (queue.copies > 1)
+        if overlaps.any() and self._faults.could_take(0, NEVER):
+            single = attempt(ranks[0], replace(queue, copies=np.ones_like(queue.copies)))
+            keys = messages.key[queue.rows]
+            is_proven = np.isin(keys, keys[single.fate == Fate.LOST])
+            best.fate[(best.fate == Fate.LOST) & is_counted & ~is_proven] = Fate.UNKNOWN
+        return best
 
     def _name(self, queue: Queue) -> str:
         """A consumer's clean sessions are one queue in the account, whatever their client ids."""

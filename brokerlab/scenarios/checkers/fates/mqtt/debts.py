@@ -62,6 +62,19 @@ class QueueDebts:
             if outcome:
                 self.fate[each], self.until[each] = outcome
 
+    def unexplained_copies(self) -> int:
+        """How many copies are owed, and neither came nor have a reason not to."""
+        queue = self._queue
+        place = queue.find(self.rows)
+        is_gone = np.isin(self.fate, (Fate.LOST, Fate.UNKNOWN))
+        if queue.is_shared or not queue.sessions[0].gets_every_copy:
+            return int(is_gone.sum())
+        lacking = (queue.copies - np.bincount(place[place >= 0], minlength=len(is_gone))).clip(
+            min=0
+        )
+        came = np.isin(self.fate, (Fate.SETTLED, Fate.LEFT)) & (queue.claim == Claim.OWED)
+        return int(queue.copies[is_gone].sum() + lacking[came].sum())
+
     def excusable(self, place: int) -> bool:
         """Whether a message would have had a reason not to come."""
         row = int(self._queue.rows[place])

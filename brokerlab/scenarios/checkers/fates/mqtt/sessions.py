@@ -293,15 +293,19 @@ def _stands_for(held: Subscription, wanted: Filter) -> bool:
 
 def _mark_absences(sessions: list[Session]) -> None:
     """A subscription that a fault ended is missed until its consumer has subscribed again."""
-    returns: defaultdict[int, list[Subscription]] = defaultdict(list)
-    for subscription in (each for session in sessions for each in session.subscriptions):
-        if subscription.sure_from.t < NEVER:
+    returns: defaultdict[int | str, list[Subscription]] = defaultdict(list)
+    """By consumer, and by client id, since that may come back on another host."""
+    for session in sessions:
+        for subscription in (each for each in session.subscriptions if each.sure_from.t < NEVER):
             returns[subscription.filter.consumer].append(subscription)
+            if session.client_id:
+                returns[session.client_id].append(subscription)
     for session in (session for session in sessions if session.is_struck):
         for gone in session.subscriptions:
             if gone.sure_until.t != session.ended or gone.sure_from.t == NEVER:
                 continue
-            later = [s for s in returns[gone.filter.consumer] if s.maybe_from >= session.ended]
+            own = returns[gone.filter.consumer] + returns[session.client_id]
+            later = [each for each in own if each.maybe_from >= session.ended]
             same = [each for each in later if each.filter.topics == gone.filter.topics]
             for_good = session.ended if session.connections[-1].goodbye else NEVER
             gone.away_until = min((each.sure_from.t for each in same or later), default=for_good)
