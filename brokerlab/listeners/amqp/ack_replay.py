@@ -135,7 +135,12 @@ class AckReplay:
         was_missed = delivery.deadline and not take.delayed
         if not was_missed and not self._is_taken_here(take):
             return True
-        return self._planner.concurrent.published.get(take.fingerprint, 0) < take.position
+        concurrent, position = self._planner.concurrent, take.position
+        if self._copy.context.config.replication == "forward":
+            # A peer's packets may come long after the local ones that followed them.
+            key = take.queue, take.fingerprint
+            position = min(position, concurrent.delivered_here.get(key, position))
+        return concurrent.published.get(take.fingerprint, 0) < position
 
     async def _search(self, queue: Queue, deliveries: list[RemoteDelivery]) -> list[RemoteDelivery]:
         """Find and hold what can be found, and return the rest."""
