@@ -159,6 +159,8 @@ class Replication:
         return self.is_adopting and self._context.is_local(gap.flow_key << 32)
 
     def _lost(self, gap: Gap) -> None:
+        if gap.in_flight and self._config.replication == "mirror":
+            return  # they reach the client only by way of this host, if they ever do
         broker, was_live = self._broker_of(gap.flow_key << 32), gap.flow_key in self.streams.live
         told = len(self._ended)
         self.streams.abandon(gap)

@@ -95,6 +95,8 @@ class Gap(NamedTuple):
     side: int
     until: int
     """The sequence number up to which that side's bytes are needed."""
+    in_flight: bool = False
+    """The broker has sent them, but nothing shows that its client has them."""
 
 
 class Reader(Protocol):
@@ -226,11 +228,15 @@ class Reassembler:
             return None
         flow_key = flow_key_of(position.stream)
         stream = self.live.get(flow_key)
-        if stream is None or stream.id != position.stream or stream.next[BROKER] < 0:
+        if stream is None or stream.id != position.stream:
             return Gap(flow_key, BROKER, position.broker)
-        for side, until in enumerate((position.client, position.broker)):
-            if ahead(until, stream.next[side]) > 0:
-                return Gap(flow_key, side, until)
+        lacks_client_bytes = ahead(position.client, stream.next[CLIENT]) > 0
+        if stream.next[BROKER] < 0:
+            return Gap(flow_key, BROKER, position.broker, in_flight=not lacks_client_bytes)
+        if lacks_client_bytes:
+            return Gap(flow_key, CLIENT, position.client)
+        if ahead(position.broker, stream.next[BROKER]) > 0:
+            return Gap(flow_key, BROKER, position.broker, in_flight=True)
         if position.ended:
             self.end(stream)
         return None

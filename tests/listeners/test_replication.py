@@ -6,10 +6,11 @@ from unittest import mock
 import pytest
 
 from brokerlab.formats.listener_config import ListenerConfig
+from brokerlab.listeners.capture.feed import Checkpoint
 from brokerlab.listeners.replica import Replica
 from brokerlab.listeners.replication import Owner, Replication
-from brokerlab.protocols.tcp import CLIENT
-from tests.protocols.traffic import Connection
+from brokerlab.protocols.tcp import BROKER, CLIENT, Reassembler
+from tests.protocols.traffic import PORT, Connection
 
 LOCAL, REMOTE = "10.0.0.1", "10.0.0.2"
 
@@ -74,3 +75,22 @@ def test_an_exception_in_replay_makes_the_copy_incomplete(parts):
 
     asyncio.run(replay())
     owner.broken.assert_called_with("a fault in the listener (ValueError)")
+
+
+@pytest.mark.parametrize(("side", "is_incomplete"), [(BROKER, False), (CLIENT, True)])
+def test_bytes_that_the_chain_kept_from_the_client_are_not_missed(parts, side, is_incomplete):
+    replication, _, owner = parts
+    owner.fetch.side_effect = mock.AsyncMock(return_value=None)
+    connection, origin = Connection(2000, broker=REMOTE), Reassembler(PORT, mock.Mock())
+    handshake = connection.handshake()
+    for packet in (*handshake, connection.send(side, b"seen by the origin alone")):
+        origin.feed(packet)
+
+    async def follow():
+        replication.put(list(handshake))
+        replication.check(Checkpoint(origin.positions()), lambda: None)
+        await replication.catch_up()
+
+    asyncio.run(follow())
+    assert owner.fetch.called
+    assert (owner.broken.called, not replication.streams.live) == (is_incomplete, is_incomplete)

@@ -35,7 +35,7 @@ def test_acknowledged_bytes_that_were_never_seen_are_a_gap_until_mended():
     lost, later = connection.send(CLIENT, b"lost "), connection.send(CLIENT, b"later")
     answer = connection.send(BROKER, b"answer")
     assert streams.feed(later) is None
-    assert streams.feed(answer)[1:] == (CLIENT, 1011)
+    assert streams.feed(answer)[1:] == (CLIENT, 1011, False)
     assert list(transcript.bytes.values()) == [[b"", b""]]
     assert streams.feed(lost) is streams.feed(answer) is None
     assert list(transcript.bytes.values()) == [[b"lost later", b"answer"]]
