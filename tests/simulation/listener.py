@@ -214,7 +214,7 @@ class Listener(Process):
         messages, _ = yield from self._snapshot(name, lambda life: life.joined == epoch)
         if volatile_only and self.broker.syncs:
             messages = set(filter(is_transient, messages))
-        self.world.ledger.merged |= messages
+        self.world.ledger.merged |= messages if volatile_only else messages | self.broker.messages
         yield from self._store_all(messages)
         self.broker.save()
 
