@@ -9,7 +9,7 @@ jobs:
     timeout-minutes: 20
     env:
       # What pip should install: a wheel in your repository, or git+URL of brokerlab's.
-      BROKERLAB: ./vendor/brokerlab-0.1.0-py3-none-any.whl
+      BROKERLAB: ./vendor/brokerlab-0.2.0-py3-none-any.whl
     steps:
       - uses: actions/checkout@v4
       - name: Install
