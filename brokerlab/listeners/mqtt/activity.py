@@ -42,15 +42,13 @@ class Activity:
 
     def __init__(self) -> None:
         self._recording: list[Changes] = []
-        self._latest = Changes()
-        self._earlier = Changes()
+        self._latest = Counter[int]()
+        self._earlier = Counter[int]()
         self._aged_at = 0.0
 
     def start(self) -> Changes:
         """It begins with the latest acknowledgements, which a broker may not have read yet."""
-        latest, earlier = self._latest, self._earlier
-        changes = Changes(latest.keys + earlier.keys, latest.unread + earlier.unread)
-        changes.retained = latest.retained | earlier.retained
+        changes = Changes(unread=self._latest + self._earlier)
         self._recording.append(changes)
         return changes
 
@@ -61,21 +59,16 @@ class Activity:
     def age(self, now: float) -> None:
         """Forget the acknowledgements that every broker has had the time to read."""
         if now - self._aged_at >= UNREAD_S:
-            self._latest, self._earlier, self._aged_at = Changes(), self._latest, now
+            self._latest, self._earlier, self._aged_at = Counter(), self._latest, now
 
     def published(self, content: Content, key: int) -> None:
         for changes in self._recording:
             changes.add_message(content, key)
 
     def settled(self, key: int) -> None:
-        self._latest.unread[key] = self._latest.unread.get(key, 0) + 1
+        self._latest[key] = self._latest.get(key, 0) + 1
         for changes in self._recording:
             changes.keys[key] = changes.keys.get(key, 0) + 1
-
-    def released(self, content: Content) -> None:
-        """A PUBREL was sent. Only on reading it does Mosquitto pass the message on."""
-        for changes in (self._latest, *self._recording):
-            changes.add_message(content)
 
     def session_changed(self, client: bytes) -> None:
         for changes in self._recording:

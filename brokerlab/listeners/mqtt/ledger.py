@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from brokerlab.listeners.mqtt.keys import key_of
 from brokerlab.listeners.mqtt.operations import Message
-from brokerlab.listeners.mqtt.routes import Routes, matches
+from brokerlab.listeners.mqtt.routes import Route, Routes, matches
 from brokerlab.listeners.mqtt.sessions import Owed, Session
 from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt.codec import Content, Subscription
@@ -67,14 +67,18 @@ class Ledger:
         content, sender = message.content, message.sender
         had_it: list[Session] = []
         full: list[Session] = []
-        for session, via in self.routes.of(content.topic):
+        routes = self.routes.of(content.topic)
+        served = self._groups_that_had(routes, key, since) if since is not None else ()
+        for session, via in routes:
             if via.options & codec.NO_LOCAL and sender and sender.client == session.login.client:
                 continue
             is_qos_0 = not (content.qos and via.qos)
             # A broker may queue QoS 0 for an absent client. Its database shows that, if it can.
             if is_qos_0 and (session.holder is not None or session.is_saved or via.is_shared):
                 continue
-            if since is not None and session.take_stray(key, since):
+            if since is not None and (
+                via.filter in served if via.is_shared else session.take_stray(key, since)
+            ):
                 had_it.append(session)
             elif session.owed_count < self._backlog_limit:
                 session.owe(key, Owed(message.serial, message, via))
@@ -82,6 +86,10 @@ class Ledger:
             elif not (is_qos_0 or session.is_saved):
                 full.append(session)
         return had_it, full
+
+    def _groups_that_had(self, routes: list[Route], key: int, since: float) -> set[bytes]:
+        groups = {via.filter for _, via in routes if via.is_shared}
+        return {g for g in groups if any(m.take_stray(key, since) for m in self.members[g])}
 
     def withdraw(self, message: Message) -> None:
         """Take back a message that its broker refused."""
@@ -96,14 +104,16 @@ class Ledger:
         else:
             owed = session.take(key)
         if not owed and session.groups:
-            return self._settle_for_group(session, content, key)
+            return self._settle_for_group(session, content, key, now)
         if owed:
             session.passed_at = owed.message.at
         else:
             session.add_stray(key, now)
         return [session]
 
-    def _settle_for_group(self, session: Session, content: Content, key: int) -> list[Session]:
+    def _settle_for_group(
+        self, session: Session, content: Content, key: int, now: float
+    ) -> list[Session]:
         is_tracked = session.expiry_s and content.qos
         own_filters = session.filters(shared=False)
         if not is_tracked and any(matches(each.filter, content.topic) for each in own_filters):
@@ -117,6 +127,7 @@ class Ledger:
                 for member in members:
                     member.take(key, first.is_same_delivery)
                 return [member for member in members if member.expiry_s]
+        session.add_stray(key, now)
         return [session] if session.expiry_s else []
 
 

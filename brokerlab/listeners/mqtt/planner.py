@@ -234,9 +234,10 @@ class Planner:
             case events.Connected():
                 self.logging_in.pop(stream, None)
                 self._connected(stream, connection, *event)
-            case events.Released(packet_id) if session:
+            case events.Completed(packet_id) if session:
+                # Only now has Mosquitto passed the message on.
                 if content := session.unreleased.pop(packet_id, None):
-                    self.activity.released(content)
+                    self.activity.published(content, key_of(content))
             case events.Subscribed(granted) if session:
                 self._subscribed(session, granted)
             case events.Unsubscribed(filters) if session and filters:

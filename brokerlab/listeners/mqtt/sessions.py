@@ -60,7 +60,7 @@ class Session:
     in_flight: dict[int, Content] = field(default_factory=dict)
     """Deliveries by its client's broker, by packet id."""
     unreleased: dict[int, Content] = field(default_factory=dict)
-    """QoS 2 publishes that wait for their PUBREL, by packet id."""
+    """QoS 2 publishes that its broker has not completed, by packet id."""
     strays: list[tuple[float, int]] = field(default_factory=list)
     """Times and keys of what it acknowledged and was not owed, such as a will not yet known."""
     passed_at: float = 0
