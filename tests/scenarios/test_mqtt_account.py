@@ -268,3 +268,14 @@ def test_a_delivery_that_a_fault_left_no_time_to_acknowledge_is_unknown(wire, he
     subscriber.break_off()
     wire.drain("s", resumed=False)
     assert wire.fates() == {fate: 1}
+
+
+def test_every_unacknowledged_copy_takes_room_in_the_queue(tmp_path):
+    wire = Wire(tmp_path, queued_messages=4)
+    wire.connect("s", DAY).subscribe("t").subscribe("#").leave()
+    wire.connect("p").publish(b"1", b"2", b"3")
+    subscriber = wire.connect("s", DAY, resumed=True)
+    subscriber.receive(b"1", b"1", b"2", b"2", acks=False)
+    subscriber.leave()
+    wire.connect("s", clean=True)
+    assert wire.fates() == {"purged": 2, "dropped": 1}

@@ -56,7 +56,7 @@ class QueueDebts:
         for each in missing.tolist():
             if each in unsettled:
                 holder = connections[int(arrivals.connection[unsettled[each]])]
-                outcome = self._explain_unsettled(int(queue.rows[each]), unsettled[each], *holder)
+                outcome = self._explain_unsettled(each, unsettled[each], *holder)
             else:
                 outcome = self._explain(each)
             if outcome:
@@ -81,10 +81,11 @@ class QueueDebts:
         return any(self._inquiry(session).excuses(row) for session in self._queue.sessions)
 
     def _explain_unsettled(
-        self, row: int, delivery: int, session: Session, connection: Connection
+        self, place: int, delivery: int, session: Session, connection: Connection
     ) -> Outcome | None:
         """It was delivered on this connection, and never acknowledged."""
-        outcome = self._inquiry(session).explain(row, 1, connection.ended)
+        row = int(self._queue.rows[place])
+        outcome = self._inquiry(session).explain(row, self._copies(place), connection.ended)
         arrivals = self._evidence.arrivals
         if not self._evidence.messages.is_confirmed[row]:
             return None
@@ -106,13 +107,19 @@ class QueueDebts:
         elif claim is Claim.AWAY:
             outcome = Outcome(Fate.MISSED, int(messages.routed_by[row]))
         else:
-            session = queue.members[0].session
-            copies = int(queue.copies[place]) if session.gets_every_copy else 1
-            outcome = self._inquiry(session).explain(row, copies * (claim is Claim.OWED))
+            queued = self._copies(place) if claim is Claim.OWED else 0
+            outcome = self._inquiry(queue.sessions[0]).explain(row, queued)
         if not messages.is_confirmed[row]:
             is_gone = outcome.fate in (Fate.LOST, Fate.MISSED, Fate.UNKNOWN)
             return Outcome(Fate.VANISHED) if is_gone else outcome
         return outcome if claim is Claim.OWED or outcome.fate is Fate.MISSED else None
+
+    def _copies(self, place: int) -> int:
+        """The most room that a message can take in its session's queue."""
+        queue = self._queue
+        if not queue.sessions[0].gets_every_copy:
+            return 1
+        return int(queue.most_copies[place] - queue.unpromised_copies[place])
 
     def _explain_in_group(self, row: int, members: list[tuple[Session, Claim]]) -> Outcome:
         """Nothing shows which member was chosen, so it is lost only if none has a reason."""
