@@ -435,3 +435,17 @@ def test_of_equal_bodies_the_purged_one_is_not_taken_to_have_been_dead_lettered(
         "q": {"purged": 1, "dead_lettered": 1},
         "dead": {"left": 1},
     }
+
+
+def test_a_stream_may_be_read_again_and_an_operators_lower_ttl_wins(wire):
+    limit = {"pattern": "^q$", "definition": {"message-ttl": 5}}
+    wire.define(
+        parameters=[{"vhost": "/", "component": "operator_policy", "value": limit}], users=[]
+    )
+    program = wire.connect().declare(message_ttl=60_000).declare("log", queue_type="stream")
+    program.publish(A, headers={"CC": ["log"]})
+    program.consume("log")
+    for _ in range(2):
+        program.deliver(A, "log")
+    assert wire.fates({"log": [A]}) == {"q": {"expired": 1}, "log": {"settled": 1}}
+    assert wire.result["messages"]["duplicated"] == 0
