@@ -8,7 +8,7 @@ import pytest
 import brokerlab
 from brokerlab.benchmarks.amqp_programs import is_exact, score, trial
 
-pytestmark = pytest.mark.root
+pytestmark = [pytest.mark.root, pytest.mark.filterwarnings("ignore:BlockingConnection")]
 
 SERVICES = Path(__file__).with_name("services")
 PROGRAMS = {
