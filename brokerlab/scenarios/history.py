@@ -28,6 +28,7 @@ from brokerlab.formats.events.clients import (
 )
 from brokerlab.formats.events.controller import ConnectionOpened
 from brokerlab.formats.events.log import E, EventReader, decode, header
+from brokerlab.formats.events.mqtt import MqttConnected, MqttEnded
 from brokerlab.formats.events.run import (
     FaultHealed,
     FaultInjected,
@@ -256,6 +257,20 @@ class History:
         for event in self.events(ConnectionOpened):
             by_end[f"{event.client}:{event.port}"].append(event)
         return by_end
+
+    @cached_property
+    def takeovers(self) -> set[tuple[str, int]]:
+        """The ends of MQTT connections that another host's replaced, as their `by` and `t`."""
+        ends = {end.connection: end for end in self.events(MqttEnded)}
+        latest: dict[str, MqttConnected] = {}
+        found = set()
+        for login in sorted(self.events(MqttConnected), key=lambda event: event.t):
+            earlier = latest.get(login.client_id)
+            end = ends.get(earlier.connection) if earlier and login.client_id else None
+            if end and end.by != login.by and login.started < end.t:
+                found.add((end.by, end.t))
+            latest[login.client_id] = login
+        return found
 
     def with_role(self, *roles: str) -> list[Client]:
         return [client for client in self.clients.values() if client.role in roles]

@@ -2,7 +2,10 @@
 
 import pytest
 
+from brokerlab.formats.events.log import EventLog
+from brokerlab.formats.events.mqtt import MqttConnected
 from brokerlab.protocols.mqtt import codec
+from brokerlab.scenarios.history import History
 from tests.scenarios.mqtt_wire import Wire
 
 DAY = 86_400
@@ -279,3 +282,17 @@ def test_every_unacknowledged_copy_takes_room_in_the_queue(tmp_path):
     subscriber.leave()
     wire.connect("s", clean=True)
     assert wire.fates() == {"purged": 2, "dropped": 1}
+
+
+def test_a_connection_is_taken_over_only_by_another_host_and_while_it_is_open(wire):
+    other = EventLog(wire.folder / "history.jsonl", "another tap")
+    ends = {}
+    for number, client_id in enumerate(["moved", "left first", "same host"]):
+        connection = wire.connect(client_id, DAY)
+        if client_id == "left first":
+            connection.break_off()
+        login = MqttConnected(number, client_id, wire.tick(), False, DAY, True)
+        (wire.log if client_id == "same host" else other).write(login, wire.tick())
+        connection.break_off()
+        ends[client_id] = "test", wire.tick(0)
+    assert History.read(wire.folder).takeovers == {ends["moved"]}

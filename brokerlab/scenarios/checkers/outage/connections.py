@@ -26,7 +26,7 @@ def connections(history: History, client: Client) -> list[Connection]:
         if index >= len(client.ended):
             ended = min(replaced, client.left, history.last)
             found.append(Connection(opening, ended, "hung up", replaced))
-        elif isinstance(end := client.ended[index], Closed):
+        elif isinstance(end := client.ended[index], Closed) or (end.by, end.t) in history.takeovers:
             found.append(Connection(opening, end.t, "closed", replaced))
         else:
             found.append(
