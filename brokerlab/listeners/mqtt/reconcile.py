@@ -28,6 +28,9 @@ def reconcile(ledger: Ledger, inventory: Inventory, changes: Changes, with_qos_0
         session.is_saved = client in inventory.sessions and client not in inventory.visited
         if client in inventory.gone and session.holder is None:
             ledger.remove(session)
+    # Correcting only some members of a shared group would count its messages twice.
+    changing = (s for client, s in ledger.sessions.items() if client in changes.clients)
+    busy_groups = {group for each in changing if each.expiry_s for group in each.groups}
     messages: dict[int, Message] = {}
     for client, stored in inventory.sessions.items():
         if client in changes.clients:
@@ -37,7 +40,8 @@ def reconcile(ledger: Ledger, inventory: Inventory, changes: Changes, with_qos_0
         if (known := ledger.sessions.get(client)) and known.expiry_s:
             if known.is_saved:
                 _correct_subscriptions(ledger, known, stored)
-            _Backlog(known, inventory, messages, with_qos_0).correct(changes)
+            if not known.groups & busy_groups:
+                _Backlog(known, inventory, messages, with_qos_0).correct(changes)
 
 
 def ends_at(stored: StoredSession, now: float) -> float:
