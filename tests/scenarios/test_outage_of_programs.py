@@ -5,6 +5,7 @@ import pytest
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import History
 from brokerlab.scenarios.judge import judge
+from tests.scenarios.amqp_wire import Wire
 from tests.scenarios.script import CONSUMER, DRAIN, PUBLISHER, Script, ns
 
 UNANSWERED = {"confirm": None, "deliver": None}
@@ -149,7 +150,7 @@ def test_a_consumer_must_come_back_only_if_it_has_work_waiting(run, work_waits):
     run.drop(CONSUMER, 1020)
     if work_waits:
         run.flow(2000, 2100, to=DRAIN)
-    reason = "a program's consumer on h2 never recovered from link-down of b1 at 1.0 s"
+    reason = "a program's consumer of q on h2 never recovered from link-down of b1 at 1.0 s"
     assert run.end(9000)["reasons"] == [reason] * work_waits
 
 
@@ -190,3 +191,35 @@ def test_a_poller_that_dies_in_its_stride_fails_the_run(run):
     run.drop(CONSUMER, 970)
     run.flow(1000, 2000, step=50, to=DRAIN)
     assert run.outcome() == ("fail", None)
+
+
+def subscriber_of_news(wire):
+    """A publisher, and a subscriber with a queue of its own that has had one message."""
+    publisher, subscriber = wire.connect(), wire.connect()
+    publisher.exchange("news", "topic")
+    subscriber.declare("mine", exclusive=True).bind("mine", "news", "sport.*")
+    subscriber.consume("mine")
+    publisher.publish(b"first", exchange="news", key="sport.golf")
+    subscriber.deliver(b"first", "mine")
+    return publisher, subscriber
+
+
+@pytest.mark.parametrize(("key", "verdict"), [("sport.polo", "fail"), ("weather", "pass")])
+def test_a_subscriber_whose_queue_ended_must_come_back_if_its_news_goes_on(tmp_path, key, verdict):
+    wire = Wire(tmp_path)
+    publisher, subscriber = subscriber_of_news(wire)
+    publisher = wire.strike(publisher)
+    subscriber.reset()
+    wire.connect().close()
+    publisher.publish(b"second", exchange="news", key=key)
+    publisher.close()
+    assert wire.end()["verdict"] == verdict
+
+
+def test_a_subscriber_that_hangs_on_a_dead_connection_never_recovered(tmp_path):
+    wire = Wire(tmp_path)
+    publisher, _ = subscriber_of_news(wire)
+    publisher = wire.strike(publisher, do="blackhole")
+    publisher.publish(b"second", exchange="news", key="sport.polo")
+    publisher.close()
+    assert wire.end()["faults"][0]["never_recovered"] == 1

@@ -35,7 +35,7 @@ class Ledger(Publishes):
         account = _account(history, self)
         self.queues, self.debts = account.queues, account.debts
         self.unexpected, self.shows_losses = account.unexpected, account.shows_losses
-        self.warnings = account.warnings
+        self.warnings, self.last_wanted = account.warnings, account.last_wanted
         self.doubts = list(dict.fromkeys(event.text for event in history.events(Doubt)))
         """Why the counts may be wrong, and what to change."""
         self.is_blind = bool(self.doubts)

@@ -83,6 +83,8 @@ class Account:
     """Why a fate is unknown, and what to change. Each keeps the run from passing."""
     warnings: list[str] = field(default_factory=list)
     shows_losses: bool = True
+    last_wanted: dict[int, int] = field(default_factory=dict)
+    """For a queue that ended with its consumer: the last publish that its bindings had matched."""
     """False if the history lacks the routes that would tell a loss."""
 
 

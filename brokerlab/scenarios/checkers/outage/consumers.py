@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from brokerlab.formats.events.amqp import DIRECT_REPLY
 from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.outage.connections import (
@@ -28,6 +29,7 @@ from brokerlab.scenarios.checkers.outage.waits import (
 from brokerlab.scenarios.history import NEVER, Client, History, Ints, places
 
 _DELIVERABLE = [Fate.SETTLED, Fate.LEFT, Fate.DEAD_LETTERED, Fate.EXPIRED, Fate.DROPPED]
+_GONE_WITH_ITS_QUEUE = [Fate.PURGED, Fate.MISSED]
 _TURNS_MISSED = 10
 _LEAST_TURNS_SEEN = 3
 
@@ -44,6 +46,7 @@ class _Queue:
     last_left: int
     """When the last of the messages that nobody took came."""
     last_missed: int
+    """When the last message came that it would have had, if it had not ended."""
 
 
 class Consumers:
@@ -51,7 +54,6 @@ class Consumers:
         self._history, self._ledger, self._successors = history, ledger, successors
         self._queue_numbers = {name: number for number, name in enumerate(ledger.queues)}
         self._debts, self._deliveries = places(ledger.debts.queue), places(ledger.delivery_queue)
-        self._last_confirm = int(ledger.confirmed[ledger.confirmed < NEVER].max(initial=0))
         self._unconfirming = [c.number for c in history.with_role("publisher") if not c.confirming]
         self._on_host: defaultdict[str, list[Client]] = defaultdict(list)
         self._sharing: defaultdict[int, int] = defaultdict(int)
@@ -154,15 +156,15 @@ class Consumers:
         host, has_work = client.host, queue.held_until > lost
         job = (host, "consumer", client.queue) if has_work else (host, "consumer")
         back = min(connection.replaced, self._successors.first(lost, *job))
-        beat = next_beat(delivered, lost)
         if client.polling:
+            beat = next_beat(delivered, lost)
             moved_on = self._successors.first(lost, host) < NEVER
             if beat < back and (back < NEVER or (has_work and not moved_on)):
                 return beat, back
             is_neglected = queue.last_left > lost >= self._successors.last_connected[host]
             return (lost, NEVER) if is_neglected else None
         # A queue or session that ends with its connection holds nothing, yet its stream goes on.
-        stream_goes_on = queue.last_missed > lost or (beat < NEVER and self._last_confirm > beat)
+        stream_goes_on = queue.last_missed > lost
         return (wanted, back) if back < NEVER or has_work or stream_goes_on else None
 
     def _queue_number(self, client: Client) -> int:
@@ -173,13 +175,17 @@ class Consumers:
         ledger, nothing = self._ledger, np.zeros(0, np.int64)
         debts, deliveries = self._debts.get(number, nothing), self._deliveries.get(number, nothing)
         fate = ledger.debts.fate[debts]
-        last_missed = int(ledger.debts.since[debts[fate == Fate.MISSED]].max(initial=0))
-        debts = debts[np.isin(fate, _DELIVERABLE)]
+        missed = ledger.debts.since[debts[np.isin(fate, (Fate.MISSED, Fate.VANISHED))]]
+        last_missed = int(missed.max(initial=ledger.last_wanted.get(number, 0)))
+        held = debts[np.isin(fate, _DELIVERABLE)]
+        held_until = int(ledger.debts.until[held].max(initial=0))
+        # All callers' direct replies pass for one queue's, so one's backlog is not another's.
+        is_replies = number == self._queue_numbers.get(DIRECT_REPLY)
+        debts = held if is_replies else debts[np.isin(fate, _DELIVERABLE + _GONE_WITH_ITS_QUEUE)]
         rows, since, until = (
             c[debts] for c in (ledger.debts.row, ledger.debts.since, ledger.debts.until)
         )
         last_left = int(since[until == NEVER].max(initial=0))
-        held_until = int(until.max(initial=0))
 
         # A message is surely in its queue once it is confirmed, or sent where nothing confirms.
         confirmed = ledger.confirmed[rows]

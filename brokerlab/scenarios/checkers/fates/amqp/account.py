@@ -116,11 +116,13 @@ class _Accounting:
             *doubts.of_routes(self._unexplained, unseen, names),
             *doubts.of_patterns(Policies(self._history.events(amqp.Policy)).unreadable),
         ]
+        last_wanted = self._last_wanted()
         del self._operations, self._inquiry, self._sightings  # to make room for the sorted table
         debts, (*columns, places) = Debts(*self._debts.columns()), self._deliveries.columns()
         order = np.lexsort((places, columns[0]))
         deliveries = Deliveries(*(column[order] for column in columns))
-        return Account([*names, NO_QUEUE], debts, deliveries, self._unexpected, found)
+        names.append(NO_QUEUE)
+        return Account(names, debts, deliveries, self._unexpected, found, last_wanted=last_wanted)
 
     def _close_all(self) -> None:
         for group in self._groups():
@@ -216,6 +218,26 @@ class _Accounting:
 
     def _record(self, copy: Copy, fate: Fate, until: int) -> None:
         self._debts.add((copy.publish.row, copy.queue.index, fate, copy.entered.earliest, until))
+
+    def _last_wanted(self) -> dict[int, int]:
+        """Route again what came after the first fault, as if no queue had ended since."""
+        fault = min((each.t for each in self._history.faults), default=NEVER)
+        ended = {
+            queue: queue.removals[-1].moment.earliest
+            for queue in self._topology.queues.values()
+            if queue.ended_by_itself and queue.first_break < NEVER
+            if queue.name != amqp.DIRECT_REPLY and queue.removals[-1].moment.earliest > fault
+        }
+        times, _, numbers, _ = self._operations.answered_publishes()
+        late = np.flatnonzero(times > min(ended.values(), default=NEVER))
+        late = late[np.argsort(times[late])]
+        last_uses = dict(zip(numbers[late].tolist(), times[late].tolist(), strict=True))
+        found: dict[int, int] = {}
+        for number, t in last_uses.items():
+            for target in self._router.targets(self._operations.routes[number], Moment(fault, t)):
+                if target.queue in ended:
+                    found[target.queue.index] = max(found.get(target.queue.index, 0), t)
+        return found
 
     def _add_unroutable(self) -> set[str]:
         """Give a debt to each message that no queue had. Returns the exchanges that nobody saw."""
