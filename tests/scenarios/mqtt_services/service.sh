@@ -4,7 +4,8 @@
 options=(-q 1 -L "$BROKERLAB_URL/$2" ${BROKERLAB_CA:+--cafile "$BROKERLAB_CA"})
 if [ "$1" = publish ]; then
     for ((number = 0; number < $3 / 5; number++)); do
-        if mosquitto_pub "${options[@]}" -m "$2 $number"; then echo "confirmed $2 $number"; fi
+        # It can hang for good when it is reset during its TLS handshake.
+        timeout 5 mosquitto_pub "${options[@]}" -m "$2 $number" && echo "confirmed $2 $number"
         sleep 0.08
     done
 else
