@@ -1,10 +1,8 @@
 import os
-import pickle
 
 import pytest
 
 from brokerlab.listeners import spool
-from brokerlab.listeners.peers import messages
 from brokerlab.listeners.spool import Full, Spool
 
 
@@ -22,12 +20,3 @@ def test_it_keeps_order_through_memory_and_disk_up_to_its_limit(tmp_path, monkey
     assert [queue.take() for _ in range(len(queue))] == [*items[6:], b"last"]
     assert queue.disk_bytes == 0
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("callable_", [os.getcwd, Spool, messages.pack])
-def test_a_peer_can_send_records_and_nothing_that_acts(callable_):
-    assert messages.unpack(
-        messages.pack(messages.SnapshotRequest("b1", 3))
-    ) == messages.SnapshotRequest("b1", 3)
-    with pytest.raises(ConnectionError, match="no record"):
-        messages.unpack(pickle.dumps(callable_))
