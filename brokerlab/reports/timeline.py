@@ -23,6 +23,7 @@ from brokerlab.scenarios.run_folder import Run
 _BINS = 200
 _MESSAGES_PER_BIN = 8
 _LINKS = 4
+_CHARACTERS_ACROSS = 75
 _LABELLED_EVENTS = 4
 _BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
@@ -110,10 +111,24 @@ def _events(axes: Axes, run: Run) -> None:
             marks, [place] * len(marks), row.marker, color=row.colour, markersize=6, clip_on=False
         )
         if len(row.labels) <= _LABELLED_EVENTS:
-            for at, label in zip(times_s, row.labels, strict=False):
+            for at, label in _captions(times_s.tolist(), row.labels, run.history.duration_s):
                 axes.annotate(label, (at, place), (7, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(rows)), [row.name for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
+
+
+def _captions(
+    times_s: Sequence[float], labels: Sequence[str], duration_s: float
+) -> list[tuple[float, str]]:
+    """Marks that are too close for a label each share one, which follows the last of them."""
+    captions: list[tuple[float, str]] = []
+    for at, label in zip(times_s, labels, strict=False):
+        if captions:
+            since, text = captions[-1]
+            if at - since < (len(text) + 3) * duration_s / _CHARACTERS_ACROSS:
+                label = f"{captions.pop()[1]}, {label}"
+        captions.append((at, label))
+    return captions
 
 
 def _depths(axes: Axes, run: Run) -> None:
