@@ -22,6 +22,8 @@ from brokerlab.scenarios.tap.amqp_arguments import text
 
 _CONNECTIONS_PER_BROKER = 16  # a hash misses one broker in this many tries once in 10 million
 _PREFETCH = 1000
+_MOST_PASSED_OVER = 3
+"""If more queues than this do not answer, it is their broker that does not."""
 _PATIENCE_S = 5.0
 _PAUSE_S = 0.05
 _MOVING_S = 0.3
@@ -44,6 +46,7 @@ class _Connection(AmqpConnection):
     def __init__(self, *, decodes: bool) -> None:
         super().__init__(_PATIENCE_S)
         self.on_decoded: Callable[[events.Delivered], None] = lambda delivery: None
+        self.asking_for: DrainedQueue | None = None
         self._state = ConnectionState(0) if decodes else None
 
     def write(self, data: bytes) -> None:
@@ -83,6 +86,7 @@ class Drain:
         connections: list[_Connection] = []
         emptied: list[str] = []
         failure, wanted = None, len(self.numbers)
+        queues, obstacle = list(self.queues), None
         deadline = time.monotonic() + max(_PATIENCE_S, self.linger_s)
         # Every connection stays open, so that a policy that counts them moves on to the next.
         while len(emptied) < wanted and len(connections) < wanted * _CONNECTIONS_PER_BROKER:
@@ -91,23 +95,33 @@ class Drain:
                 await connection.open(self.url, self.ca)
                 connections.append(connection)
                 if connection.server not in emptied:
-                    await self._empty(connection, self.numbers[len(emptied)])
+                    await self._empty(connection, self.numbers[len(emptied)], queues)
                     emptied.append(connection.server)
                     deadline, failure = time.monotonic() + _PATIENCE_S, None
             except OSError as error:
                 failure = str(error) or "no answer"
                 connection.abort(failure)
-                if time.monotonic() > deadline:
+                # One queue that cannot be read must not put all the others in doubt.
+                earlier, obstacle = obstacle, connection.asking_for
+                is_late = time.monotonic() > deadline
+                may_pass_over = len(self.queues) - len(queues) < _MOST_PASSED_OVER
+                if obstacle and may_pass_over and (is_late or obstacle == earlier):
+                    queues.remove(obstacle)
+                    self._give_up([obstacle], failure)
+                    deadline = max(deadline, time.monotonic() + _PATIENCE_S)
+                elif is_late:
                     break
                 await asyncio.sleep(_PAUSE_S)
         await asyncio.gather(*(connection.close() for connection in connections))
         self.recorder.flush()
         self.recorder.events.write(Drained(emptied, wanted, failure))
 
-    async def _empty(self, connection: _Connection, number: int) -> None:
+    async def _empty(
+        self, connection: _Connection, number: int, wanted: list[DrainedQueue]
+    ) -> None:
         self.recorder.introduce(number, "drain", self.host, "")
         self.recorder.events.write(Connected(number, connection.server))
-        queues = [queue for queue in self.queues if await self._finds(connection, queue)]
+        queues = [queue for queue in wanted if await self._finds(connection, queue)]
         if self.records_routes:
             connection.on_decoded = lambda delivery: self._record_routed(number, delivery)
         else:
@@ -117,7 +131,9 @@ class Drain:
         for queue in queues:
             arguments = {"x-stream-offset": "first"} if queue.is_stream else {}
             consume = spec.Basic.Consume(queue=queue.name, arguments=arguments)
+            connection.asking_for = queue
             consumers.append(await connection.call(consume))
+        connection.asking_for = None
         await self._await_empty(connection, queues)
         # Left on, these would compete with the next broker's, and the listeners would warn.
         for consumer in consumers:
@@ -125,7 +141,9 @@ class Drain:
 
     async def _finds(self, connection: _Connection, queue: DrainedQueue) -> bool:
         """A queue that is not there, or is another connection's own, has nothing left for us."""
+        connection.asking_for = queue
         refusal = await connection.look_for(queue.name)
+        connection.asking_for = None
         if refusal and refusal.reply_code != _LOCKED and "no queue" not in str(refusal.reply_text):
             self._give_up([queue], "its broker is down, or it did not answer")
         if not refusal and queue.unseen_in is not None:
