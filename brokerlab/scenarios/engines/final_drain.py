@@ -21,7 +21,8 @@ from brokerlab.scenarios.workloads.base import Stage
 from brokerlab.testbed.components.brokers import Brokers
 
 _LINGER_S = 30
-"""A broker that was cut off learns of its dead clients only when TCP next retransmits."""
+"""A broker that was cut off learns of its dead clients only when TCP next retransmits, and a
+RabbitMQ cluster counts a lost node's consumers until it gives that node up."""
 _CLOSING_S = 2
 """Any other has only to finish closing the connections of the programs that were stopped."""
 
@@ -53,6 +54,7 @@ def _fit_host(stage: Stage) -> str:
 def _drain_queues(stage: Stage, host: str) -> None:
     lab, cluster = stage.lab, stage.lab.cluster
     brokers = max(len(lab.serving()), 1) if cluster.has_separate_queues else 1
+    may_linger = any(fault.healed or cluster.is_clustered for fault in lab.faults)
     _record_definitions(stage)
     history = _declarations(stage)
     for vhost, queues in _queues(stage, history).items():
@@ -64,7 +66,7 @@ def _drain_queues(stage: Stage, host: str) -> None:
             numbers=stage.client_numbers(brokers),
             recorder=Recorder(stage.events),
             records_routes=needs_routing(history),
-            linger_s=_LINGER_S if any(fault.healed for fault in lab.faults) else _CLOSING_S,
+            linger_s=_LINGER_S if may_linger else _CLOSING_S,
         )
         with lab.inside(host):
             asyncio.run(job.run())
