@@ -223,3 +223,48 @@ def test_a_subscriber_that_hangs_on_a_dead_connection_never_recovered(tmp_path):
     publisher.publish(b"second", exchange="news", key="sport.polo")
     publisher.close()
     assert wire.end()["faults"][0]["never_recovered"] == 1
+
+
+@pytest.mark.parametrize(
+    ("handling_ms", "acks_again", "verdict"),
+    [(5, False, "fail"), (5, True, "pass"), (900, False, "pass")],
+)
+def test_a_consumer_that_comes_back_must_answer_again(tmp_path, handling_ms, acks_again, verdict):
+    wire = Wire(tmp_path)
+    program = wire.connect().declare()
+    program.consume(no_ack=False)
+    for body in b"a", b"b":
+        program.publish(body)
+    program.deliver(b"a")
+    wire.ms += handling_ms
+    program.ack()
+    wire.ms += 5
+    program = wire.strike(program)
+    program.consume(no_ack=False)
+    program.deliver(b"b")
+    if acks_again:
+        program.ack()
+    assert wire.end({"q": [] if acks_again else [b"b"]})["verdict"] == verdict
+
+
+def test_a_publisher_that_is_a_little_late_for_its_beat_still_has_work(run):
+    run.flow(0, 3000, step=100)
+    run.fault(3010, do="kill", target="b2")
+    run.drop(PUBLISHER, 3020)
+    assert run.outcome()[0] == "fail"
+
+
+def test_three_messages_at_even_steps_are_a_pace(run):
+    run.flow(0, 3000, step=1000)
+    run.fault(2400, do="kill", target="b2")
+    run.drop(PUBLISHER, 2410)
+    assert run.outcome()[0] == "fail"
+
+
+def test_a_fault_on_another_clients_link_is_not_blamed(run):
+    run.flow(0, 3000, step=500)
+    run.fault(2600, do="kill", target="b2")
+    run.drop(PUBLISHER, 2610)
+    run.fault(2800, do="degrade", target="h2-s1", number=2)
+    reason = "a program's publisher on h1 never recovered from kill of b2 at 2.6 s"
+    assert run.end(9000)["reasons"] == [reason]

@@ -20,6 +20,12 @@ def stopped_brokers(history: History, fault: FaultInjected) -> list[str]:
     return [broker for broker in history.brokers if broker in struck]
 
 
+def spares(history: History, fault: FaultInjected, host: str) -> bool:
+    """Whether a fault hit only another client, or the link of one."""
+    struck = fault.target.split("-")
+    return host not in struck and any(history.run.nodes.get(name) == "client" for name in struck)
+
+
 def cut_off(history: History) -> dict[str, int]:
     """The hosts that were cut off for good, each with the time of the fault that did it."""
     since: dict[str, int] = {}

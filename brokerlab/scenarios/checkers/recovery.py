@@ -1,12 +1,15 @@
 """The checkers of whether clients worked again after each fault, and how soon."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from brokerlab.formats.units import DURATION
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
+from brokerlab.scenarios.checkers.reach import spares
 from brokerlab.scenarios.checkers.wording import name_clients, name_fault
+from brokerlab.scenarios.history import Client
 
 
 def is_required(evidence: Evidence) -> bool:
@@ -30,12 +33,20 @@ def check_recovered(evidence: Evidence) -> Iterator[Finding]:
 
 
 def stranded_clients(evidence: Evidence) -> Iterator[str]:
-    """A sentence for each fault that was the first that some client never recovered from."""
+    """A sentence for each fault that was the first that some client never recovered from.
+
+    If that fault hit only another client, the nearest in time that did not is named in its place.
+    """
     history, named = evidence.history, set[int]()
-    for fault, outage in zip(history.faults, evidence.outages, strict=True):
-        if clients := [client for client in outage.stranded if client.number not in named]:
-            named.update(client.number for client in clients)
-            yield f"{name_clients(clients)} never recovered from {name_fault(history, fault)}"
+    by_fault = defaultdict[str, list[Client]](list)
+    for first, outage in zip(history.faults, evidence.outages, strict=True):
+        for client in (each for each in outage.stranded if each.number not in named):
+            named.add(client.number)
+            own = [each for each in history.faults if not spares(history, each, client.host)]
+            fault = min(own or [first], key=lambda each: abs(each.t - first.t))
+            by_fault[name_fault(history, fault)].append(client)
+    for name, clients in by_fault.items():
+        yield f"{name_clients(clients)} never recovered from {name}"
 
 
 def _interrupted(evidence: Evidence) -> Iterator[Finding]:

@@ -32,6 +32,9 @@ _DELIVERABLE = [Fate.SETTLED, Fate.LEFT, Fate.DEAD_LETTERED, Fate.EXPIRED, Fate.
 _GONE_WITH_ITS_QUEUE = [Fate.PURGED, Fate.MISSED]
 _TURNS_MISSED = 10
 _LEAST_TURNS_SEEN = 3
+_STUCK_NS = 3_000_000_000
+_STUCK_FACTOR = 10
+_SAME_MOMENT_NS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ class Consumers:
                 job = client.host, "consumer", client.queue
                 starved.until[-1] = self._successors.first(connection.ended, *job)
             parts.append(starved)
+        if client.wire and (lost := _stuck_since(all_connections, delivered, settled)) < NEVER:
+            parts.append(Spans.of([(lost, NEVER)]))
         since, until = Spans.gathered(parts)
         waits = waits_between_services(since, until, np.isin(until, delivered))
         last = all_connections[-1] if all_connections else None
@@ -225,6 +230,26 @@ class Consumers:
         full = Spans(delivered[at_most], settled[at_most + 1 - held[at_most]])
         full = full.where(full.lengths > NOTABLE_NS)
         return Spans(np.r_[0, full.until], np.r_[full.since, NEVER])
+
+
+def _stuck_since(own: list[Connection], delivered: Ints, settled: Ints) -> int:
+    """When a consumer lost the last connection on which it settled anything, or NEVER.
+
+    It counts only if it was given messages afterwards, for far longer than one ever took it.
+    """
+    ends = np.array([each.ended for each in own], np.int64)
+    if len(own) < 2 or not len(delivered):
+        return NEVER
+    place = np.searchsorted(ends, delivered - _SAME_MOMENT_NS).clip(max=len(own) - 1)
+    is_answered = (settled < ends[place] - _SAME_MOMENT_NS) | (settled == delivered)
+    if not is_answered.any():
+        return NEVER
+    last = int(place[is_answered][-1])
+    later, slowest = delivered[place > last], int((settled - delivered)[is_answered].max())
+    if own[last].ending == "closed" or not len(later):
+        return NEVER
+    is_stuck = ends[-1] - later[0] > max(_STUCK_NS, _STUCK_FACTOR * slowest)
+    return own[last].ended if is_stuck else NEVER
 
 
 def _held(delivered: Ints, settled: Ints) -> Ints:

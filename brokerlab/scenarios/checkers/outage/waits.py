@@ -19,6 +19,8 @@ NOTABLE_NS = int(STALL_FLOOR_NS / STALL_FACTOR)
 _BRIDGED_NS = 5_000_000
 _PACE_SAMPLES = 100
 _REPEATS_OF_A_PACE = 4
+_EVEN_WITHIN = 1.25
+"""Fewer pauses are a pace too, if they are this alike."""
 
 
 class Spans(NamedTuple):
@@ -130,11 +132,14 @@ def next_beat(operations: Ints, lost: int) -> int:
     """When a program's next operation was due, if it was keeping a pace up to a break; or NEVER.
 
     The wire does not show a program that wants to work and has no connection, so its pace does:
-    the longest pause that it has lately made several times.
+    the longest pause that it has lately made several times. It may be half of that late.
     """
     count = int(np.searchsorted(operations, lost, side="right"))
     recent = operations[max(count - _PACE_SAMPLES, 0) : count]
-    if len(recent) <= _REPEATS_OF_A_PACE:
+    pauses = np.sort(np.diff(recent))[-_REPEATS_OF_A_PACE:]
+    is_even = len(pauses) > 1 and pauses[-1] < _EVEN_WITHIN * pauses[0]
+    if len(pauses) < _REPEATS_OF_A_PACE and not is_even:
         return NEVER
-    beat = int(recent[-1] + np.sort(np.diff(recent))[-_REPEATS_OF_A_PACE])
-    return beat if beat >= lost else NEVER
+    pace = int(pauses[0])
+    beat = int(recent[-1]) + pace
+    return max(beat, lost) if beat + pace // 2 >= lost else NEVER
