@@ -86,7 +86,8 @@ class Drain:
         connections: list[_Connection] = []
         emptied: list[str] = []
         failure, wanted = None, len(self.numbers)
-        queues, obstacle = list(self.queues), None
+        queues = list(self.queues)
+        obstacle: DrainedQueue | None = None
         deadline = time.monotonic() + max(_PATIENCE_S, self.linger_s)
         # Every connection stays open, so that a policy that counts them moves on to the next.
         while len(emptied) < wanted and len(connections) < wanted * _CONNECTIONS_PER_BROKER:
