@@ -140,7 +140,7 @@ class LifeCycle:
                 self._store_at = now + RETRY_S
             case Done(job, saved) if job == self._job:
                 self._job = None
-                self._done(job, saved)
+                self._done(job, saved, now)
             case Failed(job, reason) if job == self._job:
                 self._job = None
                 self._failed(job, reason, now)
@@ -217,7 +217,7 @@ class LifeCycle:
         else:
             self._broken(reason, now)
 
-    def _done(self, job: Job, saved: int) -> None:
+    def _done(self, job: Job, saved: int, now: float) -> None:
         match job:
             case Save():
                 self._has_saved = True
@@ -231,6 +231,7 @@ class LifeCycle:
                 self._actions.append(ListenerApplied(self._name, self.applied))
             case Verify(_, chained, drops):
                 self._verified, self._drops_verified = chained, drops
+                self._retry_at = now + RETRY_S
             case Leave():
                 self._is_following = False
         if self._joining:

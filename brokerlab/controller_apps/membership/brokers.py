@@ -71,7 +71,9 @@ class Membership:
             self.watches.setdefault(name, Watch(now))
         roster.epoch = max(self.epoch, self._recalled) + 1
         # The last master may have bypassed those that it was taking out of the chain.
-        roster.unchain(self.records.keys() - found.holders.in_sync)
+        for name, record in self.records.items():
+            if record.chained and name not in found.holders.in_sync:
+                roster.bypass(name)
         return True
 
     def view(self) -> View:

@@ -117,10 +117,7 @@ class Failover:
             epoch, since = self._leaving.setdefault(name, (roster.holders.epoch, roster.now))
             is_recorded = all(roster.has_recorded(witness, epoch) for witness in witnesses)
             if self.offered() and (is_recorded or roster.now - since > RECORD_S):
-                roster.unchain([name])
-                roster.watches[name].bypassed_at = roster.now
-                if not (name in roster.holders.origins or roster.has_restarted(name)):
-                    roster.keep_reserves(roster.holders.reserves | {name})
+                roster.bypass(name)
 
     def is_bypass_pending(self) -> bool:
         """Whether the chain still holds an evicted broker, so that no packet would get through."""

@@ -185,6 +185,13 @@ class Roster:
                 self.next_epoch()
         self.change_holders(in_sync=self.holders.in_sync - set(names))
 
+    def bypass(self, name: str) -> None:
+        """Take an evicted broker out of the chain, and keep its copy as a reserve."""
+        self.unchain([name])
+        self.watches[name].bypassed_at = self.now
+        if not (name in self.holders.origins or self.has_restarted(name)):
+            self.keep_reserves(self.holders.reserves | {name})
+
     def order_join(self, name: str, donor: str | None = None, merge: Sequence[str] = ()) -> None:
         """Give a listener an order of the present epoch."""
         status, reserves = self.status(name), self.holders.reserves
