@@ -157,7 +157,8 @@ def _queue_depths(run: Run) -> tuple[list[str], Ints]:
     history, debts, names = run.history, run.ledger.debts, run.ledger.queues
     until = debts.until.copy()
     # A lost message leaves its queue with its fault. No queue is known to have held the others.
-    until[run.losses.debts] = np.array([*(f.t for f in history.faults), NEVER])[run.losses.fault]
+    lost_debts, struck = run.losses.debts, np.array([*(f.t for f in history.faults), NEVER])
+    until[lost_debts] = np.where(run.losses.fault < 0, until[lost_debts], struck[run.losses.fault])
     until[np.isin(debts.fate, [Fate.UNROUTABLE, Fate.VANISHED, Fate.MISSED])] = 0
     step = (history.stop - history.zero) / _DEPTH_SAMPLES
     entered, left = (

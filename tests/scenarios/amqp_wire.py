@@ -85,11 +85,11 @@ class Program:
         if confirms:
             self.ask(spec.Confirm.Select(), spec.Confirm.SelectOk())
 
-    def segment(self, side, data=b"", flags="A", seen=True):
+    def segment(self, side, data=b"", flags="A", seen=True, window=1000):
         (source, sport), (target, dport) = self.ends[side], self.ends[1 - side]
         numbers, bits = (self.next[side], self.next[1 - side]), sum(map(FLAGS.get, flags))
         ip = struct.pack("!BxH4xBB2x", 0x45, 40 + len(data), 64, 6)
-        tcp = struct.pack("!HHIIBBH4x", sport, dport, *numbers, 5 << 4, bits, 1000)
+        tcp = struct.pack("!HHIIBBH4x", sport, dport, *numbers, 5 << 4, bits, window)
         self.next[side] += len(data) + ("S" in flags)
         self.wire.ms += 0.1
         if seen:

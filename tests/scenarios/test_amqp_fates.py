@@ -1,5 +1,7 @@
 """The fate of each message in each queue, for programs whose packets are made by hand."""
 
+from collections import Counter
+
 import pytest
 
 from brokerlab.scenarios.checkers.fates.account import NO_QUEUE
@@ -449,3 +451,41 @@ def test_a_stream_may_be_read_again_and_an_operators_lower_ttl_wins(wire):
         program.deliver(A, "log")
     assert wire.fates({"log": [A]}) == {"q": {"expired": 1}, "log": {"settled": 1}}
     assert wire.result["messages"]["duplicated"] == 0
+
+
+@pytest.mark.parametrize(("waits_ms", "fate"), [(2000, "lost"), (0, "purged")])
+def test_a_direct_reply_is_lost_if_its_caller_was_waiting(wire, waits_ms, fate):
+    caller, server = wire.connect(), wire.connect()
+    caller.consume("amq.rabbitmq.reply-to")
+    server.publish(A, key="amq.rabbitmq.reply-to.token")
+    wire.ms += waits_ms
+    caller.close()
+    assert wire.fates() == {"amq.rabbitmq.reply-to": {fate: 1}}
+
+
+@pytest.mark.parametrize(
+    ("acks", "fault_ms", "fate"),
+    [(True, 3000, "lost"), (False, 3000, "purged"), (True, 9, "purged")],
+)
+def test_a_queues_end_does_not_explain_what_an_idle_consumer_never_got(wire, acks, fault_ms, fate):
+    program = wire.connect().declare(exclusive=True)
+    program.consume(no_ack=False)
+    send(program, [A, B])
+    program.deliver(A)
+    if acks:
+        program.ack()
+    wire.fault(fault_ms)
+    wire.ms = 4000
+    program.close()
+    assert wire.fates()["q"][fate] == 2 - acks
+    assert [each["fault"] for each in wire.result["losses"]] == [None] * (fate == "lost")
+
+
+@pytest.mark.parametrize(("window", "fate"), [(0, "settled"), (1000, "lost")])
+def test_what_a_slow_consumer_without_acks_had_coming_at_the_end_is_not_lost(wire, window, fate):
+    program = wire.connect().declare()
+    program.consume()
+    send(program, [A, B])
+    program.deliver(A)
+    program.segment(0, window=window)
+    assert wire.fates() == {"q": Counter(["settled", fate])}

@@ -268,3 +268,16 @@ def test_a_fault_on_another_clients_link_is_not_blamed(run):
     run.fault(2800, do="degrade", target="h2-s1", number=2)
     reason = "a program's publisher on h1 never recovered from kill of b2 at 2.6 s"
     assert run.end(9000)["reasons"] == [reason]
+
+
+@pytest.mark.parametrize(("window", "verdict"), [(0, "pass"), (1000, "fail")])
+def test_a_consumer_without_acks_is_busy_while_its_buffer_is_full(tmp_path, window, verdict):
+    wire = Wire(tmp_path)
+    program = wire.connect().declare()
+    program.consume()
+    for body in b"a", b"b":
+        program.publish(body)
+    program.deliver(b"a")
+    program.segment(0, window=window)
+    wire.fault(100, target="b2")
+    assert wire.end({"q": [b"b"]})["verdict"] == verdict

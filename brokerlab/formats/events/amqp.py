@@ -193,6 +193,8 @@ class QueueUsed(QueueChange, tag="amqp-queue-used"):
     """Whether a get found no message."""
     broken: bool = False
     """Whether a consumer went without the broker's word, which may have come sooner or later."""
+    without_acks: bool = False
+    """The consumer that ended took its messages without acks."""
 
 
 class OwnerLeft(QueueChange, tag="amqp-owner-left"):

@@ -167,7 +167,8 @@ class Channel:
             consumer = Consumer(self._queue(request[1]), bool(request[2] & 1))
         if consumer.queue.name != DIRECT_REPLY:
             message = Message(exchange, key, properties, body)
-            delivery = Delivered(self.source, tag, consumer.queue, message, bool(again & 1))
+            flags = bool(again & 1), consumer.auto_ack
+            delivery = Delivered(self.source, tag, consumer.queue, message, *flags)
             out.append(delivery)
             if consumer.auto_ack:
                 out.append(Settled(self.source, [delivery], "ack"))

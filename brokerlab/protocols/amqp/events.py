@@ -66,6 +66,7 @@ class Delivered:
     queue: Queue
     message: Message
     redelivered: bool
+    auto_ack: bool = False
 
 
 @dataclass(slots=True)

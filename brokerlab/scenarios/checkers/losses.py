@@ -54,7 +54,8 @@ class Losses:
         """Each loss goes to the first fault that was not over when its queue took the message.
 
         A fault that stopped the confirming broker comes before one that stopped another, and that
-        before the rest. Failing all three, it is the latest fault before.
+        before the rest. Failing all three, it is the latest fault before. So it is too for a
+        message that was seen to be gone before that fault came.
         """
         history = self._history
         stopped = [stopped_brokers(history, fault) for fault in history.faults]
@@ -70,6 +71,10 @@ class Losses:
                 first = np.searchsorted(np.maximum.accumulate([0, *heals])[1:], owed_since[own])
                 self.fault[own] = np.array([*suspects, NONE])[first]
         self.fault[self.fault == NONE] = len(stopped) - 1
+        starts = np.array([*(fault.t for fault in history.faults), 0])
+        gone_by = self._ledger.debts.until[self.debts]
+        is_late = starts[self.fault] > gone_by
+        self.fault[is_late] = np.searchsorted(starts[:-1], gone_by[is_late], "right") - 1
         struck = [history.brokers.index(names[0]) if len(names) == 1 else NONE for names in stopped]
         unnamed = self.broker == NONE
         self.broker[unnamed] = np.array([*struck, NONE])[self.fault[unnamed]]

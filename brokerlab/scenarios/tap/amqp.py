@@ -86,6 +86,8 @@ class AmqpReader:
         self._exclusive: set[str] = set()
         self._t, self._side = 0, tcp.CLIENT
         self._last_delivery = 0
+        self._last_taken: dict[events.Queue, tuple[int, ...]] = {}
+        """The row of each queue's latest delivery to a consumer without acks, not yet recorded."""
         self._last_got: tuple[int, events.Source] | None = None
         self._parting: Parting | None = None
         self._ending: set[events.Source] = set()
@@ -130,6 +132,8 @@ class AmqpReader:
         for event in happened:
             with contextlib.suppress(codec.Malformed, RecursionError):
                 self._record(t, tcp.BROKER, [event])
+        for taken_from in list(self._last_taken):
+            self._record_taken(taken_from)
         for queue in self._exclusive:
             self._recorder.events.write(amqp.OwnerLeft(queue, vhost=self._vhost, done=t), t)
 
@@ -239,8 +243,20 @@ class AmqpReader:
             if not channel.is_closing and self._parting is not Parting.AGREED:
                 outcome = Outcome.INTERRUPTED
         for delivery in event.deliveries:
-            if row := channel.unsettled.pop(delivery.tag, None):
+            if not (row := channel.unsettled.pop(delivery.tag, None)):
+                continue
+            if delivery.auto_ack and delivery.queue in self._jobs:
+                self._record_taken(delivery.queue)
+                self._last_taken[delivery.queue] = row
+            else:
                 self._recorder.add(amqp.Delivered, *row, int(outcome), max(t - row[0], 0) // 1000)
+
+    def _record_taken(self, queue: events.Queue) -> bool:
+        """A consumer without acks is busy for as long as it leaves its buffer full."""
+        if row := self._last_taken.pop(queue, None):
+            busy_us = max(self._link.last_full(self._t) - row[0], 0) // 1000
+            self._recorder.add(amqp.Delivered, *row, int(Outcome.ACKED), busy_us)
+        return bool(row)
 
     def _is_ending(self, source: events.Source) -> bool:
         return source in self._ending or self._parting is not None
@@ -253,6 +269,7 @@ class AmqpReader:
             job = self._jobs.setdefault(queue, self._job(queue, polling=False))
             self._link.client(job, t)
         elif event.consumers < 0:
+            used.without_acks = self._record_taken(queue)
             agreed = channel.is_closing or self._parting is Parting.AGREED
             used.broken = event.revoked or (self._is_ending(event.source) and not agreed)
             if not self._consumers[queue] and not self._parting:

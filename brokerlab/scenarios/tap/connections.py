@@ -56,6 +56,8 @@ class Connections:
         reset = self._resets.get(segment.flow_key) if from_client else None
         if reset and segment.flags & tcp.ACK and tcp.ahead(segment.ack, reset.received) > 0:
             del self._resets[segment.flow_key]  # the host ignored the reset, and reads on
+        if stream and from_client and not segment.flags & tcp.RST:
+            self._links[stream.id].buffer_is(t, full=not segment.window)
         if segment.flags & tcp.RST:
             if stream and from_client:
                 self._abort(stream)

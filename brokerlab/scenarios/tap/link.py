@@ -68,6 +68,7 @@ class Link:
         self.on_closed: Callable[[int, bool], None] | None = None
         """Gets the time at which the stream ended, and whether the broker closed it in order."""
         self._bypassed = bypassed
+        self._is_full, self._room_since = False, 0
         self._clients: dict[Job, TappedClient] = {}
         self.reader = make_reader(self)
 
@@ -76,6 +77,16 @@ class Link:
             self.reader.received(t, side, data)
         elif self.on_late_data and side == tcp.BROKER:
             self.on_late_data(t, data)
+
+    def buffer_is(self, t: int, *, full: bool) -> None:
+        """The program's receive buffer has no room, or has."""
+        if self._is_full and not full:
+            self._room_since = t
+        self._is_full = full
+
+    def last_full(self, t: int) -> int:
+        """The latest time up to `t` at which the program had left its buffer full, or 0."""
+        return t if self._is_full else self._room_since
 
     def hung_up(self, t: int) -> None:
         self.end(t, Parting.HUNG_UP)

@@ -88,8 +88,10 @@ class _End(asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self.other.transport.pause_reading()
+        self._relay.buffer_is(self, full=True)
 
     def resume_writing(self) -> None:
+        self._relay.buffer_is(self, full=False)
         self.other.transport.resume_reading()
 
 
@@ -130,6 +132,10 @@ class Relay:
                 break
         for end in self._ends:
             end.flush()
+
+    def buffer_is(self, end: _End, *, full: bool) -> None:
+        if end is self._program:
+            self._link.buffer_is(time.monotonic_ns(), full=full)
 
     def _pass_on(self, end: _End) -> None:
         if end.has_notified:

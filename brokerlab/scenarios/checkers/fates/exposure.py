@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from functools import cache
 from typing import NamedTuple
 
 from brokerlab.formats.events.run import FaultInjected
@@ -35,6 +36,9 @@ class Exposure:
         )
         """Whether clients use several copies of a queue at once, each in an order of its own."""
         self.hazards = [hazard for fault in history.faults if (hazard := self._hazard(fault))]
+        self.stop = history.stop
+        """When the lab began to stop the programs."""
+        self.calm_until = cache(self._calm_until)
         self._starts = sorted(hazard.start for hazard in self.hazards)
 
     def _hazard(self, fault: FaultInjected) -> Hazard | None:
@@ -50,6 +54,16 @@ class Exposure:
     def next_fault(self, t: int) -> int:
         place = bisect_right(self._starts, t)
         return self._starts[place] if place < len(self._starts) else NEVER
+
+    def _calm_until(self, t: int) -> int:
+        """When a fault of any kind next comes or goes. It is `t` if a gradual one is at work."""
+        until = NEVER
+        for fault in self._history.faults:
+            healed = self._history.healed(fault)
+            if fault.t <= t < (healed if fault.do in _GRADUAL else fault.applied):
+                return t
+            until = min(until, *(each for each in (fault.t, healed, NEVER) if each >= t))
+        return until
 
     def during(self, publisher: int | None, since: int, until: int) -> list[Hazard]:
         """The faults that could have taken a message between two times.

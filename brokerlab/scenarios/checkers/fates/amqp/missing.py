@@ -21,6 +21,7 @@ from brokerlab.scenarios.history import NEVER
 
 TTL_OR_FAULT, LIMIT_OR_FAULT, END_OR_FAULT, RACE_OR_FAULT, PLUGIN, HELD, UNDECLARED = range(7)
 """Why a fate is unknown."""
+_IDLE_NS = 2 * SLACK_NS
 
 
 class _Exit(NamedTuple):
@@ -89,7 +90,21 @@ class Inquiry:
             # A consumer that broke may have had it on the way. The last one's break is the end.
             if copy.queue.first_break >= end:
                 gone_by = min(gone_by, overtaken)
+        if place < len(removals) and removals[place].taken is None:
+            gone_by = min(gone_by, self._withheld(copy, removals[place].moment.earliest))
         return _Case(copy, gone_by, place)
+
+    def _withheld(self, copy: Copy, end: int) -> int:
+        """When its queue's last consumer had sat idle for too long for it to be there."""
+        queue = copy.queue
+        spans = bisect_left(queue.attended, (end, 0))
+        is_plain = queue.name != DIRECT_REPLY and copy.settings.queue_type != "stream"
+        if not (spans and is_plain and copy.is_owed) or copy.deliveries or copy.is_tentative:
+            return NEVER
+        came, left = queue.attended[spans - 1]
+        until = min(left, end, self._exposure.calm_until(came))
+        since = max(came, copy.entered.latest, self._sightings.idle_from(copy, until))
+        return since + _IDLE_NS if since + _IDLE_NS < until else NEVER
 
     def _examine(self, case: _Case) -> None:
         copy, gone_by, place = case
@@ -97,7 +112,9 @@ class Inquiry:
         removal = removals[place] if place < len(removals) else None
         if removal and (removal.moment.earliest > gone_by or _left_first(copy, way_out, removal)):
             removal = None
-        if removal and removal.taken is not None and not _was_held(copy, removal):
+        if self._had_its_caller(copy):
+            self._lose(copy, copy.entered.latest + SLACK_NS)
+        elif removal and removal.taken is not None and not _was_held(copy, removal):
             self._claims[copy.queue, place].append(case)
         elif removal:
             self._removed(copy, removal)
@@ -105,6 +122,12 @@ class Inquiry:
             self._exited(copy, way_out, removals[place] if place < len(removals) else None)
         else:
             self._never_seen(copy, gone_by)
+
+    def _had_its_caller(self, copy: Copy) -> bool:
+        """Whether it is a direct reply from a time when every caller was there, and in reach."""
+        until = min(copy.queue.first_departure, self._exposure.calm_until(0))
+        is_reply = copy.queue.name == DIRECT_REPLY and copy.is_owed
+        return is_reply and copy.entered.latest + SLACK_NS < until
 
     def _exit(self, copy: Copy, gone_by: int) -> _Exit | None:
         exits = [
@@ -191,12 +214,27 @@ class Inquiry:
                 self._doubt(copy, RACE_OR_FAULT, None, NEVER)
         elif copy.queue.name == DIRECT_REPLY:
             self._settle(copy, Fate.PURGED, copy.ready)  # its caller had gone
+        elif self._was_on_its_way(copy, gone_by):
+            self._settle(copy, Fate.SETTLED, copy.queue.last_taker_left)
         elif copy.may_be_held and not self._hazards(copy, gone_by):
             self._doubt(copy, HELD, Fate.UNKNOWN, NEVER)
         elif not copy.queue.is_declared and not self._hazards(copy, gone_by):
             self._doubt(copy, UNDECLARED, Fate.UNKNOWN, NEVER)
-        elif copy.publish.answer == Answer.CONFIRMED:
-            self._record(copy, Fate.LOST, NEVER)
+        else:
+            self._lose(copy, gone_by if gone_by < self._end else NEVER)
+
+    def _was_on_its_way(self, copy: Copy, gone_by: int) -> bool:
+        """Whether it went to a consumer without acks that the lab stopped before it arrived."""
+        left = copy.queue.last_taker_left
+        if left < self._exposure.stop or copy.entered.earliest > left + SLACK_NS:
+            return False
+        shown_absent = min(gone_by, self._withheld(copy, left))
+        is_in_line = copy.entered.latest >= self._sightings.newest_delivered(copy, left)
+        return shown_absent >= left and is_in_line and not self._hazards(copy, self._end)
+
+    def _lose(self, copy: Copy, gone_by: int) -> None:
+        if copy.publish.answer == Answer.CONFIRMED:
+            self._record(copy, Fate.LOST, gone_by)
         elif copy.publish.answer == Answer.NOT_ASKED:
             self._record(copy, Fate.VANISHED, NEVER)
 

@@ -9,7 +9,7 @@ from brokerlab.scenarios.checkers.fates.account import Rows
 from brokerlab.scenarios.checkers.fates.amqp.copies import Copy
 from brokerlab.scenarios.history import NEVER, Ints
 
-_COLUMNS = ("queue", "entered", "delivered", "is_distinct")
+_COLUMNS = ("queue", "entered", "delivered", "is_distinct", "released")
 
 
 class _OfQueue(NamedTuple):
@@ -19,6 +19,12 @@ class _OfQueue(NamedTuple):
     """The first delivery of a distinct message that entered then or later."""
     last_until: Ints
     """The last delivery of any message that entered then or earlier."""
+    delivered: Ints
+    """The first deliveries, in ascending order."""
+    busy_until: Ints
+    """When that message and all that were delivered before it had been settled."""
+    newest: Ints
+    """When the newest of those entered."""
 
 
 class Sightings:
@@ -29,8 +35,8 @@ class Sightings:
         self._by_queue: dict[int, _OfQueue] = {}
 
     def add(self, copy: Copy) -> None:
-        distinct = copy.publish.is_distinct
-        self._rows.add((copy.queue.index, copy.entered.earliest, copy.first_delivered, distinct))
+        times = copy.entered.earliest, copy.first_delivered
+        self._rows.add((copy.queue.index, *times, copy.publish.is_distinct, copy.until))
 
     def overtaken(self, copy: Copy) -> int:
         """When its queue first delivered a message that surely came after it, or NEVER."""
@@ -43,6 +49,18 @@ class Sightings:
         own = self._of(copy.queue.index)
         place = np.searchsorted(own.entered, start)
         return bool(place and own.last_until[place - 1] > end)
+
+    def idle_from(self, copy: Copy, t: int) -> int:
+        """When its queue's consumers had settled all that they were given before `t`."""
+        own = self._of(copy.queue.index)
+        place = np.searchsorted(own.delivered, t)
+        return int(own.busy_until[place - 1]) if place else 0
+
+    def newest_delivered(self, copy: Copy, t: int) -> int:
+        """When the newest message entered that its queue had delivered by `t`, or 0."""
+        own = self._of(copy.queue.index)
+        place = np.searchsorted(own.delivered, t, side="right")
+        return int(own.newest[place - 1]) if place else 0
 
     def _of(self, index: int) -> _OfQueue:
         if index not in self._by_queue:
@@ -58,6 +76,10 @@ class Sightings:
     def _of_queue(self, index: int) -> _OfQueue:
         queues, *columns = self._sorted
         own = slice(*np.searchsorted(queues, [index, index + 1]))
-        entered, delivered, is_distinct = (column[own] for column in columns)
+        entered, delivered, is_distinct, released = (column[own] for column in columns)
         firsts = np.minimum.accumulate(np.where(is_distinct, delivered, NEVER)[::-1])[::-1]
-        return _OfQueue(entered, firsts, np.maximum.accumulate(delivered))
+        order = np.argsort(delivered)
+        so_far = (np.maximum.accumulate(times[order]) for times in (released, entered))
+        return _OfQueue(
+            entered, firsts, np.maximum.accumulate(delivered), delivered[order], *so_far
+        )

@@ -46,6 +46,12 @@ class Queue:
     found_empty: list[Moment] = field(default_factory=list)
     first_break: int = NEVER
     """When one of its consumers first vanished, perhaps with messages on their way to it."""
+    attended: list[tuple[int, int]] = field(default_factory=list)
+    """The spans of time in which it had a consumer."""
+    last_taker_left: int = 0
+    """When a consumer without acks last ended."""
+    first_departure: int = NEVER
+    """When one of its consumers first ended, in any way."""
     has_changed: bool = False
     """Whether it has ever ended or lost a binding, which a broker may have missed."""
     is_declared: bool = False
@@ -174,9 +180,18 @@ class Topology:
     def _use(self, queue: Queue, change: amqp.QueueUsed, moment: Moment) -> None:
         if change.consumers >= 0 and not queue.timeline.current:
             self._found(queue, moment)
-        queue.consumers, queue.last_used = max(queue.consumers + change.consumers, 0), moment
+        before = queue.consumers
+        queue.consumers, queue.last_used = max(before + change.consumers, 0), moment
+        if queue.consumers and not before:
+            queue.attended.append((moment.latest, NEVER))
+        elif before and not queue.consumers:
+            queue.attended[-1] = queue.attended[-1][0], change.t
         if change.consumers > 0:
             queue.last_consumer_came = change.t
+        elif change.consumers < 0:
+            queue.first_departure = min(queue.first_departure, change.t)
+        if change.without_acks:
+            queue.last_taker_left = change.t
         if change.found_empty:
             queue.found_empty.append(moment)
         if change.broken:
