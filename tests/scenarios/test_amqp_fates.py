@@ -317,8 +317,9 @@ def test_direct_replies_and_a_brokers_own_messages_are_expected(wire):
 
 
 @pytest.mark.parametrize(("count", "fates"), [(3, {"purged": 3}), (2, {"purged": 2, "lost": 1})])
-def test_an_expired_message_behind_a_live_one_is_in_a_purges_count(wire, count, fates):
-    program = wire.connect().declare()
+@pytest.mark.parametrize("limit", [{}, {"max_length": 9}])
+def test_an_expired_message_behind_a_live_one_is_in_a_purges_count(wire, count, fates, limit):
+    program = wire.connect().declare(**limit)
     program.publish(b"at the head", expiration="5")
     send(program, [A, B])
     program.publish(C, expiration="5")
@@ -489,3 +490,14 @@ def test_what_a_slow_consumer_without_acks_had_coming_at_the_end_is_not_lost(wir
     program.deliver(A)
     program.segment(0, window=window)
     assert wire.fates() == {"q": Counter(["settled", fate])}
+
+
+def test_a_purges_count_goes_to_a_returned_message_before_a_refused_one(wire):
+    program = wire.connect().declare(max_length=1, overflow="reject-publish")
+    program.publish(A)
+    program.consume(no_ack=False)
+    program.deliver(A)
+    program.reject(requeue=True)
+    program.publish(B, answer=Basic.Nack)
+    program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
+    assert wire.fates() == {"q": {"purged": 1}}

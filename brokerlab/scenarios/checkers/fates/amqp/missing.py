@@ -11,7 +11,12 @@ from typing import NamedTuple
 
 from brokerlab.formats.events.amqp import DIRECT_REPLY, Answer
 from brokerlab.scenarios.checkers.fates.account import Fate
-from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, drops_head, has_length_limit
+from brokerlab.scenarios.checkers.fates.amqp.copies import (
+    Copy,
+    drops_head,
+    has_length_limit,
+    refuses,
+)
 from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
 from brokerlab.scenarios.checkers.fates.amqp.sightings import Sightings
 from brokerlab.scenarios.checkers.fates.amqp.timeline import MAYBE, OPAQUE
@@ -147,12 +152,12 @@ class Inquiry:
     def _share_out(self, removal: Removal, cases: list[_Case]) -> None:
         """The broker's count goes first to the copies that it must have held, the newest first."""
 
-        def need(case: _Case) -> tuple[bool, bool, bool, int]:
+        def need(case: _Case) -> tuple[bool, bool, bool, bool, int]:
             copy = case.copy
             has_no_other_way = not self._exit(copy, removal.moment.latest)
             was_answered = copy.publish.answer != Answer.NOT_ASKED
             is_sure = copy.is_owed and not _races(copy, removal)
-            return is_sure, has_no_other_way, was_answered, copy.entered.earliest
+            return is_sure, copy.is_owed, has_no_other_way, was_answered, copy.entered.earliest
 
         cases.sort(key=need, reverse=True)
         # A copy of the queue that was made after a fault has dropped the expired ones.
@@ -332,4 +337,4 @@ def _can_be_blocked(copy: Copy, removal: Removal) -> bool:
     settings = copy.settings
     has_own_ttl = copy.route.ttl_ms is not None and settings.message_ttl is None
     is_in_line = not (copy.deliveries or settings.max_priority or _races(copy, removal))
-    return has_own_ttl and is_in_line and copy.is_owed and not has_length_limit(settings)
+    return has_own_ttl and is_in_line and copy.is_owed and not refuses(settings)
