@@ -28,6 +28,7 @@ _PATIENCE_S = 5.0
 _PAUSE_S = 0.05
 _MOVING_S = 0.3
 """How long a message may be between two queues, or a stream may take to start delivering."""
+_REJOIN_S = 120.0
 _LOCKED = 405
 
 
@@ -79,6 +80,8 @@ class Drain:
     """Whether to record deliveries as the tap does, for a run whose messages have to be routed."""
     linger_s: float
     """How long a broker gets to start again, or to take back what dead consumers hold."""
+    was_rejoining: Callable[[float], bool] = lambda since: False
+    """Whether a rejoin ran at any moment since then. Its donor hides the messages that it reads."""
     _last_delivery: float = 0
 
     async def run(self) -> None:
@@ -169,6 +172,11 @@ class Drain:
                 continue
             if shared and asked - started < self.linger_s:
                 continue
+            if self.was_rejoining(asked):
+                if asked - started < _REJOIN_S:
+                    continue
+                self._give_up(queues, "a rejoin does not end, and its donor may hold messages")
+                return
             self._give_up(sorted(full), "it holds messages that it does not deliver")
             self._give_up(sorted(shared - full), "it has another consumer, which may hold messages")
             return

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote
 
 from brokerlab.brokers import definitions
 from brokerlab.formats.events import amqp
 from brokerlab.formats.events.clients import ClientStarted
+from brokerlab.formats.events.controller import BrokerJoinFailed, BrokerJoining, BrokerServing
 from brokerlab.formats.events.log import EventReader, header
 from brokerlab.formats.events.run import BrokerCount
 from brokerlab.formats.operations import Recorder
@@ -25,6 +27,8 @@ _LINGER_S = 30
 RabbitMQ cluster counts a lost node's consumers until it gives that node up."""
 _CLOSING_S = 2
 """Any other has only to finish closing the connections of the programs that were stopped."""
+_PUT_BACK_S = 2.0
+"""For a donor to return the messages that it held for a rejoin that failed."""
 
 
 def is_needed(stage: Stage) -> bool:
@@ -67,9 +71,21 @@ def _drain_queues(stage: Stage, host: str) -> None:
             recorder=Recorder(stage.events),
             records_routes=needs_routing(history),
             linger_s=_LINGER_S if may_linger else _CLOSING_S,
+            was_rejoining=partial(_was_rejoining, stage),
         )
         with lab.inside(host):
             asyncio.run(job.run())
+
+
+def _was_rejoining(stage: Stage, since: float) -> bool:
+    journal = stage.lab.journal
+    ends = [(end.broker, end.t, 0.0) for end in journal.events(BrokerServing)]
+    ends += [(end.broker, end.t, _PUT_BACK_S) for end in journal.events(BrokerJoinFailed)]
+    latest = {join.broker: join for join in journal.events(BrokerJoining) if join.donor}
+    return not all(
+        any(name == broker and join.t < t < (since - wait_s) * 1e9 for name, t, wait_s in ends)
+        for broker, join in latest.items()
+    )
 
 
 def _record_definitions(stage: Stage) -> None:
