@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import pytest
+
 from brokerlab.controller_apps.membership.brokers import Membership
 from brokerlab.controller_apps.openflow.rules import Found
 from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.formats.control import Evidence
+from brokerlab.formats.errors import BadInput
 from brokerlab.listeners.jobs import Adopt, Load, Merge, Save
 from tests.controller_apps.story import Story, begun
 
@@ -103,6 +106,9 @@ def test_a_standby_that_cannot_apply_gets_no_client_and_keeps_no_one_out():
     story.stuck = {"b2"}
     story.fail("b1", cause="port-down")
     assert (story.members.taking_clients(), story.members.expects_service()) == ([], False)
+    assert "b2 lacks nothing" in story.warnings[-1]
+    with pytest.raises(BadInput, match="once this is mended: a memory alarm"):
+        story.members.promote("b2", story.now)
     story.mend("b1")
     story.wait(2)
     assert story.members.taking_clients() == ["b1"]

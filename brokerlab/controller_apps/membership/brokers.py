@@ -303,6 +303,8 @@ class Membership:
         record, watch = self._record(name), self.watches[name]
         if not self._config.has_listeners:
             raise BadInput(f"`replication: {self._config.replication}` has no copies to promote")
+        if recovery.is_blocked_standby(self._roster, name):
+            raise BadInput(recovery.explain_blocked(self._roster, name))
         if active := self._roster.having("serving", "joining"):
             raise BadInput(f"{active[0]} is {self.records[active[0]].standing}: no need to promote")
         if watch.trouble or watch.status is None:

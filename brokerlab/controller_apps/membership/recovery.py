@@ -68,9 +68,21 @@ def forget_holders(roster: Roster, failover: Failover) -> None:
     roster.holders = Holders(epoch=0)
 
 
+def is_blocked_standby(roster: Roster, name: str) -> bool:
+    """Whether only an obstacle keeps it from taking over, which no promotion would remove."""
+    is_standby = roster.is_serving(name) and not roster.records[name].offered
+    return is_standby and roster.is_complete(name) and bool(roster.obstacle(name))
+
+
+def explain_blocked(roster: Roster, name: str) -> str:
+    return f"{name} lacks nothing, and can take over once this is mended: {roster.obstacle(name)}"
+
+
 def _warn_of_wait(roster: Roster, awaited: set[str] | frozenset[str]) -> None:
     for name in roster.records:
-        if roster.status(name) and roster.well_for_s(name) > LISTENER_SILENT_S:
+        if is_blocked_standby(roster, name):
+            roster.warn_once(name, explain_blocked(roster, name))
+        elif roster.status(name) and roster.well_for_s(name) > LISTENER_SILENT_S:
             roster.warn_once(
                 name,
                 f"{name} is up but may have missed messages: clients are refused until "
