@@ -146,6 +146,7 @@ class JobRunner:
         replication = self._begin()
         replication.feed.suspended = True
         try:
+            await replication.replica.require_room()
             with closing(await self._peers.connect(donor)) as peer:
                 await peer.send(messages.SnapshotRequest(config.broker, epoch))
                 start = await peer.expect(messages.SnapshotStart)

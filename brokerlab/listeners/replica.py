@@ -146,6 +146,10 @@ class Replica(ABC):
     @abstractmethod
     def snapshot(self) -> Snapshot: ...
 
+    async def require_room(self) -> None:
+        """Raise Diverged if `load` is bound to fail, so that no donor is read for nothing."""
+        return
+
     @abstractmethod
     async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
         """Replace what the local broker holds with a peer's snapshot. Raises Diverged."""

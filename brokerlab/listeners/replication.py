@@ -72,6 +72,7 @@ class Replication:
         self._takes_packets = True
         self._replaying: asyncio.Task[None] | None = None
         self._for_peers: set[asyncio.Task[object]] = set()
+        self._donating = asyncio.Lock()
         self._received_bytes = 0
         self._ended: list[StreamPosition] = []
         self._unfollowed: set[int] = set()
@@ -279,7 +280,14 @@ class Replication:
         self._replaying = self._replaying or asyncio.create_task(self.replay.run())
 
     async def donate(self, peer: PeerConnection) -> None:
-        """Read a snapshot at the present position in the feed, and send it as it is read."""
+        """Read a snapshot at the present position in the feed, and send it as it is read.
+
+        Peers take turns, since a reading may publish messages anew, which the feed does not show.
+        """
+        async with self._donating:
+            await self._donate(peer)
+
+    async def _donate(self, peer: PeerConnection) -> None:
         await self.catch_up()
         positions = [*self.streams.past.values(), *self.streams.positions()]
         with closing(self.replica.snapshot()) as snapshot:

@@ -94,3 +94,23 @@ def test_bytes_that_the_chain_kept_from_the_client_are_not_missed(parts, side, i
     asyncio.run(follow())
     assert owner.fetch.called
     assert (owner.broken.called, not replication.streams.live) == (is_incomplete, is_incomplete)
+
+
+def test_a_second_snapshot_takes_its_position_only_after_the_first_is_read(parts):
+    replication, replica, _ = parts
+    steps = []
+
+    async def read():
+        await asyncio.sleep(0.01)
+        steps.append("read")
+
+    def snapshot():
+        steps.append("position")
+        return mock.Mock(read=read, parts=mock.MagicMock())
+
+    async def donate_twice():
+        await asyncio.gather(*(replication.donate(mock.Mock()) for _ in range(2)))
+
+    replica.snapshot.side_effect = snapshot
+    asyncio.run(donate_twice())
+    assert steps == ["position", "read"] * 2

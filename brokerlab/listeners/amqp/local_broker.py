@@ -217,6 +217,11 @@ class LocalBroker:
         task.add_done_callback(self._unfinished.discard)
         return await asyncio.shield(task)
 
+    async def finished(self) -> None:
+        """Wait for what was given to `finish`."""
+        if self._unfinished:
+            await asyncio.wait(self._unfinished)
+
     def close(self) -> None:
         """Close every connection, once what was given to `finish` is done."""
         asyncio.get_running_loop().call_soon(self._close)  # a cancelled reader asks first

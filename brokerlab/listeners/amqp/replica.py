@@ -141,6 +141,9 @@ class AmqpReplica(Replica):
     def snapshot(self) -> Snapshot:
         return DonorSnapshot(self._planner, self._applier)
 
+    async def require_room(self) -> None:
+        await self._alarms.require_none()
+
     async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
         await self._alarms.require_none()
         given, preface = decode(state, SnapshotState), await _preface(parts)

@@ -21,14 +21,17 @@ from brokerlab.listeners.amqp.applier import Applier
 from brokerlab.listeners.amqp.catalog import corrections
 from brokerlab.listeners.amqp.definitions import Definitions
 from brokerlab.listeners.amqp.encoding import Part, Preface, Run, SnapshotState, encode
-from brokerlab.listeners.amqp.held_messages import HeldMessages, as_published
+from brokerlab.listeners.amqp.held_messages import HeldMessages, Hold, as_published
 from brokerlab.listeners.amqp.planner import Planner
 from brokerlab.listeners.replica import Diverged, Snapshot
 from brokerlab.listeners.spool import Full, Spool
+from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import Channel
+from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.events import (
     Commit,
     Confirmed,
+    Defined,
     Delivered,
     Event,
     Published,
@@ -47,6 +50,8 @@ PART = 1024
 PART_BYTES = 1 << 20
 UNSENT_BYTES = 32 << 20
 """Reading waits while this much waits for the joiner."""
+WIPE_S = 0.1
+"""What a joiner may need for each queue before it takes any message."""
 
 _Entry = tuple[Queue, Message]
 
@@ -86,6 +91,8 @@ class DonorSnapshot(Snapshot):
         self._copy.catalog.stamp_changes(self._position - POLL_S)
         self._queues = dict(planner.definitions.queues)
         self._held: list[HeldMessages] = []
+        self._purgeable: dict[Queue, list[tuple[HeldMessages, list[Hold]]]] = {}
+        """Held since before any purge that the feed has yet to show, which will not reach them."""
         self._failure: Diverged | None = None
         # On their way to the joiner.
         self._certain, self._uncertain = _Batch(), _Batch()
@@ -139,6 +146,14 @@ class DonorSnapshot(Snapshot):
                         self._requeued_in[queue] += 1
                 case Settled(outcome="reject"):
                     self._may_die_again.update(_content(one.message) for one in event.deliveries)
+                case Defined():
+                    method, fields = codec.decode(event.payload)
+                    if method == M.QUEUE_PURGE and event.answered:
+                        self._saw_purge(Queue(event.login.vhost, fields[1]))
+
+    def _saw_purge(self, queue: Queue) -> None:
+        for held, holds in self._purgeable.pop(queue, ()):
+            held.remove(holds, reject=False)
 
     def _saw_publish(self, publish: Published) -> None:
         if self._copy.catalog.has_ttls or publish.message.expires:
@@ -250,14 +265,23 @@ class DonorSnapshot(Snapshot):
     async def _read_queue(self, queue: Queue) -> None:
         self._held.append(held := HeldMessages(self._copy, queue))
         async for found in held.read_ready(lambda: self._requeued_in[queue]):
+            purgeable = self._purgeable.setdefault(queue, [])  # a purge meanwhile discards it
             if found:
                 await self._pause(0)
+                purgeable.append((held, [hold for hold, _ in found]))
             for _, got in found:
                 self._saw(queue, got.message, got.redelivered)
-            while self._unsent_bytes > UNSENT_BYTES:
-                await self._pause(POLL_S)
+            await self._await_joiner()
         if held.is_empty:
             await self._held.pop().close()
+
+    async def _await_joiner(self) -> None:
+        """One that is stuck must not keep the messages that are held from their consumers."""
+        deadline = time.monotonic() + PATIENCE_S + WIPE_S * len(self._queues)
+        while self._unsent_bytes > UNSENT_BYTES:
+            if time.monotonic() > deadline:
+                raise Diverged("the joiner has stopped taking messages")
+            await self._pause(POLL_S)
 
     async def _ready(self, queue: Queue) -> float:
         count = await self._copy.broker.count(queue)
@@ -321,6 +345,7 @@ class DonorSnapshot(Snapshot):
         try:
             if self._applier.turned_away:
                 raise Diverged("one of its queues is too full for a confirmed message")
+            await self._copy.broker.finished()  # an earlier reading may still be putting back
             await self._applier.ack_replay.put_prefetched_back()
             await self._applier.ack_replay.sync()
             await self._send_preface()

@@ -185,6 +185,22 @@ def test_the_last_broker_outlives_its_listener_and_still_donates(rig):
     rig.everywhere(queue, numbers(3))
 
 
+def test_a_purge_reaches_the_messages_that_a_donor_holds(rig):
+    channel, purged, slow = rig.channel("b1"), rig.name(), rig.name()
+    fault = rig.fail("link-down", "b2")
+    fill(channel, purged, numbers(3))
+    fill(channel, slow, numbers(3))
+    channel.basic_qos(prefetch_count=1)
+    deliveries(channel, slow, 1)  # each pass of the donor waits for this consumer
+    fault.heal()
+    rig.lab.wait_until(lambda: not rig.depth("b1", slow), "the donor's first pass")
+    channel.queue_purge(purged)
+    channel.basic_publish("", purged, b"later")
+    channel.queue_delete(slow)
+    rig.wait_serving()
+    rig.everywhere(purged, [b"later"])
+
+
 def test_a_standby_with_an_alarm_is_taken_out_and_returns_whole(rig):
     channel, queue, body = rig.channel("b1"), rig.name(), os.urandom(1 << 20)
     fill(channel, queue, [])
