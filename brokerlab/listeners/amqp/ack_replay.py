@@ -15,7 +15,7 @@ from brokerlab.listeners.amqp.queue_settings import QUORUM
 from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.events import Queue
-from brokerlab.protocols.amqp.message import DEAD_LETTERED
+from brokerlab.protocols.amqp.message import DEAD_LETTERED, expired_from
 
 DEEP_SEARCH = 100_000
 SEARCH = 1000
@@ -24,6 +24,8 @@ SEARCH_BESIDE_CONSUMERS = 16
 SEARCH_PAUSE_S = 10.0
 LATE_S = 1.5
 """How long a message that the local broker has yet to enqueue or dead-letter is waited for."""
+EXPIRE_EARLY_S = 0.5
+"""How long a settled message's copy may take to expire by itself into its queue."""
 PREFETCHED_S = 0.2
 IDLE_S = 2.0
 MAX_SUSPECTS = 100_000
@@ -38,6 +40,7 @@ class RemoteDelivery:
     deadline: float = 0.0
     is_missing: bool = False
     """The search for its copy was given up."""
+    was_hastened: bool = False
 
 
 class AckReplay:
@@ -293,6 +296,50 @@ class AckReplay:
         await held.put_prefetched_back()
         return expired
 
+    async def hasten(self, waited_s: float = 0.0) -> None:
+        """Expire the copies of messages that have expired, and then been settled, at their origin.
+
+        A copy's TTL starts when it is replayed, so it lags by as much as replay did.
+        """
+        latest = time.monotonic() - waited_s + LATE_S
+        due = [
+            one
+            for one in self._late
+            if one.outcome in ("ack", "reject") and one.deadline <= latest and not one.was_hastened
+        ]
+        for delivery in due:
+            delivery.was_hastened, delivery.deadline = True, time.monotonic() + LATE_S
+        has_moved = bool(due)
+        while has_moved:  # once for each round of a retry loop
+            await self.sync()
+            await self._find_late()
+            due = [one for one in due if not (one.hold or one.is_missing)]
+            left = await self._expire_early(due)
+            has_moved, due = len(left) < len(due), left
+
+    async def _expire_early(self, deliveries: list[RemoteDelivery]) -> list[RemoteDelivery]:
+        """Dead-letter their copies where they wait, and return those that were not found."""
+        by_queue, searches = defaultdict(list), []
+        for delivery in deliveries:
+            take = delivery.take
+            if take.delayed and (source := expired_from(take.message.properties)):
+                queue, message = Queue(take.queue.vhost, source[0]), take.message
+                if take.queue in self._copy.catalog.dead_letter_targets(queue, source[1]):
+                    fingerprint = replace(message, routing_key=source[1]).fingerprint()
+                    there = replace(take, queue=queue, fingerprint=fingerprint)
+                    by_queue[queue].append(search := RemoteDelivery(there, outcome="reject"))
+                    searches.append((delivery, search))
+        for queue, group in by_queue.items():
+            held = self._held_of(queue)
+            held.search_after = time.monotonic() + SEARCH_PAUSE_S  # they are near the head
+            await self._search(queue, group)
+            await held.put_prefetched_back()
+        return [delivery for delivery, search in searches if not search.hold]
+
+    async def _find_late(self) -> None:
+        late, self._late = self._late, []
+        await self._find([delivery for delivery in late if delivery.outcome != "requeue"])
+
     async def renew(self, queue: Queue) -> None:
         """Keep a queue from expiring."""
         count = await self._copy.broker.count(queue)
@@ -324,8 +371,8 @@ class AckReplay:
         if up_to_date:
             for queue in list(self._copy.expiry.queues):
                 await self.expire(queue)
-        late, self._late = self._late, []
-        await self._find([delivery for delivery in late if delivery.outcome != "requeue"])
+        await self._find_late()
+        await self.hasten(EXPIRE_EARLY_S)
         for queue, held in list(self._held.items()):
             if (oldest := held.oldest()) and oldest.channel.connection.failure:
                 name = codec.text(queue.name)

@@ -101,6 +101,7 @@ class AmqpReplica(Replica):
         await self._applier.retry_turned_away()
         if self._applier.turned_away:
             raise Diverged("one of its queues is too full for a confirmed message")
+        await self._applier.ack_replay.hasten()
         await self._applier.ack_replay.put_prefetched_back()
         await self._applier.ack_replay.sync()
         for queue, alias in self._copy.broker.aliases.items():

@@ -1,6 +1,7 @@
 """A message, and what makes two of them the same."""
 
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -30,6 +31,8 @@ _PROPERTIES = {
 }
 _HEADERS_FLAG = 0x2000
 _PERSISTENT = 2
+_SIZED = 5
+"""The type and the length, before a string, an array or a table."""
 _BROKER_WRITTEN = (
     *(b"BCC", b"x-death", b"x-first-death-", b"x-last-death-", b"x-delivery-count"),
     *(b"x-acquired-count", b"timestamp_in_ms", b"x-routed-by", b"x-opt-rabbitmq-"),
@@ -63,6 +66,17 @@ def without_header(encoded: bytes, name: bytes) -> bytes:
         del found["headers"]
         flags &= ~_HEADERS_FLAG
     return flags.to_bytes(2) + codec.pack(_present(flags)[1], *found.values())
+
+
+def expired_from(encoded: bytes) -> tuple[bytes, bytes] | None:
+    """The queue in which a message last expired and its routing key there, if `x-death` says."""
+    with suppress(codec.Malformed, struct.error, LookupError):
+        deaths = codec.table(properties(encoded)["headers"])[b"x-death"]
+        for entry in codec.array(deaths[_SIZED:]):
+            death = {name: value[_SIZED:] for name, value in codec.table(entry[_SIZED:]).items()}
+            if death[b"reason"] == b"expired":
+                return death[b"queue"], codec.array(death[b"routing-keys"])[0][_SIZED:]
+    return None
 
 
 class Traits(NamedTuple):

@@ -59,6 +59,26 @@ def test_a_lagging_listener_marks_what_was_delivered_and_returned_meanwhile(rig)
     assert copy == [(b"0", True), (b"1", True), (b"2", False)]
 
 
+def test_a_retry_that_was_acked_while_the_listener_lagged_does_not_come_again(rig):
+    channel, work, delay = rig.channel("b1"), rig.name(), rig.name()
+    to = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": work}
+    fill(channel, delay, [], **to, **{"x-message-ttl": 400})
+    fill(channel, work, [], **to | {"x-dead-letter-routing-key": delay})
+    rig.lab.settle()
+    frozen = rig.lab.inject("freeze", "listener-of:b2")
+    channel.basic_publish("", work, b"retried twice")
+    got = deliveries(channel, work, 1)
+    for count in (2, 3):
+        channel.basic_reject(got[-1][0].delivery_tag, requeue=False)
+        wait(channel, lambda count=count: len(got) == count)
+    channel.basic_ack(got[-1][0].delivery_tag)
+    sync(channel)
+    rig.fail("link-down", "b1")
+    frozen.heal()
+    channel = rig.channel("b2")
+    assert [channel.basic_get(queue)[2] for queue in (delay, work)] == [None, None]
+
+
 def test_a_client_fails_over_to_what_it_had_not_settled(rig):
     channel, queue, mine = rig.channel("b1"), rig.name(), rig.name()
     channel.queue_declare(mine, exclusive=True)
