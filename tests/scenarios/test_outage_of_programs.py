@@ -281,3 +281,16 @@ def test_a_consumer_without_acks_is_busy_while_its_buffer_is_full(tmp_path, wind
     program.segment(0, window=window)
     wire.fault(100, target="b2")
     assert wire.end({"q": [b"b"]})["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("fault_ms", "closed_ms", "verdict"),
+    [(50, 200, "pass"), (50, 2000, "fail"), (3000, 2000, "pass")],
+)
+def test_a_consumer_that_leaves_unserved_fails_only_after_a_fault_and_a_real_wait(
+    run, fault_ms, closed_ms, verdict
+):
+    run.fault(fault_ms, target="b2")
+    run.send(100, deliver=4000, to=DRAIN)
+    run.at(closed_ms, "closed", client=CONSUMER)
+    assert run.outcome()[0] == verdict

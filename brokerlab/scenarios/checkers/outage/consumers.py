@@ -32,6 +32,7 @@ _DELIVERABLE = [Fate.SETTLED, Fate.LEFT, Fate.DEAD_LETTERED, Fate.EXPIRED, Fate.
 _GONE_WITH_ITS_QUEUE = [Fate.PURGED, Fate.MISSED]
 _TURNS_MISSED = 10
 _LEAST_TURNS_SEEN = 3
+_PATIENCE_NS = 1_000_000_000
 _STUCK_NS = 3_000_000_000
 _STUCK_FACTOR = 10
 _SAME_MOMENT_NS = 1_000_000
@@ -90,7 +91,7 @@ class Consumers:
                 parts.append(Spans.of([offline]))
                 if client.wire:
                     breaks.append(Break(connection.ended, offline[1]))
-            elif is_starving and connection.replaced == NEVER:
+            elif is_starving and self._gave_up(connection, int(starved.since[-1])):
                 job = client.host, "consumer", client.queue
                 starved.until[-1] = self._successors.first(connection.ended, *job)
             parts.append(starved)
@@ -103,6 +104,13 @@ class Consumers:
         return ClientWaits(
             client, waits, breaks, delivered, last_active, last.ended if last else NEVER
         )
+
+    def _gave_up(self, connection: Connection, starving_since: int) -> bool:
+        """Whether a fault can be why it left for good. One that soon said goodbye was just done."""
+        is_brief = connection.ended - starving_since < _PATIENCE_NS
+        if connection.replaced < NEVER or (connection.ending == "closed" and is_brief):
+            return False
+        return self._history.faults[0].t < connection.ended
 
     def _starved(
         self, client: Client, connection: Connection, queue: _Queue, delivered: Ints, settled: Ints
