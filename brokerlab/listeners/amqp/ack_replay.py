@@ -4,10 +4,13 @@ In doubt the copy stays: a duplicate is allowed, a loss is not. What was settled
 remembered, and is removed once a comparison shows that the queue holds too many.
 """
 
+import asyncio
 import time
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, replace
+from itertools import chain
 
+from brokerlab.listeners.amqp.dead_letters import Stop, earlier_stops, later_stops, next_stops
 from brokerlab.listeners.amqp.held_messages import CHANNEL_LOAD, HeldMessages, Hold, as_published
 from brokerlab.listeners.amqp.operations import DeliveryId, Outcome, Settle, Take
 from brokerlab.listeners.amqp.planner import Planner
@@ -15,7 +18,7 @@ from brokerlab.listeners.amqp.queue_settings import QUORUM
 from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.events import Queue
-from brokerlab.protocols.amqp.message import DEAD_LETTERED, expired_from
+from brokerlab.protocols.amqp.message import DEAD_LETTERED, Message
 
 DEEP_SEARCH = 100_000
 SEARCH = 1000
@@ -24,8 +27,11 @@ SEARCH_BESIDE_CONSUMERS = 16
 SEARCH_PAUSE_S = 10.0
 LATE_S = 1.5
 """How long a message that the local broker has yet to enqueue or dead-letter is waited for."""
-EXPIRE_EARLY_S = 0.5
-"""How long a settled message's copy may take to expire by itself into its queue."""
+HASTEN_S = 0.5
+"""How long a delivered message's copy may take to expire by itself into its queue."""
+ARRIVAL_S = 0.1
+"""How long the local broker may take to pass a rejected message on."""
+POLL_S = 0.01
 PREFETCHED_S = 0.2
 IDLE_S = 2.0
 MAX_SUSPECTS = 100_000
@@ -40,7 +46,24 @@ class RemoteDelivery:
     deadline: float = 0.0
     is_missing: bool = False
     """The search for its copy was given up."""
+    is_absent: bool = False
+    """A search has reached the end of its queue."""
     was_hastened: bool = False
+    stops: list[Stop] | None = None
+    """The queues in which a late copy may still wait, once it is hastened."""
+
+
+def _search_at(stop: Stop, take: Take, outcome: Outcome) -> RemoteDelivery:
+    """What finds and settles a delivered message's copy in another queue."""
+    there = replace(take, queue=stop.queue, fingerprint=stop.message.fingerprint())
+    return RemoteDelivery(there, outcome=outcome)
+
+
+def _by_queue(deliveries: list[RemoteDelivery]) -> dict[Queue, list[RemoteDelivery]]:
+    groups = defaultdict(list)
+    for delivery in deliveries:
+        groups[delivery.take.queue].append(delivery)
+    return groups
 
 
 class AckReplay:
@@ -96,6 +119,11 @@ class AckReplay:
                 if delivery.hold or delivery.is_missing:
                     settled.append(delivery)
         await self._finish(settled)
+        if self._late:
+            # An earlier round of a retry loop looks the same, and must have the copy first.
+            kinds = {delivery.take.fingerprint for delivery in wanted}
+            wanted[:0] = [one for one in self._late if one.take.fingerprint in kinds]
+            self._late = [one for one in self._late if one.take.fingerprint not in kinds]
         await self._find([delivery for delivery in wanted if delivery.outcome != "requeue"])
         for delivery in returned:
             delivery.outcome = "requeue"
@@ -106,14 +134,12 @@ class AckReplay:
         return not take.redelivered or self._copy.catalog.settings(take.queue).type == QUORUM
 
     async def _find(self, deliveries: list[RemoteDelivery]) -> None:
-        by_queue = defaultdict(list)
-        for delivery in deliveries:
-            by_queue[delivery.take.queue].append(delivery)
-        for queue, group in by_queue.items():
+        for queue, group in _by_queue(deliveries).items():
             missing, now = await self._search(queue, group), time.monotonic()
             for delivery in missing:
                 delivery.deadline = delivery.deadline or now + LATE_S
-                if now < delivery.deadline and self._may_come(delivery.take):
+                is_awaited = now < delivery.deadline or not delivery.was_hastened
+                if is_awaited and self._may_come(delivery.take):
                     self._late.append(delivery)
                 else:
                     delivery.is_missing = True
@@ -122,6 +148,8 @@ class AckReplay:
     def _may_come(self, take: Take) -> bool:
         concurrent = self._planner.concurrent
         if self._is_taken_here(take):
+            return False
+        if take.delayed and self._planner.is_delivered_twice(take.queue, take.fingerprint):
             return False
         here = concurrent.published_here.get(take.fingerprint, 0)
         is_latest = here == concurrent.published.get(take.fingerprint, 0)
@@ -145,7 +173,9 @@ class AckReplay:
             position = min(position, concurrent.delivered_here.get(key, position))
         return concurrent.published.get(take.fingerprint, 0) < position
 
-    async def _search(self, queue: Queue, deliveries: list[RemoteDelivery]) -> list[RemoteDelivery]:
+    async def _search(
+        self, queue: Queue, deliveries: list[RemoteDelivery], depth: int = DEEP_SEARCH
+    ) -> list[RemoteDelivery]:
         """Find and hold what can be found, and return the rest."""
         held, now = self._held_of(queue), time.monotonic()
         wanted: dict[int, deque[RemoteDelivery]] = {}
@@ -165,7 +195,7 @@ class AckReplay:
         await self._finish(found)
         beside_consumers = queue in self._planner.consumers_here
         in_order = beside_consumers or not self._planner.concurrent.published_here
-        patience = DEEP_SEARCH if now >= held.search_after else SEARCH
+        patience = depth if now >= held.search_after else SEARCH
         patience = SEARCH_BESIDE_CONSUMERS if beside_consumers else patience
         # What another consumer has had, or has yet to arrive, is not worth a long search.
         missed, glance = 0, 1 if beside_consumers else SEARCH_BESIDE_CONSUMERS
@@ -196,6 +226,8 @@ class AckReplay:
                     held.keep_prefetched(fingerprint, hold)
             await self._finish(found)
             if len(fetched) < count:
+                for delivery in chain.from_iterable(wanted.values()):
+                    delivery.is_absent = True
                 break
         if wanted and missed > SEARCH:
             held.search_after = now + SEARCH_PAUSE_S
@@ -204,13 +236,15 @@ class AckReplay:
         return [delivery for delivery in deliveries if delivery.hold is None]
 
     async def _finish(self, deliveries: list[RemoteDelivery]) -> None:
-        groups, owed = defaultdict(list), defaultdict(list)
+        groups, owed, expired = defaultdict(list), defaultdict(list), []
         for delivery in deliveries:
             take, outcome = delivery.take, delivery.outcome
             if outcome and delivery.hold:
                 groups[take.queue, outcome].append(delivery.hold)
             elif not (outcome and delivery.is_missing) or take.contested:
                 continue
+            elif outcome == "ack" and self._has_just_expired(delivery):
+                expired.append(take)
             elif outcome != "requeue":
                 self._suspect_copies_of(take, outcome)
             elif self._is_owed(take):
@@ -225,6 +259,40 @@ class AckReplay:
         for queue, messages in owed.items():
             settings = self._copy.catalog.settings(queue)
             await self._copy.writer.write(queue, [as_published(one, settings) for one in messages])
+        if expired:
+            await self._remove_dead_letters(expired)
+
+    def _has_just_expired(self, delivery: RemoteDelivery) -> bool:
+        """Whether the copy has gone on to a dead-letter queue, where the original never went."""
+        take, planner = delivery.take, self._planner
+        if not (take.expires and delivery.is_absent and planner.only_follows):
+            return False
+        stops = next_stops(self._copy.catalog, take.queue, take.message)
+        since = delivery.deadline - 2 * LATE_S
+        is_emptied = any(planner.was_emptied(stop.queue, since) for stop in stops)
+        return time.monotonic() < delivery.deadline and not is_emptied
+
+    async def _remove_dead_letters(self, takes: list[Take]) -> None:
+        """Ack the copies of these messages in the queues that they have expired into."""
+        searches = []
+        for take in takes:
+            stops = next_stops(self._copy.catalog, take.queue, take.message)
+            searches.append([_search_at(stop, take, "ack") for stop in stops])
+        for queue, group in _by_queue(list(chain.from_iterable(searches))).items():
+            held = self._held_of(queue)
+            if time.monotonic() >= held.search_after and await self._search_head(queue, group):
+                held.search_after = time.monotonic() + SEARCH_PAUSE_S
+        for take, some in zip(takes, searches, strict=True):
+            if not (some and all(search.hold for search in some)):
+                self._suspect_copies_of(take, "ack")
+
+    async def _search_head(
+        self, queue: Queue, searches: list[RemoteDelivery]
+    ) -> list[RemoteDelivery]:
+        """Search the start of a queue whose other messages are not about to be wanted."""
+        missing = await self._search(queue, searches, SEARCH)
+        await self._held_of(queue).put_prefetched_back()
+        return missing
 
     def _is_owed(self, take: Take) -> bool:
         """Whether a requeued message that the copy lacks must be put there."""
@@ -238,10 +306,11 @@ class AckReplay:
         self.suspect(take.queue, take.fingerprint, outcome)
         if outcome == "ack" and (take.expires or take.limited):
             # The copy may have been dead-lettered just before it was wanted.
-            catalog, message = self._copy.catalog, take.message
-            key = catalog.settings(take.queue).dead_letter_key or message.routing_key
-            for target in catalog.dead_letter_targets(take.queue, key):
-                self.suspect(target, replace(message, routing_key=key).fingerprint(), outcome)
+            self.suspect_dead_letters(take.queue, take.message)
+
+    def suspect_dead_letters(self, queue: Queue, message: Message) -> None:
+        for stop in later_stops(self._copy.catalog, queue, message):
+            self.suspect(stop.queue, stop.message.fingerprint())
 
     def suspect(self, queue: Queue, fingerprint: int, outcome: Outcome = "ack") -> None:
         suspects = self.suspects.setdefault(queue, {})
@@ -296,45 +365,57 @@ class AckReplay:
         await held.put_prefetched_back()
         return expired
 
-    async def hasten(self, waited_s: float = 0.0) -> None:
-        """Expire the copies of messages that have expired, and then been settled, at their origin.
+    async def hasten_all(self) -> None:
+        """Leave no delivered message's copy on its way, as before the copy serves or is read."""
+        await self._find_late()
+        await self._hasten([one for one in self._late if one.take.delayed], ARRIVAL_S)
+
+    async def _hasten(self, deliveries: list[RemoteDelivery], patience_s: float) -> None:
+        """Take late copies through the queues that their originals have already expired from.
 
         A copy's TTL starts when it is replayed, so it lags by as much as replay did.
         """
-        latest = time.monotonic() - waited_s + LATE_S
-        due = [
-            one
-            for one in self._late
-            if one.outcome in ("ack", "reject") and one.deadline <= latest and not one.was_hastened
-        ]
-        for delivery in due:
-            delivery.was_hastened, delivery.deadline = True, time.monotonic() + LATE_S
-        has_moved = bool(due)
-        while has_moved:  # once for each round of a retry loop
+        now, catalog = time.monotonic(), self._copy.catalog
+        for delivery in deliveries:
+            if delivery.stops is None and delivery.take.delayed:
+                delivery.stops = earlier_stops(catalog, delivery.take.queue, delivery.take.message)
+            if not delivery.was_hastened and delivery.stops:
+                delivery.deadline = now + LATE_S
+            delivery.was_hastened = True
+        until, has_moved = now + patience_s, True
+        while deliveries:  # once for each queue in a chain, and each round of a retry loop
+            has_moved = has_moved and await self._expire_early(deliveries)
             await self.sync()
             await self._find_late()
-            due = [one for one in due if not (one.hold or one.is_missing)]
-            left = await self._expire_early(due)
-            has_moved, due = len(left) < len(due), left
+            has_moved |= any(one.hold for one in deliveries)
+            deliveries = [
+                one
+                for one in deliveries
+                if not (one.hold or one.is_missing or one.outcome == "requeue")
+            ]
+            if has_moved:
+                until = time.monotonic() + ARRIVAL_S
+            elif time.monotonic() < until:
+                await asyncio.sleep(POLL_S)
+            else:
+                return
 
-    async def _expire_early(self, deliveries: list[RemoteDelivery]) -> list[RemoteDelivery]:
-        """Dead-letter their copies where they wait, and return those that were not found."""
-        by_queue, searches = defaultdict(list), []
-        for delivery in deliveries:
-            take = delivery.take
-            if take.delayed and (source := expired_from(take.message.properties)):
-                queue, message = Queue(take.queue.vhost, source[0]), take.message
-                if take.queue in self._copy.catalog.dead_letter_targets(queue, source[1]):
-                    fingerprint = replace(message, routing_key=source[1]).fingerprint()
-                    there = replace(take, queue=queue, fingerprint=fingerprint)
-                    by_queue[queue].append(search := RemoteDelivery(there, outcome="reject"))
-                    searches.append((delivery, search))
-        for queue, group in by_queue.items():
-            held = self._held_of(queue)
-            held.search_after = time.monotonic() + SEARCH_PAUSE_S  # they are near the head
-            await self._search(queue, group)
-            await held.put_prefetched_back()
-        return [delivery for delivery, search in searches if not search.hold]
+    async def _expire_early(self, deliveries: list[RemoteDelivery]) -> bool:
+        """Dead-letter each copy from the nearest queue that has it. False if none was found."""
+        has_moved, distance = False, 0
+        while searches := [
+            (one, _search_at(one.stops[distance], one.take, "reject"))
+            for one in deliveries
+            if one.stops and distance < len(one.stops) and one.outcome != "requeue"
+        ]:
+            for queue, group in _by_queue([search for _, search in searches]).items():
+                await self._search_head(queue, group)
+            for delivery, search in searches:
+                if search.hold and delivery.stops:
+                    del delivery.stops[distance:]
+                    has_moved = True
+            distance += 1
+        return has_moved
 
     async def _find_late(self) -> None:
         late, self._late = self._late, []
@@ -372,7 +453,9 @@ class AckReplay:
             for queue in list(self._copy.expiry.queues):
                 await self.expire(queue)
         await self._find_late()
-        await self.hasten(EXPIRE_EARLY_S)
+        latest = now - HASTEN_S + LATE_S
+        overdue = [one for one in self._late if one.deadline <= latest and not one.was_hastened]
+        await self._hasten(overdue, 0)
         for queue, held in list(self._held.items()):
             if (oldest := held.oldest()) and oldest.channel.connection.failure:
                 name = codec.text(queue.name)

@@ -153,6 +153,7 @@ class Applier:
 
     async def _before_removal(self, queue: Queue, *, deleted: bool) -> None:
         self._publisher.accepted_kinds.clear()
+        await self.ack_replay.hasten_all()
         await self.ack_replay.sync()  # a reject must find its queue and its bindings still there
         if deleted:
             await self.ack_replay.forget(queue)

@@ -36,7 +36,7 @@ class Take:
     """The queue has a length limit, so later publishes must wait."""
     expires: bool
     contested: bool
-    """Consumers at several brokers read the queue, so the copy may have been taken for another."""
+    """Consumers at several brokers may get it, so the copy may have been taken for another."""
     delayed: bool
     """It came by dead-lettering or a requeue, which the copy may not have done yet."""
     redelivered: bool

@@ -88,6 +88,10 @@ class Planner:
         self._accepted: Recent[int] = Recent(10_000)
         self._served_by: dict[Queue, int] = {}
         self._contested: Recent[bool] = Recent()
+        self._delivered_by: Recent[dict[int, int]] = Recent()
+        """By queue and fingerprint: the position at which each other broker last delivered it."""
+        self._failed_at: dict[int, int] = {}
+        """The position at which each other broker last failed."""
         self._delivered_here_at: Recent[float] = Recent()
         self._emptied_at: Recent[float] = Recent()
         self._split: set[Queue] = set()
@@ -108,6 +112,16 @@ class Planner:
         is_read_here = self._delivered_here_at.get(queue, -math.inf) >= since
         return is_read_here or queue in self.consumers_here or self._contested.get(queue, False)
 
+    def is_delivered_twice(self, queue: Queue, fingerprint: int) -> bool:
+        """Whether two other brokers, which both still serve, have delivered such a message.
+
+        Known only of dead letters and of messages that expire.
+        """
+        if not self._contested.get(queue, False):
+            return False
+        positions = self._delivered_by.get((queue, fingerprint), {})
+        return sum(at > self._failed_at.get(origin, 0) for origin, at in positions.items()) > 1
+
     def was_emptied(self, queue: Queue, since: float) -> bool:
         return self._emptied_at.get(queue, -math.inf) >= since
 
@@ -126,8 +140,10 @@ class Planner:
         if events or connection.over:
             self._handle(stream, events)
 
-    def closed(self, stream: int) -> None:
+    def closed(self, stream: int, failed: bool = False) -> None:
         events: list[Event] = []
+        if failed:
+            self._failed_at[origin_of(stream)] = self._position
         try:
             self.connections[stream].end(events)
             self._handle(stream, events)
@@ -242,20 +258,26 @@ class Planner:
         if self._served_by.setdefault(queue, origin) != origin:
             self._served_by[queue] = origin
             self._contested.put(queue, True)
-        contested = self._contested.get(queue, False)
+        contested, fingerprint = self._contested.get(queue, False), message.fingerprint()
         self._position += 1
+        is_dead_letter = DEAD_LETTERED in message.properties
+        if is_dead_letter or expires:
+            # A failover makes a queue contested too. These copies move, and must still be followed.
+            positions = self._delivered_by.get((queue, fingerprint), {})
+            self._delivered_by.put((queue, fingerprint), positions | {origin: self._position})
+            contested = self.is_delivered_twice(queue, fingerprint)
         # A broker may redeliver a dead consumer's messages before it closes the connection.
         may_be_held = delivery.redelivered and not (expires or settings.is_limited)
         return Take(
             (delivery.source, delivery.tag),
             queue,
             message,
-            message.fingerprint(),
+            fingerprint,
             self._position,
             settings.is_limited,
             expires,
             contested,
-            (may_be_held or DEAD_LETTERED in message.properties) and not contested,
+            (may_be_held or is_dead_letter) and not contested,
             delivery.redelivered,
         )
 
@@ -430,6 +452,7 @@ class Planner:
             self._aged = now
             self.concurrent.age()
             self._contested.age()
+            self._delivered_by.age()
             self.touched_here.age()
             self._delivered_here_at.age()
             self._emptied_at.age()

@@ -73,7 +73,7 @@ class AmqpReplica(Replica):
         self._planner.received(stream, side, data)
 
     def closed(self, stream: int, failed: bool) -> None:
-        self._planner.closed(stream)
+        self._planner.closed(stream, failed)
 
     def operations(self, now: float, flush: bool) -> tuple[list[Any], int]:
         return self._planner.operations(now, flush)
@@ -101,7 +101,7 @@ class AmqpReplica(Replica):
         await self._applier.retry_turned_away()
         if self._applier.turned_away:
             raise Diverged("one of its queues is too full for a confirmed message")
-        await self._applier.ack_replay.hasten()
+        await self._applier.ack_replay.hasten_all()
         await self._applier.ack_replay.put_prefetched_back()
         await self._applier.ack_replay.sync()
         for queue, alias in self._copy.broker.aliases.items():
@@ -184,6 +184,8 @@ class AmqpReplica(Replica):
             self._planner.activity.expiring.add(queue)
         for position in run.doubtful:
             applier.ack_replay.suspect(queue, messages[position].fingerprint())
+            if messages[position].expires or self._copy.catalog.settings(queue).drops:
+                applier.ack_replay.suspect_dead_letters(queue, messages[position])
         if run.doubtful:
             tolerances = applier.comparison.tolerances
             surplus = tolerances.get(queue, Tolerance()).surplus + len(run.doubtful)

@@ -10,6 +10,8 @@ published during the first has been seen too. Of each kind of identical messages
 lesser of: those seen first, less the publishes confirmed by then; and all seen, less the
 publishes of the first pass. That is never too few. It may be too many, so those that are kept are
 marked as doubtful, and the joiner removes as many as a comparison then shows.
+
+The joiner replays rejects too, so each counts as a publish to the dead-letter exchange.
 """
 
 import asyncio
@@ -19,6 +21,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from brokerlab.listeners.amqp.applier import Applier
 from brokerlab.listeners.amqp.catalog import corrections
+from brokerlab.listeners.amqp.dead_letters import next_stops
 from brokerlab.listeners.amqp.definitions import Definitions
 from brokerlab.listeners.amqp.encoding import Part, Preface, Run, SnapshotState, encode
 from brokerlab.listeners.amqp.held_messages import HeldMessages, Hold, as_published
@@ -112,6 +115,11 @@ class DonorSnapshot(Snapshot):
         self._unconfirmed: dict[object, int] = {}
         self._confirmed: Counter[int] = Counter()
         """Those of them that were in their queues before the first pass."""
+        self._rejected: Counter[tuple[Queue, int]] = Counter()
+        """Dead letters that rejects have sent to a queue, and that one of the passes will see."""
+        self._rejected_unseen: Counter[tuple[Queue, int]] = Counter()
+        """All that rejects have sent there, less those seen in the second pass."""
+        self._read_queues: set[Queue] = set()
         self._seen_later: Counter[tuple[Queue, int]] = Counter()
         self._requeued: Counter[tuple[Queue, int]] = Counter()
         self._requeued_in: Counter[Queue] = Counter()
@@ -145,7 +153,8 @@ class DonorSnapshot(Snapshot):
                         self._requeued[queue, _kind(queue.vhost, delivery.message)] += 1
                         self._requeued_in[queue] += 1
                 case Settled(outcome="reject"):
-                    self._may_die_again.update(_content(one.message) for one in event.deliveries)
+                    for delivery in event.deliveries:
+                        self._saw_reject(delivery)
                 case Defined():
                     method, fields = codec.decode(event.payload)
                     if method == M.QUEUE_PURGE and event.answered:
@@ -154,6 +163,16 @@ class DonorSnapshot(Snapshot):
     def _saw_purge(self, queue: Queue) -> None:
         for held, holds in self._purgeable.pop(queue, ()):
             held.remove(holds, reject=False)
+
+    def _saw_reject(self, delivery: Delivered) -> None:
+        catalog = self._copy.catalog
+        self._may_die_again.add(_content(delivery.message))
+        for queue, message in next_stops(catalog, delivery.queue, delivery.message):
+            key = queue, _kind(queue.vhost, message)
+            self._rejected_unseen[key] += 1
+            may_pass_unseen = queue in self._read_queues and catalog.settings(queue).drops
+            if self._is_first_pass and not may_pass_unseen:
+                self._rejected[key] += 1
 
     def _saw_publish(self, publish: Published) -> None:
         if self._copy.catalog.has_ttls or publish.message.expires:
@@ -166,14 +185,17 @@ class DonorSnapshot(Snapshot):
 
     def _saw(self, queue: Queue, message: Message, redelivered: bool) -> bool:
         """Take note of a message that has left its queue. Returns False if it has before."""
-        is_quiet = self._is_first_pass and not self._published and not self._requeued
+        is_quiet = self._is_first_pass and not (self._published or self._requeued or self._rejected)
         key = queue, 0 if is_quiet else _kind(queue.vhost, message)
         if redelivered and self._requeued[key]:
             self._requeued[key] -= 1
             return False
         if not self._is_first_pass and DEAD_LETTERED not in message.properties:
             self._seen_later[key] += 1
-        elif key[1] in self._published or queue in self._deferred_queues:
+        elif not self._is_first_pass and self._rejected_unseen[key]:
+            self._rejected_unseen[key] -= 1
+            self._seen_later[key] += 1
+        elif key[1] in self._published or key in self._rejected or queue in self._deferred_queues:
             self._deferred_queues.add(queue)
             self._deferred_kinds[key] += 1
             if self._uncertain.add(queue, message):
@@ -272,6 +294,7 @@ class DonorSnapshot(Snapshot):
             for _, got in found:
                 self._saw(queue, got.message, got.redelivered)
             await self._await_joiner()
+        self._read_queues.add(queue)
         if held.is_empty:
             await self._held.pop().close()
 
@@ -346,6 +369,7 @@ class DonorSnapshot(Snapshot):
             if self._applier.turned_away:
                 raise Diverged("one of its queues is too full for a confirmed message")
             await self._copy.broker.finished()  # an earlier reading may still be putting back
+            await self._applier.ack_replay.hasten_all()
             await self._applier.ack_replay.put_prefetched_back()
             await self._applier.ack_replay.sync()
             await self._send_preface()
@@ -380,10 +404,9 @@ class DonorSnapshot(Snapshot):
                 self._progress.clear()
                 await self._progress.wait()
         to_keep = {
-            (queue, kind): count
-            + min(-self._confirmed[kind], self._seen_later[queue, kind] - self._published[kind])
-            for (queue, kind), count in self._deferred_kinds.items()
-            if kind in self._published
+            key: count + min(-self._confirmed[key[1]], self._seen_later[key] - added)
+            for key, count in self._deferred_kinds.items()
+            if (added := self._published[key[1]] + self._rejected[key])
         }
         while self._deferred:
             kept = []

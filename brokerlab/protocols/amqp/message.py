@@ -68,15 +68,16 @@ def without_header(encoded: bytes, name: bytes) -> bytes:
     return flags.to_bytes(2) + codec.pack(_present(flags)[1], *found.values())
 
 
-def expired_from(encoded: bytes) -> tuple[bytes, bytes] | None:
-    """The queue in which a message last expired and its routing key there, if `x-death` says."""
-    with suppress(codec.Malformed, struct.error, LookupError):
+def dropped_from(encoded: bytes) -> list[tuple[bytes, bytes]]:
+    """By `x-death`: each queue that a TTL or a length limit made it leave, with its routing key."""
+    found = []
+    with suppress(codec.Malformed, struct.error, LookupError, RecursionError):
         deaths = codec.table(properties(encoded)["headers"])[b"x-death"]
         for entry in codec.array(deaths[_SIZED:]):
             death = {name: value[_SIZED:] for name, value in codec.table(entry[_SIZED:]).items()}
-            if death[b"reason"] == b"expired":
-                return death[b"queue"], codec.array(death[b"routing-keys"])[0][_SIZED:]
-    return None
+            if death[b"reason"] in (b"expired", b"maxlen"):
+                found.append((death[b"queue"], codec.array(death[b"routing-keys"])[0][_SIZED:]))
+    return found
 
 
 class Traits(NamedTuple):

@@ -60,9 +60,10 @@ def test_a_lagging_listener_marks_what_was_delivered_and_returned_meanwhile(rig)
 
 
 def test_a_retry_that_was_acked_while_the_listener_lagged_does_not_come_again(rig):
-    channel, work, delay = rig.channel("b1"), rig.name(), rig.name()
+    channel, work, delay, second = rig.channel("b1"), rig.name(), rig.name(), rig.name()
     to = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": work}
-    fill(channel, delay, [], **to, **{"x-message-ttl": 400})
+    fill(channel, second, [], **to, **{"x-message-ttl": 200})
+    fill(channel, delay, [], **to | {"x-dead-letter-routing-key": second, "x-message-ttl": 300})
     fill(channel, work, [], **to | {"x-dead-letter-routing-key": delay})
     rig.lab.settle()
     frozen = rig.lab.inject("freeze", "listener-of:b2")
@@ -76,7 +77,7 @@ def test_a_retry_that_was_acked_while_the_listener_lagged_does_not_come_again(ri
     rig.fail("link-down", "b1")
     frozen.heal()
     channel = rig.channel("b2")
-    assert [channel.basic_get(queue)[2] for queue in (delay, work)] == [None, None]
+    assert [channel.basic_get(queue)[2] for queue in (delay, second, work)] == [None] * 3
 
 
 def test_a_client_fails_over_to_what_it_had_not_settled(rig):

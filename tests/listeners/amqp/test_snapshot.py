@@ -1,0 +1,127 @@
+"""What a donor sends, and keeps, when its clients, its disk or its broker get in the way."""
+
+import asyncio
+import errno
+import os
+import tempfile
+from collections import defaultdict
+from types import SimpleNamespace
+
+import pytest
+
+from brokerlab.listeners import spool
+from brokerlab.listeners.amqp import local_broker, snapshot
+from brokerlab.listeners.amqp.encoding import Part, decode
+from brokerlab.listeners.amqp.local_broker import Count, LocalBroker
+from brokerlab.listeners.replica import Diverged
+from brokerlab.protocols.amqp.events import Queue
+from tests.listeners.amqp.model import Client, Listener, deaths, leads_to, message
+
+QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": -1}
+
+
+@pytest.fixture(autouse=True)
+def brief_waits(monkeypatch):
+    monkeypatch.setattr(snapshot, "GRACE_S", 0)
+    monkeypatch.setattr(snapshot, "CONSUMERS_S", 0)
+
+
+def snapshot_of(listener):
+    applier = SimpleNamespace(turned_away=[], ack_replay=listener.ack_replay)
+    return snapshot.DonorSnapshot(listener.planner, applier)
+
+
+async def sent_by(reading):
+    await reading.read()
+    sent = defaultdict(list)
+    for part in [part async for part in reading.parts()][1:]:
+        for run in decode(part, Part).runs:
+            sent[run.queue.name.decode()] += [one.body for one in run.decoded()]
+    return sent
+
+
+def test_a_donor_that_lags_does_not_send_what_was_acked():
+    listener = Listener(work={}, wait=leads_to("work", 500))
+    client = Client(listener, broker=1)
+    for body in (b"acked", b"waiting"):
+        client.publish("wait", body)
+    client.ack(client.gets(b"acked", deaths("wait")))
+    asyncio.run(listener.replay())
+    assert asyncio.run(sent_by(snapshot_of(listener))) == {"wait": [b"waiting"]}
+
+
+@pytest.mark.parametrize("ttl_ms", [None, 500])
+@pytest.mark.parametrize("old", [[], [b"other"], [b"same"], [b"same", b"other", b"same"]])
+@pytest.mark.parametrize("moment", range(8))
+def test_what_is_rejected_while_the_donor_reads_is_left_to_replay(moment, old, ttl_ms):
+    listener = Listener(work=leads_to("wait"), wait=leads_to("work", ttl_ms))
+    client, broker, pauses = Client(listener, broker=0), listener.broker, []
+    broker.ready["wait"] += [message("wait", body, deaths()) for body in old]
+    tag = client.gets(b"same")
+
+    async def catch_up():
+        if len(pauses) == moment:
+            client.reject(tag)
+            broker.dead_letter("work", message("work", b"same"))
+        pauses.append(None)
+
+    listener.copy.context.catch_up = catch_up
+    assert asyncio.run(sent_by(snapshot_of(listener)))["wait"] == old
+    kept = old + [b"same"] * (len(pauses) > moment)
+    assert sorted(broker.bodies().get("wait", [])) == sorted(kept)
+
+
+def test_a_donor_whose_disk_is_full_gives_up_and_keeps_its_messages(monkeypatch, tmp_path):
+    def no_room(**_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", no_room)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(snapshot, "PART", 2)
+    listener, bodies = Listener(tmp_path, work={}, backlog={}), [b"%d" % n for n in range(9)]
+    client = Client(listener, broker=0)
+    listener.broker.ready["backlog"] += [message("backlog", body) for body in bodies]
+    reading = snapshot_of(listener)
+    client.publish("backlog", b"0")  # so the backlog waits on disk for the second pass
+
+    with pytest.raises(Diverged, match="No space left"):
+        asyncio.run(reading.read())
+    assert listener.broker.bodies() == {"backlog": bodies}
+
+    async def joiner():
+        return [part async for part in reading.parts()]
+
+    with pytest.raises(Diverged, match="No space left"):
+        asyncio.run(joiner())
+
+
+@pytest.mark.parametrize("queue", ["work", "unconsumed"])
+@pytest.mark.parametrize("counted", [Count(None, 0), Count(0, 0)])
+def test_a_quorum_queue_that_counts_none_is_read_all_the_same(queue, counted):
+    listener, bodies = Listener(work=QUORUM, unconsumed=QUORUM), [b"%d" % n for n in range(40)]
+    Client(listener, broker=0)
+    listener.broker.ready[queue] += [message(queue, body) for body in bodies]
+
+    async def count(_):
+        return counted
+
+    listener.broker.count = count
+    assert asyncio.run(sent_by(snapshot_of(listener))) == {queue: bodies}
+    assert sorted(listener.broker.bodies()[queue]) == sorted(bodies)
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [([(0.01, 0)], 0), ([(0.25, 0), (0.01, 7)], 7), ([(0.25, 7)], 7), ([(0.25, 0)] * 3, None)],
+)
+def test_a_count_of_none_that_took_long_is_not_believed(monkeypatch, answers, expected):
+    clock, waiting = [0.0], list(answers)
+
+    async def call(*_):
+        took_s, ready = waiting.pop(0)
+        clock[0] += took_s
+        return b"q", ready, 0
+
+    monkeypatch.setattr(local_broker, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    counting = LocalBroker.count(SimpleNamespace(call=call), Queue(b"/", b"q"))
+    assert asyncio.run(counting).ready == expected
