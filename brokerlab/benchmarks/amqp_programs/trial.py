@@ -64,8 +64,7 @@ def run(numbers: range, folder: Path, *, with_fault: bool) -> Trial:
         victims = [each for each, number in zip(programs, numbers, strict=True) if number % 2]
         lost = _steal(lab, [each for each in victims if each.design.is_durable or not with_fault])
         if with_fault:
-            for program, taken in _kill_broker(lab, programs).items():
-                lost[program] = lost.get(program, Contents()) + taken
+            lost = _kill_broker(lab, programs, lost)
         _on_tapped_host(lab, programs, lambda each: each.second_part(after_fault=with_fault))
         result = watch.finish({})
     tally = _Tally(Ledger(History.read(folder)))
@@ -109,14 +108,22 @@ def _steal(lab: Lab, victims: list[Program]) -> dict[Program, Contents]:
     return _audit(lab, victims, lambda channel, program: audit.steal(channel, program, chance))
 
 
-def _kill_broker(lab: Lab, programs: list[Program]) -> dict[Program, Contents]:
-    """What the queues held before, and do not hold once the broker is back."""
+def _kill_broker(
+    lab: Lab, programs: list[Program], stolen: Mapping[Program, Contents]
+) -> dict[Program, Contents]:
+    """What the queues held before the theft, and do not hold once the broker is back.
+
+    A stolen message returns if the broker had not yet written its removal to disk.
+    """
     _audit(lab, programs, audit.contents)  # which moves on what had expired behind the head
     before = _audit(lab, programs, audit.contents)
     lab.inject("kill", _BROKER).heal()
     lab.wait_until(lambda: _is_up(lab), "the broker to restart", 120)
     after = _audit(lab, [each for each in programs if each.design.is_durable], audit.contents)
-    return {each: before[each] - after.get(each, Contents()) for each in programs}
+    none = Contents()
+    return {
+        each: before[each] + stolen.get(each, none) - after.get(each, none) for each in programs
+    }
 
 
 def _is_up(lab: Lab) -> bool:
