@@ -146,7 +146,7 @@ class JobRunner:
         replication = self._begin()
         replication.feed.suspended = True
         try:
-            await replication.replica.require_room()
+            await self._make_room(donor)
             with closing(await self._peers.connect(donor)) as peer:
                 await peer.send(messages.SnapshotRequest(config.broker, epoch))
                 start = await peer.expect(messages.SnapshotStart)
@@ -157,6 +157,23 @@ class JobRunner:
             if self._local.replication is replication:
                 self._end()
             raise
+
+    async def _make_room(self, donor: str) -> None:
+        """Raise Diverged if the broker cannot load. Its old messages go if they may be why."""
+        replica = self._replication.replica
+        try:
+            await replica.require_room()
+        except Diverged:
+            if replica.obstacle() and await self.is_fuller_than(donor):
+                await replica.discard()
+            raise
+
+    async def is_fuller_than(self, name: str) -> bool:
+        """Whether the broker holds far more than a peer. Raises Diverged or OSError."""
+        replica = self._replication.replica
+        async with asyncio.timeout(SUMMARY_WITHIN_S):
+            summary = await self._peers.ask(name, messages.SummaryRequest(False), messages.Summary)
+            return await replica.is_overfull(summary.content)
 
     async def _hand_over(self, epoch: int) -> None:
         """With `forward`, give the others what our broker alone confirmed, before it is wiped."""

@@ -32,6 +32,8 @@ from brokerlab.protocols.tcp import Gap, StreamPosition
 
 TICK_S = 0.1
 COMPARE_S = 1.0
+BLOCKED_S = 20.0
+"""How long a standby's obstacle gets to pass by itself."""
 RESET_ASKED_S = 2.0
 """How long a stream that must be reset stays in the status."""
 MAX_LISTED = 100
@@ -173,14 +175,27 @@ class Listener:
         )
 
     async def _keep_comparing(self, name: str) -> None:
-        life = self._life
+        life, unblocked_at = self._life, time.monotonic()
         while True:
             await asyncio.sleep(COMPARE_S)
             standings = life.member(name).standing, life.member(self._config.broker).standing
-            is_well = life.state == "in-sync" and not self._status().obstacle
-            if is_well and standings == ("serving", "serving") and life.applied == life.view.epoch:
-                with suppress(Diverged, OSError):
+            is_blocked, now = bool(self._status().obstacle), time.monotonic()
+            unblocked_at = unblocked_at if is_blocked else now
+            is_current = life.state == "in-sync" and life.applied == life.view.epoch
+            if not (is_current and standings == ("serving", "serving")):
+                continue
+            with suppress(Diverged, OSError):
+                if not is_blocked:
                     await self._runner.compare_with(name, thorough=False)
+                elif now - unblocked_at > BLOCKED_S and await self._is_stuck_behind(name):
+                    self._local.broken(f"it is blocked, and full of messages that {name} is rid of")
+
+    async def _is_stuck_behind(self, name: str) -> bool:
+        """Whether what would end the obstacle waits behind a publish that the obstacle stops."""
+        life, epoch = self._life, self._life.view.epoch
+        if life.is_origin(self._config.broker) or not life.is_origin(name):
+            return False
+        return await self._runner.is_fuller_than(name) and life.view.epoch == epoch
 
     async def _tick(self) -> None:
         recorded_at = 0.0

@@ -150,6 +150,17 @@ class Replica(ABC):
         """Raise Diverged if `load` is bound to fail, so that no donor is read for nothing."""
         return
 
+    async def is_overfull(self, summary: bytes) -> bool:
+        """Whether the local broker holds far more than the peer that gave this summary.
+
+        That may be the cause of an obstacle, which then keeps replay from ever removing it.
+        """
+        return False
+
+    async def discard(self) -> None:
+        """Drop the local broker's messages ahead of a `load`, to make room. Raises Diverged."""
+        return
+
     @abstractmethod
     async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
         """Replace what the local broker holds with a peer's snapshot. Raises Diverged."""

@@ -50,6 +50,11 @@ class Loader:
     async def _delete(self, method: int, name: Queue) -> None:
         await self._broker.attempt(name.vhost, codec.encode(method, 0, name.name, 0), NOT_FOUND)
 
+    async def delete_replicated_queues(self) -> None:
+        listed = (await self._copy.management.listing()).shared_queues(self._broker.feed_names())
+        doomed = [queue for queue, one in listed.items() if one.type in (CLASSIC, QUORUM)]
+        await for_each(partial(self._delete, M.QUEUE_DELETE), doomed)
+
     async def wipe(self, policies: list[Policy]) -> None:
         """Leave the broker with the wanted queues, empty, and these policies."""
         copy, management = self._copy, self._copy.management

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 from typing import IO, Any
@@ -39,6 +40,9 @@ from brokerlab.protocols.amqp.channel_state import AUTO_DELETE, EXCLUSIVE
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.protocols.amqp.events import Commit, Defined, Delivered, Published, Queue
+
+_FEW_MESSAGES = 20
+"""So many may be caught on their way through the queues when an alarm stops replay."""
 
 
 def amqp_replicas(config: ListenerConfig) -> Callable[[ReplicaContext], Replica]:
@@ -144,6 +148,16 @@ class AmqpReplica(Replica):
 
     async def require_room(self) -> None:
         await self._alarms.require_none()
+
+    async def is_overfull(self, summary: bytes) -> bool:
+        if not summary:
+            return False
+        theirs = sum(decode(summary, Summary).depths.values())
+        return await self._summarizer.count_messages() > 2 * theirs + _FEW_MESSAGES
+
+    async def discard(self) -> None:
+        with closing(Loader(self._copy)) as loader:
+            await loader.delete_replicated_queues()
 
     async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
         await self._alarms.require_none()

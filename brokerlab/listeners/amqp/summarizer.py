@@ -68,6 +68,12 @@ class Summarizer:
         name, policies = copy.context.config.broker, copy.catalog.policies
         return Summary(name, now - position, streams, steps, policies, depths, unseen, has_alarm)
 
+    async def count_messages(self) -> int:
+        """How many are ready in all queues, however far replay has come."""
+        listing = await self._copy.management.listing()
+        listed = listing.shared_queues(self._copy.broker.feed_names())
+        return sum((await self._depths(listed)).values())
+
     async def _depths(self, listed: dict[Queue, ListedQueue]) -> dict[Queue, int]:
         depths = {}
         for queue, one in listed.items():
