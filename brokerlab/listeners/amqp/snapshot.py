@@ -11,7 +11,8 @@ lesser of: those seen first, less the publishes confirmed by then; and all seen,
 publishes of the first pass. That is never too few. It may be too many, so those that are kept are
 marked as doubtful, and the joiner removes as many as a comparison then shows.
 
-The joiner replays rejects too, so each counts as a publish to the dead-letter exchange.
+The joiner replays rejects too, so each counts as a publish to the dead-letter exchange. So does
+a message that enters a delay queue and is not seen there: it has expired.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from collections.abc import AsyncIterator, Iterator
 from brokerlab.listeners.amqp.applier import Applier
 from brokerlab.listeners.amqp.catalog import corrections
 from brokerlab.listeners.amqp.dead_letters import next_stops
-from brokerlab.listeners.amqp.definitions import Definitions
+from brokerlab.listeners.amqp.definitions import Definitions, Exchange
 from brokerlab.listeners.amqp.encoding import Part, Preface, Run, SnapshotState, encode
 from brokerlab.listeners.amqp.held_messages import HeldMessages, Hold, as_published
 from brokerlab.listeners.amqp.planner import Planner
@@ -57,6 +58,8 @@ WIPE_S = 0.1
 """What a joiner may need for each queue before it takes any message."""
 
 _Entry = tuple[Queue, Message]
+_Key = tuple[Queue, int]
+"""A kind of identical messages in one queue."""
 
 
 def _kind(vhost: bytes, message: Message) -> int:
@@ -93,6 +96,7 @@ class DonorSnapshot(Snapshot):
         self._position = time.monotonic()
         self._copy.catalog.stamp_changes(self._position - POLL_S)
         self._queues = dict(planner.definitions.queues)
+        self._delay_queues = set(filter(self._is_delay_queue, self._queues))
         self._held: list[HeldMessages] = []
         self._purgeable: dict[Queue, list[tuple[HeldMessages, list[Hold]]]] = {}
         """Held since before any purge that the feed has yet to show, which will not reach them."""
@@ -115,10 +119,15 @@ class DonorSnapshot(Snapshot):
         self._unconfirmed: dict[object, int] = {}
         self._confirmed: Counter[int] = Counter()
         """Those of them that were in their queues before the first pass."""
-        self._rejected: Counter[tuple[Queue, int]] = Counter()
-        """Dead letters that rejects have sent to a queue, and that one of the passes will see."""
-        self._rejected_unseen: Counter[tuple[Queue, int]] = Counter()
-        """All that rejects have sent there, less those seen in the second pass."""
+        self._dead_letters: Counter[_Key] = Counter()
+        """Those that replay makes too, and that one of the passes sees."""
+        self._may_arrive: Counter[_Key] = Counter()
+        """The most that replay makes, less those seen in the second pass."""
+        self._delayed: Counter[_Key] = Counter()
+        """Put into a delay queue during the first pass, and not yet seen there."""
+        self._expires_into: dict[_Key, list[_Key]] = {}
+        self._emptied: set[Queue] = set()
+        """Purged or deleted."""
         self._read_queues: set[Queue] = set()
         self._seen_later: Counter[tuple[Queue, int]] = Counter()
         self._requeued: Counter[tuple[Queue, int]] = Counter()
@@ -128,6 +137,12 @@ class DonorSnapshot(Snapshot):
         self._may_die_again: set[int] = set()
         """The contents of messages that replay may dead-letter at the joiner too."""
         planner.watchers.append(self._watch)
+
+    def _is_delay_queue(self, queue: Queue) -> bool:
+        """Whether its messages can leave it only by expiring into another."""
+        settings = self._copy.catalog.settings(queue)
+        is_used = queue in self._planner.consumers_here or self._queues[queue].owner
+        return settings.dead_letter_exchange is not None and not (is_used or settings.is_limited)
 
     def _watch(self, events: list[Event]) -> None:
         for event in events:
@@ -157,6 +172,8 @@ class DonorSnapshot(Snapshot):
                         self._saw_reject(delivery)
                 case Defined():
                     method, fields = codec.decode(event.payload)
+                    if method in (M.QUEUE_PURGE, M.QUEUE_DELETE):
+                        self._emptied.add(Queue(event.login.vhost, fields[1]))
                     if method == M.QUEUE_PURGE and event.answered:
                         self._saw_purge(Queue(event.login.vhost, fields[1]))
 
@@ -167,16 +184,45 @@ class DonorSnapshot(Snapshot):
     def _saw_reject(self, delivery: Delivered) -> None:
         catalog = self._copy.catalog
         self._may_die_again.add(_content(delivery.message))
-        for queue, message in next_stops(catalog, delivery.queue, delivery.message):
+        stops = next_stops(catalog, delivery.queue, delivery.message)
+        # A reject in the second pass may go unseen, and an old twin that expired be taken for it.
+        is_ambiguous = catalog.settings(delivery.queue).drops or delivery.message.expires
+        for queue, message in stops:
             key = queue, _kind(queue.vhost, message)
-            self._rejected_unseen[key] += 1
+            if self._is_first_pass or not is_ambiguous:
+                self._may_arrive[key] += 1
+            expires = catalog.settings(queue).ttl_s is not None
+            is_followed = expires and len(stops) == 1 and self._saw_delay(queue, message)
             may_pass_unseen = queue in self._read_queues and catalog.settings(queue).drops
-            if self._is_first_pass and not may_pass_unseen:
-                self._rejected[key] += 1
+            if self._is_first_pass and (is_followed or not may_pass_unseen):
+                self._dead_letters[key] += 1
+
+    def _saw_delay(self, queue: Queue, message: Message) -> bool:
+        """A message that expires enters a queue. Returns whether it is followed from there."""
+        if queue not in self._delay_queues:
+            return False
+        catalog, key = self._copy.catalog, (queue, _kind(queue.vhost, message))
+        targets = [
+            (target, _kind(target.vhost, dead))
+            for target, dead in next_stops(catalog, queue, message)
+            if target not in self._delay_queues and not catalog.settings(target).drops
+        ]
+        self._may_arrive.update(targets)
+        if targets and self._is_first_pass:
+            self._delayed[key] += 1
+            self._expires_into[key] = targets
+            self._dead_letters.update(dict.fromkeys(targets, 0))  # so that they are deferred
+        return bool(targets)
 
     def _saw_publish(self, publish: Published) -> None:
         if self._copy.catalog.has_ttls or publish.message.expires:
-            self._may_die_again.add(_content(publish.message))
+            self._may_die_again.add(_content(message := publish.message))
+            exchange = Exchange(publish.login.vhost, message.exchange)
+            reached = self._copy.catalog.reach(exchange, message.routing_key)
+            if len(reached) == 1:  # of several, it may be routed to only some
+                [queue] = reached
+                if message.expires or self._copy.catalog.settings(queue).ttl_s is not None:
+                    self._saw_delay(queue, message)
         if self._is_first_pass:
             kind = _kind(publish.login.vhost, publish.message)
             self._published[kind] += 1
@@ -185,17 +231,21 @@ class DonorSnapshot(Snapshot):
 
     def _saw(self, queue: Queue, message: Message, redelivered: bool) -> bool:
         """Take note of a message that has left its queue. Returns False if it has before."""
-        is_quiet = self._is_first_pass and not (self._published or self._requeued or self._rejected)
-        key = queue, 0 if is_quiet else _kind(queue.vhost, message)
+        is_quiet = not (self._published or self._requeued or self._dead_letters)
+        key = queue, 0 if is_quiet and self._is_first_pass else _kind(queue.vhost, message)
         if redelivered and self._requeued[key]:
             self._requeued[key] -= 1
             return False
+        if self._delayed.get(key):
+            self._delayed[key] -= 1
         if not self._is_first_pass and DEAD_LETTERED not in message.properties:
             self._seen_later[key] += 1
-        elif not self._is_first_pass and self._rejected_unseen[key]:
-            self._rejected_unseen[key] -= 1
+        elif not self._is_first_pass and self._may_arrive[key]:
+            self._may_arrive[key] -= 1
             self._seen_later[key] += 1
-        elif key[1] in self._published or key in self._rejected or queue in self._deferred_queues:
+        elif (
+            key[1] in self._published or key in self._dead_letters or queue in self._deferred_queues
+        ):
             self._deferred_queues.add(queue)
             self._deferred_kinds[key] += 1
             if self._uncertain.add(queue, message):
@@ -276,6 +326,10 @@ class DonorSnapshot(Snapshot):
         readable = [q for q in settings if settings[q].is_replicated and not self._queues[q].owner]
         # A message may move from a queue that dead-letters to one that does not.
         readable.sort(key=lambda queue: settings[queue].dead_letter_exchange is None)
+        for queue in readable:
+            if queue in self._delay_queues:
+                await self._read_queue(queue)
+        readable = [queue for queue in readable if queue not in self._delay_queues]
         worked_off = await self._await_consumers(
             [queue for queue in readable if queue in self._planner.consumers_here]
         )
@@ -403,11 +457,7 @@ class DonorSnapshot(Snapshot):
             else:
                 self._progress.clear()
                 await self._progress.wait()
-        to_keep = {
-            key: count + min(-self._confirmed[key[1]], self._seen_later[key] - added)
-            for key, count in self._deferred_kinds.items()
-            if (added := self._published[key[1]] + self._rejected[key])
-        }
+        to_keep = self._to_keep()
         while self._deferred:
             kept = []
             for queue, message in self._deferred.take():
@@ -416,6 +466,21 @@ class DonorSnapshot(Snapshot):
                 if to_keep.get(key, 0) >= 0:
                     kept.append((queue, message))
             yield self._part(kept, certain=False)
+
+    def _to_keep(self) -> dict[_Key, int]:
+        """Of each deferred kind that replay adds to, how many were there at the position."""
+        replayed = self._dead_letters.copy()
+        for key, expired in self._delayed.items():
+            # An older twin may have been taken for it, and then its arrival shows that it expired.
+            targets = self._expires_into[key]
+            replayed[key] -= max(expired, *(self._seen_later[target] for target in targets))
+            if key[0] not in self._emptied:
+                replayed.update(dict.fromkeys(targets, expired))
+        return {
+            key: count + min(-self._confirmed[key[1]], self._seen_later[key] - added)
+            for key, count in self._deferred_kinds.items()
+            if (added := self._published[key[1]] + replayed[key]) or key[1] in self._published
+        }
 
     def _stop_watching(self) -> None:
         if self._watch in self._planner.watchers:

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import itertools
 import os
 import tempfile
 from collections import defaultdict
@@ -69,6 +70,42 @@ def test_what_is_rejected_while_the_donor_reads_is_left_to_replay(moment, old, t
     assert asyncio.run(sent_by(snapshot_of(listener)))["wait"] == old
     kept = old + [b"same"] * (len(pauses) > moment)
     assert sorted(broker.bodies().get("wait", [])) == sorted(kept)
+
+
+@pytest.mark.parametrize("enters_by", ["publish", "reject"])
+@pytest.mark.parametrize("body", [b"same", b"other"])
+def test_what_passes_a_delay_queue_while_the_donor_reads_is_left_to_replay(enters_by, body):
+    """At any two moments, and beside older messages that look the same."""
+    for enters, expires in itertools.combinations_with_replacement(range(12), 2):
+        for old in ({"wait": [body]}, {"due": [body]}, {"wait": [body] * 2, "due": [body]}):
+            sent = read_beside_a_delay(enters_by, enters, expires, old)
+            case = enters, expires, old, sent
+            assert list(itertools.chain(*sent.values())) == list(itertools.chain(*old.values())), (
+                case
+            )
+
+
+def read_beside_a_delay(enters_by, enters, expires, old):
+    listener = Listener(work=leads_to("wait"), due={}, wait=leads_to("due", 500))
+    client, broker, pauses = Client(listener, broker=0), listener.broker, itertools.count()
+    for queue, bodies in old.items():
+        headers = deaths() if queue == "due" or enters_by == "reject" else None
+        broker.ready[queue] += [message(queue, body, headers) for body in bodies]
+    tag = client.gets(b"same")
+
+    async def catch_up():
+        moment = next(pauses)
+        if moment == enters and enters_by == "reject":
+            client.reject(tag)
+            broker.dead_letter("work", message("work", b"same"))
+        elif moment == enters:
+            client.publish("wait", b"same")
+            broker.ready["wait"].append(message("wait", b"same"))
+        if moment == expires:
+            broker.expire("wait")
+
+    listener.copy.context.catch_up = catch_up
+    return asyncio.run(sent_by(snapshot_of(listener)))
 
 
 def test_a_donor_whose_disk_is_full_gives_up_and_keeps_its_messages(monkeypatch, tmp_path):
