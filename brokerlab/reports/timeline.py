@@ -23,7 +23,8 @@ from brokerlab.scenarios.run_folder import Run
 _BINS = 200
 _MESSAGES_PER_BIN = 8
 _LINKS = 4
-_CHARACTERS_ACROSS = 75
+_CHARACTERS_ACROSS = 85
+_SHORTEST_LABEL = 6
 _LABELLED_EVENTS = 4
 _BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
@@ -124,9 +125,12 @@ def _captions(
     captions: list[tuple[float, str]] = []
     for at, label in zip(times_s, labels, strict=False):
         if captions:
-            since, text = captions[-1]
-            if at - since < (len(text) + 3) * duration_s / _CHARACTERS_ACROSS:
-                label = f"{captions.pop()[1]}, {label}"
+            since, text = captions.pop()
+            room = int((at - since) / duration_s * _CHARACTERS_ACROSS) - 3
+            if room < min(len(text), _SHORTEST_LABEL):
+                label = f"{text}, {label}"
+            else:
+                captions.append((since, text if len(text) <= room else f"{text[: room - 1]}…"))
         captions.append((at, label))
     return captions
 

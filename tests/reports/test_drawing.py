@@ -19,3 +19,5 @@ def test_every_reference_in_an_inlined_figure_finds_its_target():
 def test_faults_too_close_for_a_label_each_share_one():
     captions = timeline._captions([6, 7, 25], ["blackhole h7-s1", "kill b1", "kill b2"], 32)
     assert captions == [(7, "blackhole h7-s1, kill b1"), (25, "kill b2")]
+    captions = timeline._captions([6, 7, 14], ["blackhole h7-s1", "kill b1", "kill b2"], 32)
+    assert captions == [(7, "blackhole h7-s…"), (14, "kill b2")]
