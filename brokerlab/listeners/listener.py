@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from brokerlab.formats.channel import tls_context
-from brokerlab.formats.control import Evidence, Status
+from brokerlab.formats.control import Evidence, Status, View
 from brokerlab.formats.events.listener import ListenerStatus
 from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
@@ -71,7 +71,7 @@ class Listener:
         tls = tls_context(config.credentials, server=False)
         self._peers = PeerClient(config, tls, local.repair_buffer)
         self.peer_server = PeerServer(local)
-        self._controllers = ControllerClient(tls, self._status, self._step)
+        self._controllers = ControllerClient(tls, self._status, self._viewed)
         owner = Owner(
             local.read_capture, self._fetch, self._is_out, local.broken, self._reset, local.warn
         )
@@ -102,6 +102,11 @@ class Listener:
 
     def _observe(self) -> None:
         self._step(life_cycle.Observed(self._broker.identity(), self._capture.count_drops()))
+
+    def _viewed(self, view: View) -> None:
+        """An answer to a view must not say that the broker runs if it had stopped before."""
+        self._observe()
+        self._step(view)
 
     def _step(self, event: life_cycle.Input) -> None:
         before = self._life.status()
@@ -166,12 +171,13 @@ class Listener:
     async def _fetch(
         self, gap: Gap, positions: list[StreamPosition], attempt: int, age_s: float
     ) -> list[bytes] | None:
-        if self._life.state == "stale":
+        replication = self._local.replication
+        if replication is None or self._life.state == "stale":
             return None
         if attempt == 0:
             self._gaps += 1
         return await self._peers.fetch(
-            gap, positions, attempt, age_s, lambda: self._life.peers("serving")
+            gap, positions, attempt, age_s, replication.began, lambda: self._life.peers("serving")
         )
 
     async def _keep_comparing(self, name: str) -> None:

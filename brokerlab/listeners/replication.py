@@ -67,9 +67,10 @@ class Replication:
         self.streams = self.feed.streams
         # Its numbers must grow from one replication to the next.
         self.unreplicated_log = UnreplicatedLog(config.repair_window, time.monotonic_ns() // 10**6)
+        self.began = time.monotonic()
         self.is_adopting = False
         """The local broker may have connections that began unseen, and are being reset."""
-        self._takes_packets = True
+        self._takes_packets, self._is_broken = True, False
         self._replaying: asyncio.Task[None] | None = None
         self._for_peers: set[asyncio.Task[object]] = set()
         self._donating = asyncio.Lock()
@@ -79,7 +80,9 @@ class Replication:
         self._on_passed: deque[tuple[int, Callable[[], None]]] = deque()
 
     def _broken(self, reason: str) -> None:
-        if self._takes_packets:
+        """Report the first fault. Its echoes must not be taken for faults of the next join."""
+        if self._takes_packets and not self._is_broken:
+            self._is_broken = True
             self._owner.broken(reason)
 
     def put(self, packets: list[bytes]) -> None:
@@ -273,6 +276,7 @@ class Replication:
         return self._replaying is not None
 
     async def adopt(self) -> None:
+        self._is_broken = False
         await self.replica.adopt()
         self._start_replay()
 

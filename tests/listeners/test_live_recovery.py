@@ -6,6 +6,7 @@ import pytest
 
 from brokerlab.testbed.components.component import BROKERLAB
 from brokerlab.testbed.components.controllers import VirtualIp
+from brokerlab.testbed.components.mosquitto import Mosquitto
 from tests.listeners.mqtt.rig import name, running
 
 pytestmark = pytest.mark.root
@@ -84,6 +85,7 @@ def test_a_mosquitto_that_restarted_waits_for_the_standby_that_has_what_it_did_n
     lab, mailbox = rig.lab, Mailbox(rig)
     primary, since = mailbox.fill(), time.monotonic_ns()
     faults = [lab.inject("freeze", "c1"), lab.inject("kill", primary)]
+    lab.wait_until(lambda: not lab.component(Mosquitto).answers(primary), "the broker's end")
     cut = lab.inject("link-down", f"{other(primary)}-s1")
     faults[0].heal()
     lab.wait_until(lambda: not lab.serving(), "both evictions")

@@ -42,6 +42,10 @@ class Listener(Process):
     def _observe(self):
         self.step(life_cycle.Observed(self.broker.process, self._drops))
 
+    def viewed(self, view):
+        self._observe()
+        self.step(view)
+
     def step(self, event):
         for action in self.life.step(event, self.clock.now):
             if isinstance(action, life_cycle.Store):

@@ -75,7 +75,7 @@ class ControllerProcess(Process):
 
     def _announce(self, listener):
         if self.view and not listener.host.isolated:
-            listener.receive_from(self, listener.step, self.view)
+            listener.receive_from(self, listener.viewed, self.view)
         elif self.view:
             del self.listeners[listener.host.name]
 

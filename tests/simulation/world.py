@@ -99,7 +99,8 @@ class World:
         return [host for host in self.brokers if host.name in names]
 
     def awaits_reserves(self):
-        holders = self.newest.holders
+        ahead = (master.cluster.members.view().holders for master in self.masters())
+        holders = max(filter(None, [self.newest.holders, *ahead]), key=lambda each: each.epoch)
         listeners = [self.hosts[name].listener for name in holders.origins]
         is_unheard = not all(each and each.life.state == "in-sync" for each in listeners)
         return bool(holders.reserves) and (holders.origin_restarted or is_unheard)

@@ -181,8 +181,9 @@ class Membership:
 
     def _observe(self, name: str, trouble: str | None, clients: int) -> None:
         watch, now = self.watches[name], self._roster.now
-        if trouble == "not-forwarding" and self._failover.origins == {name}:
-            trouble = trouble if self._roster.is_serving(name) else None  # it would serve alone
+        is_needed = self._failover.origins == {name} and not self._roster.is_serving(name)
+        if is_needed and trouble in ("not-forwarding", "lossy"):
+            trouble = None  # these bar only a standby, and it would serve alone
         watch.trouble, watch.clients = trouble, clients
         watch.well_since = math.inf if trouble else min(watch.well_since, now)
         if now - watch.heard > LISTENER_SILENT_S:

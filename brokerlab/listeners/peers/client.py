@@ -89,12 +89,17 @@ class PeerClient:
         positions: list[StreamPosition],
         attempt: int,
         age_s: float,
+        began: float,
         sources: Callable[[], list[str]],
     ) -> list[bytes] | None:
-        """Packets that may repair a gap, from the first of `sources()` that has some."""
+        """Packets that may repair a gap, from the first of `sources()` that has some.
+
+        None is from before `began`, when we started to follow. The broker already has the effects
+        of older connections, and nothing may remember them, so they would be replayed again.
+        """
         if attempt >= len(SPANS_S):
             return None
-        span_s = age_s + SPANS_S[attempt]
+        span_s = min(age_s + SPANS_S[attempt], time.monotonic() - began)
         if attempt % 2 == 0:
             return self._buffer.missing(gap, positions, time.monotonic() - span_s)
         request = messages.RepairRequest(gap, messages.pack_positions(positions), span_s)

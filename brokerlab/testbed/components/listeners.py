@@ -54,6 +54,11 @@ class Listeners(Component):
             self.context.processes[f"listener-of:{broker}"].append(process)
 
     def settle(self, timeout_s: float) -> None:
+        self._wait_until_idle(timeout_s)
+        if self._brokers.settings.replication == "forward":
+            self._wait_until_idle(timeout_s)  # one may have been idle before another's packets came
+
+    def _wait_until_idle(self, timeout_s: float) -> None:
         since = time.monotonic_ns()
         try:
             self.context.wait_until(lambda: not self._busy(since), "idle listeners", timeout_s)
