@@ -1,27 +1,30 @@
-"""What a listener does when the code for a protocol fails."""
+"""What a listener does when the code for a protocol fails, or packets are missing."""
 
 import asyncio
+import time
 from unittest import mock
 
 import pytest
 
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.capture.feed import Checkpoint
+from brokerlab.listeners.capture.repair_buffer import RepairBuffer
+from brokerlab.listeners.peers.client import PeerClient
 from brokerlab.listeners.replica import Replica
 from brokerlab.listeners.replication import Owner, Replication
 from brokerlab.protocols.tcp import BROKER, CLIENT, Reassembler
-from tests.protocols.traffic import PORT, Connection
+from tests.protocols.traffic import PORT, Connection, Transcript
 
 LOCAL, REMOTE = "10.0.0.1", "10.0.0.2"
 
 
 @pytest.fixture
-def parts(tmp_path):
+def config(tmp_path):
     brokers = {
         f"b{number}": {"address": address, "listener": f"{address}:6656"}
         for number, address in enumerate((LOCAL, REMOTE), 1)
     }
-    config = ListenerConfig(
+    return ListenerConfig(
         broker="b1",
         brokers=brokers,
         virtual_ip="10.0.0.100",
@@ -31,6 +34,10 @@ def parts(tmp_path):
         login={"user": "listener", "password": "unused"},
         state=tmp_path,
     )
+
+
+@pytest.fixture
+def parts(config):
     replica = mock.create_autospec(Replica, instance=True)
     replica.operations.return_value = [], 0
     owner = Owner(*(mock.Mock() for _ in Owner._fields))
@@ -114,3 +121,17 @@ def test_a_second_snapshot_takes_its_position_only_after_the_first_is_read(parts
     replica.snapshot.side_effect = snapshot
     asyncio.run(donate_twice())
     assert steps == ["position", "read"] * 2
+
+
+def test_a_repair_brings_back_no_connection_from_before_the_join(config):
+    old, new, began = Connection(2000), Connection(2001), time.monotonic() - 1
+    buffer = RepairBuffer(PORT, 1 << 20)
+    buffer.add([*old.handshake(), old.send(CLIENT, b"applied long ago")], began - 1)
+    missed = [*new.handshake(), new.send(CLIENT, b"missed")]
+    buffer.add(missed, began + 0.5)
+    ahead = Reassembler(PORT, Transcript())
+    for packet in missed:
+        ahead.feed(packet)
+    gap = Reassembler(PORT, Transcript()).check(*ahead.positions())
+    fetching = PeerClient(config, None, buffer).fetch(gap, [], 4, 0, began, list)
+    assert asyncio.run(fetching) == missed[:2]
