@@ -287,8 +287,8 @@ class Planner:
                 self.defined(event, here=here)
             case Used(queue=queue) if queue.name.startswith(DIRECT_REPLY):
                 self.context.warn(
-                    "direct reply-to works only while caller and server are on one broker; use a "
-                    "reply queue, or `policy: primary`"
+                    "direct reply-to works only while caller and server are on one broker, as "
+                    "under `policy: primary`; with another policy, use a reply queue"
                 )
             case Used():
                 self._used(event, here)
