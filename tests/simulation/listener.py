@@ -89,6 +89,10 @@ class Listener(Process):
         elif packet.size == SETTLED:
             self._settled.add(packet.seq)
 
+    def is_sure(self):
+        """Whether it is in sync, and has checked for all that its capture dropped."""
+        return self.life.state == "in-sync" and self.life._drops_verified == self._drops
+
     def will_add(self, message):
         return (CONFIRM, message) in self._queue
 

@@ -163,7 +163,7 @@ class World:
                         members.add(name, None, None, controller.now())
             names = [host.name for host in self.brokers]
             if members.serving() == names and all(map(members.is_complete, names)):
-                return all(host.listener.life.state == "in-sync" for host in self.brokers)
+                return all(host.listener.is_sure() for host in self.brokers)
         return False
 
     def wait_until_whole(self):
