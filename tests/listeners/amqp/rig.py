@@ -148,7 +148,8 @@ class Rig:
     def everywhere(self, queue, expected, **login):
         copies = self.bodies(queue, **login)
         assert copies == dict.fromkeys(self.lab.serving(), expected), reprlib.repr(copies)
-        assert len(copies) >= len(self.brokers) - sum(not f.healed for f in self.lab.faults)
+        well = len(self.brokers) - sum(not fault.healed for fault in self.lab.faults)
+        assert len(copies) >= well, [*self.events("broker-evicted"), *self.events("listener-state")]
 
     def events(self, kind):
         return [event for event in self.lab.journal.seen(kind) if event["t"] > self.since]
