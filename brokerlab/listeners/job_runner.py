@@ -59,6 +59,7 @@ class JobRunner:
 
     def _begin(self) -> Replication:
         self._local.read_capture()
+        self._local.began_epoch = self._local.life.view.epoch
         self._local.replication = self._new_replication()
         return self._local.replication
 

@@ -222,7 +222,7 @@ class Listener:
     def _tell_progress(self, replication: Replication | None) -> None:
         """One tick late, so that the packets are at the peers before the word on them."""
         if self._progress and replication:
-            self._peers.tell(*self._progress)
+            self._peers.tell(*self._progress, self._life.view.epoch)
         self._progress = replication.progress() if replication else None
         if self._progress and replication:
             followers = self._life.peers("serving", "joining")

@@ -24,6 +24,8 @@ class Local:
     """Tells it that the copy is incomplete."""
     warn: Callable[[str], None]
     replication: Replication | None = None
+    began_epoch: int = 0
+    """The view's when that replication began. Older progress is of streams that it never saw."""
 
     @property
     def holders_epoch(self) -> int:

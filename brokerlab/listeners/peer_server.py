@@ -71,6 +71,8 @@ class PeerServer:
                 replication.put(message.packets)
             is_serving = local.life.member(name).standing == "serving"
             if replication and is_serving and isinstance(message, messages.Progress):
+                if message.epoch < local.began_epoch:
+                    continue
                 local.read_capture()
                 positions = messages.unpack_positions(message.positions)
                 replication.check(Checkpoint(positions), answer(message.number))

@@ -75,13 +75,13 @@ class PeerClient:
             if peer.unsent_bytes < MAX_UNSENT_BYTES:
                 peer.post(messages.Packets(packets))
 
-    def tell(self, number: int, positions: list[StreamPosition]) -> None:
+    def tell(self, number: int, positions: list[StreamPosition], epoch: int) -> None:
         """Send each peer the positions of our streams that have moved."""
         for name, peer in self._followers.items():
             moved = [position for position in positions if position not in self._told[name]]
             self._told[name] = set(positions)
             if moved or self.reached[name] < number - 10:
-                peer.post(messages.Progress(number, messages.pack_positions(moved)))
+                peer.post(messages.Progress(number, messages.pack_positions(moved), epoch))
 
     async def fetch(
         self,

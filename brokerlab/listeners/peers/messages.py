@@ -38,6 +38,8 @@ class Progress(_Message):
 
     number: int
     positions: bytes
+    epoch: int
+    """Of the sender's view. TCP may deliver this long after, when a cut link returns."""
 
 
 class Count(_Message):
