@@ -142,6 +142,8 @@ class Export(msgspec.Struct):
     """The parts of `/api/definitions` that replication needs."""
 
     rabbit_version: str = ""
+    queues: list[msgspec.Raw] = []
+    """Only whether there are any is of use."""
     exchanges: list[ListedExchange] = []
     bindings: list[ListedBinding] = []
     policies: list[Policy] = []

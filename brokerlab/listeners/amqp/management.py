@@ -21,6 +21,7 @@ from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.amqp.events import Queue
 
 TIMEOUT_S = 30.0
+LISTING_ATTEMPTS, LISTING_RETRY_S = 100, 0.1
 _NO_STATISTICS = "?disable_stats=true"
 _TOTALS = _NO_STATISTICS + "&enable_queue_totals=true"
 
@@ -98,7 +99,13 @@ class Management:
         return await self._get("queues" + _TOTALS, list[ListedQueue])
 
     async def listing(self) -> Listing:
-        return Listing(await self.export(), await self.queues())
+        """A broker that is starting takes clients for a moment before it lists its queues."""
+        for _ in range(LISTING_ATTEMPTS):
+            export, queues = await self.export(), await self.queues()
+            if queues or not export.queues:
+                return Listing(export, queues)
+            await asyncio.sleep(LISTING_RETRY_S)
+        raise Diverged("its broker has queues and lists none, as it does while it starts")
 
     async def queue_type(self, queue: Queue) -> str | None:
         """None if there is no such queue."""
