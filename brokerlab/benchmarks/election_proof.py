@@ -30,4 +30,5 @@ def run(out: Path, quick: bool) -> list[Section]:
     tables = [Table("Schedules", ["profile", "schedules", "broke the contract"], totals)]
     if broken:
         tables.append(Table("Breaches", ["profile", "seed", "first breach"], broken, labels=3))
-    return [Section("Random schedules", METHOD, tables=tables)]
+    failure = f"schedules that broke the contract: {len(broken)}" if broken else ""
+    return [Section("Random schedules", METHOD, tables=tables, failure=failure)]

@@ -69,7 +69,8 @@ def run(out: Path, quick: bool, settings: Settings) -> list[Section]:
     tables = [Table("Labs", _HEADER, rows, labels=4)]
     if problems:
         tables.append(Table("Problems", ["to repeat", "what went wrong"], problems, labels=2))
-    return [Section("Overlapping faults", METHOD, tables=tables)]
+    failure = f"{problems[0][1]} ({problems[0][0]})" if problems else ""
+    return [Section("Overlapping faults", METHOD, tables=tables, failure=failure)]
 
 
 def _outcome(out: Path, broker: str, brokers: int, seed: int, faults: int) -> trial.Outcome:

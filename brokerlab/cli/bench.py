@@ -19,7 +19,7 @@ def bench(
         typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the benchmark."),
     ] = None,
 ) -> None:
-    """Run a shipped benchmark. The same command resumes it."""
+    """Run a shipped benchmark. The same command resumes it. Exit 1 if it finds a fault."""
     from brokerlab.benchmarks import catalogue
     from brokerlab.cli.scenario_output import show_table
 
@@ -36,3 +36,6 @@ def bench(
         for table in section.tables:
             show_table(table)
     print(f"\nThe method and the plots are in {folder / 'report.html'}")
+    if failures := [section.failure for section in sections if section.failure]:
+        print("\n".join(f"FAIL: {failure}" for failure in failures), file=sys.stderr)
+        raise typer.Exit(1)

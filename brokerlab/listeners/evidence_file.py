@@ -13,6 +13,7 @@ import msgspec
 
 from brokerlab.formats.control import Evidence
 from brokerlab.formats.errors import BadInput
+from brokerlab.listeners.durable_files import replace_file
 
 VERSION = 2
 NAME = "evidence"
@@ -36,22 +37,14 @@ class EvidenceFile:
         self._path = folder / NAME
         older = folder / VERSION_1_NAME
         if not self._path.exists():
-            self._create(Evidence(is_member=older.exists()))
+            first = Evidence(is_member=older.exists())
+            replace_file(self._path, _slot(0, first) + _slot(1, first))
         older.unlink(missing_ok=True)
         content = self._path.read_bytes()
         slots = [self._parse(content[at : at + SLOT_BYTES]) for at in (0, SLOT_BYTES)]
         if not any(slots):
             raise BadInput(f"{self._path} is damaged; remove it, and the broker counts as new")
         self._number, self.evidence = max(filter(None, slots), key=lambda slot: slot[0])
-
-    def _create(self, evidence: Evidence) -> None:
-        draft = self._path.with_suffix(".new")
-        with draft.open("wb") as file:
-            file.write(_slot(0, evidence) + _slot(1, evidence))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
-        sync_folder(self._path.parent)
 
     def _parse(self, slot: bytes) -> tuple[int, Evidence] | None:
         if len(slot) < SLOT_BYTES:
@@ -73,12 +66,3 @@ class EvidenceFile:
             file.flush()
             os.fdatasync(file.fileno())
         self._number, self.evidence = number, evidence
-
-
-def sync_folder(folder: Path) -> None:
-    """Make the names of a folder's files outlive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

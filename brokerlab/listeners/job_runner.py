@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from brokerlab.formats.events.listener import ListenerMerged
 from brokerlab.listeners.capture.feed import Checkpoint
 from brokerlab.listeners.capture.stale_connections import end_stale_connections
-from brokerlab.listeners.evidence_file import sync_folder
+from brokerlab.listeners.durable_files import sync_folder
 from brokerlab.listeners.jobs import Adopt, FailOver, Job, Leave, Load, Merge, Save, Verify
 from brokerlab.listeners.local import Local
 from brokerlab.listeners.peers import messages, snapshots

@@ -18,6 +18,8 @@ class Section:
     tables: Sequence[Table] = ()
     listings: dict[str, str] = field(default_factory=dict)
     """Text to show as it is, by its heading."""
+    failure: str = ""
+    """What a benchmark that checks a promise has found broken. Its command then exits with 1."""
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,23 @@
 """The benchmarks' own logic. Their runs take minutes, and are commands of their own."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from scapy.layers.l2 import Ether
 from scapy.utils import wrpcap
+from typer.testing import CliRunner
 
 from brokerlab.benchmarks import (
     bandwidth,
     catalogue,
+    election_proof,
     factory,
     failover,
     mqtt,
     mqtt_rejoin,
     throughput,
 )
+from brokerlab.cli.main import app
 from brokerlab.experiments.sweep import Sweep
 from brokerlab.formats.errors import BadInput
 
@@ -98,3 +103,11 @@ def test_a_capture_is_summed_between_two_times(tmp_path):
         frame.time = at_s
     wrpcap(str(tmp_path / "link.pcap"), frames)
     assert bandwidth.captured_bytes(tmp_path / "link.pcap", 1_000_000, 3_000_000) == 1600
+
+
+@pytest.mark.parametrize(("breaches", "exit_code"), [([], 0), (["a sensor has no leader"], 1)])
+def test_a_benchmark_that_finds_a_fault_fails(tmp_path, monkeypatch, breaches, exit_code):
+    monkeypatch.setattr(election_proof, "ProcessPoolExecutor", ThreadPoolExecutor)
+    monkeypatch.setattr(election_proof.schedules, "judge", lambda profile, seed: breaches)
+    done = CliRunner().invoke(app, ["bench", "election-proof", "--quick", "--out", str(tmp_path)])
+    assert done.exit_code == exit_code, done.output
