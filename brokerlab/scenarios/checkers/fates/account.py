@@ -72,6 +72,10 @@ class Repeat(IntEnum):
     """A first delivery that may as well be an equal message's, so its order says nothing."""
 
 
+def _no_rows() -> Ints:
+    return np.zeros(0, np.int64)
+
+
 @dataclass
 class Account:
     queues: list[str]
@@ -83,9 +87,13 @@ class Account:
     """Why a fate is unknown, and what to change. Each keeps the run from passing."""
     warnings: list[str] = field(default_factory=list)
     shows_losses: bool = True
+    """False if the history lacks the routes that would tell a loss."""
     last_wanted: dict[int, int] = field(default_factory=dict)
     """For a queue that ended with its consumer: the last publish that its bindings had matched."""
-    """False if the history lacks the routes that would tell a loss."""
+    returned_unbound: Ints = field(default_factory=_no_rows)
+    """The messages that came back, and that no program had bound a queue for."""
+    nacked_by_limit: Ints = field(default_factory=_no_rows)
+    """The messages that were nacked on their way to a queue that refuses when it is full."""
 
 
 class Rows:

@@ -1,7 +1,7 @@
 """The account of an AMQP run whose messages have to be routed."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -30,13 +30,13 @@ from brokerlab.scenarios.checkers.fates.amqp.matching import Delivery, Matcher
 from brokerlab.scenarios.checkers.fates.amqp.missing import Inquiry
 from brokerlab.scenarios.checkers.fates.amqp.operations import PUBLISH, Operations
 from brokerlab.scenarios.checkers.fates.amqp.policies import Policies
-from brokerlab.scenarios.checkers.fates.amqp.routing import Router
+from brokerlab.scenarios.checkers.fates.amqp.routing import Router, Target
 from brokerlab.scenarios.checkers.fates.amqp.sightings import Sightings
-from brokerlab.scenarios.checkers.fates.amqp.timeline import Moment
+from brokerlab.scenarios.checkers.fates.amqp.timeline import YES, Moment
 from brokerlab.scenarios.checkers.fates.amqp.topology import Queue, Topology
 from brokerlab.scenarios.checkers.fates.exposure import Exposure
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
-from brokerlab.scenarios.history import NEVER, History
+from brokerlab.scenarios.history import NEVER, History, Ints
 
 _DELIVERY_COLUMNS = (*Deliveries._fields, "place")
 """Its place in the history orders the deliveries that one read brought."""
@@ -117,12 +117,25 @@ class _Accounting:
             *doubts.of_patterns(Policies(self._history.events(amqp.Policy)).unreadable),
         ]
         last_wanted = self._last_wanted()
+        unbound = self._refused(Answer.RETURNED, _is_unbound)
+        over_limit = self._refused(Answer.NACKED, _may_be_full)
         del self._operations, self._inquiry, self._sightings  # to make room for the sorted table
         debts, (*columns, places) = Debts(*self._debts.columns()), self._deliveries.columns()
         order = np.lexsort((places, columns[0]))
         deliveries = Deliveries(*(column[order] for column in columns))
         names.append(NO_QUEUE)
-        return Account(names, debts, deliveries, self._unexpected, found, last_wanted=last_wanted)
+        return Account(
+            *(names, debts, deliveries, self._unexpected, found),
+            last_wanted=last_wanted,
+            returned_unbound=unbound,
+            nacked_by_limit=over_limit,
+        )
+
+    def _refused(self, answer: Answer, explains: Callable[[list[Target]], bool]) -> Ints:
+        """The messages that got this answer for a reason that lies in the queues they had."""
+        publishes, targets = self._operations.publishes_with(answer), self._router.targets
+        rows = (row for row, route, moment in publishes if explains(targets(route, moment)))
+        return np.fromiter(rows, np.int64)
 
     def _close_all(self) -> None:
         for group in self._groups():
@@ -252,6 +265,14 @@ class _Accounting:
             fate, until = (Fate.UNKNOWN, NEVER) if route in unseen else (Fate.UNROUTABLE, t)
             self._debts.add((row, nowhere, fate, t, until))
         return {routes[number].exchange for number in unseen}
+
+
+def _is_unbound(targets: list[Target]) -> bool:
+    return all(target.certainty < YES for target in targets)
+
+
+def _may_be_full(targets: list[Target]) -> bool:
+    return any(refuses(target.settings) for target in targets)
 
 
 def _has_arrived(copy: Copy) -> bool:

@@ -10,6 +10,7 @@ from brokerlab.formats.events.clients import ClientStarted
 from brokerlab.formats.events.messages import Foreign, Received
 from brokerlab.formats.operations import PUBLISHER_MASK
 from brokerlab.scenarios.checkers.fates.amqp.matching import ACK_IN_DOUBT, CLOCK_ERROR_NS
+from brokerlab.scenarios.checkers.fates.amqp.timeline import Moment
 from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
 from brokerlab.scenarios.history import NEVER, History, Ints
@@ -79,6 +80,16 @@ class Operations:
         chosen = (kinds == PUBLISH) & ~np.isin(answers, [Answer.NACKED, Answer.UNANSWERED])
         times, rows, routes = (self._table[chosen, column] for column in (1, 5, 6))
         return times, rows, routes, answers[chosen]
+
+    def publishes_with(self, answer: Answer) -> Iterator[tuple[int, Route, Moment]]:
+        """The row, route and moment of each publish that got this answer."""
+        table = self._table
+        places = np.flatnonzero((table[:, 0] == PUBLISH) & (table[:, 8] == answer))
+        for at in range(0, len(places), _CHUNK):
+            for _, t, latest, _, channel, row, route, *_ in table[
+                places[at : at + _CHUNK]
+            ].tolist():
+                yield row, self.routes[route], Moment(t, latest, channel)
 
     def _keys(self, checksums: Ints, labels: Ints) -> Ints:
         """A built-in consumer records no label, so the bodies that one got are matched without."""
