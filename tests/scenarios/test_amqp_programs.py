@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import brokerlab
-from brokerlab.benchmarks.amqp_programs import is_exact, score, trial
+from brokerlab.benchmarks.amqp_programs import is_exact, trial
 
 pytestmark = [pytest.mark.root, pytest.mark.filterwarnings("ignore:BlockingConnection")]
 
@@ -19,13 +19,9 @@ PROGRAMS = {
 
 
 def test_generated_programs_get_their_exact_losses_and_the_brokers_routes(tmp_path):
-    comparisons, result = trial.run(range(40), tmp_path / "run", with_fault=True)
-    # Timing decides whether the wire shows every program's truth, so one may be unknown.
-    known = [each for each in comparisons if not each.unknown]
-    assert [each for each in known if not is_exact(each)] == []
-    counts = score(comparisons)
-    assert (counts["wrong fail"], counts["unknown"] <= 1) == (0, True)
-    assert counts["with losses"] >= 20
+    comparisons, result = trial.run(range(40), tmp_path / "run", with_fault=True, with_races=False)
+    assert [each for each in comparisons if not is_exact(each)] == []
+    assert [bool(each.truly_lost) for each in comparisons] == [False, True] * 20
     assert result["messages"]["unexpected"] == 0
 
 
@@ -49,6 +45,7 @@ def test_celery_kombu_and_amqplib_agree_with_their_own_ledgers(tmp_path, replica
         worker = lab.start("h2", [*celery, "--without-mingle"], cwd=SERVICES)
         run_all("before")
         lab.inject("link-down", "b1")
+        lab.wait_until(lambda: lab.serving() == ["b2"], "the failover", 60)
         lab.settle()
         run_all("after")
         verdict = lab.verdict()

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import mkdtemp
 
+from pydantic import Field
+
 from brokerlab.benchmarks.amqp_programs import trial
 from brokerlab.benchmarks.amqp_programs.trial import Comparison
 from brokerlab.benchmarks.shipped import say
+from brokerlab.formats.documents import Model
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 
@@ -15,7 +18,7 @@ METHOD = (
     "retry loops and policies, and a mix of confirms, transactions, equal bodies, nacks, purges "
     "and binds that race with publishes. They run with pika against one RabbitMQ, 250 to a lab. "
     "Half lose messages: to a theft from a host that has no tap or, in every other lab, to the "
-    "broker's death. The truth is read from the broker, and routing is checked "
+    "broker's restart. The truth is read from the broker, and routing is checked "
     "against its firehose."
 )
 _LABS = 4
@@ -25,21 +28,42 @@ COLUMNS = (
 )
 
 
-def run(out: Path, quick: bool) -> list[Section]:
-    size, rows, wrong = 20 if quick else 250, [], []
+class Settings(Model):
+    first: int = Field(default=0, ge=0)
+    """The number of the first program."""
+
+
+def run(out: Path, quick: bool, settings: Settings) -> list[Section]:
+    size, rows = 20 if quick else 250, []
+    everything: list[Comparison] = []
+    unexpected = 0
     for number in range(2 if quick else _LABS):
-        with_fault, numbers = number % 2 == 1, range(number * size, (number + 1) * size)
+        first = settings.first + number * size
+        with_fault, numbers = number % 2 == 1, range(first, first + size)
         folder = Path(mkdtemp(prefix=f"lab-{number + 1}-", dir=out), "run")
         comparisons, result = trial.run(numbers, folder, with_fault=with_fault)
         counts = score(comparisons)
         say(f"lab {number + 1}: " + ", ".join(f"{n} {name}" for name, n in counts.items()))
-        losses = "theft and a kill" if with_fault else "theft"
+        losses = "theft and a restart" if with_fault else "theft"
         rows.append([number + 1, losses, *counts.values(), result["messages"]["unexpected"]])
-        wrong += [list(map(str, each)) for each in comparisons if not is_exact(each)]
+        everything += comparisons
+        unexpected += result["messages"]["unexpected"] or 0
+    rows.append(["all", "", *score(everything).values(), unexpected])
     tables = [Table("Verdicts", ["lab", "losses by", *COLUMNS, "unexpected"], rows)]
-    if wrong:
+    if wrong := [list(map(str, each)) for each in everything if not is_exact(each)]:
         tables.append(Table("Disagreements", list(Comparison._fields), wrong))
-    return [Section("Generated AMQP programs", METHOD, tables=tables)]
+    missed = failure(everything, unexpected)
+    return [Section("Generated AMQP programs", METHOD, tables=tables, failure=missed)]
+
+
+def failure(comparisons: Sequence[Comparison], unexpected: int) -> str:
+    """What was wrong, or nothing. Under 1% of the programs may be unknown, and one always may."""
+    counts = score(comparisons)
+    wrong = {name: counts[name] for name in COLUMNS if name.startswith(("wrong", "misrouted"))}
+    wrong["unexpected"] = unexpected
+    if counts["unknown"] >= max(len(comparisons) / 100, 2):
+        wrong["unknown"] = counts["unknown"]
+    return ", ".join(f"{count} {name}" for name, count in wrong.items() if count)
 
 
 def is_exact(each: Comparison) -> bool:

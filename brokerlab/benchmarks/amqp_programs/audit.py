@@ -42,13 +42,18 @@ def contents(channel: Any, program: Program) -> Contents:
 
 
 def steal(channel: Any, program: Program, chance: random.Random) -> Contents:
-    """Take some messages from the head of one of a program's queues, for good."""
+    """Take some messages from the head of one of a program's queues, for good.
+
+    At least one was accepted: if no other queue has such a message, the program's first has.
+    """
     stolen, names = Contents(), _lasting(program)
     for name in chance.sample(names, len(names)):
-        for _ in range(chance.randint(1, 4)):
-            method, properties, _ = channel.basic_get(name, auto_ack=True)
-            if method:
-                stolen[name, properties.headers[SERIAL]] += 1
+        wanted = chance.randint(1, 4)
+        while wanted and (message := channel.basic_get(name, auto_ack=True))[0]:
+            serial = message[1].headers[SERIAL]
+            stolen[name, serial] += 1
+            if serial in program.accepted:
+                wanted -= 1
         if any(serial in program.accepted for _, serial in stolen):
             break
     return stolen

@@ -42,6 +42,8 @@ _KINDS = {
     "quorum": 0.3,
 }
 """How often each is drawn."""
+_RACING_KINDS = ("ttl", "retry", "aging", "quorum")
+"""These move messages in their own time, while the program goes on."""
 
 
 class Queue(NamedTuple):
@@ -52,6 +54,10 @@ class Queue(NamedTuple):
     @property
     def is_temporary(self) -> bool:
         return self.kind in ("exclusive", "auto-delete")
+
+    @property
+    def has_limit(self) -> bool:
+        return self.kind in ("limit", "bytes", "refusing", "cap")
 
 
 class Exchange(NamedTuple):
@@ -78,13 +84,15 @@ class Design:
     has_equal_bodies: bool
     has_ids: bool
     is_durable: bool
+    has_races: bool
+    """Whether it races with timers and with itself, so that the wire may not show its truth."""
     exchanges: list[Exchange] = field(default_factory=list)
     queues: list[Queue] = field(default_factory=list)
     """Those that messages are dead-lettered to come after those that they come from."""
     bindings: list[Binding] = field(default_factory=list)
 
 
-def draw(number: int, chance: random.Random, *, is_durable: bool) -> Design:
+def draw(number: int, chance: random.Random, *, is_durable: bool, has_races: bool) -> Design:
     has_equal_bodies = chance.random() < 0.25
     design = Design(
         name=f"p{number}",
@@ -93,6 +101,7 @@ def draw(number: int, chance: random.Random, *, is_durable: bool) -> Design:
         has_equal_bodies=has_equal_bodies,
         has_ids=not has_equal_bodies and chance.random() < 0.5,
         is_durable=is_durable,
+        has_races=has_races,
     )
     for place in range(chance.randint(1, 3)):
         kind, arguments = chance.choice(["direct", "fanout", "topic", "headers"]), {}
@@ -102,7 +111,9 @@ def draw(number: int, chance: random.Random, *, is_durable: bool) -> Design:
     for _ in range(chance.randint(0, 2)):
         source, destination = chance.choices(design.exchanges, k=2)
         design.bindings.append(_binding(chance, source, destination.name, to_queue=False))
-    kinds = ["plain", *chance.choices(list(_KINDS), list(_KINDS.values()), k=chance.randint(1, 3))]
+    allowed = [kind for kind in _KINDS if has_races or kind not in _RACING_KINDS]
+    weights = [_KINDS[kind] for kind in allowed]
+    kinds = ["plain", *chance.choices(allowed, weights, k=chance.randint(1, 3))]
     for place, kind in enumerate(kinds):
         # A publish that one queue refuses is not confirmed, which must show in what it holds.
         if kind == "refusing" and (has_equal_bodies or design.assurance != "confirms"):

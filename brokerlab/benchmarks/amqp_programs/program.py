@@ -52,8 +52,10 @@ class Program:
             for _ in range(chance.randint(2, 4)):
                 for _ in range(chance.randint(3, 10)):
                     self._publish_anywhere(channel)
+                if not design.has_races:
+                    self._await_routing(channel)
                 self._act(channel)
-            if design.assurance == "confirms" and chance.random() < 0.3:
+            if design.has_races and design.assurance == "confirms" and chance.random() < 0.3:
                 self._race(channel)
             for queue in design.queues:
                 if queue.kind == "quorum":
@@ -62,8 +64,9 @@ class Program:
                     channel.basic_cancel(channel.basic_consume(queue.name, lambda *_: None))
             for _ in range(3):
                 self._publish(channel, "", design.queues[0].name)
-            channel.queue_declare(design.queues[0].name, passive=True)
-        time.sleep(_TTLS_OVER_S)
+            self._await_routing(channel)
+        if design.has_races:
+            time.sleep(_TTLS_OVER_S)
 
     def second_part(self, *, after_fault: bool) -> None:
         """Consume, purge or delete some of what is left."""
@@ -92,6 +95,10 @@ class Program:
             elif self.design.assurance == "transactions":
                 channel.tx_select()
             yield channel
+
+    def _await_routing(self, channel: Any) -> None:
+        """A broker answers a channel only once it has routed what that channel sent before."""
+        channel.queue_declare(self.design.queues[0].name, passive=True)
 
     def _name(self, name: str) -> str:
         return self.server_named.get(name, name)
@@ -134,7 +141,7 @@ class Program:
             exchange, keys = chance.choice(design.exchanges).name, list(KEYS)
         if chance.random() < 0.15:
             headers[chance.choice(["CC", "BCC"])] = chance.choices(keys, k=2)
-        expiration = chance.choices([None, SHORT_MS, LONG_MS], [18, 1, 1])[0]
+        expiration = chance.choices([None, SHORT_MS, LONG_MS], [18, design.has_races, 1])[0]
         mandatory = design.assurance == "confirms" and chance.random() < 0.2
         self._publish(channel, exchange, chance.choice(keys), headers, expiration, mandatory)
 
@@ -178,9 +185,11 @@ class Program:
 
     def _consume(self, connection: Any, queue: Queue, answers: list[str], most: int) -> None:
         """Take messages on a channel of their own, whose close returns those that it holds."""
-        name, chance = self._name(queue.name), self._chance
+        # Timing decides how many come, which must not change what the program does afterwards.
+        name, chance = self._name(queue.name), random.Random(self._chance.random())
+        must_poll = queue.kind == "quorum" or (queue.has_limit and not self.design.has_races)
         with connection.channel() as channel:
-            if chance.random() < 0.5 or queue.kind == "quorum":
+            if chance.random() < 0.5 or must_poll:
                 deliveries = (channel.basic_get(name) for _ in range(most))
             else:
                 channel.basic_qos(prefetch_count=chance.randint(1, 5))

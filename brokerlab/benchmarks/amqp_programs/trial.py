@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from pika.exceptions import AMQPError
-
 from brokerlab.benchmarks.amqp_programs import audit, design
 from brokerlab.benchmarks.amqp_programs.audit import Contents
 from brokerlab.benchmarks.amqp_programs.program import Program, connect
@@ -26,6 +24,7 @@ from brokerlab.topologies.kinds import star
 
 _TAPPED, _UNTAPPED, _BROKER = "h1", "h2", "b1"
 _AT_ONCE = 8
+_PATIENCE_S = 120
 
 
 class Comparison(NamedTuple):
@@ -45,8 +44,11 @@ class Trial(NamedTuple):
     result: Result
 
 
-def run(numbers: range, folder: Path, *, with_fault: bool) -> Trial:
-    """The programs of odd number lose messages: to a theft, or every other one to the fault."""
+def run(numbers: range, folder: Path, *, with_fault: bool, with_races: bool = True) -> Trial:
+    """The programs of odd number lose messages: to a theft, or every other one to the fault.
+
+    Without races, the wire shows every program's truth however slow the machine is.
+    """
     files.make_folder(folder)
     definitions = folder / "definitions.json"
     files.write_file(definitions, json.dumps(design.DEFINITIONS))
@@ -55,16 +57,16 @@ def run(numbers: range, folder: Path, *, with_fault: bool) -> Trial:
         for number in numbers:
             chance = random.Random(number)
             is_durable = number % 4 != 1 if with_fault else chance.random() < 0.3
-            drawn = design.draw(number, chance, is_durable=is_durable)
+            drawn = design.draw(number, chance, is_durable=is_durable, has_races=with_races)
             programs.append(Program(drawn, chance, lab.url))
         watch = Watch(lab, [_TAPPED], ())
         _start_firehose(lab)
         _on_tapped_host(lab, programs, Program.first_part)
         routed = _read_firehose(lab)
         victims = [each for each, number in zip(programs, numbers, strict=True) if number % 2]
-        lost = _steal(lab, [each for each in victims if each.design.is_durable or not with_fault])
-        if with_fault:
-            lost = _kill_broker(lab, programs, lost)
+        transient = [each for each in victims if not each.design.is_durable]
+        lost = _restart_broker(lab, transient) if with_fault else {}
+        lost |= _steal(lab, [each for each in victims if each not in lost])
         _on_tapped_host(lab, programs, lambda each: each.second_part(after_fault=with_fault))
         result = watch.finish({})
     tally = _Tally(Ledger(History.read(folder)))
@@ -81,7 +83,8 @@ def _start_firehose(lab: Lab) -> None:
     for vhost in design.VHOSTS:
         with lab.inside(_UNTAPPED), connect(lab.url, vhost) as channel:
             audit.open_firehose(channel)
-        if lab.component(RabbitMQ).evaluate(_BROKER, f'rabbit_trace:start(<<"{vhost}">>).') != "ok":
+        start = f'rabbit_trace:start(<<"{vhost}">>).'
+        if lab.component(RabbitMQ).evaluate(_BROKER, start, _PATIENCE_S) != "ok":
             raise CannotRun("RabbitMQ did not start its firehose")
 
 
@@ -108,30 +111,24 @@ def _steal(lab: Lab, victims: list[Program]) -> dict[Program, Contents]:
     return _audit(lab, victims, lambda channel, program: audit.steal(channel, program, chance))
 
 
-def _kill_broker(
-    lab: Lab, programs: list[Program], stolen: Mapping[Program, Contents]
-) -> dict[Program, Contents]:
-    """What the queues held before the theft, and do not hold once the broker is back.
+def _restart_broker(lab: Lab, transient: list[Program]) -> dict[Program, Contents]:
+    """What these programs lose by it: all that their queues held.
 
-    A stolen message returns if the broker had not yet written its removal to disk.
+    The broker writes everything to disk before it is killed. Otherwise chance would decide which
+    acked messages return, and which unconfirmed ones survive.
     """
-    _audit(lab, programs, audit.contents)  # which moves on what had expired behind the head
-    before = _audit(lab, programs, audit.contents)
+    _audit(lab, transient, audit.contents)  # which moves on what had expired behind the head
+    held = _audit(lab, transient, audit.contents)
+    if lab.component(RabbitMQ).evaluate(_BROKER, "rabbit:stop().", _PATIENCE_S) != "ok":
+        raise CannotRun("RabbitMQ did not stop")
     lab.inject("kill", _BROKER).heal()
-    lab.wait_until(lambda: _is_up(lab), "the broker to restart", 120)
-    after = _audit(lab, [each for each in programs if each.design.is_durable], audit.contents)
-    none = Contents()
-    return {
-        each: before[each] + stolen.get(each, none) - after.get(each, none) for each in programs
-    }
+    lab.wait_until(lambda: _has_started(lab), "the broker to restart", _PATIENCE_S)
+    return held
 
 
-def _is_up(lab: Lab) -> bool:
-    try:
-        with lab.inside(_UNTAPPED), connect(lab.url, design.VHOSTS[-1]):
-            return True
-    except AMQPError:
-        return False
+def _has_started(lab: Lab) -> bool:
+    """An open port does not show that. A deletion that comes before it counts no messages."""
+    return lab.component(RabbitMQ).evaluate(_BROKER, "rabbit:is_running().") == "true"
 
 
 class _Tally:
