@@ -28,3 +28,6 @@ if __name__ == "__main__":
         print("confirmed", f"{part}-{number}")
     for result in results[8 : 9 if part == "before" else 10]:
         result.get(timeout=60)
+    # The worker acks a task after it has sent the result, and before it answers anything else.
+    while not app.control.ping(limit=1, timeout=10):
+        pass

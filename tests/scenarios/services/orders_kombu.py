@@ -1,6 +1,6 @@
 """Orders that fail once, and are tried again through a TTL and a dead-letter queue.
 
-`before` leaves some in the retry queue and some untried. `after` finishes all that it can find.
+`before` leaves some that failed once and some untried. `after` finishes all that it can find.
 """
 
 import os
@@ -24,16 +24,17 @@ with Connection(url, transport_options={"confirm_publish": True}) as connection:
         name, headers = f"{sys.argv[1]}-{number}", {"sent_ms": int(time.time() * 1000)}
         Producer(channel, shop).publish({"order": name}, f"order.{number}", headers=headers)
         print("confirmed", name)
-    done, idle = 0, 0
-    while idle < 10 and (sys.argv[1] == "after" or done < 5):
+    done, retried = 0, set()
+    while sys.argv[1] == "after" or done < 5:
         if not (message := orders(channel).get(accept=["json"])):
-            idle += 1
+            if not retried:
+                break
             time.sleep(0.05)
         elif "x-death" in message.headers or message.payload["order"].endswith(("0", "2", "4")):
             message.ack()
-            done, idle = done + 1, 0
+            done += 1
+            retried.discard(message.payload["order"])
             print("done", message.payload["order"])
         else:
             message.reject()
-            idle = 0
-    time.sleep(0.2)
+            retried.add(message.payload["order"])
