@@ -52,6 +52,13 @@ class Shell:
         os.write(self.process.stdin.fileno(), f"{line}\n".encode())
         return self.read()
 
+    def wait_for_confirms(self):
+        def batches():
+            return (self.folder / "out/history.jsonl").read_bytes().count(b'"event":"confirmed"')
+
+        before = batches()
+        wait_until(lambda: batches() > before, "a confirm", 60)
+
     def command(self, verb, *words):
         return [*BROKERLAB, verb, "--lab", self.listing["id"], *words]
 
@@ -150,6 +157,9 @@ def test_faults_typed_at_the_prompt_are_the_only_ones_and_are_judged_on_exit(she
     wait_until(lambda: "b2 10.0.0.2 out" in shell.type("brokers"), "HAProxy to notice", 30)
     shell.type("heal")
     wait_until(lambda: shell.type("brokers").count("serving") == 3, "b2 to return", 60)
+    # Twice, since a batch may hold confirms from before the freeze.
+    for _ in range(2):
+        shell.wait_for_confirms()
     with subprocess.Popen(
         shell.command("exec", "h2", "--", "sh", "-c", "echo in; sleep 600"), stdout=subprocess.PIPE
     ) as guest:

@@ -7,6 +7,12 @@ import time
 import pika
 
 
+def count_confirm(_):
+    """pika raises instead of returning if it reads a confirm and a reset together."""
+    global confirmed
+    confirmed += 1
+
+
 def connect():
     while True:
         try:
@@ -14,17 +20,18 @@ def connect():
             channel = broker.channel()
             channel.queue_declare("orders", durable=True, arguments={"x-max-length": 10**6})
             channel.confirm_delivery()
+            channel._impl.add_callback(count_confirm, [pika.spec.Basic.Ack], one_shot=False)
+            # A subscriber is out whenever it has no connection; a publisher only if it is due.
+            channel.basic_consume(channel.queue_declare("", exclusive=True).method.queue, print)
             return channel
         except pika.exceptions.AMQPError:
             time.sleep(0.01)
 
 
 channel, confirmed, goal = connect(), 0, None
-channel.queue_declare("scratch", exclusive=True)
 while confirmed != goal:
     try:
         channel.basic_publish("", "orders", json.dumps({"order": confirmed}))
-        confirmed += 1
         print("publishing", flush=True)
         channel.connection.sleep(0.005)
     except pika.exceptions.AMQPError:

@@ -1,24 +1,32 @@
 """Whole runs on Mosquitto."""
 
+import numpy as np
 import pytest
 
 from brokerlab.experiments.run_processes import run_in_child
 from brokerlab.scenarios.run_folder import Run
 from brokerlab.testbed.examples import EXAMPLES
+from tests.scenarios.patience import PATIENT
 
 pytestmark = pytest.mark.root
-# These tests evict brokers themselves, on a machine that may be busy.
-PATIENT = "cluster.probes={silent_after: 3s, frozen_after: 10s, rise: 50ms, max_rise: 50ms}"
+
+
+def confirms_around_faults(folder):
+    """How many came before the first fault, between each two, and after the last."""
+    finished = Run.read(folder)
+    edges = [0, *(fault.t for fault in finished.history.faults), finished.history.last]
+    return np.histogram(finished.ledger.confirmed, edges)[0]
 
 
 def test_a_failover_a_rejoin_and_another_failover_lose_nothing(tmp_path):
     sooner = ["faults.0.at=0.5s", "faults.0.for=0.5s", "faults.1.at=2.1s", "duration=2.6s"]
+    sooner += ["cluster.probes.rise=50ms", "cluster.probes.max_rise=50ms"]
     qos = ["workloads.0.qos=2", "workloads.1.qos=2"]
     result = run_in_child(EXAMPLES / "mqtt.yaml", tmp_path, [PATIENT, *sooner, *qos])
     assert result["reasons"] == []
     assert [fault["target"] for fault in result["faults"]] == ["b1", "b2"]
     assert all(fault["outage_ms"] > 0 for fault in result["faults"])
-    assert result["messages"]["confirmed"] > 1000
+    assert confirms_around_faults(tmp_path).all()
     assert (result["messages"]["lost"], result["messages"]["unexpected"]) == (0, 0)
 
 

@@ -11,7 +11,9 @@ import pytest
 from brokerlab.experiments.run_processes import run_in_child
 from brokerlab.formats.operations import digest
 from brokerlab.scenarios.checkers.fates.account import Fate
+from brokerlab.scenarios.history import NEVER
 from brokerlab.scenarios.run_folder import Run
+from tests.scenarios.patience import PROBES
 
 pytestmark = pytest.mark.root
 
@@ -21,7 +23,6 @@ LIBRARIES = {
     "paho": [sys.executable, f"{HERE}/service.py"],
     "shell": [f"{HERE}/service.sh"],
 }
-PATIENT = {"silent_after": "3s", "frozen_after": "10s"}
 FORGETFUL = {"mode": "single", "config": {"persistence": "false"}}
 RESTART = {"at": "1.5s", "do": "kill", "target": "b1", "for": "0.2s"}
 
@@ -34,12 +35,15 @@ def run(folder, cluster, fault):
     """Each library has a publisher, a persistent subscriber and a clean one."""
     workloads, subscribers = [], []
     for name, argv in LIBRARIES.items():
-        workloads.append({"host": "h1", "run": [*argv, "publish", f"{name}/orders", "200"]})
         for clean in [], ["clean"]:
             subscribe = [*argv, "subscribe", f"{name}/+", "-".join([name, *clean]), *clean]
             ready = {"log": "(?i)^subscribed"}
             workloads.append({"host": "h2", "run": subscribe, "background": True, "ready": ready})
             subscribers.append((name, bool(clean)))
+    for name, argv in LIBRARIES.items():
+        publish = [*argv, "publish", f"{name}/orders"]
+        workloads.append({"host": "h1", "run": publish, "ready": {"log": "^publishing"}})
+    workloads.append({"host": "h1", "run": [sys.executable, f"{HERE}/conductor.py"]})
     scenario = {
         "topology": {"kind": "star", "clients": 2, "brokers": 2},
         "cluster": {"broker": "mosquitto", **cluster},
@@ -54,10 +58,12 @@ def run(folder, cluster, fault):
         return f"command-{host}" + (f"-{index + 1}" if index else "")
 
     confirmed = {name: ledger(out, log("h1", n), "confirmed") for n, name in enumerate(LIBRARIES)}
-    assert result["messages"]["confirmed"] == sum(map(len, confirmed.values()))
+    account = Run.read(out).ledger
+    # By body: a program sends a message again if a reset overtook the PUBACK that its host had.
+    on_wire = set(account.digests[account.confirmed < NEVER].tolist())
+    assert on_wire == {digest(body.encode()) for own in confirmed.values() for body in own}
     assert result["messages"]["unexpected"] == 0
     assert result["messages"]["missed"] > 0
-    account = Run.read(out).ledger
     for index, (name, clean) in enumerate(subscribers):
         absent = confirmed[name] - ledger(out, log("h2", index), "received")
         queue = (
@@ -73,6 +79,8 @@ def check(account, queue, absent, fate):
     rows, fates = account.debts.row[own], account.debts.fate[own]
     delivered = np.isin(rows, account.delivery_row[account.delivery_queue == queue])
     under_way = (delivered & (fates != Fate.SETTLED)) | np.isin(fates, (Fate.LEFT, Fate.PURGED))
+    bodies, counts = np.unique(account.digests, return_counts=True)
+    under_way |= np.isin(account.digests[rows], bodies[counts > 1])
     found, unsure = (set(account.digests[rows[each]]) for each in (fates == fate, under_way))
     assert found - unsure == {digest(body.encode()) for body in absent} - unsure
     assert len(unsure) < len(rows) / 2
@@ -85,5 +93,5 @@ def test_a_broker_that_forgets_its_sessions_loses_what_they_were_owed_over_tls(t
 
 
 def test_a_failover_loses_nothing_and_clean_sessions_miss_some(tmp_path):
-    result = run(tmp_path, {"probes": PATIENT}, {"at": "1.5s", "do": "link-down", "target": "b1"})
+    result = run(tmp_path, {"probes": PROBES}, {"at": "1.5s", "do": "link-down", "target": "b1"})
     assert (result["verdict"], result["messages"]["lost"]) == ("pass", 0)

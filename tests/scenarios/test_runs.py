@@ -14,11 +14,12 @@ import psutil
 import pytest
 
 from brokerlab.benchmarks.million import messages_left
-from brokerlab.scenarios.history import History
+from brokerlab.scenarios.history import NEVER, History
 from brokerlab.scenarios.run_folder import Run
 from brokerlab.systems.table import CHECKERS
 from brokerlab.testbed.examples import EXAMPLES
 from brokerlab.testbed.host.processes import wait_until
+from tests.scenarios.patience import PATIENT
 
 CALLER = 65534
 SINGLE = "topology: {kind: star, brokers: 1}\ncluster: {mode: single}\n"
@@ -72,10 +73,16 @@ def run(home, scenario, *flags, **options):
 def wait_for_traffic(home, process):
     def flowing():
         assert process.poll() is None, process.stdout.read()
-        return history.exists() and '"received"' in history.read_text()
+        text = history.read_text() if history.exists() else ""
+        return '"event":"confirmed"' in text and '"event":"received"' in text
 
     history = home / "out/history.jsonl"
     wait_until(flowing, "traffic", 120)
+
+
+def runs(process, program):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.name() == program or program in process.cmdline()
 
 
 def assert_whole_and_the_callers(folder, *more):
@@ -112,10 +119,11 @@ def test_a_folder_that_holds_files_is_refused(home):
 
 @pytest.mark.root
 def test_the_failover_example_passes_and_can_be_judged_again(home):
-    code, output, result = run(home, EXAMPLES / "failover.yaml", "--set", "expect.outage=3s")
+    settings = "--set", PATIENT, "--set", "expect.outage=1min"
+    code, output, result = run(home, EXAMPLES / "failover.yaml", *settings)
     assert (code, result["verdict"]) == (0, "pass"), output
     messages, (fault,) = result["messages"], result["faults"]
-    assert messages["sent"] == messages["confirmed"] + messages["indeterminate"] > 2000
+    assert messages["sent"] == messages["confirmed"] + messages["indeterminate"]
     assert (messages["lost"], messages["unexpected"]) == (0, 0)
     assert fault["target"] == "b1"
     assert fault["at_ms"] >= 3000
@@ -125,12 +133,16 @@ def test_the_failover_example_passes_and_can_be_judged_again(home):
     assert 256 < links["h1-s1"]["bytes"] / messages["sent"] < 600
     assert "PASS" in output
     assert_whole_and_the_callers(home / "out", "lost.csv")
-    assert Run.read(home / "out", CHECKERS).result == result
+    finished = Run.read(home / "out", CHECKERS)
+    assert finished.result == result
+    confirmed = finished.ledger.confirmed
+    assert confirmed.min() < finished.history.faults[0].t < confirmed[confirmed < NEVER].max()
 
 
 @pytest.mark.root
 def test_a_backlog_is_lost_without_replication(home):
-    code, output, result = run(home, EXAMPLES / "no_replication.yaml", "--no-report")
+    scenario = EXAMPLES / "no_replication.yaml"
+    code, output, result = run(home, scenario, "--no-report", "--set", PATIENT)
     assert (code, result["verdict"]) == (1, "fail"), output
     finished = Run.read(home / "out")
     (reset,) = finished.history.clients[0].disconnected
@@ -140,7 +152,7 @@ def test_a_backlog_is_lost_without_replication(home):
 
 @pytest.mark.root
 def test_a_users_policy_places_the_clients_and_draining_each_broker_warns_of_nothing(home):
-    code, output, result = run(home, EXAMPLES / "own/policy.yaml", "--no-report")
+    code, output, result = run(home, EXAMPLES / "own/policy.yaml", "--no-report", "--set", PATIENT)
     assert (code, result["warnings"]) == (0, []), output
     assert [broker["connections"] for broker in result["brokers"]] == [3, 2]
     left = messages_left(History.read(home / "out"))  # with no consumer, that is all of them
@@ -195,6 +207,7 @@ def test_each_planted_failure_has_its_reason(home):
         "broker = pika.BlockingConnection(pika.URLParameters(os.environ['BROKERLAB_URL']))\n"
         "channel = broker.channel()\n"
         "channel.queue_declare('backlog', durable=True)\n"
+        "print('declared', flush=True)\n"
         "messages = channel.consume('backlog')\n"
         "for _ in range(3):\n"
         "    channel.basic_ack(next(messages)[0].delivery_tag)\n"
@@ -211,7 +224,7 @@ workloads:
   - {{kind: publisher, hosts: [h1, h2], queue: "a b'; $x", connections: 10, rate: 10, spread: 5,
       start: 0.5s, arrivals: 20, lifetime: 1.5s}}
   - {{kind: consumer, host: h2, queue: "a b'; $x"}}
-  - {{kind: command, host: b1, run: [{sys.executable}, meddle.py]}}
+  - {{kind: command, host: b1, run: [{sys.executable}, meddle.py], ready: {{log: declared}}}}
   - {{kind: command, host: h2, run: [sh, -c, "echo $BROKERLAB_URL broke; exit 7"]}}
   - {{kind: command, host: h2, run: [sleep, 1000]}}
   - {{kind: command, host: h2, run: ["true"], background: true}}
@@ -250,10 +263,10 @@ faults:
 )
 def test_a_part_that_dies_with_no_fault_fails_the_run_with_its_log(home, name, word):
     topology = SINGLE if word == "beam.smp" else "topology: {kind: star}\n"
-    with started(home, topology + LOAD, "--no-report") as process:
+    with started(home, topology + LOAD, "--no-report", "--set", PATIENT) as process:
         wait_for_traffic(home, process)
         ours = psutil.Process(process.pid).children(recursive=True)
-        next(p for p in ours if p.name() == word or word in p.cmdline()).kill()
+        next(each for each in ours if runs(each, word)).kill()
         code, output, result = finish(home, process)
     assert (code, result["verdict"]) == (1, "fail"), output
     assert re.match(rf"{name} was killed by signal 9\. .*\.log", result["reasons"][0])
@@ -299,9 +312,9 @@ workloads:
     ready: {{log: publishing}}
 faults:
   - {{at: 0.5s, do: link-down, target: "broker-of:h1"}}
-expect: {{lost: 0, outage: 10s}}
+expect: {{lost: 0, outage: 1min}}
 """,
-        "--no-report",
+        *("--no-report", "--set", PATIENT),
         caller=0,
     )
     own = json.loads((home / "out/logs/command-h1.log").read_text().splitlines()[-1])

@@ -12,7 +12,8 @@ from brokerlab.formats.errors import BadInput
 SCRIPT = """
 import sys, pika, brokerlab
 
-with brokerlab.Lab(brokerlab.star(), replication="none", watch=True, folder=sys.argv[1]) as lab:
+settings = {"replication": "none", "probes": {"silent_after": "3s", "frozen_after": "10s"}}
+with brokerlab.Lab(brokerlab.star(), watch=True, folder=sys.argv[1], **settings) as lab:
     with lab.inside("h1"), pika.BlockingConnection(pika.URLParameters(lab.url)) as connection:
         channel = connection.channel()
         channel.confirm_delivery()

@@ -29,7 +29,11 @@ def broker_of(connection):
     return connection._impl.server_properties["cluster_name"]
 
 
-@pytest.mark.brokerlab(replication="none", definitions="definitions.json")
+@pytest.mark.brokerlab(
+    replication="none",
+    definitions="definitions.json",
+    probes={"silent_after": "3s", "frozen_after": "10s"},
+)
 def test_failover(brokerlab):
     for name, url in brokerlab.broker_urls.items():
         with connect(url) as connection:

@@ -1,11 +1,12 @@
-"""An ordinary paho service: `publish TOPIC COUNT`, or `subscribe FILTER CLIENT_ID [clean]`.
+"""An ordinary paho service: `publish TOPIC`, or `subscribe FILTER CLIENT_ID [clean]`.
 
-It prints its own ledger, a line for each message.
+It prints its own ledger, a line for each message. It publishes until the file `enough` exists.
 """
 
 import os
 import sys
 import time
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from paho.mqtt.client import Client
@@ -25,14 +26,15 @@ def connect(client, delay_s):
     client.connect(url.hostname, url.port)
 
 
-def publish(topic, count):
+def publish(topic):
     client, confirmed = Client(CallbackAPIVersion.VERSION2), []
     client.on_publish = lambda _, __, mid, *___: confirmed.append(mid)
     connect(client, 0.05)
     client.loop_start()
     bodies = {}
-    for number in range(int(count)):
-        body = f"{topic} {number}"
+    say("publishing")
+    while not Path(os.environ["BROKERLAB_RUN_DIR"], "enough").exists():
+        body = f"{topic} {len(bodies)}"
         bodies[client.publish(topic, body, qos=1).mid] = body
         time.sleep(0.02)
     while len(confirmed) < len(bodies):

@@ -1,11 +1,14 @@
 #!/bin/bash
-# mosquitto_pub and mosquitto_sub: `publish TOPIC COUNT`, or `subscribe FILTER CLIENT_ID [clean]`.
-# It prints its own ledger, a line for each message.
+# mosquitto_pub and mosquitto_sub: `publish TOPIC`, or `subscribe FILTER CLIENT_ID [clean]`.
+# It prints its own ledger, a line for each message. It publishes until the file `enough` exists.
 options=(-q 1 -L "$BROKERLAB_URL/$2" ${BROKERLAB_CA:+--cafile "$BROKERLAB_CA"})
 if [ "$1" = publish ]; then
-    for ((number = 0; number < $3 / 5; number++)); do
-        # It can hang for good when it is reset during its TLS handshake.
-        timeout 5 mosquitto_pub "${options[@]}" -m "$2 $number" && echo "confirmed $2 $number"
+    echo publishing
+    until [ -e "$BROKERLAB_RUN_DIR/enough" ]; do
+        body="$2 $((number++))"
+        # It can hang for good when it is reset during its TLS handshake. It can fail after a PUBACK.
+        said=$(timeout 5 stdbuf -oL mosquitto_pub "${options[@]}" -d -m "$body")
+        [[ $said != *"received PUBACK"* ]] || echo "confirmed $body"
         sleep 0.08
     done
 else
