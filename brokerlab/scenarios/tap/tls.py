@@ -7,18 +7,17 @@ import signal
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from brokerlab.protocols.tcp import UNTAPPED_MARK
 from brokerlab.scenarios.tap.client_identity import Parting
 from brokerlab.scenarios.tap.link import Link, Reader, TappedHost
 from brokerlab.scenarios.tap.plan import TapPlan
-from brokerlab.scenarios.tap.tls_diversion import Diversion, Syn, connecting_ports
+from brokerlab.scenarios.tap.tls_diversion import Diversion, Syn
 from brokerlab.scenarios.tap.tls_relay import Relay, reset
 
 _POLL_S = 0.05
-_ACCEPT_S = 1.0
 _LAST_WORDS_S = 1.0
 """How long the connections of programs that have just ended get to close."""
 
@@ -37,8 +36,8 @@ class TlsConnections:
         self._diversion = Diversion(plan.interface, plan.address, plan.servers, plan.port)
         self._connections: dict[tuple[str, int, int], asyncio.Task[None]] = {}
         self._connecting: dict[asyncio.Timeout, int] = {}
-        """The timer of each attempt to reach a broker, and the port of the program that waits."""
-        self._admitted: dict[tuple[str, int], asyncio.Future[socket.socket]] = {}
+        """The timer of each connection that is not yet relayed, and its program's port."""
+        self._admitted: dict[tuple[str, int], tuple[Syn, asyncio.Future[socket.socket]]] = {}
 
     async def serve(self, ready: Callable[[], None], flush: Callable[[], None]) -> None:
         """Run until SIGTERM, which must be blocked."""
@@ -50,7 +49,7 @@ class TlsConnections:
             async with asyncio.TaskGroup() as self._tasks:
                 loop.add_reader(diversion.raw, self._take_syns)
                 for listener in diversion.listeners:
-                    loop.add_reader(listener, self._accept, listener)
+                    loop.add_reader(listener, self._accept)
                 ready()
                 while signal.SIGTERM not in signal.sigpending():
                     waiting = dict(self._connecting)
@@ -72,12 +71,12 @@ class TlsConnections:
         for syn in self._diversion.syns():
             if (key := syn[:3]) not in self._connections:
                 self._connections[key] = self._tasks.create_task(self._carry(syn))
+            elif (admitted := self._admitted.get(syn[:2])) and admitted[0].seq == syn.seq:
+                self._diversion.admit(syn)  # The kernel dropped the first.
 
-    def _accept(self, listener: socket.socket) -> None:
-        with contextlib.suppress(BlockingIOError, ConnectionAbortedError):
-            program, (_, port) = listener.accept()
-            program.setblocking(False)
-            waiting = self._admitted.get((listener.getsockname()[0], port))
+    def _accept(self) -> None:
+        for server, port, program in self._diversion.accepted():
+            _, waiting = self._admitted.pop((server, port), (None, None))
             if waiting and not waiting.done():
                 waiting.set_result(program)
             else:
@@ -87,7 +86,7 @@ class TlsConnections:
     def _drop_abandoned(self, waiting: dict[asyncio.Timeout, int]) -> None:
         """A program that gives up a connect sends no packet to say so."""
         if timers := waiting.keys() & self._connecting.keys():
-            ports = connecting_ports()
+            ports = self._diversion.ports_in_use()
             for timer in timers:
                 if waiting[timer] not in ports and not timer.expired():
                     timer.reschedule(0)
@@ -98,7 +97,8 @@ class TlsConnections:
         broker = socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         broker.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, UNTAPPED_MARK)
         try:
-            await self._reach(broker, syn)
+            async with self._while_wanted(syn):
+                await asyncio.get_running_loop().sock_connect(broker, (syn.server, self._plan.port))
             link.server = "{}:{}".format(*broker.getsockname())
             program = await self._admit(syn)
         except OSError as error:
@@ -114,18 +114,28 @@ class TlsConnections:
             link.end(time.monotonic_ns(), Parting.HUNG_UP)
             del self._connections[syn[:3]]
 
-    async def _reach(self, broker: socket.socket, syn: Syn) -> None:
+    @contextlib.asynccontextmanager
+    async def _while_wanted(self, syn: Syn) -> AsyncIterator[None]:
+        """Raises TimeoutError once the program's socket is gone. A busy tap is only slow."""
         async with asyncio.timeout(None) as timer:
             self._connecting[timer] = syn.port
             try:
-                await asyncio.get_running_loop().sock_connect(broker, (syn.server, self._plan.port))
+                yield
             finally:
                 del self._connecting[timer]
 
     async def _admit(self, syn: Syn) -> socket.socket:
-        accepted = self._admitted[syn[:2]] = asyncio.Future[socket.socket]()
+        accepted = asyncio.Future[socket.socket]()
+        if (earlier := self._admitted.get(syn[:2])) and not earlier[1].done():
+            earlier[1].set_exception(TimeoutError())  # Its port has gone to another socket.
+        self._admitted[syn[:2]] = syn, accepted
         try:
             self._diversion.admit(syn)
-            return await asyncio.wait_for(accepted, _ACCEPT_S)
+            self._accept()  # On the loopback, the handshake is nearly always over by now.
+            if not accepted.done():
+                async with self._while_wanted(syn):
+                    await accepted
+            return accepted.result()
         finally:
-            self._admitted.pop(syn[:2], None)
+            if self._admitted.get(syn[:2]) == (syn, accepted):
+                del self._admitted[syn[:2]]

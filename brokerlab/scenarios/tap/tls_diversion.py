@@ -22,7 +22,7 @@ _ADMITTED_MARK = UNTAPPED_MARK + 1
 _TABLE = "177"
 _SO_RCVBUFFORCE, _IP_TRANSPARENT = 33, 19
 _BACKLOG = 4096
-_SYN_SENT = "02"
+_TIME_WAIT = "06"
 _UNREACHABLE_CODES = {errno.ENETUNREACH: 0, errno.EHOSTUNREACH: 1}
 _IP = struct.Struct("!BBHIBBH4s4s")
 _TCP = struct.Struct("!HHIIBBHHH")
@@ -123,6 +123,25 @@ class Diversion:
         segment = syn.packet[_header_length(syn.packet) :]
         self._send_tcp(syn.packet[12:16], syn.packet[16:20], segment)
 
+    def accepted(self) -> Iterator[tuple[str, int, socket.socket]]:
+        """The admitted connections that are open, each with its server and its program's port."""
+        for server, listener in zip(self._servers, self.listeners, strict=True):
+            with contextlib.suppress(BlockingIOError, ConnectionAbortedError):
+                while True:
+                    program, (_, port) = listener.accept()
+                    program.setblocking(False)
+                    yield server, port, program
+
+    def ports_in_use(self) -> set[int]:
+        """The local ports of this host's sockets that lead to the brokers' port."""
+        tables = Path("/proc/self/net").glob("tcp*")  # Java reaches IPv4 through IPv6 sockets.
+        rows = (line.split() for table in tables for line in table.read_text().splitlines()[1:])
+        return {
+            _port(local)
+            for _, local, remote, state, *_ in rows
+            if _port(remote) == self._port and state != _TIME_WAIT
+        }
+
     def refuse(self, syn: Syn, error: OSError) -> None:
         """Fail the program's connect as the tap's own failed. A timeout needs nothing."""
         client, server = syn.packet[12:16], syn.packet[16:20]
@@ -147,11 +166,8 @@ class Diversion:
         self.raw.sendto(header + payload, (socket.inet_ntoa(target), 0))
 
 
-def connecting_ports() -> set[int]:
-    """The local ports of this host's sockets that still wait for an answer to their SYN."""
-    tables = Path("/proc/self/net").glob("tcp*")  # Java reaches IPv4 through IPv6 sockets.
-    rows = (line.split() for table in tables for line in table.read_text().splitlines()[1:])
-    return {int(row[1].partition(":")[2], 16) for row in rows if row[3] == _SYN_SENT}
+def _port(address: str) -> int:
+    return int(address.partition(":")[2], 16)
 
 
 def _header_length(packet: bytes) -> int:
