@@ -260,14 +260,18 @@ class History:
 
     @cached_property
     def takeovers(self) -> set[tuple[str, int]]:
-        """The ends of MQTT connections that another host's replaced, as their `by` and `t`."""
+        """The ends of MQTT connections that another replaced by choice, as their `by` and `t`.
+
+        That is one from another host, or any before the first fault.
+        """
+        first_fault = self.faults[0].t if self.faults else NEVER
         ends = {end.connection: end for end in self.events(MqttEnded)}
         latest: dict[str, MqttConnected] = {}
         found = set()
         for login in sorted(self.events(MqttConnected), key=lambda event: event.t):
             earlier = latest.get(login.client_id)
             end = ends.get(earlier.connection) if earlier and login.client_id else None
-            if end and end.by != login.by and login.started < end.t:
+            if end and login.started < end.t and (end.by != login.by or end.t < first_fault):
                 found.add((end.by, end.t))
             latest[login.client_id] = login
         return found

@@ -46,13 +46,15 @@ class Wire:
         return self.ms * 10**6
 
     def connect(self, client_id="", expiry_s=0, resumed=False, clean=None, user=None):
+        return self.begin_login(client_id, expiry_s, clean, user).accept(resumed)
+
+    def begin_login(self, client_id, expiry_s=0, clean=None, user=None):
         link = Link(self.host, self.tick(), "", self.tap)
         self._links.append(link)
         connection = Connection(self, link)
         clean = not expiry_s if clean is None else clean
         login = codec.Login(client_id.encode(), user, user and b"hunter2")
         connection.send(codec.connect(codec.Connect(login, clean=clean, expiry_s=expiry_s)))
-        connection.get(bytes([0x20, 3, resumed, 0, 0]))
         return connection
 
     def fault(self, target="b1", do="kill"):
@@ -86,6 +88,10 @@ class Connection:
 
     def get(self, data):
         self.link.received(self.wire.tick(), BROKER, data)
+
+    def accept(self, resumed=False):
+        self.get(bytes([0x20, 3, resumed, 0, 0]))
+        return self
 
     def ask(self, topics, qos=1, options=0):
         """Send a SUBSCRIBE, and return its SUBACK."""

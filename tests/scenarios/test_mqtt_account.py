@@ -284,7 +284,10 @@ def test_every_unacknowledged_copy_takes_room_in_the_queue(tmp_path):
     assert wire.fates() == {"purged": 2, "dropped": 1}
 
 
-def test_a_connection_is_taken_over_only_by_another_host_and_while_it_is_open(wire):
+@pytest.mark.parametrize("is_after_fault", [True, False])
+def test_an_open_connection_is_taken_over_by_another_host_or_before_any_fault(wire, is_after_fault):
+    if is_after_fault:
+        wire.fault()
     other = EventLog(wire.folder / "history.jsonl", "another tap")
     ends = {}
     for number, client_id in enumerate(["moved", "left first", "same host"]):
@@ -295,4 +298,46 @@ def test_a_connection_is_taken_over_only_by_another_host_and_while_it_is_open(wi
         (wire.log if client_id == "same host" else other).write(login, wire.tick())
         connection.break_off()
         ends[client_id] = "test", wire.tick(0)
-    assert History.read(wire.folder).takeovers == {ends["moved"]}
+    taken_over = ["moved"] if is_after_fault else ["moved", "same host"]
+    assert History.read(wire.folder).takeovers == {ends[each] for each in taken_over}
+
+
+@pytest.mark.parametrize("bodies", [(b"1", b"2", b"3"), (b"=", b"=", b"3")])
+def test_deliveries_that_race_with_a_clean_takeover_are_not_lost(wire, bodies):
+    old, publisher = wire.connect("s").subscribe("t"), wire.connect("p")
+    publisher.publish(*bodies[:2])
+    new = wire.begin_login("s")
+    publisher.publish(bodies[2])
+    old.receive(*bodies, acks=False)
+    old.break_off()
+    new.accept()
+    assert wire.fates() == {"purged": 3}
+
+
+@pytest.mark.parametrize(
+    ("brokers", "acked_ms_before", "after", "fates"),
+    [
+        (2, 0, 2, {"settled": 2, "unknown": 1}),
+        (2, 0, 3, {"settled": 3}),
+        (2, 0, 1, {"settled": 1, "unknown": 1, "lost": 1}),
+        (2, 100, 2, {"settled": 3}),
+        (1, 100, 2, {"settled": 2, "unknown": 1}),
+        (1, 3000, 2, {"settled": 3}),
+    ],
+)
+def test_an_unmarked_repeat_of_an_equal_body_proves_no_delivery(
+    tmp_path, brokers, acked_ms_before, after, fates
+):
+    wire = Wire(tmp_path, brokers, save_interval_s=1)
+    away(wire).publish(b"=", b"=", b"=")
+    first = wire.connect("s", DAY, resumed=True)
+    first.receive(b"=")
+    wire.tick(acked_ms_before)
+    wire.fault(do="kill" if brokers == 1 else "link-down")
+    first.break_off()
+    wire.connect("s", DAY, resumed=True).receive(*[b"="] * after)
+    wire.drain("s")
+    assert wire.fates() == fates
+    assert ["id in each body" in doubt for doubt in wire.ledger.doubts] == [True] * (
+        "unknown" in fates
+    )

@@ -32,6 +32,7 @@ class MqttLimits(Event, tag="mqtt-limits"):
     queued_bytes: int = 0
     in_flight: int = 0
     session_expiry_s: int = 0
+    save_interval_s: int = 0
 
 
 class MqttSessionMade(Event, tag="mqtt-session"):

@@ -76,7 +76,17 @@ def _limits(stage: Stage) -> mqtt.MqttLimits:
         queued_bytes=mosquitto.number_setting(settings, "max_queued_bytes"),
         in_flight=mosquitto.number_setting(settings, "max_inflight_messages"),
         session_expiry_s=mosquitto.session_expiry_s(settings),
+        save_interval_s=mosquitto.number_setting(settings, "autosave_interval"),
     )
+
+
+def _urls(stage: Stage) -> list[str]:
+    """Where a session may be. If the address spreads clients and nothing copies, on any broker."""
+    lab, cluster = stage.lab, stage.lab.cluster
+    is_spread = len(stage.topology.brokers) > 1 and cluster.policy != "primary"
+    if is_spread and not cluster.has_listeners(stage.topology) and (serving := lab.serving()):
+        return [lab.broker_urls[broker] for broker in serving]
+    return [lab.url]
 
 
 def _persistent_sessions(stage: Stage) -> dict[str, int]:
@@ -105,28 +115,29 @@ class _Drain:
 
     async def run(self, sessions: dict[str, int]) -> str | None:
         """Returns why it could not finish."""
-        await asyncio.gather(*(self._insist(*session) for session in sessions.items()))
+        for url in _urls(self._stage):
+            await asyncio.gather(*(self._insist(url, *session) for session in sessions.items()))
         self._recorder.flush()
         return self._failure
 
-    async def _insist(self, client_id: str, expiry_s: int) -> None:
+    async def _insist(self, url: str, client_id: str, expiry_s: int) -> None:
         async with self._turns:
             deadline = time.monotonic() + _PATIENCE_S
             while not self._failure:
                 try:
-                    await self._empty(client_id, expiry_s)
+                    await self._empty(url, client_id, expiry_s)
                     return
                 except OSError as error:
                     if time.monotonic() > deadline:
                         self._failure = str(error) or "no answer"
                     await asyncio.sleep(_QUIET_S)
 
-    async def _empty(self, client_id: str, expiry_s: int) -> None:
+    async def _empty(self, url: str, client_id: str, expiry_s: int) -> None:
         connection = MqttConnection(_PATIENCE_S, client_id, window=_WINDOW, expiry_s=expiry_s)
         self._connections += 1
         number, started, write = self._connections, time.monotonic_ns(), self._stage.events.write
         try:
-            await connection.open(self._stage.lab.url, _authority(self._stage))
+            await connection.open(url, _authority(self._stage))
             resumed = connection.resumed
             write(
                 mqtt.MqttConnected(number, client_id, started, False, expiry_s, resumed, drain=True)

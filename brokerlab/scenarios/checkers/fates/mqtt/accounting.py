@@ -1,5 +1,6 @@
 """Puts the account of an MQTT run together: routes, then deliveries, then a fate for each debt."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from brokerlab.scenarios.checkers.fates.account import (
     Debts,
     Fate,
 )
-from brokerlab.scenarios.checkers.fates.mqtt import sessions
+from brokerlab.scenarios.checkers.fates.mqtt import sessions, unmarked_repeats
 from brokerlab.scenarios.checkers.fates.mqtt.debts import NO_DEBT, QueueDebts
 from brokerlab.scenarios.checkers.fates.mqtt.deliveries import Attribution
 from brokerlab.scenarios.checkers.fates.mqtt.faults import Faults
@@ -49,20 +50,26 @@ class _Accounting:
         self._is_routed: Bools = np.zeros(len(self._messages.sent), np.bool_)
         self._attribution = Attribution(self._sessions, self._messages, arrivals)
         self._names: dict[str, int] = {}
+        self._unproven = Counter[int]()
+        """By queue: how many deliveries may have been repeats of equal messages."""
 
     def account(self) -> Account:
         parts = [*map(self._debts, self._evidence.router.queues()), self._unroutable()]
         debts = self._drop_recovered(Debts(*map(joined, zip(*parts, strict=True))))
         deliveries, names = self._attribution.table(self._number), list(self._names)
         unexpected = self._attribution.unexpected()
-        return Account(names, debts, deliveries, unexpected, _doubts(debts, names))
+        return Account(names, debts, deliveries, unexpected, _doubts(debts, names, self._unproven))
 
     def _debts(self, queue: Queue) -> Debts:
         messages, attribution = self._messages, self._attribution
         deliveries, replays = attribution.offered(queue)
         found = self._settle(queue, deliveries, replays)
         number = self._number(self._name(queue))
-        attribution.assign(queue, number, deliveries, found.rows[len(replays) :])
+        rows = found.rows[len(replays) :]
+        if len(unproven := unmarked_repeats.unproven(queue, deliveries, rows, self._evidence)):
+            found.fate[unproven] = Fate.UNKNOWN
+            self._unproven[number] += len(unproven)
+        attribution.assign(queue, number, deliveries, rows)
         attribution.assign_retained(number, replays)
         self._is_routed[queue.rows[queue.claim <= Claim.AWAY]] = True
         kept = found.fate != NO_DEBT
@@ -149,11 +156,15 @@ class _Accounting:
         return Debts(rows, numbers, fate, messages.sent[rows], messages.sent[rows])
 
 
-def _doubts(debts: Debts, names: list[str]) -> list[str]:
-    numbers, counts = np.unique(debts.queue[debts.fate == Fate.UNKNOWN], return_counts=True)
+def _doubts(debts: Debts, names: list[str], unproven: Counter[int]) -> list[str]:
+    absent = Counter(debts.queue[debts.fate == Fate.UNKNOWN].tolist()) - unproven
     return [
+        f"{names[number]} got {count:,} of its messages after a fault, or else repeats of equal "
+        "ones that it had acknowledged just before. Put an id in each body"
+        for number, count in unproven.items()
+    ] + [
         f"{names[number]} never acknowledged {count:,} of its messages, and a fault came too close "
         "to a delivery, an expiry, a limit or the session's end to tell why. Move the fault, or "
         "keep the session and its messages until the subscriber has caught up"
-        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True)
+        for number, count in sorted(absent.items())
     ]

@@ -85,7 +85,7 @@ class QueueDebts:
     ) -> Outcome | None:
         """It was delivered on this connection, and never acknowledged."""
         row = int(self._queue.rows[place])
-        outcome = self._inquiry(session).explain(row, self._copies(place), connection.ended)
+        outcome = self._inquiry(session).explain(row, self._copies(place), connection)
         arrivals = self._evidence.arrivals
         if not self._evidence.messages.is_confirmed[row]:
             return None

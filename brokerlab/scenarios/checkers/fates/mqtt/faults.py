@@ -14,11 +14,19 @@ class Faults:
         self._all = [_span(history, fault) for fault in history.faults]
         hazards = {hazard.start for hazard in Exposure(history).hazards}
         # A broker that is alone loses nothing by being cut off.
-        self._on_storage = [
-            _span(history, fault)
+        self.on_storage = [
+            fault
             for fault in history.faults
             if fault.t in hazards and (len(history.brokers) > 1 or fault.do in _ERASING)
         ]
+        self._storage_spans = [_span(history, fault) for fault in self.on_storage]
+        cluster = history.scenario.get("cluster") or {}
+        self._has_copies = len(history.brokers) > 1 and cluster.get("mode") == "sdc"
+        self._has_copies &= cluster.get("replication") != "none"
+
+    def leaves_last_save(self, fault: FaultInjected) -> bool:
+        """Whether all that outlives it of a session is what its broker last wrote to disk."""
+        return fault.do in _ERASING and not self._has_copies
 
     def could_break(self, start: int, end: int) -> bool:
         """Whether one was at work at some time from `start` to `end`."""
@@ -26,7 +34,7 @@ class Faults:
 
     def could_take(self, start: int, end: int) -> bool:
         """Whether one could have taken a message that was queued from `start` to `end`."""
-        return any(began <= end and start <= over for began, over in self._on_storage)
+        return any(began <= end and start <= over for began, over in self._storage_spans)
 
 
 def _span(history: History, fault: FaultInjected) -> tuple[int, int]:

@@ -6,6 +6,7 @@ repeat takes none.
 """
 
 import heapq
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -75,6 +76,8 @@ class Matcher:
         heapq.heapify(waiting)
         promised: list[_Copy] = []
         unpromised: list[_Copy] = []
+        unacknowledged = defaultdict[int, list[_Copy]](list)
+        """By connection. Deliveries may reach one after its end, and are no repeats."""
         acknowledged: dict[tuple[str, int], tuple[int, int]] = {}
         """The connection and the message, by client id and packet id."""
         columns = arrivals.t, arrivals.connection, arrivals.qos, arrivals.flags, arrivals.packet_id
@@ -82,6 +85,10 @@ class Matcher:
         for t, number, qos, flags, packet_id, settled in zip(
             *(column[deliveries].tolist() for column in (*columns, arrivals.settled)), strict=True
         ):
+            for other in unacknowledged.keys() - {number}:
+                if self._connections[other].ended <= t:
+                    for copy in unacknowledged.pop(other):
+                        heapq.heappush(waiting, (t, copy))
             while waiting and waiting[0][0] <= t:
                 _, copy = heapq.heappop(waiting)
                 heapq.heappush(unpromised if copy.tier == Claim.UNPROMISED else promised, copy)
@@ -95,7 +102,7 @@ class Matcher:
                 copy = heapq.heappop(queued)
                 last = copy.row
                 if settled == NEVER:
-                    heapq.heappush(waiting, (connection.ended, copy))
+                    unacknowledged[number].append(copy)
             elif last < 0:
                 last = self._messages.latest(key, t)
             if settled < NEVER:

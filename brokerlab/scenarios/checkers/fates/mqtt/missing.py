@@ -9,7 +9,7 @@ from brokerlab.scenarios.checkers.fates.mqtt.backlog import Backlog
 from brokerlab.scenarios.checkers.fates.mqtt.faults import Faults
 from brokerlab.scenarios.checkers.fates.mqtt.progress import Progress
 from brokerlab.scenarios.checkers.fates.mqtt.routing import Router
-from brokerlab.scenarios.checkers.fates.mqtt.sessions import SECOND, End, Session
+from brokerlab.scenarios.checkers.fates.mqtt.sessions import SECOND, Connection, End, Session
 from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Messages
 from brokerlab.scenarios.history import NEVER, Ints
 
@@ -50,11 +50,11 @@ class Inquiry:
     def _backlog(self) -> Backlog:
         return Backlog(self._session, self._evidence.limits, *self._evidence[:3])
 
-    def explain(self, row: int, copies: int = 1, unacknowledged_until: int = 0) -> Outcome:
-        """`unacknowledged_until` is the end of the last connection that it was sent on, if any."""
+    def explain(self, row: int, copies: int = 1, sent_on: Connection | None = None) -> Outcome:
+        """`sent_on` is the last connection that it was delivered on, if any."""
         messages = self._messages
-        if unacknowledged_until:
-            turn = self._progress.turn_after(unacknowledged_until + messages.lag_ns)
+        if sent_on:
+            turn = self._progress.turn_to_repeat(sent_on)
         elif dropped := self._dropped(row):
             return dropped
         else:

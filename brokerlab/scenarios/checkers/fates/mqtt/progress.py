@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from brokerlab.formats.events import mqtt
-from brokerlab.scenarios.checkers.fates.mqtt.sessions import Session
+from brokerlab.scenarios.checkers.fates.mqtt.sessions import Connection, Session
 from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Messages, joined
 from brokerlab.scenarios.history import NEVER, Ints, places
 
@@ -25,14 +25,24 @@ class Progress:
     def turn_of(self, row: int) -> int:
         """When the broker would have sent this message at the latest; NEVER if nothing shows."""
         messages = self._messages
-        turn = self.turn_after(int(messages.routed_by[row]) + messages.lag_ns)
+        turn = self._turn_after(int(messages.routed_by[row]) + messages.lag_ns)
         if lane := self._lanes.get(int(messages.lane[row])):
             positions, times = lane
             later = int(positions.searchsorted(messages.position[row], "right"))
             turn = min(turn, int(times[later])) if later < len(times) else turn
         return max(turn, int(messages.routed_by[row]))
 
-    def turn_after(self, t: int) -> int:
+    def turn_to_repeat(self, connection: Connection) -> int:
+        """When the broker would have sent again what this connection left unacknowledged.
+
+        Only a later connection shows that, and the broker may go on writing to this one until it
+        learns of its end.
+        """
+        rows = self._oldest_row[self._arrivals.on(connection.number)]
+        served = int(self._messages.sent[rows[rows >= 0]].max(initial=connection.ended))
+        return self._turn_after(served + self._messages.lag_ns)
+
+    def _turn_after(self, t: int) -> int:
         """When the broker was first free to send what it had queued by `t`."""
         reached, free_since = self._steps
         step = int(reached.searchsorted(t, "right"))
