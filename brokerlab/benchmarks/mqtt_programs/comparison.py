@@ -8,9 +8,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
+from pydantic import Field
 
 from brokerlab.benchmarks.mqtt_programs.outcomes import Outcome, Trial
 from brokerlab.benchmarks.shipped import say
+from brokerlab.formats.documents import Model
 from brokerlab.formats.errors import CannotRun
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
@@ -23,12 +25,20 @@ METHOD = (
 )
 _LABS: tuple[tuple[str, ...], ...] = ((), ("tls",), (), ("crash",), ("tls", "crash"))
 _ERRORS = ("wrong pass", "wrong fail", "wrong count", "unknown")
+_MOST_UNKNOWN = 0.01
 
 
-def run(out: Path, quick: bool) -> list[Section]:
+class Settings(Model):
+    first: int = Field(default=0, ge=0)
+    """The number of the first program."""
+
+
+def run(out: Path, quick: bool, settings: Settings) -> list[Section]:
     count, rows, fates = 20 if quick else 200, [], Counter[str]()
+    outcomes: list[Outcome] = []
+    unexpected = 0
     for index, flags in enumerate(_LABS):
-        seeds = range(index * count, (index + 1) * count)
+        seeds = range(settings.first + index * count, settings.first + (index + 1) * count)
         say(f"programs {seeds.start} to {seeds.stop - 1}")
         trial = perform(out / f"lab-{index + 1}", seeds, flags)
         found = errors(trial.outcomes)
@@ -36,10 +46,29 @@ def run(out: Path, quick: bool) -> list[Section]:
         figures = [count, losing, trial.messages, *(len(found[name]) for name in _ERRORS)]
         rows.append([" and ".join(flags) or "plain", *figures, trial.unexpected])
         fates.update(trial.fates)
+        outcomes += trial.outcomes
+        unexpected += trial.unexpected
     rows.append(["all", *map(sum, list(zip(*rows, strict=True))[1:])])
     header = ["lab", "programs", "with losses", "messages", *_ERRORS, "unexpected"]
     tables = [Table("Verdicts", header, rows), Table("Fates", list(fates), [list(fates.values())])]
-    return [Section("Generated MQTT programs", METHOD, tables=tables)]
+    wrong = [
+        [name, *msgspec.structs.astuple(each)]
+        for name, found in errors(outcomes).items()
+        for each in found
+    ]
+    if wrong:
+        tables.append(Table("Disagreements", ["error", *Outcome.__struct_fields__], wrong))
+    why = failure(outcomes, unexpected)
+    return [Section("Generated MQTT programs", METHOD, tables=tables, failure=why)]
+
+
+def failure(outcomes: Sequence[Outcome], unexpected: int) -> str:
+    """What the account got wrong, or nothing."""
+    counts = {name: len(found) for name, found in errors(outcomes).items()}
+    if counts["unknown"] < _MOST_UNKNOWN * len(outcomes):
+        del counts["unknown"]
+    counts["unexpected"] = unexpected
+    return ", ".join(f"{name}: {count}" for name, count in counts.items() if count)
 
 
 def perform(folder: Path, seeds: range, flags: Sequence[str]) -> Trial:

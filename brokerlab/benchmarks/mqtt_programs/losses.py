@@ -119,7 +119,7 @@ async def join_group(program: Program) -> int:
     clients = [thief, *[await program.online(member) for member in members]]
     for client in clients:
         await client.subscribe(group, 1)
-    for _ in range(2):
+    for _ in clients:  # The members take turns, so the thief gets at least one.
         await _publish(program, _ORDERS.removeprefix("$"))
     for client in clients:
         await client.catch_up()

@@ -52,6 +52,7 @@ class Subscriber:
     expiry_s: int
     login: Login
     window: int = 0
+    first_qos: int | None = None
     client: Client | None = None
     filters: set[str] = field(default_factory=set)
 
@@ -175,7 +176,13 @@ class Program:
         topics = self.rng.choice(choices).format(self.name)
         # It also keeps the options of a filter's first subscription.
         no_local = topics.endswith("#") and not topics.startswith("$share")
-        await client.subscribe(topics, self.rng.choice([0, 1, 1, 1, 2]), no_local)
+        qos = self.rng.choice([0, 1, 1, 1, 2])
+        # Before MQTT 5 it sends one copy, at the QoS of whichever filter it finds first. With 0
+        # beside more, it really loses a message that meets the end of a connection.
+        if subscriber.expiry_s and subscriber.version != V5:
+            subscriber.first_qos = qos if subscriber.first_qos is None else subscriber.first_qos
+            qos = max(qos, 1) if subscriber.first_qos else 0
+        await client.subscribe(topics, qos, no_local)
         subscriber.filters.add(topics)
 
     async def _unsubscribe(self, subscriber: Subscriber) -> None:
