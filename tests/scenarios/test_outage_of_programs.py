@@ -1,6 +1,7 @@
 """Outage and recovery of users' programs, whose wishes only their traffic shows."""
 
 import pytest
+from pika.spec import Basic
 
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import History
@@ -18,10 +19,12 @@ class Programs(Script):
     polling = ()
     handling_ms = 0
 
-    def judge(self):
+    def ledger(self):
         self.recorder.flush()
-        history = History.read(self.folder)
-        ledger = Ledger(history)
+        return Ledger(History.read(self.folder))
+
+    def judge(self):
+        ledger, history = self.ledger(), History.read(self.folder)
         ledger.delivery_settled = ledger.delivery_time + self.handling_ms * 10**6
         for number, client in history.clients.items():
             client.wire, client.polling = number in self.programs, number in self.polling
@@ -38,6 +41,9 @@ class Programs(Script):
         self.at(ms + 4, "connected", client=PUBLISHER, server="b1")
         self.send(ms + 4, to=DRAIN)
         self.at(ms + 6, "closed", client=PUBLISHER)
+
+    def command_ends(self, ms, code=1, background=False):
+        self.at(ms, "command-ended", name="command", host="h1", background=background, code=code)
 
     def refused(self, ms):
         self.at(ms + 1, "attempt-failed", host="h1", started=ns(ms), cause="refused")
@@ -117,7 +123,7 @@ def test_a_publisher_with_nothing_to_send_need_not_come_back(run):
     assert run.outcome()[0] == "pass"
 
 
-@pytest.mark.parametrize(("back", "outcome"), [(5000, ("pass", 2001)), (None, ("fail", None))])
+@pytest.mark.parametrize(("back", "outcome"), [(5000, ("pass", 2001)), (None, ("unknown", None))])
 def test_a_publisher_that_is_reset_between_two_of_its_messages_is_out(run, back, outcome):
     run.flow(0, 3000, step=100)
     run.fault(2940, do="kill", target="b2")
@@ -251,23 +257,24 @@ def test_a_publisher_that_is_a_little_late_for_its_beat_still_has_work(run):
     run.flow(0, 3000, step=100)
     run.fault(3010, do="kill", target="b2")
     run.drop(PUBLISHER, 3020)
-    assert run.outcome()[0] == "fail"
+    assert run.outcome()[0] == "unknown"
 
 
 def test_three_messages_at_even_steps_are_a_pace(run):
     run.flow(0, 3000, step=1000)
     run.fault(2400, do="kill", target="b2")
     run.drop(PUBLISHER, 2410)
-    assert run.outcome()[0] == "fail"
+    assert run.outcome()[0] == "unknown"
 
 
 def test_a_fault_on_another_clients_link_is_not_blamed(run):
     run.flow(0, 3000, step=500)
     run.fault(2600, do="kill", target="b2")
     run.drop(PUBLISHER, 2610)
+    run.command_ends(2700)
     run.fault(2800, do="degrade", target="h2-s1", number=2)
     reason = "a program's publisher on h1 never recovered from kill of b2 at 2.6 s"
-    assert run.end(9000)["reasons"] == [reason]
+    assert run.end(9000)["reasons"][1:] == [reason]
 
 
 @pytest.mark.parametrize(("window", "verdict"), [(0, "pass"), (1000, "fail")])
@@ -294,3 +301,130 @@ def test_a_consumer_that_leaves_unserved_fails_only_after_a_fault_and_a_real_wai
     run.send(100, deliver=4000, to=DRAIN)
     run.at(closed_ms, "closed", client=CONSUMER)
     assert run.outcome()[0] == verdict
+
+
+def recovery(result):
+    return next(each["verdict"] for each in result["checks"] if each["name"] == "never_recovered")
+
+
+@pytest.mark.parametrize(
+    ("commands", "verdict"),
+    [
+        ([(3000, 1, False)], "fail"),
+        ([(9000, None, False)], "fail"),
+        ([(1000, 0, False), (3000, 1, False)], "fail"),
+        ([(3000, 0, False)], "unknown"),
+        ([(9000, None, True)], "unknown"),
+        ([(3000, 0, False), (3000, 1, False)], "unknown"),
+    ],
+)
+def test_a_publisher_that_stops_at_a_break_has_died_only_if_its_command_failed(
+    run, commands, verdict
+):
+    run.flow(0, 3000, step=100)
+    run.fault(2940, do="kill", target="b2")
+    run.drop(PUBLISHER, 2950)
+    for command in commands:
+        run.command_ends(*command)
+    result = run.end(9000)
+    assert recovery(result) == verdict
+    assert result["faults"][0]["outage_ms"] is None
+    assert ("may have died or have been done" in result["reasons"][-1]) == (verdict == "unknown")
+
+
+def test_a_client_in_doubt_leaves_a_bound_on_outage_unknown_and_is_within_a_wider_one(tmp_path):
+    for name, expect, verdict in (
+        ("outage", {"never_recovered": "any", "outage": "5s"}, "unknown"),
+        ("one", {"never_recovered": 1}, "pass"),
+    ):
+        run = Programs(tmp_path / name, **expect)
+        run.flow(0, 3000, step=100)
+        run.fault(2940, do="kill", target="b2")
+        run.drop(PUBLISHER, 2950)
+        assert run.outcome()[0] == verdict
+
+
+LIMITED = {"max_length": 1, "overflow": "reject-publish"}
+NACK, ACK = {"answer": Basic.Nack}, {}
+RETURNED, NOWHERE = {"returned": True}, {"returned": True, "key": "nowhere"}
+
+
+@pytest.mark.parametrize(
+    ("queue", "after_fault", "verdict"),
+    [
+        ({}, [NACK], "fail"),
+        ({}, [NACK, NACK], "fail"),
+        ({}, [RETURNED], "fail"),
+        ({}, [NACK, ACK], "pass"),
+        ({}, [NOWHERE] * 3, "pass"),
+        ({}, [ACK, NACK], "unknown"),
+        (LIMITED, [NACK], "unknown"),
+        (LIMITED, [ACK, NACK, NACK, NACK], "pass"),
+    ],
+)
+def test_a_refusal_is_no_recovery(tmp_path, queue, after_fault, verdict):
+    wire = Wire(tmp_path, lost="any")
+    program = wire.connect().declare(**queue)
+    program.publish(b"refused", **NACK)
+    program.publish(b"confirmed")
+    wire.ms += 1000
+    program = wire.strike(program)
+    for number, answer in enumerate(after_fault):
+        program.publish(b"%d" % number, **answer)
+        program.close()
+        program = wire.connect(server="b2")
+    wire.fault(3000, target="b2", do="drain", number=2)
+    assert recovery(wire.end()) == verdict
+
+
+@pytest.mark.parametrize(("body", "verdict"), [(b"order", "pass"), (b"another", "fail")])
+def test_a_refused_message_may_be_sent_again_on_another_connection(tmp_path, body, verdict):
+    wire = Wire(tmp_path, lost="any")
+    first, second = wire.connect().declare(), wire.connect()
+    wire.fault(wire.ms + 1)
+    wire.ms += 20
+    first.publish(b"order", **NACK)
+    second.publish(body)
+    assert recovery(wire.end()) == verdict
+
+
+@pytest.mark.parametrize(
+    ("manner", "has_noticed", "verdict"),
+    [
+        ("no acks", False, "unknown"),
+        ("holds one", False, "unknown"),
+        ("has acked", False, "fail"),
+        ("no acks", True, "fail"),
+        ("holds one", True, "fail"),
+    ],
+)
+def test_a_consumer_that_has_not_noticed_its_break_may_still_be_busy(
+    tmp_path, manner, has_noticed, verdict
+):
+    wire = Wire(tmp_path, lost="any")
+    publisher, consumer = wire.connect().declare(), wire.connect()
+    consumer.consume(no_ack=manner == "no acks")
+    publisher.publish(b"a")
+    consumer.deliver(b"a")
+    if manner == "has acked":
+        consumer.ack()
+    wire.ms += 100
+    wire.strike(consumer).publish(b"b")
+    if not has_noticed:
+        wire.at(5000, "break-unnoticed", host="h1")
+    assert recovery(wire.end({"q": [b"b"]})) == verdict
+
+
+@pytest.mark.parametrize(("client_id", "verdict"), [("q", "pass"), ("another", "fail")])
+def test_an_mqtt_session_may_come_back_on_another_host(run, client_id, verdict):
+    run.flow(0, 300)
+    run.fault(1000)
+    run.drop(CONSUMER, 1020)
+    run.client(2, "consumer", "h1", ms=1500)
+    run.flow(2000, 2100, to=2)
+    run.at(9000, "drained", emptied=["b2"], wanted=1)
+    ledger = run.ledger()
+    login = {"started": 0, "clean": False, "expiry_s": 9, "resumed": True}
+    run.at(1500, "mqtt-connected", connection=1, client_id=client_id, **login)
+    run.ledger = lambda: ledger
+    assert recovery(run.end(9000)) == verdict

@@ -91,3 +91,8 @@ class CommandEnded(Event, tag="command-ended"):
     code: int | None
     tail: str = ""
     """The end of its log, if it ended badly."""
+
+    @property
+    def is_as_expected(self) -> bool:
+        """Whether it exited with 0 or, in the background, stayed up."""
+        return self.code == (None if self.background else 0)

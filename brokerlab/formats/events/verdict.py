@@ -21,3 +21,9 @@ class LoopbackUsed(Event, tag="loopback-used"):
     """A command connected to the broker or proxy on its own host, where no tap reads."""
 
     host: str
+
+
+class BreakUnnoticed(Event, tag="break-unnoticed"):
+    """As the load ended, a program there had yet to notice that one of its connections broke."""
+
+    host: str

@@ -43,7 +43,7 @@ def has_commands(evidence: Evidence) -> bool:
 def check_commands(evidence: Evidence) -> Iterator[Finding]:
     for command in evidence.history.events(CommandEnded):
         code = command.code
-        if code == (None if command.background else 0):
+        if command.is_as_expected:
             continue
         if code is None:
             what = "was still running when `duration` was up"

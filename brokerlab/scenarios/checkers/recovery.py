@@ -23,8 +23,8 @@ def check_recovered(evidence: Evidence) -> Iterator[Finding]:
     stranded = {client.number for outage in evidence.outages for client in outage.stranded}
     if len(stranded) > evidence.bound("never_recovered"):
         yield from map(failure, stranded_clients(evidence))
-    elif interrupted := list(_interrupted(evidence)):
-        yield from interrupted
+    elif len(stranded | _undecided_clients(evidence)) > evidence.bound("never_recovered"):
+        yield from undecided(evidence)
     elif evidence.is_written("never_recovered") and not any(o.clients for o in evidence.outages):
         yield unknown(
             "never_recovered: no client was at work when a fault came. "
@@ -49,9 +49,23 @@ def stranded_clients(evidence: Evidence) -> Iterator[str]:
         yield f"{name_clients(clients)} never recovered from {name}"
 
 
-def _interrupted(evidence: Evidence) -> Iterator[Finding]:
+def _undecided_clients(evidence: Evidence) -> set[int]:
+    return {
+        client.number
+        for outage in evidence.outages
+        for client in (*outage.interrupted, *(client for _, client in outage.unsure))
+    }
+
+
+def undecided(evidence: Evidence) -> Iterator[Finding]:
+    """The clients of which the run cannot show whether they recovered."""
     history = evidence.history
     for fault, outage in zip(history.faults, evidence.outages, strict=True):
+        for why in dict.fromkeys(why for why, _ in outage.unsure):
+            clients = name_clients([client for own, client in outage.unsure if own == why])
+            yield unknown(
+                f"{clients} may never have recovered from {name_fault(history, fault)}: {why}"
+            )
         if outage.interrupted:
             yield unknown(
                 f"{name_clients(outage.interrupted)} had not recovered from "
@@ -71,7 +85,7 @@ def check_outage(evidence: Evidence) -> Iterator[Finding]:
         yield unknown("outage: not measured, since no fault was injected")
     for text in stranded_clients(evidence):
         yield failure(f"outage: endless, since {text}; expected at most {limit_ms:,g} ms")
-    yield from _interrupted(evidence)
+    yield from undecided(evidence)
     for fault, outage in zip(history.faults, evidence.outages, strict=True):
         named = name_fault(history, fault)
         if not outage.clients:
@@ -79,6 +93,6 @@ def check_outage(evidence: Evidence) -> Iterator[Finding]:
                 f"outage: no client was there, with work to do, to measure {named}. "
                 "Move the fault into the load, or add a publisher"
             )
-        elif outage.ms is not None and outage.ms > limit_ms:
-            took = round(outage.ms, 1)
+        elif outage.longest_ms is not None and outage.longest_ms > limit_ms:
+            took = round(outage.longest_ms, 1)
             yield failure(f"outage: {took:,g} ms after {named}; expected at most {limit_ms:,g} ms")

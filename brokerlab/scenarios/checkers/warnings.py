@@ -43,6 +43,7 @@ def _unbounded(evidence: Evidence) -> Iterator[str]:
     """What would have kept the run from passing, had its bounds been tighter."""
     if not recovery.is_required(evidence) and not recovery.is_bounded(evidence):
         yield from recovery.stranded_clients(evidence)
+        yield from (finding.text for finding in recovery.undecided(evidence))
     for name in "lost", "vanished", "missed", "unexpected":
         if 0 < (evidence.count(name) or 0) <= evidence.bound(name):
             yield bounds.describe(name, evidence, f"`expect: {{{name}: 0}}` would fail the run")

@@ -49,6 +49,7 @@ class Watch:
         lab.events.write(self._description(bounds), self._zero)
         lab.events.write(LoadStopped())
         try:
+            taps.stop_sending()
             lab.settle()
             for program in programs:
                 program.stop(_GRACE_S)

@@ -1,14 +1,18 @@
 """Starts, and later stops, a tap on each host that runs a user's program."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterable
 from dataclasses import astuple
 
 import msgspec
+import psutil
 
 from brokerlab.brokers import mosquitto
+from brokerlab.formats.events.verdict import BreakUnnoticed
 from brokerlab.scenarios.tap.plan import TapPlan, TlsPaths
+from brokerlab.scenarios.workloads import unnoticed_breaks
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.scenarios.workloads.workers import await_exit, await_ready
 from brokerlab.testbed.host.processes import Process
@@ -20,8 +24,8 @@ class Taps(Activity):
     """They are listening once this is made. It must stop after the programs do."""
 
     def __init__(self, stage: Stage, hosts: Iterable[str]) -> None:
-        self._stage = stage
-        self._processes = [self._launch(host) for host in hosts]
+        self._stage, self._hosts = stage, list(hosts)
+        self._processes = [self._launch(host) for host in self._hosts]
         await_ready(self._processes, stage)
 
     def _launch(self, host: str) -> Process:
@@ -51,6 +55,20 @@ class Taps(Activity):
         has_own_queues = not lab.cluster.is_clustered
         own = {topology.address(b): b if has_own_queues else None for b in topology.brokers}
         return own | {lab.address: None}
+
+    def stop_sending(self) -> None:
+        """Record which programs may still be busy with what they got before a break."""
+        stage = self._stage
+        if not (self._hosts and stage.lab.faults):
+            return
+        pids = [os.getpid(), *(each.pid for each in psutil.Process().children(recursive=True))]
+        hosts = {stage.topology.address(host): host for host in self._hosts}
+        try:
+            addresses = unnoticed_breaks.local_addresses(pids, stage.lab.port)
+        except OSError:  # Any of them may be.
+            addresses = set(hosts)
+        for address in sorted(addresses & hosts.keys()):
+            stage.events.write(BreakUnnoticed(hosts[address]))
 
     def stop(self) -> None:
         for process in self._processes:

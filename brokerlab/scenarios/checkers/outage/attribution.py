@@ -17,6 +17,7 @@ from brokerlab.scenarios.checkers.outage.attempts import ROLE, attempt_waits
 from brokerlab.scenarios.checkers.outage.connections import Successors
 from brokerlab.scenarios.checkers.outage.consumers import Consumers
 from brokerlab.scenarios.checkers.outage.publishers import publisher_waits
+from brokerlab.scenarios.checkers.outage.refusals import Refusals
 from brokerlab.scenarios.checkers.outage.waits import (
     STALL_FACTOR,
     STALL_FLOOR_NS,
@@ -50,6 +51,8 @@ class Outage:
     """Each stalled client's longest stall in nanoseconds, which is NEVER if it never ended."""
     interrupted: list[Client] = field(default_factory=list)
     """Clients that had not yet recovered when a later fault cut them off for good."""
+    unsure: list[tuple[str, Client]] = field(default_factory=list)
+    """Clients that never worked again and may not have wanted to, each after why."""
 
     @property
     def stranded(self) -> list[Client]:
@@ -61,7 +64,12 @@ class Outage:
 
     @property
     def ms(self) -> float | None:
-        """None if no client was there to measure it, or if one never recovered."""
+        """None if no client was there to measure it, or if one did not surely recover."""
+        return None if self.unsure else self.longest_ms
+
+    @property
+    def longest_ms(self) -> float | None:
+        """As `ms`, but among the clients whose outage is known."""
         return distribution["max"] if (distribution := self.distribution()) else None
 
     def distribution(self) -> ClientOutages | None:
@@ -102,6 +110,11 @@ def outages(history: History, ledger: Ledger, excused: Excused) -> list[Outage]:
                     found[number].stalls.append((length, each.client))
                     if was_cut_off and length > _ENDLESS_NS:
                         found[number].interrupted.append(each.client)
+            if each.unsure and all(length < NEVER for length, _ in longest.values()):
+                number = bisect_right(faults.starts, each.unsure.since) - 1
+                if number >= 0 and owed[number]:
+                    took_part[number] = True
+                    found[number].unsure.append((each.unsure.why, each.client))
             present += took_part & owed
     if _shows_outage(history):
         for outage, count in zip(found, present.tolist(), strict=True):
@@ -122,9 +135,8 @@ def _waits_by_host_and_role(
 ) -> dict[tuple[str, str], list[ClientWaits]]:
     successors = Successors(history)
     consumers = Consumers(history, ledger, successors)
-    waits = [
-        publisher_waits(history, ledger, c, successors) for c in history.with_role("publisher")
-    ]
+    refusals, publishers = Refusals(history, ledger), history.with_role("publisher")
+    waits = [publisher_waits(history, ledger, each, successors, refusals) for each in publishers]
     waits += map(consumers.waits, history.with_role("consumer"))
     last_active: defaultdict[str, int] = defaultdict(int)
     for each in waits:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Literal, NamedTuple
 
 from brokerlab.formats.events.clients import Closed, Connected
+from brokerlab.formats.events.mqtt import MqttConnected
 from brokerlab.scenarios.checkers.outage.waits import Break
 from brokerlab.scenarios.checkers.reach import stopped_brokers
 from brokerlab.scenarios.history import NEVER, Client, History
@@ -74,6 +75,17 @@ class Successors:
                 self.last_connected[client.host] = max(self.last_connected[client.host], connected)
         for starts in self._starts.values():
             starts.sort()
+        client_ids = {login.client_id for login in history.events(MqttConnected)}
+        self._sessions: defaultdict[str, list[Client]] = defaultdict(list)
+        for client in history.with_role("consumer"):
+            if client.wire and client.queue in client_ids:
+                self._sessions[client.queue].append(client)
+
+    def session_moved(self, after: int, client: Client) -> int:
+        """When a consumer's MQTT client id next consumed on another host."""
+        others = (each for each in self._sessions.get(client.queue, ()) if each.host != client.host)
+        times = (opening.t for each in others for opening in each.connected)
+        return min((t for t in times if t > after), default=NEVER)
 
     def first(self, after: int, *job: str) -> int:
         """When a client next started on a host, in a role and on a queue, as far as given."""

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from brokerlab.formats.events.amqp import DIRECT_REPLY
+from brokerlab.formats.events.verdict import BreakUnnoticed
 from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.outage.connections import (
@@ -21,6 +22,7 @@ from brokerlab.scenarios.checkers.outage.waits import (
     Break,
     ClientWaits,
     Spans,
+    Unsure,
     earliest_onward,
     intersection,
     next_beat,
@@ -36,6 +38,10 @@ _PATIENCE_NS = 1_000_000_000
 _STUCK_NS = 3_000_000_000
 _STUCK_FACTOR = 10
 _SAME_MOMENT_NS = 1_000_000
+_MAY_BE_BUSY = (
+    "it had not noticed the break when the run ended, so it may be stuck or still be working "
+    "through what it had received. Lengthen the run, or have it ack with a small prefetch"
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class Consumers:
             self._sharing[self._queue_number(client)] += 1
             if client.wire:
                 self._on_host[client.host].append(client)
+        self._unaware = {event.host for event in history.events(BreakUnnoticed)}
         self._queue = cache(self._read_queue)
         self._host_has_room = cache(self._read_host)
 
@@ -74,7 +81,7 @@ class Consumers:
         queues = self._ledger.delivery_queue[own]
         all_connections = connections(self._history, client)
         breaks = [] if client.wire else built_in_breaks(self._history, client)
-        parts = [Spans.of(breaks)]
+        parts, unsure = [Spans.of(breaks)], None
         for connection in all_connections:
             first = np.searchsorted(delivered, connection.opening.t)
             during = slice(first, np.searchsorted(delivered, connection.ended, side="right"))
@@ -87,7 +94,13 @@ class Consumers:
                 )
             is_starving = bool((starved.until[-1:] == connection.ended).any())
             so_far = delivered[: during.stop]
-            if offline := self._offline(client, connection, queue, so_far, is_starving):
+            offline = self._offline(client, connection, queue, so_far, is_starving)
+            is_gone = offline is not None and offline[1] == NEVER
+            if is_gone and self._may_be_busy(
+                client, connection, delivered[during], settled[during]
+            ):
+                unsure = Unsure(connection.ended, _MAY_BE_BUSY)
+            elif offline:
                 parts.append(Spans.of([offline]))
                 if client.wire:
                     breaks.append(Break(connection.ended, offline[1]))
@@ -101,9 +114,20 @@ class Consumers:
         waits = waits_between_services(since, until, np.isin(until, delivered))
         last = all_connections[-1] if all_connections else None
         last_active = max(int(delivered.max(initial=0)), last.opening.t if last else 0)
-        return ClientWaits(
-            client, waits, breaks, delivered, last_active, last.ended if last else NEVER
-        )
+        gave_up = last.ended if last else NEVER
+        return ClientWaits(client, waits, breaks, delivered, last_active, gave_up, unsure)
+
+    def _may_be_busy(
+        self, client: Client, connection: Connection, delivered: Ints, settled: Ints
+    ) -> bool:
+        """Whether a program may have been at work on a connection's messages to the run's end."""
+        if not client.wire:
+            return False
+        never_acks = bool((settled == delivered).any())
+        holds_some = bool((settled >= connection.ended - _SAME_MOMENT_NS).any())
+        if connection.ending == "broken":
+            return client.host in self._unaware and (never_acks or holds_some)
+        return never_acks and holds_some  # It had left its buffer full.
 
     def _gave_up(self, connection: Connection, starving_since: int) -> bool:
         """Whether a fault can be why it left for good. One that soon said goodbye was just done."""
@@ -169,6 +193,7 @@ class Consumers:
         host, has_work = client.host, queue.held_until > lost
         job = (host, "consumer", client.queue) if has_work else (host, "consumer")
         back = min(connection.replaced, self._successors.first(lost, *job))
+        back = min(back, self._successors.session_moved(lost, client))
         if client.polling:
             beat = next_beat(delivered, lost)
             moved_on = self._successors.first(lost, host) < NEVER

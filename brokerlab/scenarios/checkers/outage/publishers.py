@@ -1,7 +1,9 @@
 """When a publisher waited: from when a message was due until the broker confirmed one."""
 
 import numpy as np
+from numpy.typing import NDArray
 
+from brokerlab.formats.events.run import CommandEnded
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.outage.connections import (
     Connection,
@@ -10,10 +12,12 @@ from brokerlab.scenarios.checkers.outage.connections import (
     connections,
     struck_at,
 )
+from brokerlab.scenarios.checkers.outage.refusals import Refusals
 from brokerlab.scenarios.checkers.outage.waits import (
     Break,
     ClientWaits,
     Spans,
+    Unsure,
     earliest_onward,
     next_after,
     next_beat,
@@ -21,29 +25,39 @@ from brokerlab.scenarios.checkers.outage.waits import (
 )
 from brokerlab.scenarios.history import NEVER, Client, History, Ints
 
-_REFUSALS_TO_GIVE_UP = 3
+_MAY_BE_DONE = (
+    "it was keeping a pace when its connection broke, and never tried to publish again, so it may "
+    "have died or have been done. Move the fault away from its last message, or have the program "
+    "exit with an error when it gives up"
+)
 
 
 def publisher_waits(
-    history: History, ledger: Ledger, client: Client, successors: Successors
+    history: History, ledger: Ledger, client: Client, successors: Successors, refusals: Refusals
 ) -> ClientWaits:
     rows = ledger.messages_of(client.number)
     known = ledger.sent[rows] < NEVER
     sent, due, confirmed, refused = (
         times[rows][known] for times in (ledger.sent, ledger.due, ledger.confirmed, ledger.refused)
     )
-    own = connections(history, client)
+    own, unsure = connections(history, client), None
     if client.wire:
         own = [_with_successor(each, client, successors) for each in own]
         breaks = [Break(each.ended, each.replaced) for each in own if each.ending == "broken"]
-        offline = Spans.of(_program_offline(history, client, own, sent, successors))
+        spans, unsure = _program_offline(history, client, own, sent, successors)
+        offline = Spans.of(spans)
     else:
         breaks = built_in_breaks(history, client)
         offline = Spans.of(breaks)
 
+    gave_up = own[-1].ended if own else min(client.left, history.last)
     if client.confirming:
         until = _answer_times(client, own, sent, confirmed, refused)
-        _extend_refusals(history, until, due, confirmed, refused)
+        _join_refusals(history, until, due, refused, refusals.denies_service[rows][known])
+        if isinstance(shut_out := refusals.shut_out(client), Unsure):
+            unsure = shut_out
+        elif shut_out < NEVER:
+            offline, gave_up = Spans.of([*offline.pairs(), (shut_out, NEVER)]), NEVER
     else:
         until = due
     confirms = np.sort(confirmed[confirmed < NEVER], kind="stable")
@@ -53,8 +67,7 @@ def publisher_waits(
         np.concatenate([np.isin(until, confirms), np.zeros(len(offline.since), np.bool_)]),
     )
     last_active = int(max(sent.max(initial=0), confirms.max(initial=0)))
-    gave_up = own[-1].ended if own else min(client.left, history.last)
-    return ClientWaits(client, waits, breaks, confirms, last_active, gave_up)
+    return ClientWaits(client, waits, breaks, confirms, last_active, gave_up, unsure)
 
 
 def _with_successor(connection: Connection, client: Client, successors: Successors) -> Connection:
@@ -86,27 +99,21 @@ def _answer_times(
     )
 
 
-def _extend_refusals(
-    history: History, until: Ints, due: Ints, confirmed: Ints, refused: Ints
+def _join_refusals(
+    history: History, until: Ints, due: Ints, refused: Ints, is_refused: NDArray[np.bool_]
 ) -> None:
     """A row of refusals is one wait, unless the client was refused before any fault too."""
-    is_refused = (refused < NEVER) & (confirmed == NEVER)
-    if not is_refused.any() or refused.min() < history.faults[0].t:
+    if refused[is_refused].min(initial=NEVER) < history.faults[0].t:
         return
     followed = np.flatnonzero(is_refused[:-1] & is_refused[1:])
     until[followed] = np.maximum(until[followed], due[followed + 1])
-    last_fault = history.faults_between(0, int(refused[is_refused][-1]))[-1]
-    since_fault = due > last_fault.applied
-    is_shut_out = (confirmed[since_fault] == NEVER).all()
-    if is_shut_out and (is_refused & since_fault).sum() >= _REFUSALS_TO_GIVE_UP:
-        until[-1] = NEVER
 
 
 def _program_offline(
     history: History, client: Client, own: list[Connection], sent: Ints, successors: Successors
-) -> list[tuple[int, int]]:
+) -> tuple[list[tuple[int, int]], Unsure | None]:
     """When a program had no connection, and would have published if it had."""
-    spans = []
+    spans, unsure = [], None
     for connection in own:
         if connection.ending == "closed":
             continue
@@ -121,6 +128,15 @@ def _program_offline(
             moved_on = successors.first(connection.ended, client.host) < NEVER
             if back == NEVER and (moved_on or wanted > history.stop):
                 continue
+            if back == NEVER and not _have_all_failed(history, client.host, connection.ended):
+                unsure = Unsure(connection.ended, _MAY_BE_DONE)
+                continue
         if wanted < back:
             spans.append((wanted, back))
-    return spans
+    return spans, unsure
+
+
+def _have_all_failed(history: History, host: str, t: int) -> bool:
+    """Whether each command that ran on a host at that time went on to fail, and so was not done."""
+    ends = [end for end in history.events(CommandEnded) if end.host == host and end.t >= t]
+    return bool(ends) and not any(end.is_as_expected for end in ends)

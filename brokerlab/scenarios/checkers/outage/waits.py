@@ -63,6 +63,14 @@ class Break(NamedTuple):
     back: int
 
 
+class Unsure(NamedTuple):
+    """A client had no service from then on, and nothing shows whether it wanted any."""
+
+    since: int
+    why: str
+    """And what to change."""
+
+
 @dataclass(frozen=True)
 class ClientWaits:
     client: Client
@@ -75,6 +83,7 @@ class ClientWaits:
     """When it last asked for service or had some."""
     gave_up: int = NEVER
     """When it ended a wait that service never ended."""
+    unsure: Unsure | None = None
 
 
 def waits_between_services(since: Ints, until: Ints, served: NDArray[np.bool_]) -> Spans:
