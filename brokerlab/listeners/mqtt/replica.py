@@ -13,6 +13,7 @@ from brokerlab.listeners.mqtt import saved_messages, session_store, snapshot
 from brokerlab.listeners.mqtt.applier import Applier
 from brokerlab.listeners.mqtt.audit import Auditor
 from brokerlab.listeners.mqtt.encoding import decode, encode
+from brokerlab.listeners.mqtt.follower import Follower
 from brokerlab.listeners.mqtt.inventory import BrokerReader
 from brokerlab.listeners.mqtt.joiner import Joiner
 from brokerlab.listeners.mqtt.operations import Message
@@ -37,8 +38,10 @@ def mqtt_replicas(config: ListenerConfig) -> Callable[[ReplicaContext], Replica]
 
 
 class MqttReplica(Replica):
-    def __init__(self, context: ReplicaContext) -> None:
-        self._context = context
+    def __init__(
+        self, context: ReplicaContext, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._context, self._clock = context, clock
         self._path = context.config.state / FILE
         self._saved_revision: int | None = None
         """None until the ledger knows all that the file does."""
@@ -48,20 +51,21 @@ class MqttReplica(Replica):
         self._start_from(State())
 
     def _start_from(self, state: State) -> None:
-        self._planner = Planner(self._context, state)
+        self._planner = Planner(self._context, state, self._clock)
+        self._follower = Follower(self._context, self._planner)
         self._applier = Applier(self._context, self._planner)
         self._reader = BrokerReader(self._context, self._planner, self._applier)
         self._auditor = Auditor(self._planner, self._applier, self._reader)
         self._joiner = Joiner(self._context, self._planner, self._applier, self._reader)
 
     def opened(self, stream: int) -> None:
-        self._planner.opened(stream)
+        self._follower.opened(stream)
 
     def received(self, stream: int, side: int, data: bytes) -> None:
-        self._planner.received(stream, side, data)
+        self._follower.received(stream, side, data)
 
     def closed(self, stream: int, failed: bool) -> None:
-        self._planner.closed(stream, failed, self._context.hung_up(stream))
+        self._follower.closed(stream, failed, self._context.hung_up(stream))
 
     def operations(self, now: float, flush: bool) -> tuple[list[Any], int]:
         return self._planner.pending.take_due(self._planner.tick(), flush)
@@ -71,13 +75,15 @@ class MqttReplica(Replica):
             await self._applier.apply(operations)
 
     async def upkeep(self, now: float, up_to_date: bool) -> None:
+        if up_to_date and not self._planner.pending:  # after any wait, that may no longer hold
+            self._planner.retained_here.clear()
         async with self._applying:
             await self._applier.upkeep(now)
         self._planner.activity.age(now)
         self._auditor.upkeep(now)
         if up_to_date:
             await self._context.catch_up()
-            self._planner.upkeep()
+            self._follower.upkeep()
         if now >= self._save_due:
             self._save_if_changed()
             self._save_due = now + max(SAVE_S, 20 * (time.monotonic() - now))

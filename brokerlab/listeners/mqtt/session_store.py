@@ -4,13 +4,13 @@ The broker's database lacks the passwords, the MQTT versions and the shared subs
 """
 
 import math
-import os
 import time
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from brokerlab.listeners.durable_files import replace_file
 from brokerlab.listeners.mqtt.sessions import Session
 from brokerlab.listeners.mqtt.state import State
 from brokerlab.protocols.mqtt.codec import Login, Subscription
@@ -75,9 +75,4 @@ def save(path: Path, state: State) -> None:
     connects = (connection.connect for connection in state.connections.values())
     others = [each.login.client for each in connects if each and each.will_delay_s]
     text = Stored(sessions=sessions, others=[*others, *state.wills.waiting]).model_dump_json()
-    draft = path.with_suffix(".new")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())  # or a power cut could leave an empty file in its place
-    draft.replace(path)
+    replace_file(path, text.encode())

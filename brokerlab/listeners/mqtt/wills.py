@@ -38,6 +38,9 @@ class Will:
     return_s: float
     """How long its client has to return after a failover."""
     had_session: bool
+    was_taken_over: bool = False
+    """Its connection ended while a new login with its id was under way. At a third broker, that
+    end can overtake the CONNACK that caused it."""
 
     @property
     def due(self) -> float:
@@ -53,11 +56,11 @@ class Wills:
 
     def add(
         self, connect: Connect, broker: int, cause: Cause, since: float, now: float, hung_up: bool
-    ) -> None:
+    ) -> Will:
         assert connect.will
         delay_s = min(connect.will_delay_s, connect.expiry_s or connect.will_delay_s)
         return_s = RETURN_S if hung_up else max(1.5 * connect.keep_alive_s or math.inf, RETURN_S)
-        self.waiting[connect.login.client] = Will(
+        will = self.waiting[connect.login.client] = Will(
             connect.will,
             connect.login,
             0 if cause is Cause.BROKER_FAILED else broker,
@@ -68,6 +71,7 @@ class Wills:
             return_s,
             bool(connect.expiry_s),
         )
+        return will
 
     def take_due(self, now: float) -> Iterator[Will]:
         for client in [client for client, will in self.waiting.items() if will.due <= now]:
@@ -77,12 +81,13 @@ class Wills:
         will = self.waiting.get(client)
         return self.waiting.pop(client) if will and will.due <= now else None
 
-    def returned(self, connect: Connect, broker: int) -> Will | None:
+    def returned(self, connect: Connect, broker: int, wiped: bool) -> Will | None:
         """Cancel a client's will. Returns it if its broker has published it all the same."""
         if will := self.waiting.pop(connect.login.client, None):
             if will.delay_s or will.cause is Cause.BROKER_FAILED:
                 return None
-            return will if will.broker == broker else None
+            ended_its_session = will.was_taken_over and (wiped or not will.had_session)
+            return will if will.broker == broker or ended_its_session else None
         if not connect.will:
             return None
         # A client without a session may return under a new id, and is known by its will.

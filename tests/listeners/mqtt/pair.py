@@ -28,11 +28,6 @@ APP = Login("app", "secret")
 GUIDE_ACL = "user listener\ntopic readwrite #\n"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def wait_until(condition, what="a condition", timeout_s=30):
     deadline = time.monotonic() + timeout_s
     while not (found := condition()):
@@ -44,14 +39,18 @@ def wait_until(condition, what="a condition", timeout_s=30):
 class Broker:
     """It saves only when it is told to, or stops in good order."""
 
-    def __init__(self, folder, address, port, more="", **settings):
-        self.folder, self.address, self.port = folder, address, port
+    def __init__(self, folder, address, port=0, more="", **settings):
+        # Bound and not listening, this keeps the port from all but Mosquitto, also in a restart.
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind((address, port))
+        self.folder, self.address, self.port = folder, *self._reserved.getsockname()
         folder.mkdir()
         self.set_logins(LISTENER, APP, LIMITED)
         (folder / "acl").write_text(f"{ACL}{GUIDE_ACL}user app\ntopic readwrite #\n")
         self.settings = mosquitto.DEFAULTS | {"autosave_interval": "0"} | settings
         lines = {
-            "listener": f"{port} {address}",
+            "listener": f"{self.port} {address}",
             "user": "root",
             "log_dest": "none",
             "persistence_location": folder,
@@ -85,6 +84,10 @@ class Broker:
         self.process.send_signal(how)
         self.process.wait()
 
+    def close(self):
+        self.stop()
+        self._reserved.close()
+
 
 class Listener:
     def __init__(self, pair, name):
@@ -111,7 +114,7 @@ class Listener:
         )
         context.hung_up = pair.hung_up.__contains__
         context.reset = lambda _, cause: self.said.append(f"reset: {cause}")
-        self.replica = MqttReplica(context)
+        self.replica = MqttReplica(context, lambda: time.monotonic() + pair.skipped_s)
         self.replay = Replay(self.replica, Spool(broker.folder, 1 << 30), self.diverged.append)
         self.task = None
 
@@ -132,12 +135,11 @@ class Pair(Clients):
 
     def __init__(self, folder, **settings):
         super().__init__(APP)
-        port = free_port()
-        self.brokers = {
-            name: Broker(folder / name, f"127.0.0.{number}", port, **settings)
-            for number, name in enumerate(("b1", "b2"), 2)
-        }
-        self.primary = "b1"
+        first = Broker(folder / "b1", "127.0.0.2", **settings)
+        second = Broker(folder / "b2", "127.0.0.3", first.port, **settings)
+        self.brokers, self.primary = {"b1": first, "b2": second}, "b1"
+        self.skipped_s = 0
+        """How far the replicas' clocks are ahead."""
         self.listeners, self.hung_up, self._relays = {}, set(), {}
         self._stream_numbers = itertools.count(1)
         self._loop = asyncio.new_event_loop()
@@ -284,7 +286,7 @@ class Pair(Clients):
         self._thread.join()
         self._loop.close()
         for broker in self.brokers.values():
-            broker.stop()
+            broker.close()
 
 
 class Plain(Clients):

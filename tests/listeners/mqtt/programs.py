@@ -5,7 +5,6 @@ notes of the answers and deliveries can then be compared.
 """
 
 import random
-import socket
 from collections import defaultdict
 
 from paho.mqtt.subscribeoptions import SubscribeOptions
@@ -137,9 +136,7 @@ class Program:
         self.connected.pop(actor).leave()
 
     def _die(self, actor):
-        client = self.connected.pop(actor)
-        client.tcp.shutdown(socket.SHUT_WR)
-        self.rig.until(lambda: client.ended, "the broker to hang up")
+        self.connected.pop(actor).die()
 
     def disconnect(self):
         for actor in list(self.connected):

@@ -31,6 +31,14 @@ def properties(kind, **values):
     return made
 
 
+def await_hang_up(tcp):
+    """Returns once the broker has closed, and so has handled all that it was sent."""
+    tcp.settimeout(30)
+    with contextlib.suppress(ConnectionResetError):
+        while tcp.recv(1 << 16):
+            pass
+
+
 @contextlib.contextmanager
 def running(folder, brokers, **settings):
     (folder / "passwords").write_text(mosquitto.password_entry(LIMITED))
@@ -90,12 +98,19 @@ class Client(paho.Client):
         return [message.payload.decode() for message in got]
 
     def leave(self, **more):
-        self.disconnect(**more)
-        self.rig.until(lambda: self.ended, "the goodbye")
+        if self.ended:
+            return
+        with self.tcp.dup() as tcp:  # paho closes its own as soon as it has written
+            self.disconnect(**more)
+            self.rig.until(lambda: self.ended, "the goodbye")
+            await_hang_up(tcp)
 
     def die(self):
         self.ended = True
-        self.tcp.close()
+        with self.tcp:
+            with contextlib.suppress(OSError):  # the broker may have been first
+                self.tcp.shutdown(socket.SHUT_WR)
+            await_hang_up(self.tcp)
 
 
 class Clients:
@@ -124,7 +139,8 @@ class Clients:
         return condition() or self.wait_until(step, what, timeout_s)
 
     def quiet(self):
-        """Until the listeners are idle, and every client has all that its broker has for it."""
+        """Until every broker has all that clients sent, and every client all that is for it."""
+        self.round_trip()
         self.settle()
         self.round_trip()
 
@@ -185,7 +201,8 @@ class Rig(Clients):
 
     def socket(self, broker=None, host="h1"):
         """A connection through the virtual IP that the policy has put on `broker`."""
-        for _ in range(2 * len(self.brokers)):
+        deadline = time.monotonic() + 30  # one that has just joined may not be offered clients yet
+        while time.monotonic() < deadline:
             since = time.monotonic_ns()
             with self.lab.inside(host):
                 tcp = socket.create_connection((self.lab.address, mosquitto.PORT), 30)

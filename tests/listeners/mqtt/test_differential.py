@@ -13,7 +13,7 @@ import pytest
 
 from brokerlab.brokers import mosquitto
 from brokerlab.protocols.mqtt import codec
-from tests.listeners.mqtt.pair import APP, Broker, Plain, free_port
+from tests.listeners.mqtt.pair import APP, Broker, Plain
 from tests.listeners.mqtt.programs import HOUR, Program
 from tests.listeners.mqtt.rig import running
 
@@ -124,7 +124,7 @@ def bridged(hub, address, port, login, faults, folder, enter=contextlib.nullcont
         for version in ("mqttv311", "mqttv50")
     )
     with enter():
-        edge = Plain(Broker(folder, "127.0.0.1", free_port(), bridges), enter)
+        edge = Plain(Broker(folder, "127.0.0.1", more=bridges), enter)
     got = {"edge": [], "hub": []}
     try:
         at_edge = edge.connect().listen("edge/#", 1)
@@ -145,7 +145,7 @@ def bridged(hub, address, port, login, faults, folder, enter=contextlib.nullcont
             at_hub.leave()
     finally:
         edge.reset()
-        edge.broker.stop()
+        edge.broker.close()
     return {side: sorted(payloads) for side, payloads in got.items()}
 
 
@@ -207,10 +207,12 @@ def test_a_standby_that_loses_messages_behind_the_listeners_back_gets_them_again
     [standby] = set(rig.brokers) - {rig.primary()}
     with rig.lab.inside(standby):
         tcp = socket.create_connection(("127.0.0.1", mosquitto.PORT))
+    since = time.monotonic_ns()
     thief = rig.connect(None, "robbed", keep=HOUR, tcp=tcp)
-    assert thief.rest() == ["kept"]
+    rig.until(lambda: thief.got)
+    assert [message.payload for message in thief.got] == [b"kept"]
     thief.leave()
-    rig.lab.wait_for("broker-serving", after=time.monotonic_ns(), broker=standby)
+    rig.lab.wait_for("broker-serving", after=since, broker=standby)
     faults = Faults(rig, random.Random(0))
     faults.fail_over()
     assert rig.connect(None, "robbed", keep=HOUR).rest() == ["kept"]

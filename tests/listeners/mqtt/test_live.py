@@ -78,6 +78,7 @@ def test_a_retained_message_is_set_and_deleted_on_every_broker(rig):
     rig.connect("b1").send(f"{root}/a", "old", retain=True)
     rig.connect("b2").send(f"{root}/a", "new", retain=True)
     rig.connect("b2").send(f"{root}/b", "gone", 0, retain=True)
+    rig.round_trip()
     rig.connect("b3", version=V3).send(f"{root}/b", "", retain=True)
     rig.quiet()
     assert rests(rig, everywhere(rig, f"{root}/#")) == [["new"]] * 3
@@ -156,9 +157,8 @@ def test_one_connection_has_a_client_id_and_no_stand_in_takes_it(rig, keep):
     for broker in "b1", "b2", "b2", "b3", "b1":
         clients.append(rig.connect(broker, client_id, keep=keep, will=will))
         clients[-1].send(topic, "hello")
-        if len(clients) == 1:
-            rig.settle()  # a new session takes some milliseconds to reach the other brokers
         rig.until(lambda: all(client.ended for client in clients[:-1]), "the takeover")
+        rig.settle()  # a client must not reach a broker just as its own stand-in logs in there
     # Mosquitto publishes a will at a takeover only if the session ends with it.
     expected = ["hello"] * 5 + ["will"] * (0 if keep else 4)
     assert list(map(sorted, rests(rig, watchers))) == [expected] * 3
@@ -185,9 +185,7 @@ def test_a_will_waits_for_its_delay_and_follows_a_brokers_own_hang_up(rig):
 
     asked = ReasonCode(codec.DISCONNECT, identifier=codec.WITH_WILL)
     rig.connect("b1", will=will("asked")).leave(reasoncode=asked)
-    rig.connect("b1", f"{topic}-back", keep=HOUR, will=will("back", 2)).die()
-    rig.connect("b2", f"{topic}-back", keep=HOUR)
-    rig.connect("b1", keep=HOUR, will=will("late", 2)).die()
+    rig.connect("b1", keep=HOUR, will=will("late", 1)).die()
     invalid = codec.subscribe(codec.Subscription(b"#/no", 0), 1)
     rig.connect("b3", will=will("thrown out")).tcp.sendall(invalid)
     rig.until(lambda: all(len(watcher.got) >= 3 for watcher in watchers))

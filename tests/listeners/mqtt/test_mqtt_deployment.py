@@ -10,6 +10,11 @@ from tests.controller_apps.test_deployment import BROKERS, GUIDE, cabled, steps,
 pytestmark = pytest.mark.root
 START = '[ "$1" = restart ] || echo "$3" >> units'
 """In place of systemctl. The test starts Mosquitto itself, once it has added a client."""
+PATIENT = (
+    "sed -i 's/silent_after: .*}/silent_after: 3s, frozen_after: 10s}/' "
+    "examples/deployment/controller.yaml\n"
+)
+"""The test cuts a link itself, on a machine that may be busy."""
 
 
 def changed_steps():
@@ -17,7 +22,7 @@ def changed_steps():
     on_switch, on_brokers = re.findall(r"```sh\n# on .*?\n(.*?)```", page, re.S)
     for names, script in steps():
         if "brokerlab credentials" in script:
-            script = on_switch + script
+            script = on_switch + PATIENT + script
         elif "brokerlab listener" in script:
             script = on_brokers
         yield names, script.replace("/run/mosquitto", "/var/lib/run")  # a machine shares /run

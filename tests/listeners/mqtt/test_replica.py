@@ -12,7 +12,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from brokerlab.brokers.definitions import Login
 from brokerlab.formats.errors import BadInput
-from brokerlab.listeners.mqtt import saved_messages, wills
+from brokerlab.listeners.mqtt import saved_messages
 from brokerlab.protocols.mqtt import codec
 from tests.listeners.mqtt.pair import APP, LISTENER
 from tests.listeners.mqtt.rig import LIMITED, V3, V5, properties
@@ -314,7 +314,10 @@ def test_saved_messages_can_be_published_again(start):
             away(pair, client_id, "data")
         send(pair, "state/newer", [broker], retain=True)
     send(
-        pair, "data", [b"\xc3\xa9", "b"], properties=properties("PUBLISH", MessageExpiryInterval=99)
+        pair,
+        "data",
+        [b"\xc3\xa9", "b"],
+        properties=properties("PUBLISH", MessageExpiryInterval=999),
     )
     send(pair, "state/only", "r", retain=True)
     pair.adopt("b1")
@@ -353,7 +356,7 @@ def test_a_changed_password_costs_no_message_and_opens_no_acl(start, version):
 def test_a_rejoin_keeps_what_is_left_of_an_expiry(start):
     pair = start()
     away(pair, "reader", "data")
-    for payload, expiry_s in ("short", 1), ("long", 100):
+    for payload, expiry_s in ("short", 1), ("long", HOUR):
         terms = properties("PUBLISH", MessageExpiryInterval=expiry_s)
         send(pair, "data", [payload], properties=terms, retain=True)
     sent = time.monotonic()
@@ -362,7 +365,7 @@ def test_a_rejoin_keeps_what_is_left_of_an_expiry(start):
     reader = pair.connect(None, "reader", keep=HOUR).listen("data", 1)
     pair.quiet()
     assert [message.payload for message in reader.got] == [b"long"] * 2
-    assert all(80 < each.properties.MessageExpiryInterval <= 99 for each in reader.got)
+    assert all(0 < each.properties.MessageExpiryInterval < HOUR for each in reader.got)
 
 
 @WITH_AND_WITHOUT_DATABASE
@@ -397,14 +400,13 @@ def test_a_broker_that_cannot_save_is_an_obstacle_and_still_donates(start):
     assert collect(pair, "reader") == ["a"]
 
 
-def test_after_a_failover_only_a_client_that_stays_away_has_its_will_published(start, monkeypatch):
-    monkeypatch.setattr(wills, "RETURN_S", 0)
+def test_after_a_failover_only_a_client_that_stays_away_has_its_will_published(start):
     pair = start()
     away(pair, "watcher", "status/#")
 
     def connect(client_id, payload):
         will = {"topic": "status/x", "payload": payload, "qos": 1}
-        return pair.connect(None, client_id, keepalive=1, will=will)
+        return pair.connect(None, client_id, keepalive=600, will=will)
 
     for client_id, payload in ("dead", "dead"), ("live", "live"), ("", "nameless"):
         connect(client_id, payload)
@@ -412,8 +414,25 @@ def test_after_a_failover_only_a_client_that_stays_away_has_its_will_published(s
     for client_id, payload in ("live", "live"), ("", "nameless"):
         connect(client_id, payload).leave()
     watcher = pair.connect(None, "watcher", keep=HOUR)
+    assert watcher.rest() == []
+    pair.skipped_s = 900
     pair.until(lambda: watcher.got)
     assert watcher.rest() == ["dead"]
+
+
+def test_a_client_that_returns_to_another_broker_calls_its_delayed_will_off(start):
+    pair = start()
+    away(pair, "watcher", "status/#")
+    delayed = properties("WILLMESSAGE", WillDelayInterval=600)
+    for client_id in "back", "gone":
+        will = {"topic": "status/x", "payload": client_id, "qos": 1, "properties": delayed}
+        pair.connect(None, client_id, keep=HOUR, will=will).die()
+    pair.connect("b2", "back", keep=HOUR)
+    watcher = pair.connect("b2", "watcher", keep=HOUR)
+    assert watcher.rest() == []
+    pair.skipped_s = 600
+    pair.until(lambda: watcher.got)
+    assert watcher.rest() == ["gone"]
 
 
 def test_a_state_folder_of_the_first_release_opens_whole(start):

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from brokerlab.listeners.mqtt.follower import HANG_UP_S, Follower
 from brokerlab.listeners.mqtt.operations import Diverge, Message, Settle
-from brokerlab.listeners.mqtt.planner import HANG_UP_S, Planner
+from brokerlab.listeners.mqtt.planner import Planner
 from brokerlab.listeners.mqtt.state import State
 from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt import connection_state as events
@@ -65,12 +66,13 @@ def follow(talk, open_for_s=0):
         is_stalled=lambda _: False,
     )
     planner = Planner(context, State(), lambda: now[0])
-    planner.opened(1)
+    follower = Follower(context, planner)
+    follower.opened(1)
     for side, data in talk:
-        planner.received(1, side, data)
+        follower.received(1, side, data)
     now[0] += open_for_s
-    planner.upkeep()
-    planner.closed(1, failed=False, hung_up=True)
+    follower.upkeep()
+    follower.closed(1, failed=False, hung_up=True)
     return list(planner.pending), said
 
 
@@ -199,6 +201,12 @@ def test_a_login_with_an_authentication_method_is_reset():
         [],
         ["reset: a login by AUTH packets cannot be replicated"],
     )
+
+
+def test_what_such_a_login_has_confirmed_before_the_reset_is_copied():
+    hello = b"\x10\x12\0\4MQTT\5\2\0\0\4\x15\0\1m\0\1c"
+    operations, [_] = follow([(CLIENT, hello + TALK[4][1]), TALK[1], TALK[5]])
+    assert [(m.content, m.accepted) for m in operations if type(m) is Message] == [(MESSAGE, True)]
 
 
 @pytest.mark.parametrize(
