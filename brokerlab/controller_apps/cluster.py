@@ -22,6 +22,7 @@ from brokerlab.controller_apps.openflow.rules import (
 from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.controller_apps.placement import Placement
 from brokerlab.controller_apps.virtual_ip import chain
+from brokerlab.controller_apps.virtual_ip.client_list import ClientList
 from brokerlab.controller_apps.virtual_ip.connections import Connections
 from brokerlab.controller_apps.virtual_ip.next_hops import NextHops
 from brokerlab.controller_apps.virtual_ip.pipeline import (
@@ -31,6 +32,7 @@ from brokerlab.controller_apps.virtual_ip.pipeline import (
     Pipeline,
 )
 from brokerlab.controller_apps.virtual_ip.policies import Policy
+from brokerlab.controller_apps.virtual_ip.segments import Segments
 from brokerlab.controller_apps.virtual_ip.traffic import POLL_S
 from brokerlab.controller_apps.virtual_ip.view_barrier import CACHE_LAG_S, ViewBarrier
 from brokerlab.formats.control import Status, View
@@ -48,6 +50,8 @@ from brokerlab.protocols.packets import (
 
 FENCE_S = 0.1
 """The longest wait for a broker's clients to answer. Some may have died with it."""
+REPEATS_S = (0.004, 0.012, 0.025, CACHE_LAG_S)
+"""When SYNs go again after a member has left the chain: a switch's cache may still visit it."""
 
 _NOTE, _NEXT_HOPS_NOTE = 2, 4
 
@@ -72,23 +76,32 @@ class Cluster:
         self.pipeline = Pipeline(tables, str(config.virtual_ip), config.ports, mirror)
         self.members = Membership(config, first_epoch, now, out)
         self.health = Health(config, self.pipeline, fabric, self.members, rng, out, now)
-        self.connections = Connections(self.pipeline, fabric, self.health.sites, rng, out)
+        self.connections = Connections(self.pipeline, fabric, rng, out)
+        self.segments = Segments(self.connections, self.pipeline, fabric, self.health.sites, out)
         self._placement = Placement(
-            policy, fabric, self.members, self.health, self.connections, out
+            policy, fabric, self.members, self.health, self.connections, self.segments, out
         )
         self.probes, self.traffic = self.health.probes, self._placement.traffic
+        self.client_list = ClientList(self.connections, first_epoch)
         self._views = ViewBarrier(out)
         self._next_hops = NextHops(self.connections)
         self._chained: list[str] = []
-        self._repeat_handshakes_at: float | None = None
+        self._repeats_at: list[float] = []
         self._fences: dict[str, float] = {}
         """Evicted brokers whose clients have yet to answer, each with the end of the wait."""
         self._polled = float("-inf")
+        self._has_listeners = config.has_listeners
 
     @property
     def view(self) -> View | None:
         """The newest view that the switches have taken from us, with the rules for its chain."""
         return self._views.published
+
+    @property
+    def next_due(self) -> float | None:
+        """When `step` has work, if nothing happens before."""
+        due = (self.connections.resets.next_due, *self._repeats_at[:1])
+        return min((time for time in due if time is not None), default=None)
 
     def homes(self) -> set[int]:
         """The switches that have a broker."""
@@ -138,10 +151,10 @@ class Cluster:
             self.connections.sent_from_new_mac(segment)
 
     def segment_seen(self, packet: PacketIn, segment: Segment, now: float) -> None:
-        tables, connections = self._tables, self.connections
+        tables, segments = self._tables, self.segments
         if is_tag(segment.target.mac):
             if packet.table == tables.rewrite:
-                connections.missed_in_chain(packet, segment)
+                segments.missed_in_chain(packet, segment)
             else:
                 self.health.frame_returned(segment)
             return
@@ -160,16 +173,16 @@ class Cluster:
             if packet.table == tables.rewrite:
                 probe.answered(segment, self.health.clock(probe))
         elif packet.table == tables.flags:
-            connections.reported(segment, now)
+            segments.reported(segment, now)
             if probe and segment.flags & (FIN | RST):
                 probe.hurry(now)
         elif packet.table == tables.remap:
             self._placed_by_switch(segment, packet.registers["reg1"], now)
         elif not probe and segment.flags & (SYN | ACK | RST) == SYN:
             self._next_hops.client_came(segment.source.ip, segment.source.mac)
-            connections.requested(packet, segment, self.members.taking_clients(), now)
+            segments.requested(packet, segment, self.members.taking_clients(), now)
         else:
-            refusal = connections.missed(packet, segment, now)
+            refusal = segments.missed(packet, segment, now)
             if refusal and probe and segment.source.port == self.pipeline.ports[0]:
                 probe.refused()
 
@@ -178,7 +191,7 @@ class Cluster:
             if probe.site.mac == syn.target.mac:
                 self.members.used()
                 self._next_hops.client_came(syn.source.ip, syn.source.mac)
-                self.connections.placed_by_switch(syn, probe.site, mapped, now)
+                self.segments.placed_by_switch(syn, probe.site, mapped, now)
                 if probe.site.name not in self.members.serving():
                     self.connections.fence(probe.site, now)
 
@@ -194,12 +207,15 @@ class Cluster:
             return
         for name in self.members.unapplied():
             record = self.members.records[name]
-            self.connections.show_listeners(
+            self.segments.show_listeners(
                 name, self.pipeline.end_marker(record.address, record.ended)
             )
 
     def tick(self, now: float) -> None:
         self.health.search(now)
+        self.segments.tidy(now)
+        if self._has_listeners and self.view:
+            self.client_list.refresh(now)
         if now - self._polled >= POLL_S:
             self._polled = now
             for dpid in {site.place.dpid for site in self.health.sites()}:
@@ -237,12 +253,14 @@ class Cluster:
     def _follow_chain(self, now: float) -> None:
         chained = self.health.chain()
         if set(self._chained) - set(chained):
-            self._repeat_handshakes_at = now + CACHE_LAG_S
+            self._repeats_at = [now + wait_s for wait_s in REPEATS_S]
             self._views.chain_sent(chained, self._connected())
         self._chained = list(chained)
-        if self._repeat_handshakes_at is not None and now >= self._repeat_handshakes_at:
-            self._repeat_handshakes_at = None
-            self.connections.repeat_handshakes()
+        if self._repeats_at and now >= self._repeats_at[0]:
+            self._repeats_at = [due for due in self._repeats_at if due > now]
+            self.segments.repeat_syns()
+            if not self._repeats_at:
+                self.segments.repeat_syn_acks()
 
     def _connected(self) -> list[int]:
         return [dpid for dpid in self._fabric.switches if self._fabric.reaches(dpid)]

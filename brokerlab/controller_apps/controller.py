@@ -21,7 +21,7 @@ from brokerlab.controller_apps.membership.controller_role import TAKEOVER_S, Mas
 from brokerlab.controller_apps.openflow import messages, rules
 from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.controller_apps.virtual_ip.policies import Policy
-from brokerlab.formats.control import View
+from brokerlab.formats.control import Clients, View
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.events.controller import ControllerActive, ControllerStandby
 from brokerlab.protocols import packets
@@ -91,6 +91,12 @@ class Controller:
     def view(self) -> View | None:
         """What listeners are to be told. None until a switch has shown that we are master."""
         return self.master.cluster.view if self.master and self.master.cluster else None
+
+    @property
+    def clients(self) -> Clients | None:
+        """What listeners are to keep for the next master."""
+        cluster = self.master.cluster if self.master else None
+        return cluster.client_list.latest if cluster else None
 
     @property
     def next_due(self) -> float:

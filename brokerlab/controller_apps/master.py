@@ -123,7 +123,7 @@ class Master:
     @property
     def next_due(self) -> float | None:
         """When `step` has work, if nothing happens before."""
-        return self.cluster.connections.resets.next_due if self.cluster else None
+        return self.cluster.next_due if self.cluster else None
 
     def step(self, now: float) -> Outbox:
         """Decide, and hand over all that is to be done. Changes of standing rules come first."""

@@ -9,6 +9,7 @@ from brokerlab.controller_apps.openflow.rules import Outbox
 from brokerlab.controller_apps.virtual_ip.connections import Connection, Connections
 from brokerlab.controller_apps.virtual_ip.pipeline import BrokerLocation
 from brokerlab.controller_apps.virtual_ip.policies import Candidate, LeastConnections, Policy
+from brokerlab.controller_apps.virtual_ip.segments import Segments
 from brokerlab.controller_apps.virtual_ip.shut_out import ShutOut
 from brokerlab.controller_apps.virtual_ip.traffic import Traffic
 from brokerlab.formats.events.verdict import PolicyFailed
@@ -22,6 +23,7 @@ class Placement:
         members: Membership,
         health: Health,
         connections: Connections,
+        segments: Segments,
         out: Outbox,
     ) -> None:
         self._policy = policy
@@ -29,6 +31,7 @@ class Placement:
         self._members = members
         self._health = health
         self._connections = connections
+        self._segments = segments
         self._out = out
         self._policy_failed = False
         self.traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
@@ -62,14 +65,14 @@ class Placement:
         for known in list(connections.waiting):
             if known.client.ip in shut_out:
                 if self.shut_out.is_refused(known.client.ip):
-                    connections.refuse(known, now)
+                    self._segments.refuse(known, now)
                 continue
             if known.site and known.site not in usable:
                 connections.strand(known, now)  # its broker was passed over while it waited
             if known.site is None:
                 self._assign(known, usable, now)
             if known.site and known.site.name not in held:
-                connections.release(known)
+                self._segments.release(known)
 
     def _assign(self, known: Connection, usable: list[BrokerLocation], now: float) -> None:
         sites = {
@@ -82,9 +85,10 @@ class Placement:
             name = self._choose(known, list(sites), now)
             self._members.used()
             self.traffic[name].placed(now)
-            self._connections.assign(known, sites[name], now)
+            if not self._connections.assign(known, sites[name]):
+                self._segments.refuse(known, now)
         elif not self._members.expects_service():
-            self._connections.refuse(known, now)
+            self._segments.refuse(known, now)
 
     def _choose(self, known: Connection, names: list[str], now: float) -> str:
         candidates = []

@@ -14,7 +14,7 @@ from brokerlab.controller_apps.controller import Controller
 from brokerlab.controller_apps.master import Master
 from brokerlab.controller_apps.openflow import codec, messages, rules
 from brokerlab.controller_apps.virtual_ip.policies import Policy
-from brokerlab.formats.control import View
+from brokerlab.formats.control import Clients, View
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.events.controller import ControllerEvent, ControllerWarning
 
@@ -37,7 +37,8 @@ class SwitchConnections:
         self._step_pending = False
         self._timer: asyncio.TimerHandle | None = None
         self.view: View | None = None
-        self.on_view: Callable[[View], None] = lambda view: None
+        self.clients: Clients | None = None
+        self.tell_listeners: Callable[[View | Clients], None] = lambda message: None
         self.on_mastered: Callable[[Any, int], None] = lambda datapath, generation: None
         self.wake()
 
@@ -111,7 +112,11 @@ class SwitchConnections:
         if controller.view is not self.view:
             self.view = controller.view
             if self.view:
-                self.on_view(self.view)
+                self.tell_listeners(self.view)
+        if controller.clients is not self.clients:
+            self.clients = controller.clients
+            if self.clients:
+                self.tell_listeners(self.clients)
         for event in decided.events:
             self._emit(event)
         for dpid in decided.mastered:

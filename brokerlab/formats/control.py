@@ -1,17 +1,18 @@
 """What listeners and controllers tell each other, and what both remember of the copies.
 
-Both messages state the whole present, not a change, so a lost connection or a restarted process
+All messages state the whole present, not a change, so a lost connection or a restarted process
 needs no replay: the newest message is enough.
 """
 
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 VERSION = 2
-"""Of the two messages. A controller and a listener that differ in it do not talk."""
-MAX_MESSAGE_BYTES = 1 << 18
+"""Of the messages. A controller and a listener that differ in it do not talk."""
+MAX_MESSAGE_BYTES = 1 << 25
+"""Room for two lists of as many clients as five brokers can have."""
 
 END_MARKER_FLAGS = 0x20
 """Of a made-up TCP segment that follows the last packets of an evicted broker's connections, with
@@ -85,7 +86,7 @@ class Member(Struct, frozen=True, kw_only=True):
     join: Join | None = None
 
 
-class View(Struct, frozen=True, kw_only=True):
+class View(Struct, frozen=True, kw_only=True, tag=True):
     """Controller to listener, on connecting and on every change. Epochs only grow."""
 
     version: int = VERSION
@@ -95,7 +96,7 @@ class View(Struct, frozen=True, kw_only=True):
     """None while the controller does not know."""
 
 
-class Status(Struct, frozen=True, kw_only=True):
+class Status(Struct, frozen=True, kw_only=True, tag=True):
     """Listener to every controller: on connecting, on every change, and ten times a second."""
 
     version: int = VERSION
@@ -131,6 +132,26 @@ class Status(Struct, frozen=True, kw_only=True):
     """The queues whose type cannot be replicated."""
 
 
+class Client(NamedTuple):
+    """A client's end of a connection to the virtual IP."""
+
+    mac: str
+    ip: str
+    port: int
+    dpid: int
+    """Its switch."""
+    broker: str
+
+
+class Clients(Struct, frozen=True, kw_only=True, tag=True):
+    """Controller to listener, when its clients have changed; and back to the next master."""
+
+    version: int = VERSION
+    master: int
+    """The first epoch of the master that made the list."""
+    clients: tuple[Client, ...] = ()
+
+
 class OtherVersion(ValueError):
     """A message is from another release of brokerlab."""
 
@@ -142,12 +163,13 @@ class _Versioned(Struct):
 M = TypeVar("M", View, Status)
 
 
-def encode(message: View | Status) -> bytes:
+def encode(message: View | Status | Clients) -> bytes:
     return msgspec.json.encode(message) + b"\n"
 
 
-def decode(line: bytes, kind: type[M]) -> M:
-    """Raises ValueError."""
+def decode(line: bytes, kind: type[M]) -> M | Clients:
+    """A message of that kind, or the one that goes both ways. Raises ValueError."""
     if msgspec.json.decode(line, type=_Versioned).version != VERSION:
         raise OtherVersion("runs another release of brokerlab; upgrade all parts of the cluster")
-    return msgspec.json.decode(line, type=kind)
+    message: M | Clients = msgspec.json.decode(line, type=kind | Clients)
+    return message

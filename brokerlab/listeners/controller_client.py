@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 
 from brokerlab.formats.channel import Endpoint
 from brokerlab.formats.control import MAX_MESSAGE_BYTES, OtherVersion, Status, View, decode, encode
+from brokerlab.listeners.kept_clients import KeptClients
 from brokerlab.listeners.peers.connection import CONNECT_S, give_up_when_silent
 
 REDIAL_S = 0.05
@@ -14,11 +15,16 @@ REDIAL_S = 0.05
 
 class ControllerClient:
     def __init__(
-        self, tls: ssl.SSLContext, status: Callable[[], Status], viewed: Callable[[View], None]
+        self,
+        tls: ssl.SSLContext,
+        status: Callable[[], Status],
+        viewed: Callable[[View], None],
+        clients: KeptClients,
     ) -> None:
         self._tls = tls
         self._status = status
         self._viewed = viewed
+        self._clients = clients
         self._writers: set[asyncio.StreamWriter] = set()
 
     def report(self) -> None:
@@ -49,6 +55,10 @@ class ControllerClient:
             try:
                 self.report()
                 while line := await reader.readline():
-                    self._viewed(decode(line, View))
+                    message = decode(line, View)
+                    if isinstance(message, View):
+                        self._viewed(message)
+                    elif earlier := self._clients.replace(message):
+                        writer.write(encode(earlier))
             finally:
                 self._writers.remove(writer)

@@ -22,6 +22,7 @@ from brokerlab.listeners.controller_client import ControllerClient
 from brokerlab.listeners.evidence_file import EvidenceFile
 from brokerlab.listeners.job_runner import JobRunner
 from brokerlab.listeners.jobs import Job
+from brokerlab.listeners.kept_clients import KeptClients
 from brokerlab.listeners.local import Local
 from brokerlab.listeners.peer_server import PeerServer
 from brokerlab.listeners.peers.client import PeerClient
@@ -71,7 +72,8 @@ class Listener:
         tls = tls_context(config.credentials, server=False)
         self._peers = PeerClient(config, tls, local.repair_buffer)
         self.peer_server = PeerServer(local)
-        self._controllers = ControllerClient(tls, self._status, self._viewed)
+        self._clients = KeptClients(config.state)
+        self._controllers = ControllerClient(tls, self._status, self._viewed, self._clients)
         owner = Owner(
             local.read_capture, self._fetch, self._is_out, local.broken, self._reset, local.warn
         )
@@ -91,6 +93,7 @@ class Listener:
             self._tasks.create_task(self._peers.keep_informed(name))
             self._tasks.create_task(self._keep_comparing(name))
         self._tasks.create_task(self._tick())
+        self._tasks.create_task(self._clients.keep_saving())
         self._capture.listen()
 
     def _take(self, packets: list[bytes]) -> None:

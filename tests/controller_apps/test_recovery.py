@@ -115,6 +115,29 @@ def test_a_standby_that_cannot_apply_gets_no_client_and_keeps_no_one_out():
     assert not story.members.holding("b1")
 
 
+def test_a_primary_keeps_its_clients_through_an_alarm_that_is_short_or_that_all_have():
+    story = begun(brokers=2)
+    for _ in range(3):
+        story.say("b1", obstacle="a memory alarm")
+        story.wait(2)
+        story.say("b1", obstacle="")
+        story.wait(0.1)
+    for name in ("b1", "b2"):
+        story.say(name, obstacle="a memory alarm")
+    story.wait(10)
+    story.say("b2", obstacle="")
+    story.wait(2)
+    assert (story.events("broker-evicted"), story.members.taking_clients()) == ([], ["b1"])
+
+
+def test_a_primary_whose_alarm_lasts_gives_way_to_a_standby_without_one():
+    story = begun(brokers=2)
+    story.say("b1", obstacle="a disk alarm")
+    story.wait(3.5)
+    assert story.events("broker-evicted") == [{"broker": "b1", "cause": "blocked"}]
+    assert story.members.taking_clients() == ["b2"]
+
+
 def test_an_evicted_standby_is_bypassed_only_once_its_removal_is_on_disk():
     story = begun(brokers=2)
     story.deaf = {"b1"}

@@ -1,5 +1,6 @@
 """Faults that leave no standby to take over, on real listeners. Mosquitto is the quicker broker."""
 
+import socket
 import time
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from brokerlab.testbed.components.component import BROKERLAB
 from brokerlab.testbed.components.controllers import VirtualIp
 from brokerlab.testbed.components.mosquitto import Mosquitto
+from brokerlab.topologies.topology import VIRTUAL_IP
 from tests.listeners.mqtt.rig import name, running
 
 pytestmark = pytest.mark.root
@@ -79,6 +81,31 @@ def test_a_stale_broker_returns_while_the_switch_and_the_controller_reboot(rig):
     wait_until_whole(lab, since, "b1", "b2")
     assert lab.wait_for("broker-joining", after=since, broker=stale)["donor"] == other(stale)
     assert mailbox.read() == mailbox.sent
+
+
+@pytest.mark.parametrize("listeners_too", [False, True])
+def test_a_client_that_only_waits_is_reset_when_the_switch_and_the_controller_reboot(
+    rig, listeners_too
+):
+    lab = rig.lab
+    with lab.inside("h1"):
+        waiting = socket.socket()
+    with waiting:
+        waiting.settimeout(30)
+        waiting.connect((str(VIRTUAL_IP), 1883))
+        port = waiting.getsockname()[1]
+        files = [lab.private / f"listener-{broker}" / "clients.json" for broker in ("b1", "b2")]
+        lab.wait_until(
+            lambda: all(file.exists() and f",{port}," in file.read_text() for file in files),
+            "the listeners to know the client",
+        )
+        parts = ["c1", "s1", *(["listener-of:b1", "listener-of:b2"] if listeners_too else [])]
+        faults, since = [lab.inject("kill", part) for part in parts], time.monotonic_ns()
+        for fault in faults:
+            fault.heal()
+        with pytest.raises(ConnectionResetError):
+            waiting.recv(1)
+    wait_until_whole(lab, since, "b1", "b2")
 
 
 def test_a_mosquitto_that_restarted_waits_for_the_standby_that_has_what_it_did_not_save(rig):

@@ -203,7 +203,9 @@ class World:
         if self.shape.policy == "primary":
             ending = rng.choice(["one host", "standbys", "listeners"])
         if ending == "one host":
-            fault = rng.choice([faults.power_off, faults.freeze_broker, faults.blackhole])
+            fault = rng.choice(
+                [faults.power_off, faults.freeze_broker, faults.blackhole, faults.alarm]
+            )
             self.inject(fault, rng.choice(self.brokers), FOR_GOOD_S)
         elif ending == "standbys":
             [primary] = [host for host in self.brokers if host.name in self.newest.holders.origins]

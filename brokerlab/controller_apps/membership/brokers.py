@@ -22,6 +22,10 @@ from brokerlab.formats.controller_config import VirtualCluster
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
 
+BLOCKED_PRIMARY_S = 3.0
+"""How long a primary may block its publishers while a standby would not. RabbitMQ raises short
+alarms to slow them down, and a backlog soon raises the same alarm on every copy."""
+
 _TOLERATED_ALONE = {"frozen": "seems frozen", "not-forwarding": "does not pass packets on"}
 
 
@@ -189,7 +193,9 @@ class Membership:
         if now - watch.heard > LISTENER_SILENT_S:
             self.listener_left(name)
         if self._roster.obstacle(name):
-            watch.blocked_at = now
+            watch.blocked_at, watch.blocked_since = now, min(watch.blocked_since, now)
+        else:
+            watch.blocked_since = math.inf
         if trouble == "refused":
             self.records[name].refused = True
 
@@ -245,7 +251,7 @@ class Membership:
         elif roster.is_complete(name):
             if status.obstacle:
                 roster.warn_once(name, f"{name} cannot store messages: {status.obstacle}")
-                if name in origins and successors and not self._failover.has_one_primary:
+                if name in origins and self._has_better(name, successors):
                     return "blocked"
         elif roster.has_restarted(name) and not self._is_adopting_alone(name):
             return "refused"
@@ -253,6 +259,14 @@ class Membership:
             roster.out.warn(f"{name} is out of sync and must catch up: {status.reason}")
             return "stale"
         return None
+
+    def _has_better(self, blocked: str, successors: list[str]) -> bool:
+        """Whether the clients of a broker that cannot store should move to one of these."""
+        if not self._failover.has_one_primary:
+            return bool(successors)
+        since = self._roster.now - BLOCKED_PRIMARY_S
+        is_lasting = self.watches[blocked].blocked_since < since
+        return is_lasting and any(self.watches[name].blocked_at < since for name in successors)
 
     def _is_adopting_alone(self, name: str) -> bool:
         """Whether it already serves after a restart, and its listener has yet to follow."""

@@ -63,6 +63,7 @@ class Watch:
     """When it took its standing."""
     blocked_at: float = -math.inf
     """When its listener last reported an obstacle. One that follows nothing cannot see any."""
+    blocked_since: float = math.inf
     bypassed_at: float = -math.inf
     stale_reason: str = ""
     """Why it was last told to read its own broker anew while it served."""

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from random import Random
 
 from brokerlab.controller_apps.openflow.rules import Action, Outbox, Send
+from brokerlab.formats.control import Client
 from brokerlab.formats.events.controller import ClientReset
 from brokerlab.protocols.packets import ACK, RST, SYN, End, Segment
 
@@ -65,12 +66,20 @@ class Resets:
         self._queue: list[tuple[float, int, Key]] = []
         self._order = itertools.count()
 
+    def __contains__(self, key: Key) -> bool:
+        return key in self._pending
+
     @property
     def next_due(self) -> float | None:
         return self._queue[0][0] if self._queue else None
 
     def awaits_clients_of(self, broker: str) -> bool:
         return any(end.broker == broker and not end.answered for end in self._pending.values())
+
+    def clients(self) -> Iterator[Client]:
+        """Those that are not yet known to have been reset."""
+        ends = self._pending.values()
+        return (Client(*end.host, end.dpid, end.broker) for end in ends if end.broker)
 
     def begin(self, end: Stranded) -> None:
         key = end.host.ip, end.host.port, end.virtual.port
