@@ -154,7 +154,7 @@ class Cluster:
         tables, segments = self._tables, self.segments
         if is_tag(segment.target.mac):
             if packet.table == tables.rewrite:
-                segments.missed_in_chain(packet, segment)
+                segments.missed_in_chain(packet, segment, now)
             else:
                 self.health.frame_returned(segment)
             return

@@ -8,6 +8,7 @@ from random import Random
 
 from brokerlab.controller_apps.cluster import Cluster
 from brokerlab.controller_apps.fabric.switching import SETTLE_S, Fabric, round_s
+from brokerlab.controller_apps.openflow.cache_purge import CachePurge
 from brokerlab.controller_apps.openflow.rules import (
     CONNECTION,
     Add,
@@ -49,6 +50,10 @@ class Master:
         self._installed: dict[int, set[int]] = {}
         self._inherited: dict[int, set[int]] = {}
         self._state: tuple[object, ...] = ()
+        self._ways: object = None
+        """The paths and the cluster's state that the standing rules were last made for."""
+        self._purge = CachePurge(tables.admit, rng)
+        self._purged_for: object = None
         self._started = self._audited = now
         self._reconciled = float("-inf")
         self._unaudited: set[int] = set()
@@ -58,6 +63,7 @@ class Master:
         self, dpid: int, carriers: Mapping[int, bool], dump: list[Found], now: float
     ) -> None:
         self.fabric.switch_up(dpid, carriers, dump)
+        self._purged_for = None
         self._installed[dpid] = {found.cookie for found in dump if not found.cookie & CONNECTION}
         self._inherited[dpid] = {
             found.cookie
@@ -129,19 +135,28 @@ class Master:
         """Decide, and hand over all that is to be done. Changes of standing rules come first."""
         if self.cluster:
             self.cluster.step(now)
-        commands = [*self._reconcile(now), *self._out.commands]
+        commands = [*self._reconcile(now), *self._out.commands, *self._purge_caches()]
         done = Outbox([pair for pair in commands if pair[0] in self._installed], self._out.events)
         self._out.commands, self._out.events = [], []
         return done
 
+    def _purge_caches(self) -> list[tuple[int, Command]]:
+        """After all but the everyday changes, which are a new host and a connection's own rules."""
+        changes = self._ways, self.cluster and self.cluster.connections.cache_doubts
+        if changes == self._purged_for:
+            return []
+        self._purged_for, purge = changes, self._purge.commands()
+        return [(dpid, command) for dpid in self._installed for command in purge]
+
     def _reconcile(self, now: float) -> Iterator[tuple[int, Command]]:
         settled = self._settled(now)
-        state = self.fabric.version, settled, self.cluster and self.cluster.state(now)
+        cluster = self.cluster and self.cluster.state(now)
+        state = self.fabric.version, settled, cluster
         switches = len(self._installed)
         hurried = switches > SMALL_NETWORK and now - self._reconciled < round_s(switches)
         if state == self._state or (hurried and state[1:] == self._state[1:]):
             return
-        self._state, self._reconciled = state, now
+        self._state, self._ways, self._reconciled = state, (self.fabric.paths, cluster), now
         for dpid, installed in self._installed.items():
             rules = list(self.fabric.rules(dpid, self._switching))
             if self.cluster:

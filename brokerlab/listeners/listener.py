@@ -233,6 +233,7 @@ class Listener:
             replication.unreplicated_log.shared(min(reached, default=self._progress[0]))
 
     def _record_status(self) -> None:
+        before_reading = time.monotonic_ns()
         self._capture.read()
         status, replication = self._status(), self._local.replication
         is_busy = replication and not (replication.feed.is_idle and replication.replay.is_idle)
@@ -244,4 +245,4 @@ class Listener:
             gaps=self._gaps,
             dropped_packets=self._capture.count_drops(),
         )
-        self._local.events.write(event)
+        self._local.events.write(event, before_reading)

@@ -31,7 +31,7 @@ _ARP = _ETHERNET | {
 }
 _OFFSETS = _TCP | _ICMP | _ARP
 _REGISTERS = ("metadata", *(f"reg{number}" for number in range(8)))
-_BLANK = dict.fromkeys([*_OFFSETS, *_REGISTERS, "ip_proto", "tcp_flags"], 0)
+_BLANK = dict.fromkeys([*_OFFSETS, *_REGISTERS, "ip_proto", "tcp_flags", "pkt_mark"], 0)
 _IP_TCP_HEADERS = struct.Struct("!23xB2xIIHH9xB")
 
 

@@ -2,16 +2,20 @@
 
 import contextlib
 import json
+import os
+import re
 import socket
 import ssl
 import time
 import urllib.request
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 import brokerlab
 from brokerlab.formats.channel import create_credentials
+from brokerlab.testbed.host.processes import run_tool
 from tests.controller_apps.rig import PORT, running
 
 pytestmark = pytest.mark.root
@@ -63,6 +67,21 @@ def test_two_clients_with_one_source_port_share_a_broker(rig):
             assert first.broker == second.broker
             assert first.echoes(b"first")
             assert second.echoes(b"second")
+
+
+def test_an_eviction_leaves_no_older_flow_in_the_switchs_cache(rig):
+    [daemon] = Path(os.environ["OVS_RUNDIR"]).glob("ovs-vswitchd.*.ctl")
+
+    def cached_packets():
+        assert client.echoes()  # an unused flow would leave the cache by itself
+        flows = run_tool("ovs-appctl", "-t", daemon, "dpctl/dump-flows").splitlines()
+        own = [flow for flow in flows if f"tcp(src={client.port}," in flow]
+        return sum(int(re.search(r"packets:(\d+)", flow)[1]) for flow in own)
+
+    with rig.connect() as client:
+        rig.until(lambda: cached_packets() > 30, "a cached flow")
+        with rig.fault("link-down", "b1" if client.broker == "b2" else "b2"):
+            rig.until(lambda: cached_packets() < 30, "the flow to be made anew")
 
 
 def test_a_port_is_reused_at_once(rig):

@@ -84,6 +84,8 @@ class Connections:
         self.waiting: dict[Connection, None] = {}
         """Those whose SYN has not been passed on, oldest first."""
         self.counts: Counter[str] = Counter()
+        self.cache_doubts = 0
+        """Grows whenever a switch may have kept a connection's old way in its cache."""
 
     def __iter__(self) -> Iterator[Connection]:
         return (known for known in list(self._by_client.values()) if known.closed_at is None)
@@ -227,6 +229,7 @@ class Connections:
                     self._out.tell(dpid, Remove(known.site.cookie, held))
         known.entry = entry
         if known.has_rules:
+            self.cache_doubts += 1
             self.install(known)
 
     def sent_from_new_mac(self, segment: Segment) -> None:
@@ -247,6 +250,7 @@ class Connections:
                 copied = End(site.mac, site.address, known.service)
                 stranded.mirrored = self._pipeline.end(known.mapped), copied
             self.resets.begin(stranded)
+            self.cache_doubts += 1
             self._left_on.setdefault(site.name, []).append(known)
         self.forget(known, now)
 

@@ -22,6 +22,8 @@ MAX_EARLY_FRAMES = 4
 SYN_TIMEOUT_S = 1.0
 """After this long, hosts send a lost SYN or SYN-ACK again by themselves."""
 MAX_OPENING = 8192
+STUCK_S = 1.0
+"""A cache that has not followed a connection's rules by then may never do so."""
 
 
 class Segments:
@@ -43,6 +45,7 @@ class Segments:
         switch can report those frames before the broker's switch has reported its choice."""
         self._accepted: deque[tuple[float, Connection, bytes]] = deque()
         """The latest SYN-ACKs."""
+        self._doubted_at = float("-inf")
 
     def requested(
         self, packet: PacketIn, syn: Segment, usable: Collection[str], now: float
@@ -120,7 +123,7 @@ class Segments:
                 self._table.forget(known, now)
         elif known and known.has_rules:
             # The switch's cache is behind its rules, or it has not been given them yet.
-            self._table.install(known, only=packet.place.dpid)
+            self._reinstall(known, packet.place.dpid, now)
             self._table.pass_on(known, packet.frame, to_client=from_broker)
         elif placing := self._placing.get(key_of(segment)):
             if len(placing[1]) < MAX_EARLY_FRAMES:
@@ -135,13 +138,19 @@ class Segments:
                 self.show_listeners(stranded.broker, last_word)
         return False
 
-    def missed_in_chain(self, packet: PacketIn, segment: Segment) -> None:
+    def missed_in_chain(self, packet: PacketIn, segment: Segment, now: float) -> None:
         """Deliver a broker's segment that passed the chain and found no rule for its client."""
         known = self._table.find(segment)
         if known and known.has_rules:
             dpid = packet.place.dpid
-            self._table.install(known, only=dpid)
+            self._reinstall(known, dpid, now)
             self._out.tell(dpid, Send(packet.frame, (Resubmit(self._pipeline.tables.forward),)))
+
+    def _reinstall(self, known: Connection, dpid: int, now: float) -> None:
+        self._table.install(known, only=dpid)
+        if now - max(known.since, self._doubted_at) > STUCK_S:
+            self._doubted_at = now
+            self._table.cache_doubts += 1
 
     def repeat_syns(self) -> None:
         """Send again those that no broker has answered."""
