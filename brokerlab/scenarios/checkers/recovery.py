@@ -23,7 +23,7 @@ def check_recovered(evidence: Evidence) -> Iterator[Finding]:
     stranded = {client.number for outage in evidence.outages for client in outage.stranded}
     if len(stranded) > evidence.bound("never_recovered"):
         yield from map(failure, stranded_clients(evidence))
-    elif len(stranded | _undecided_clients(evidence)) > evidence.bound("never_recovered"):
+    if len(stranded | _undecided_clients(evidence)) > evidence.bound("never_recovered"):
         yield from undecided(evidence)
     elif evidence.is_written("never_recovered") and not any(o.clients for o in evidence.outages):
         yield unknown(
