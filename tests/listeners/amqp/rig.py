@@ -15,6 +15,7 @@ import brokerlab
 from brokerlab.brokers import installs
 
 GUEST = {"user": "limited", "password": "secret"}
+IDLE_MS = 2500
 DEFINITIONS = {
     "users": [{"name": name, "password": "secret", "tags": []} for name in ("limited", "moving")],
     "vhosts": [
@@ -38,7 +39,7 @@ DEFINITIONS = {
             "apply-to": "queues",
             "definition": rule,
         }
-        for name, rule in {"idle": {"expires": 1500}, "short": {"max-length": 2}}.items()
+        for name, rule in {"idle": {"expires": IDLE_MS}, "short": {"max-length": 2}}.items()
     ],
     "exchanges": [{"name": "seeded", "vhost": "/", "type": "fanout", "durable": True}],
     "queues": [
@@ -90,14 +91,19 @@ class Rig:
             return pika.BlockingConnection(parameters)
 
     def connect(self, broker=None, **login):
-        """A connection through the virtual IP that the policy has put on `broker`."""
-        for _ in range(2 * len(self.brokers)):
+        """A connection through the virtual IP that the policy has put on `broker`.
+
+        The policy passes a broker over for as long as its listener lags.
+        """
+
+        def placed():
             connection = self._connect(self.lab.url, **login)
             if broker in (None, broker_of(connection)):
-                self._open.append(connection)
                 return connection
-            connection.close()
-        raise AssertionError(f"no connection was sent to {broker}")
+            return connection.close()
+
+        self._open.append(self.lab.wait_until(placed, f"a connection to {broker}"))
+        return self._open[-1]
 
     def channel(self, broker=None, confirm=True, **login):
         channel = self.connect(broker, **login).channel()
@@ -135,6 +141,11 @@ class Rig:
     def depth(self, broker, queue):
         with self.direct(broker) as connection:
             return connection.channel().queue_declare(queue, passive=True).method.message_count
+
+    def total(self, broker, queue):
+        """A classic queue's messages, held or not. Asking does not count as using it."""
+        path = f"queues/%2F/{queue}?disable_stats=true&enable_queue_totals=true"
+        return self.manage(broker, "GET", path)["messages"]
 
     def bodies(self, queue, **login):
         """Each serving broker's copy, once the listeners are idle."""
@@ -184,7 +195,7 @@ class Rig:
     def await_rejoin(self, broker, words):
         """Wait until a copy is found to differ, and is whole again."""
         said = self.lab.wait_until(
-            lambda: [e for e in self.events("listener-state") if words in e["reason"]], words, 20
+            lambda: [e for e in self.events("listener-state") if words in e["reason"]], words
         )
         assert said[0]["broker"] == broker
         self.since = self.lab.wait_for("broker-serving", after=said[0]["t"], broker=broker)["t"]

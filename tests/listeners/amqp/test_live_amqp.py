@@ -233,6 +233,7 @@ def test_exclusive_and_auto_delete_queues_end_everywhere(rig):
     rig.everywhere(mine, "locked")
     other = rig.channel("b2")
     tags = [channel.basic_consume(fleeting, print) for channel in (owner, other)]
+    rig.lab.settle()  # or, with `forward`, b1 may not yet know of the other consumer
     owner.basic_cancel(tags[0])
     rig.everywhere(fleeting, [])
     other.basic_cancel(tags[1])
@@ -243,9 +244,9 @@ def test_exclusive_and_auto_delete_queues_end_everywhere(rig):
 
 def test_a_queue_that_expires_when_idle_lives_while_it_is_consumed_elsewhere(rig):
     channel, used, clock = rig.channel("b1"), rig.name(), rig.name()
-    fill(channel, used, [], **{"x-expires": 1500})
+    fill(channel, used, [], **{"x-expires": 2500})
     channel.basic_consume(used, print)
-    fill(channel, clock, [b"tick"], **{"x-message-ttl": 2000})
+    fill(channel, clock, [b"tick"], **{"x-message-ttl": 2700})
     wait(channel, lambda: not channel.queue_declare(clock, passive=True).method.message_count)
     rig.everywhere(used, [])
 
@@ -311,7 +312,7 @@ def test_a_copy_that_refuses_what_the_origin_accepted_catches_up_anew(shared):
         channel, queue = rig.channel("b1"), rig.name()
         with rig.direct("b2") as connection:
             fill(connection.channel(), queue, [b"planted"], **{"x-max-length": 9})
-        fill(channel, queue, [b"true"])
+            fill(channel, queue, [b"true"])
         rig.lab.wait_for("broker-evicted", after=rig.since, broker="b2", cause="stale")
         rig.wait_serving()
         rig.everywhere(queue, [b"true"])

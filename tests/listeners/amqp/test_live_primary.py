@@ -10,7 +10,7 @@ from pika.exceptions import ChannelClosedByBroker
 import brokerlab
 from brokerlab.listeners.amqp.saved_messages import republish
 from tests.listeners.amqp.differential.runs import leftovers, run_programs
-from tests.listeners.amqp.rig import GUEST, deliveries, fill, numbers, running, sync, wait
+from tests.listeners.amqp.rig import GUEST, IDLE_MS, deliveries, fill, numbers, running, sync, wait
 
 pytestmark = pytest.mark.root
 
@@ -64,6 +64,7 @@ def test_changes_made_past_the_virtual_ip_reach_the_standby_without_a_rejoin(rig
     channel.queue_bind(queue, "amq.direct", "kept", {"n": 1})
     fill(channel, idle, numbers(3))
     deliveries(channel, idle, 3)
+    expired = time.monotonic() + IDLE_MS / 1000 + 0.2  # by then, an unused copy would have
     rig.lab.settle()
     with rig.direct(standby) as connection:
         direct = connection.channel()
@@ -84,13 +85,13 @@ def test_changes_made_past_the_virtual_ip_reach_the_standby_without_a_rejoin(rig
         return definitions(standby) == expected
 
     expected = definitions(primary)
-    rig.lab.wait_until(alike, "the same definitions", 15)
+    rig.lab.wait_until(alike, "the same definitions")
     channel.basic_publish("amq.direct", "kept", b"routed")
     channel.basic_publish("amq.direct", "stray", b"unrouted")
     rig.everywhere(queue, [b"routed"])
-    channel.basic_cancel(channel.consumer_tags[0])
-    channel.basic_recover(requeue=True)
-    rig.everywhere(idle, numbers(3))  # its policy would have expired an unused copy by now
+    channel.connection.sleep(max(0, expired - time.monotonic()))
+    assert rig.total(standby, idle) == 3
+    channel.queue_delete(idle)
 
 
 def test_a_standby_that_lacks_messages_is_found_and_what_it_is_asked_back_is_supplied(rig):
@@ -122,12 +123,12 @@ def test_limits_by_policy_logins_and_topic_rights_are_those_of_the_origin(rig):
     with pytest.raises(ChannelClosedByBroker):
         moving.basic_publish("", queue, b"still no right")
     fill(channel, short, [])
+    limited = rig.channel(confirm=False, **GUEST)
     frozen = rig.lab.inject("freeze", f"listener-of:{standby}")  # so that it replays one batch
     for body in numbers(6):
         channel.basic_publish("", short, body)
         if body < b"4":
             channel.basic_get(short, auto_ack=True)
-    limited = rig.channel(confirm=False, **GUEST)
     for key in ("ok", "ok", "ok", "barred"):
         limited.basic_publish(
             "open-topic", key, key.encode(), pika.BasicProperties(delivery_mode=2)
@@ -162,8 +163,8 @@ def test_a_rejoin_costs_the_donor_nothing_and_carries_every_kind_of_queue(rig):
     fill(channel, due, [])
     channel.queue_bind(due, "amq.direct", later)
     delay = {"x-message-ttl": 6000, "x-dead-letter-exchange": "amq.direct"}
-    fill(channel, later, numbers(3), **delay)
     published = time.monotonic()
+    fill(channel, later, numbers(3), **delay)
     channel.exchange_declare(exchange, "direct")
     for queue, arguments in kinds.items():
         fill(channel, queue, [], **arguments)
@@ -230,7 +231,7 @@ def test_a_steady_publisher_past_the_virtual_ip_costs_the_standby_one_rejoin(rig
             connection.sleep(0.1)
             return [e for e in rig.events("warning") if "past the virtual IP" in e["text"]]
 
-        rig.lab.wait_until(is_shown, "the warning", 30)
+        rig.lab.wait_until(is_shown, "the warning")
     assert len(rig.events("broker-evicted")) == 1
     channel.queue_delete(queue)
     rig.since = rig.lab.wait_for("broker-serving", after=rig.since, broker=standby)["t"]

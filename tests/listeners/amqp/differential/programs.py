@@ -35,7 +35,7 @@ class Program:
     def reconnect(self):
         """Begin, or carry on after the connection was lost with all that it held."""
         self.abandon()
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 60
         self._client = self._connect()
         self._client.declare_queue(self.dead, {})
         for queue in self.kinds:

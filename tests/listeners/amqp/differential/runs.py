@@ -42,12 +42,17 @@ def run_programs(url, rejoin, fail_over):
 
 
 def leftovers(programs, url, keep=False):
-    """What each queue holds, in no order. Unless they are kept, the queues are deleted."""
+    """What each queue holds, in no order. Unless they are kept, the queues are deleted.
+
+    Each is given back at once, since messages that stay held from a quorum queue count as missing.
+    """
     client, found = Pika(url), {}
     for program in programs:
         for queue in (*program.kinds, program.dead):
             found[queue] = sorted(repr(one[1:]) for one in client.get_all(queue))
             if not keep:
                 client.delete_queue(queue)
+            client.channel.close()
+            client.channel = client.connection.channel()
     client.connection.close()
     return found
