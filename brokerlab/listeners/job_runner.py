@@ -19,6 +19,7 @@ from brokerlab.listeners.replication import Replication
 
 CAUGHT_UP_S = 0.3
 SUMMARY_WITHIN_S = 10.0
+UNDECIDED_PAUSE_S = 0.1
 IN_FLIGHT_S = 0.02
 """A peer may have seen packets that are still on their way here. They are no gap yet."""
 
@@ -198,8 +199,16 @@ class JobRunner:
 
     async def _verify(self, peers: tuple[str, ...]) -> None:
         for name in peers:
-            while not await self.compare_with(name, thorough=True):
-                await asyncio.sleep(IN_FLIGHT_S)
+            await self._verify_with(name)
+            while self._replication.replica.is_undecided():
+                await asyncio.sleep(UNDECIDED_PAUSE_S)
+                await self._verify_with(name)
+        async with self._replication.replay.stopped_here():
+            pass
+
+    async def _verify_with(self, name: str) -> None:
+        while not await self.compare_with(name, thorough=True):
+            await asyncio.sleep(IN_FLIGHT_S)
         async with self._replication.replay.stopped_here():
             pass
 

@@ -136,6 +136,10 @@ class Replica(ABC):
         wrong one, `apply` repairs it or raises Diverged.
         """
 
+    def is_undecided(self) -> bool:
+        """Whether a copy that was just loaded needs another comparison before it may serve."""
+        return False
+
     @abstractmethod
     async def adopt(self) -> None:
         """Start from what the local broker holds, which is kept. Raises Diverged.

@@ -6,7 +6,8 @@ changed since the listing's position.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import partial
 
 from brokerlab.listeners.amqp.definitions import (
     Binding,
@@ -143,27 +144,36 @@ class Catalog:
             return {queue for queue in queues if queue.vhost == exchange.vhost}
         if not exchange.name:
             return {Queue(exchange.vhost, key or b"")} & queues.keys()
-        found: set[Queue] = set()
-        seen, waiting = {exchange}, [exchange]
-        while waiting:
-            for to_queue, name in self._destinations(waiting.pop(), key):
-                if to_queue:
-                    found.add(name)
-                elif name not in seen:
-                    seen.add(name)
-                    waiting.append(name)
-        return found
+        return _walk(exchange, partial(self._destinations, key))
 
-    def _destinations(self, exchange: Exchange, key: bytes | None) -> Iterator[tuple[bool, Queue]]:
+    def sure_reach(self, exchange: Exchange, key: bytes) -> set[Queue]:
+        """The queues that direct, fanout and topic bindings are certain to route a message to."""
+        if not exchange.name:
+            return self.reach(exchange, key)
+        return _walk(exchange, partial(self._sure_destinations, key))
+
+    def _bindings_from(self, exchange: Exchange) -> list[Binding]:
         if self._indexed_version != self.definitions.version:
             self._indexed_version, self._by_source = self.definitions.version, defaultdict(list)
             for binding in self.definitions.all_bindings():
                 self._by_source[binding.ends()[0]].append(binding)
-        kind, arguments = BUILT_IN_EXCHANGES.get(exchange.name), {}
+        return self._by_source.get(exchange, [])
+
+    def _type_and_arguments(self, exchange: Exchange) -> tuple[bytes | None, dict[bytes, bytes]]:
         if declaration := self.definitions.exchanges.get(exchange):
             _, _, kind, _, table = codec.decode(declaration)[1]
-            arguments = codec.table(table)
-        for binding in self._by_source.get(exchange, ()):
+            return kind, codec.table(table)
+        return BUILT_IN_EXCHANGES.get(exchange.name), {}
+
+    def _sure_destinations(self, key: bytes, exchange: Exchange) -> Iterator[tuple[bool, Queue]]:
+        kind, _ = self._type_and_arguments(exchange)
+        for binding in self._bindings_from(exchange):
+            if _must_match(kind, binding.key, key):
+                yield binding.to_queue, binding.ends()[1]
+
+    def _destinations(self, key: bytes | None, exchange: Exchange) -> Iterator[tuple[bool, Queue]]:
+        kind, arguments = self._type_and_arguments(exchange)
+        for binding in self._bindings_from(exchange):
             if key is None or _may_match(kind, binding.key, key):
                 yield binding.to_queue, binding.ends()[1]
         alternates = [codec.comparable(arguments.get(b"alternate-exchange", b"V"))]
@@ -186,6 +196,35 @@ def corrections(known: Definitions, listed: Definitions, changing: set[Queue]) -
     new = Difference.between(listed, known, changing)
     new.queues.update(q for q in listed.queues if q in known.queues and not known.queues[q].method)
     return [*gone.removals(), *new.additions(listed)]
+
+
+def _walk(
+    exchange: Exchange, destinations: Callable[[Exchange], Iterator[tuple[bool, Queue]]]
+) -> set[Queue]:
+    """The queues at the ends of the bindings. Each destination comes with whether it is a queue."""
+    found: set[Queue] = set()
+    seen, waiting = {exchange}, [exchange]
+    while waiting:
+        for to_queue, name in destinations(waiting.pop()):
+            if to_queue:
+                found.add(name)
+            elif name not in seen:
+                seen.add(name)
+                waiting.append(name)
+    return found
+
+
+def _must_match(kind: bytes | None, pattern: bytes, key: bytes) -> bool:
+    if kind != b"topic":
+        return kind == b"fanout" or (kind == b"direct" and pattern == key)
+    words = key.split(b".") if key else []
+    matched = {0}  # how many words the pattern so far may have taken
+    for wanted in pattern.split(b".") if pattern else []:
+        if wanted == b"#" and matched:
+            matched = set(range(min(matched), len(words) + 1))
+        else:
+            matched = {n + 1 for n in matched if n < len(words) and wanted in (b"*", words[n])}
+    return len(words) in matched
 
 
 def _may_match(kind: bytes | None, pattern: bytes, key: bytes) -> bool:

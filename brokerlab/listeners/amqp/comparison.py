@@ -11,7 +11,7 @@ from collections import defaultdict
 from brokerlab.listeners.amqp.ack_replay import AckReplay
 from brokerlab.listeners.amqp.connection import LOCKED, NOT_FOUND
 from brokerlab.listeners.amqp.definitions import Definitions, Difference, Step
-from brokerlab.listeners.amqp.depth_history import DepthHistory, Sample, Tolerance
+from brokerlab.listeners.amqp.depth_history import SURPLUS_S, DepthHistory, Sample, Tolerance
 from brokerlab.listeners.amqp.local_broker import for_each
 from brokerlab.listeners.amqp.operations import Compare
 from brokerlab.listeners.amqp.planner import Planner
@@ -28,6 +28,8 @@ MAX_COUNTED = 200
 """Queues in one comparison, besides those that expire. Replay waits for them."""
 RENEWALS = 4
 """In the time that an unused queue lasts."""
+UNDECIDED_S = 2 * SURPLUS_S
+"""The longest that differences which come and go keep a joiner from serving."""
 BYPASSED_S = 15.0
 """How long a queue whose traffic bypasses the virtual IP must be quiet to be copied anew."""
 
@@ -51,23 +53,48 @@ class Comparison:
         self._ack_replay = ack_replay
         self._repeats = repeats
         self._peers: defaultdict[str, _PeerState] = defaultdict(_PeerState)
-        self.own_depths: dict[Queue, int] = {}
+        self._own_depths: dict[Queue, int] = {}
         """From the latest local summary. A queue whose depth is the peer's is not counted again."""
-        self.own_depths_at = -math.inf
+        self._own_depths_at = -math.inf
         self.tolerances: dict[Queue, Tolerance] = {}
+        self.doubtful: dict[Queue, int] = {}
+        """How many loaded messages may still be extra. A peer must not take them for its lack."""
         self.bypassed: dict[Queue, float] = {}
         """Queues that something outside the virtual IP keeps changing, and when it last did."""
         self.is_first_after_load = False
+        self._first_run = -math.inf
+        self._may_have_surplus = False
         self._last_run = -math.inf
         self._agreed_depths: dict[Queue, int] = {}
         self._renewed_at: dict[Queue, float] = {}
 
     async def run(self, operation: Compare) -> None:
         peer = self._peers[operation.summary.broker]
+        self._may_have_surplus = False
+        if self.is_first_after_load:
+            self._first_run = operation.planned
         await self._compare_policies(operation, peer)
         await self._compare_definitions(operation, peer)
         await self._compare_depths(operation, peer)
         self.is_first_after_load, self._last_run = False, operation.planned
+
+    def is_undecided(self, now: float) -> bool:
+        """Whether the copy was just loaded, and has yet to show that it keeps no surplus."""
+        return self._may_have_surplus and now - self._first_run < UNDECIDED_S
+
+    def doubt(self, queue: Queue, count: int) -> None:
+        """So many messages that were loaded into a queue, or may expire into it, may be extra."""
+        self.doubtful[queue] = self.doubtful.get(queue, 0) + count
+        self.tolerances[queue] = Tolerance(surplus=self.doubtful[queue])
+
+    def counted(self, depths: dict[Queue, int], started: float) -> None:
+        """Take in the depths of a local summary."""
+        self._own_depths, self._own_depths_at = depths, started
+        for queue, count in list(self.doubtful.items()):
+            tolerated = self.tolerances.get(queue, Tolerance()).surplus
+            self.doubtful[queue] = int(min(count, tolerated, depths.get(queue, count)))
+            if self.doubtful[queue] <= 0:
+                del self.doubtful[queue]
 
     async def _compare_policies(self, operation: Compare, peer: _PeerState) -> None:
         summary, catalog = operation.summary, self._catalog
@@ -135,7 +162,7 @@ class Comparison:
 
     def _to_count(self, operation: Compare, peer: _PeerState) -> list[Queue]:
         """The queues to count now: first those that differed before, and last the busy ones."""
-        own = self.own_depths if self.own_depths_at > self._last_run - SETTLING_S else {}
+        own = self._own_depths if self._own_depths_at > self._last_run - SETTLING_S else {}
         in_flight, differing, expiring = operation.in_flight, [], []
         for queue, theirs in operation.summary.depths.items():
             if not self._is_comparable(queue, operation):
@@ -172,14 +199,22 @@ class Comparison:
             is_bounded = self._planner.only_follows and not summary.has_alarm
             is_bounded &= queue not in in_flight.unbounded
             entered = in_flight.entered[queue] + summary.held_unseen.get(queue, 0)
-            traffic = in_flight.left[queue], entered, is_bounded
-            sample = Sample(operation.planned, ours, summary.depths[queue], *traffic)
+            left = in_flight.left[queue] + summary.doubtful.get(queue, 0)
+            sample = Sample(
+                operation.planned, ours, summary.depths[queue], left, entered, is_bounded
+            )
             if sample.ours == sample.theirs and not (sample.left or sample.entered):
                 self._agree(queue, ours)
             elif queue in self.tolerances:
                 self.tolerances[queue] = self.tolerances[queue].after(sample)
+            if self.is_first_after_load and sample.ours > sample.theirs:
+                self._may_have_surplus = True  # the next comparison allows for less traffic
             history = earlier.get(queue) or DepthHistory()
-            if history.add(sample) and not await self._mend(queue, history):
+            if not history.add(sample):
+                continue
+            if await self._mend(queue, history):
+                self._may_have_surplus = True
+            else:
                 peer.depths[queue] = history
         if peer.depths:
             await self._judge(peer.depths, summary.broker, operation.planned)
@@ -208,6 +243,9 @@ class Comparison:
             lack, surplus = history.lack(drifts=drifts), history.surplus(drifts=drifts)
             if self.is_first_after_load and not drifts and not self._repeats.is_recent(queue, now):
                 lack = history.latest.lack
+            is_evicting = queue not in dropping | fed_by_drops and not tolerance.surplus
+            if history.latest.surplus > 0 and (is_evicting or self._ack_replay.suspects.get(queue)):
+                self._may_have_surplus = True
             if lack > tolerance.lack:
                 lack = min(lack, await self._lack_counting_readers(queue, history.latest))
             if lack > tolerance.lack:

@@ -65,6 +65,9 @@ class BrokerChannel:
         self.unconfirmed: set[int] = set()
         self.nacked: set[int] = set()
         self.returned: list[Message] = []
+        self.credit = 0
+        """How many more messages its consumer's prefetch allows."""
+        self._consumer = b""
         self._confirmed_below = 1
         self._content_method = 0
         self._awaited = 0
@@ -111,19 +114,34 @@ class BrokerChannel:
 
     async def consume(self, queue: bytes, count: int, patience_s: float) -> list[Fetched]:
         """Up to this many messages, unacknowledged, through a consumer that is then cancelled."""
-        await self.call(codec.encode(M.QOS, 0, count, 0))
-        got: list[Fetched] = []
-        self._got = got
-        [name] = await self.call(codec.encode(M.CONSUME, 0, queue, b"", 0, _TOP_PRIORITY))
+        await self.subscribe(queue, count)
         before = -1
-        while before < len(got) < count:
-            before = len(got)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(patience_s):
-                    await self._until(lambda: len(got) >= count)
-        await self.call(codec.encode(M.CANCEL, name, 0))
-        self._got = []
+        while before < len(self._got) < count:
+            before = len(self._got)
+            await self.await_prefetch(patience_s)
+        return await self.unsubscribe()
+
+    async def subscribe(self, queue: bytes, prefetch: int) -> None:
+        """Start a consumer that goes before all others. A prefetch of 0 is no limit."""
+        await self.call(codec.encode(M.QOS, 0, prefetch, 0))
+        self._got, self.credit = [], prefetch
+        [self._consumer] = await self.call(codec.encode(M.CONSUME, 0, queue, b"", 0, _TOP_PRIORITY))
+
+    def deliveries(self) -> list[Fetched]:
+        """What the consumer has got since the last call."""
+        got, self._got = self._got, []
         return got
+
+    async def await_prefetch(self, patience_s: float) -> None:
+        """Wait at most this long for the consumer to get all that its prefetch allows."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                await self._until(lambda: self.credit <= 0)
+
+    async def unsubscribe(self) -> list[Fetched]:
+        """Cancel the consumer, and return its last deliveries."""
+        await self.call(codec.encode(M.CANCEL, self._consumer, 0))
+        return self.deliveries()
 
     def publish(
         self, exchange: bytes, key: bytes, message: Message, *, mandatory: bool = False
@@ -188,7 +206,9 @@ class BrokerChannel:
             _, tag, again, exchange, key = fields
             message = Message(exchange, key, properties, body)
             self._got.append(Fetched(self, tag, message, bool(again)))
-            self._wake()
+            self.credit -= 1
+            if not self.credit:
+                self._wake()
         else:
             self.returned.append(Message(fields[2], fields[3], properties, body))
 

@@ -31,6 +31,24 @@ def later_stops(catalog: Catalog, queue: Queue, message: Message) -> list[Stop]:
     return list(found.values())
 
 
+def upstream_first(catalog: Catalog, queues: list[Queue], sources: set[Queue]) -> list[list[Queue]]:
+    """The queues in layers, each behind those of the `sources` that may dead-letter into it.
+
+    Sources that lead in a circle come twice, as a message may be anywhere on it.
+    """
+    targets = {queue: catalog.dead_letter_targets(queue) - {queue} for queue in sources}
+    layers, waiting = [], [queue for queue in queues if queue in sources]
+    while waiting:
+        fed = {target for queue in waiting for target in targets[queue]}
+        if fed.issuperset(waiting):
+            waiting.sort(key=lambda queue: not catalog.settings(queue).drops)
+            layers += [waiting, waiting]
+            break
+        layers.append([queue for queue in waiting if queue not in fed])
+        waiting = [queue for queue in waiting if queue in fed]
+    return [*layers, [queue for queue in queues if queue not in sources]]
+
+
 def earlier_stops(catalog: Catalog, queue: Queue, message: Message) -> list[Stop]:
     """The queues that passed it on to this one by themselves, the nearest first.
 

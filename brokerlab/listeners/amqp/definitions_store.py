@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from brokerlab.listeners.amqp.definitions import Definitions
+from brokerlab.listeners.durable_files import replace_file
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.events import Queue
 
@@ -77,9 +78,4 @@ class DefinitionsStore:
         lines += [_line("alias", *queue, name) for queue, name in aliases.items()]
         definitions.changes.clear()
         self._aliases, self._lines, self._needed = dict(aliases), len(lines), len(lines)
-        fresh = self.path.with_suffix(".new")
-        with fresh.open("w") as file:
-            file.writelines(lines)
-            file.flush()
-            os.fsync(file.fileno())
-        fresh.replace(self.path)
+        replace_file(self.path, "".join(lines).encode())

@@ -71,6 +71,8 @@ class Summary(_Versioned):
     held_unseen: dict[Queue, int]
     """How many are unacknowledged with no delivery in the feed to show for it."""
     has_alarm: bool
+    doubtful: dict[Queue, int] = {}
+    """How many of the ready ones it may hold too many."""
 
 
 class ConfirmedOperation(_Versioned):

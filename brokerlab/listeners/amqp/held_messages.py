@@ -1,7 +1,7 @@
 """The messages of one queue that the listener holds unacknowledged.
 
 They are taken with gets: a consumer would compete with real ones, and keep an auto-delete or an
-expiring queue alive. Only a quorum queue is read with a brief consumer, since each get costs it a
+expiring queue alive. A quorum queue is read with a brief consumer, since each get costs it a
 sync, and it refuses gets if it has a single active consumer.
 
 They are spread over channels, since acks and requeues get slow behind many held messages, and
@@ -13,7 +13,14 @@ import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
-from brokerlab.listeners.amqp.connection import LOCKED, NOT_FOUND, BrokerChannel, Fetched, Refused
+from brokerlab.listeners.amqp.connection import (
+    ACCESS_REFUSED,
+    LOCKED,
+    NOT_FOUND,
+    BrokerChannel,
+    Fetched,
+    Refused,
+)
 from brokerlab.listeners.amqp.definitions import passive_declare
 from brokerlab.listeners.amqp.local_copy import LocalCopy
 from brokerlab.listeners.amqp.queue_settings import CLASSIC, QUORUM, QueueSettings
@@ -31,6 +38,8 @@ GETS_A_LANE = 4
 MIN_CONSUMED = 16
 """Fewer messages of a quorum queue are taken faster with gets."""
 CONSUME_S = 1.0
+MIN_DIVERTED, MAX_DIVERTED = 4, 2000
+"""Bounds on a diversion's prefetch. A quorum queue gives no consumer more."""
 READ_PATIENCE_S = 30.0
 
 
@@ -63,6 +72,8 @@ class HeldMessages:
         self._held: dict[BrokerChannel, dict[int, Hold]] = {}
         self._lanes: dict[int, BrokerChannel] = {}
         self._reached_end = False
+        self._diversion: BrokerChannel | None = None
+        self._diversion_prefetch = 0
         self._turn = asyncio.Lock()
         self.prefetched: dict[int, deque[Hold]] = {}
         """Looked at and not wanted yet, by fingerprint."""
@@ -123,8 +134,11 @@ class HeldMessages:
         """
         counted, requeued_before, taken = await self._broker.count(self._queue), requeued(), 0
         # A quorum queue's count of none is not trusted: one without a leader gives it too.
-        is_exact = counted and self._copy.catalog.queue_type(self._queue) == CLASSIC
-        if counted is None or (is_exact and counted.ready == 0):
+        is_classic = self._copy.catalog.queue_type(self._queue) == CLASSIC
+        if self._diversion:
+            await self._sync(self._diversion)  # behind all that was delivered before the count
+            yield self._keep(self._diversion.deliveries())
+        if counted is None or ((is_classic or counted.consumers) and counted.ready == 0):
             return
         backlog = counted.ready or None
         deadline = time.monotonic() + READ_PATIENCE_S
@@ -141,6 +155,42 @@ class HeldMessages:
             if time.monotonic() > deadline:
                 name = codec.text(self._queue.name)
                 raise Diverged(f"its clients leave it no chance to read all of queue {name}")
+
+    @property
+    def is_diverting(self) -> bool:
+        return self._diversion is not None
+
+    @property
+    def is_diversion_half_full(self) -> bool:
+        limit = self._diversion_prefetch
+        return bool(self._diversion and limit and 2 * self._diversion.credit <= limit)
+
+    async def divert(self, expected: int) -> None:
+        """Take the queue's messages ahead of its consumers, from now until `put_all_back`.
+
+        A delivery that is on its way when a consumer is cancelled counts toward a delivery limit.
+        So under one, we ask for no more than are `expected`, and in the end wait for them all.
+        """
+        self._settings = await self._copy.settings(self._queue)
+        if not self._settings.is_replicated:
+            return
+        if self._settings.limits_deliveries:
+            self._diversion_prefetch = min(max(expected, MIN_DIVERTED), MAX_DIVERTED)
+
+        async def subscribe() -> None:
+            async with self._turn:
+                channel = await self._broker.channel(self._queue)
+                try:
+                    await channel.subscribe(
+                        self._broker.name(self._queue), self._diversion_prefetch
+                    )
+                except Refused as refusal:
+                    if refusal.code not in (NOT_FOUND, LOCKED, ACCESS_REFUSED):
+                        raise
+                    return  # as beside an exclusive consumer
+                self._diversion, self._held[channel] = channel, {}
+
+        await self._broker.finish(subscribe())
 
     async def _lane(self, number: int) -> BrokerChannel:
         channel = self._lanes.get(number)
@@ -166,7 +216,11 @@ class HeldMessages:
             if refusal.code not in (NOT_FOUND, LOCKED):
                 raise
             return []
-        found = [(Hold(one, self._settings.limits_deliveries), one) for one in fetched]
+        return self._keep(fetched)
+
+    def _keep(self, fetched: list[Fetched]) -> list[tuple[Hold, Fetched]]:
+        keeps_content = self._settings.limits_deliveries
+        found = [(Hold(one, keeps_content), one) for one in fetched if not one.channel.failure]
         for hold, _ in found:
             self._held[hold.channel][hold.tag] = hold
         return found
@@ -250,6 +304,9 @@ class HeldMessages:
         """Return every message, and close the channels."""
         async with self._turn:
             if self._settings.type == QUORUM:
+                if self._diversion and not self._diversion.failure:
+                    await self._diversion.await_prefetch(CONSUME_S)
+                    self._keep(await self._diversion.unsubscribe())
                 await self.put_back([h for some in self._held.values() for h in some.values()])
             await self.close()
 
@@ -257,7 +314,7 @@ class HeldMessages:
         try:
             await channel.call(passive_declare(self._broker.name(self._queue)))
         except Refused:
-            del self._held[channel]
+            self._held.pop(channel, None)
 
     async def sync(self) -> None:
         """Wait until the queue has had all that was sent to it."""

@@ -122,6 +122,11 @@ class Planner:
         positions = self._delivered_by.get((queue, fingerprint), {})
         return sum(at > self._failed_at.get(origin, 0) for origin, at in positions.items()) > 1
 
+    def failed_over(self) -> None:
+        """Consumers that have moved from one broker to another do not contest their queues."""
+        self._served_by.clear()
+        self._contested = Recent()
+
     def was_emptied(self, queue: Queue, since: float) -> bool:
         return self._emptied_at.get(queue, -math.inf) >= since
 

@@ -13,9 +13,9 @@ from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.amqp import saved_messages
 from brokerlab.listeners.amqp.alarms import Alarms
 from brokerlab.listeners.amqp.applier import Applier
+from brokerlab.listeners.amqp.dead_letters import Stop, later_stops
 from brokerlab.listeners.amqp.definitions import Definitions
 from brokerlab.listeners.amqp.definitions_store import DefinitionsStore
-from brokerlab.listeners.amqp.depth_history import Tolerance
 from brokerlab.listeners.amqp.encoding import (
     ConfirmedOperation,
     Part,
@@ -108,6 +108,7 @@ class AmqpReplica(Replica):
         await self._applier.ack_replay.hasten_all()
         await self._applier.ack_replay.put_prefetched_back()
         await self._applier.ack_replay.sync()
+        self._planner.failed_over()
         for queue, alias in self._copy.broker.aliases.items():
             if (declared := self._planner.definitions.queues.get(queue)) and not declared.owner:
                 self._context.warn(
@@ -136,6 +137,9 @@ class AmqpReplica(Replica):
                 self._planner.compare(decode(summary, Summary), time.monotonic())
             except Diverged as error:
                 self._context.warn(str(error))
+
+    def is_undecided(self) -> bool:
+        return self._applier.comparison.is_undecided(time.monotonic())
 
     async def adopt(self) -> None:
         await self._alarms.check()
@@ -197,13 +201,12 @@ class AmqpReplica(Replica):
         if any(message.expires for message in messages):
             self._planner.activity.expiring.add(queue)
         for position in run.doubtful:
-            applier.ack_replay.suspect(queue, messages[position].fingerprint())
-            if messages[position].expires or self._copy.catalog.settings(queue).drops:
-                applier.ack_replay.suspect_dead_letters(queue, messages[position])
-        if run.doubtful:
-            tolerances = applier.comparison.tolerances
-            surplus = tolerances.get(queue, Tolerance()).surplus + len(run.doubtful)
-            tolerances[queue] = Tolerance(surplus=surplus)
+            stops = [Stop(queue, message := messages[position])]
+            if message.expires or self._copy.catalog.settings(queue).drops:
+                stops += later_stops(self._copy.catalog, queue, message)
+            for stop in stops:
+                applier.ack_replay.suspect(stop.queue, stop.message.fingerprint())
+                applier.comparison.doubt(stop.queue, 1)
         await loader.add(queue, messages, run.ages_s)
 
     async def merge_snapshot(

@@ -2,37 +2,35 @@
 
 Replay waits at that position, but the broker's own clients go on. Every earlier message is
 unsettled (the connections' state holds those), or leaves its queue while we watch: to a real
-consumer, or to our gets. So do some later ones, which the joiner will replay itself.
+consumer, or to us. So do some later ones, which the joiner will replay itself.
 
-A message is sent at once if nothing like it has been published since. To tell the rest apart, we
-read twice. The first pass sees all the earlier ones. By the end of the second, all that was
-published during the first has been seen too. Of each kind of identical messages we keep the
-lesser of: those seen first, less the publishes confirmed by then; and all seen, less the
-publishes of the first pass. That is never too few. It may be too many, so those that are kept are
-marked as doubtful, and the joiner removes as many as a comparison then shows.
-
-The joiner replays rejects too, so each counts as a publish to the dead-letter exchange. So does
-a message that enters a delay queue and is not seen there: it has expired.
+The `Tally` tells the two apart. The first pass sees all earlier messages, and the second all that
+entered during the first. That decides every message but those of which twins keep coming. Their
+queues are then sampled, in quick passes, for a moment at which no twin is in flight. Meanwhile we
+take the place of their consumers, since a delivery shows only some time after it left its queue.
 """
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
 from brokerlab.listeners.amqp.applier import Applier
 from brokerlab.listeners.amqp.catalog import corrections
-from brokerlab.listeners.amqp.dead_letters import next_stops
-from brokerlab.listeners.amqp.definitions import Definitions, Exchange
-from brokerlab.listeners.amqp.encoding import Part, Preface, Run, SnapshotState, encode
-from brokerlab.listeners.amqp.held_messages import HeldMessages, Hold, as_published
+from brokerlab.listeners.amqp.dead_letters import upstream_first
+from brokerlab.listeners.amqp.definitions import Definitions
+from brokerlab.listeners.amqp.encoding import Preface, SnapshotState, encode
+from brokerlab.listeners.amqp.held_messages import HeldMessages, Hold
 from brokerlab.listeners.amqp.planner import Planner
+from brokerlab.listeners.amqp.queue_settings import QUORUM
+from brokerlab.listeners.amqp.snapshot_parts import SnapshotParts
+from brokerlab.listeners.amqp.tally import Age, Tally
 from brokerlab.listeners.replica import Diverged, Snapshot
-from brokerlab.listeners.spool import Full, Spool
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import Channel
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.events import (
+    ChannelEnded,
     Commit,
     Confirmed,
     Defined,
@@ -42,47 +40,21 @@ from brokerlab.protocols.amqp.events import (
     Queue,
     Settled,
 )
-from brokerlab.protocols.amqp.message import DEAD_LETTERED, Message, traits
+from brokerlab.protocols.amqp.message import Message
 
 GRACE_S = 0.1
 """For what no confirm vouches for to pass through the broker."""
 POLL_S = 0.01
 CONSUMERS_S = 2.0
 """How long real consumers get to work a backlog off. Reading it past them would reorder it."""
+SAMPLING_S = 0.4
+ENOUGH_SAMPLES = 20
+"""For one of them to find a broker that keeps up with nothing left to enqueue."""
 PATIENCE_S = 30.0
-PART = 1024
-PART_BYTES = 1 << 20
 UNSENT_BYTES = 32 << 20
 """Reading waits while this much waits for the joiner."""
 WIPE_S = 0.1
 """What a joiner may need for each queue before it takes any message."""
-
-_Entry = tuple[Queue, Message]
-_Key = tuple[Queue, int]
-"""A kind of identical messages in one queue."""
-
-
-def _kind(vhost: bytes, message: Message) -> int:
-    return hash((vhost, message.exchange, message.routing_key, message.fingerprint()))
-
-
-def _content(message: Message) -> int:
-    """Equal for a message before and after it is dead-lettered."""
-    return hash((traits(message.properties).digest, message.body))
-
-
-class _Batch:
-    """Messages that are not yet enough for a part."""
-
-    def __init__(self) -> None:
-        self.entries: list[_Entry] = []
-        self.size = 0
-
-    def add(self, queue: Queue, message: Message) -> bool:
-        """Returns whether it is now full."""
-        self.entries.append((queue, message))
-        self.size += len(message.body) + len(message.properties) + 100
-        return len(self.entries) >= PART or self.size >= PART_BYTES
 
 
 class DonorSnapshot(Snapshot):
@@ -96,202 +68,64 @@ class DonorSnapshot(Snapshot):
         self._position = time.monotonic()
         self._copy.catalog.stamp_changes(self._position - POLL_S)
         self._queues = dict(planner.definitions.queues)
-        self._delay_queues = set(filter(self._is_delay_queue, self._queues))
-        self._held: list[HeldMessages] = []
-        self._purgeable: dict[Queue, list[tuple[HeldMessages, list[Hold]]]] = {}
+        self._tally = Tally(self._copy.catalog, self._copy.broker.feed_names())
+        self._parts = SnapshotParts(self._copy, self._tally)
+        self._held: dict[Queue, HeldMessages] = {}
+        self._purgeable: dict[Queue, list[Hold]] = {}
         """Held since before any purge that the feed has yet to show, which will not reach them."""
-        self._failure: Diverged | None = None
-        # On their way to the joiner.
-        self._certain, self._uncertain = _Batch(), _Batch()
-        self._unsent: deque[bytes] = deque()
-        self._unsent_bytes = 0
-        self._has_preface = self._is_read = False
-        self._progress = asyncio.Event()
-        config = self._context.config
-        self._deferred: Spool[list[_Entry]] = Spool(config.state, config.spool_limit)
-        self._deferred_kinds: Counter[tuple[Queue, int]] = Counter()
-        self._deferred_queues: set[Queue] = set()
-        """Once a message waits for the second pass, so do all behind it."""
-        # What local clients have done since the position.
-        self._is_first_pass = True
-        self._is_reading = False
-        self._published: Counter[int] = Counter()
-        self._unconfirmed: dict[object, int] = {}
-        self._confirmed: Counter[int] = Counter()
-        """Those of them that were in their queues before the first pass."""
-        self._dead_letters: Counter[_Key] = Counter()
-        """Those that replay makes too, and that one of the passes sees."""
-        self._may_arrive: Counter[_Key] = Counter()
-        """The most that replay makes, less those seen in the second pass."""
-        self._delayed: Counter[_Key] = Counter()
-        """Put into a delay queue during the first pass, and not yet seen there."""
-        self._expires_into: dict[_Key, list[_Key]] = {}
-        self._emptied: set[Queue] = set()
-        """Purged or deleted."""
-        self._read_queues: set[Queue] = set()
-        self._seen_later: Counter[tuple[Queue, int]] = Counter()
-        self._requeued: Counter[tuple[Queue, int]] = Counter()
-        self._requeued_in: Counter[Queue] = Counter()
+        self._requeued: Counter[Queue] = Counter()
         self._delivered: Counter[Queue] = Counter()
+        self._later: Counter[Queue] = Counter()
+        """How many messages were seen that may have entered after the position."""
         self._old_deliveries = 0
-        self._may_die_again: set[int] = set()
-        """The contents of messages that replay may dead-letter at the joiner too."""
         planner.watchers.append(self._watch)
 
-    def _is_delay_queue(self, queue: Queue) -> bool:
-        """Whether its messages can leave it only by expiring into another."""
-        settings = self._copy.catalog.settings(queue)
-        is_used = queue in self._planner.consumers_here or self._queues[queue].owner
-        return settings.dead_letter_exchange is not None and not (is_used or settings.is_limited)
-
     def _watch(self, events: list[Event]) -> None:
+        tally, now = self._tally, time.monotonic()
         for event in events:
             match event:
                 case Published():
-                    self._saw_publish(event)
+                    tally.published(event, now)
                 case Commit():
                     for publish in event.publishes:
-                        self._saw_publish(publish)
-                case Confirmed(accepted=True) if not self._is_reading:
-                    for one in event.publishes:
-                        if kind := self._unconfirmed.pop((one.source, one.number), 0):
-                            self._confirmed[kind] += 1
-                case Delivered(queue=queue, message=message):
-                    if not event.redelivered:
+                        tally.published(publish, now)
+                case Confirmed():
+                    for publish in event.publishes:
+                        tally.confirmed(publish, accepted=event.accepted)
+                case ChannelEnded():
+                    tally.channel_ended(event.source, now)
+                case Delivered(queue=queue, message=message, redelivered=redelivered):
+                    if not redelivered:
                         self._delivered[queue] += 1
-                    is_unseen = self._saw(queue, message, event.redelivered)
-                    if is_unseen and _kind(queue.vhost, message) not in self._published:
+                    if self._saw(queue, message, redelivered, by_client=True) is Age.OLD:
                         self._old_deliveries += 1
                 case Settled(outcome="requeue"):
                     for delivery in event.deliveries:
-                        queue = delivery.queue
-                        self._requeued[queue, _kind(queue.vhost, delivery.message)] += 1
-                        self._requeued_in[queue] += 1
+                        tally.requeued(delivery, now)
+                        self._requeued[delivery.queue] += 1
                 case Settled(outcome="reject"):
                     for delivery in event.deliveries:
-                        self._saw_reject(delivery)
+                        tally.rejected(delivery, now)
                 case Defined():
-                    method, fields = codec.decode(event.payload)
-                    if method in (M.QUEUE_PURGE, M.QUEUE_DELETE):
-                        self._emptied.add(Queue(event.login.vhost, fields[1]))
-                    if method == M.QUEUE_PURGE and event.answered:
-                        self._saw_purge(Queue(event.login.vhost, fields[1]))
+                    self._saw_definition(event)
 
-    def _saw_purge(self, queue: Queue) -> None:
-        for held, holds in self._purgeable.pop(queue, ()):
-            held.remove(holds, reject=False)
+    def _saw_definition(self, event: Defined) -> None:
+        method, fields = codec.decode(event.payload)
+        queue = Queue(event.login.vhost, fields[1])
+        if method in (M.QUEUE_PURGE, M.QUEUE_DELETE):
+            self._tally.emptied(queue)
+        if method == M.QUEUE_PURGE and event.answered:
+            holds = self._purgeable.pop(queue, [])
+            if held := self._held.get(queue):
+                held.remove(holds, reject=False)
 
-    def _saw_reject(self, delivery: Delivered) -> None:
-        catalog = self._copy.catalog
-        self._may_die_again.add(_content(delivery.message))
-        stops = next_stops(catalog, delivery.queue, delivery.message)
-        # A reject in the second pass may go unseen, and an old twin that expired be taken for it.
-        is_ambiguous = catalog.settings(delivery.queue).drops or delivery.message.expires
-        for queue, message in stops:
-            key = queue, _kind(queue.vhost, message)
-            if self._is_first_pass or not is_ambiguous:
-                self._may_arrive[key] += 1
-            expires = catalog.settings(queue).ttl_s is not None
-            is_followed = expires and len(stops) == 1 and self._saw_delay(queue, message)
-            may_pass_unseen = queue in self._read_queues and catalog.settings(queue).drops
-            if self._is_first_pass and (is_followed or not may_pass_unseen):
-                self._dead_letters[key] += 1
-
-    def _saw_delay(self, queue: Queue, message: Message) -> bool:
-        """A message that expires enters a queue. Returns whether it is followed from there."""
-        if queue not in self._delay_queues:
-            return False
-        catalog, key = self._copy.catalog, (queue, _kind(queue.vhost, message))
-        targets = [
-            (target, _kind(target.vhost, dead))
-            for target, dead in next_stops(catalog, queue, message)
-            if target not in self._delay_queues and not catalog.settings(target).drops
-        ]
-        self._may_arrive.update(targets)
-        if targets and self._is_first_pass:
-            self._delayed[key] += 1
-            self._expires_into[key] = targets
-            self._dead_letters.update(dict.fromkeys(targets, 0))  # so that they are deferred
-        return bool(targets)
-
-    def _saw_publish(self, publish: Published) -> None:
-        if self._copy.catalog.has_ttls or publish.message.expires:
-            self._may_die_again.add(_content(message := publish.message))
-            exchange = Exchange(publish.login.vhost, message.exchange)
-            reached = self._copy.catalog.reach(exchange, message.routing_key)
-            if len(reached) == 1:  # of several, it may be routed to only some
-                [queue] = reached
-                if message.expires or self._copy.catalog.settings(queue).ttl_s is not None:
-                    self._saw_delay(queue, message)
-        if self._is_first_pass:
-            kind = _kind(publish.login.vhost, publish.message)
-            self._published[kind] += 1
-            if publish.confirming and not self._is_reading:
-                self._unconfirmed[publish.source, publish.number] = kind
-
-    def _saw(self, queue: Queue, message: Message, redelivered: bool) -> bool:
-        """Take note of a message that has left its queue. Returns False if it has before."""
-        is_quiet = not (self._published or self._requeued or self._dead_letters)
-        key = queue, 0 if is_quiet and self._is_first_pass else _kind(queue.vhost, message)
-        if redelivered and self._requeued[key]:
-            self._requeued[key] -= 1
-            return False
-        if self._delayed.get(key):
-            self._delayed[key] -= 1
-        if not self._is_first_pass and DEAD_LETTERED not in message.properties:
-            self._seen_later[key] += 1
-        elif not self._is_first_pass and self._may_arrive[key]:
-            self._may_arrive[key] -= 1
-            self._seen_later[key] += 1
-        elif (
-            key[1] in self._published or key in self._dead_letters or queue in self._deferred_queues
-        ):
-            self._deferred_queues.add(queue)
-            self._deferred_kinds[key] += 1
-            if self._uncertain.add(queue, message):
-                self._defer()
-        elif self._certain.add(queue, message):
-            self._send_certain()
-        return True
-
-    def _defer(self) -> None:
-        batch, self._uncertain = self._uncertain, _Batch()
-        try:
-            self._deferred.put(batch.entries, batch.size)
-        except Full as error:
-            self._failure = Diverged(str(error))
-
-    def _send_certain(self) -> None:
-        if self._has_preface:
-            batch, self._certain = self._certain, _Batch()
-            self._send(self._part(batch.entries, certain=True))
-
-    def _send(self, part: bytes) -> None:
-        self._unsent.append(part)
-        self._unsent_bytes += len(part)
-        self._progress.set()
-
-    def _part(self, entries: list[_Entry], *, certain: bool) -> bytes:
-        runs: dict[Queue, Run] = {}
-        now, catalog = time.monotonic(), self._copy.catalog
-        for queue, message in entries:
-            if queue not in self._queues:
-                continue
-            if (run := runs.get(queue)) is None:
-                run = runs[queue] = Run(queue)
-            settings, position = catalog.settings(queue), len(run.messages)
-            is_dead_twice = (
-                DEAD_LETTERED in message.properties and _content(message) in self._may_die_again
-            )
-            if is_dead_twice or (not certain and _kind(queue.vhost, message) in self._published):
-                run.doubtful.append(position)
-            if settings.ttl_s is not None or message.expires:
-                if settings.dead_letter_exchange is not None:
-                    self._may_die_again.add(_content(message))
-                if (age_s := self._copy.expiry.age_s(message, now)) is not None:
-                    run.ages_s[position] = age_s
-            run.add(as_published(message, settings))
-        return encode(Part(list(runs.values())))
+    def _saw(self, queue: Queue, message: Message, redelivered: bool, *, by_client: bool) -> Age:
+        age = self._tally.saw(queue, message, redelivered=redelivered, by_client=by_client)
+        if age is not Age.OLD:
+            self._later[queue] += 1
+        if age is not Age.NEW:
+            self._parts.add(queue, message, age)
+        return age
 
     def _channels_here(self) -> Iterator[Channel]:
         for stream, connection in self._planner.connections.items():
@@ -301,8 +135,8 @@ class DonorSnapshot(Snapshot):
     async def _pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
         await self._context.catch_up()
-        if self._failure:
-            raise self._failure
+        if self._parts.failure:
+            raise self._parts.failure
 
     async def _await_confirms(self) -> None:
         """Wait until all that local clients have published so far is in its queues."""
@@ -319,43 +153,100 @@ class DonorSnapshot(Snapshot):
                 raise Diverged("its broker is not confirming")
             await self._pause(POLL_S)
 
+    def _layers(self, queues: set[Queue]) -> list[list[Queue]]:
+        """Those that can be read, in an order in which no expiring message slips past."""
+        catalog, planner = self._copy.catalog, self._planner
+        readable, sources = [], set()
+        for queue, declared in (self._queues | planner.definitions.queues).items():
+            settings = catalog.settings(queue)
+            if queue not in queues or declared.owner or not settings.is_replicated:
+                continue
+            readable.append(queue)
+            # Of a queue with no consumer, we may never have seen a message with an expiration.
+            may_drop = queue in planner.activity.expiring or queue not in planner.consumers_here
+            if settings.dead_letter_exchange is not None and (settings.drops or may_drop):
+                sources.add(queue)
+        return upstream_first(catalog, readable, sources)
+
+    async def _await_dead_letters(self, layer: list[Queue]) -> None:
+        """A quorum queue passes them on in a process of its own, after it has answered us."""
+        settings = map(self._copy.catalog.settings, layer)
+        if any(
+            s.type == QUORUM and s.drops and s.dead_letter_exchange is not None for s in settings
+        ):
+            await self._pause(GRACE_S)
+
     async def _read_pass(self) -> None:
         await self._await_confirms()
-        self._is_reading = True
-        settings = {queue: self._copy.catalog.settings(queue) for queue in self._queues}
-        readable = [q for q in settings if settings[q].is_replicated and not self._queues[q].owner]
-        # A message may move from a queue that dead-letters to one that does not.
-        readable.sort(key=lambda queue: settings[queue].dead_letter_exchange is None)
-        for queue in readable:
-            if queue in self._delay_queues:
-                await self._read_queue(queue)
-        readable = [queue for queue in readable if queue not in self._delay_queues]
-        worked_off = await self._await_consumers(
-            [queue for queue in readable if queue in self._planner.consumers_here]
-        )
-        for queue in readable:
-            if queue not in worked_off:
-                await self._read_queue(queue)
+        self._tally.begin_pass(time.monotonic() - GRACE_S)
+        catalog = self._copy.catalog
+        # What passes through a newer queue may end in an older one.
+        queues = {*self._queues, *filter(catalog.dead_letter_targets, catalog.definitions.queues)}
+        for layer in self._layers(queues):
+            consumed = [queue for queue in layer if queue in self._planner.consumers_here]
+            worked_off = await self._await_consumers(consumed)
+            for queue in layer:
+                if queue not in worked_off:
+                    await self._read_queue(queue)
+                    if self._held[queue].is_empty:
+                        await self._held.pop(queue).close()
+            await self._await_dead_letters(layer)
         await self._await_deliveries()
+        self._tally.end_pass(queues)
+
+    async def _sample(self, queues: set[Queue]) -> None:
+        """Read these queues again and again, until the tally has no doubt or time is up."""
+        tally, layers = self._tally, self._layers(queues)
+        tally.begin_samples()
+        await self._divert(queues)
+        deadline, samples = time.monotonic() + SAMPLING_S, 0
+
+        def goes_on() -> bool:
+            is_filling = any(held.is_diversion_half_full for held in self._held.values())
+            return time.monotonic() < deadline and not is_filling and bool(tally.in_doubt())
+
+        while goes_on():
+            while goes_on():
+                await self._pause(0)
+                now, samples = time.monotonic(), samples + 1
+                is_late = now > deadline - SAMPLING_S / 2
+                tally.begin_pass(now - GRACE_S, trusts_least=is_late and samples > ENOUGH_SAMPLES)
+                for layer in layers:
+                    for queue in layer:
+                        await self._read_queue(queue)
+                    await self._await_dead_letters(layer)
+                await self._pause(0)
+                tally.end_pass(queues)
+            await self._await_deliveries()
+
+    async def _divert(self, queues: set[Queue]) -> None:
+        elapsed_s = time.monotonic() - self._position
+        for queue in queues & self._planner.consumers_here.keys():
+            declared = self._planner.definitions.queues.get(queue)
+            # Its last real consumer may leave meanwhile, and must then take the queue with it.
+            if declared and not (declared.owner or declared.auto_delete):
+                expected = self._later[queue] / elapsed_s * 2 * SAMPLING_S
+                await self._held_of(queue).divert(round(expected))
+
+    def _held_of(self, queue: Queue) -> HeldMessages:
+        if queue not in self._held:
+            self._held[queue] = HeldMessages(self._copy, queue)
+        return self._held[queue]
 
     async def _read_queue(self, queue: Queue) -> None:
-        self._held.append(held := HeldMessages(self._copy, queue))
-        async for found in held.read_ready(lambda: self._requeued_in[queue]):
+        async for found in self._held_of(queue).read_ready(lambda: self._requeued[queue]):
             purgeable = self._purgeable.setdefault(queue, [])  # a purge meanwhile discards it
             if found:
                 await self._pause(0)
-                purgeable.append((held, [hold for hold, _ in found]))
+                purgeable += (hold for hold, _ in found)
             for _, got in found:
-                self._saw(queue, got.message, got.redelivered)
+                self._saw(queue, got.message, got.redelivered, by_client=False)
             await self._await_joiner()
-        self._read_queues.add(queue)
-        if held.is_empty:
-            await self._held.pop().close()
 
     async def _await_joiner(self) -> None:
         """One that is stuck must not keep the messages that are held from their consumers."""
         deadline = time.monotonic() + PATIENCE_S + WIPE_S * len(self._queues)
-        while self._unsent_bytes > UNSENT_BYTES:
+        while self._parts.unsent_bytes > UNSENT_BYTES:
             if time.monotonic() > deadline:
                 raise Diverged("the joiner has stopped taking messages")
             await self._pause(POLL_S)
@@ -390,7 +281,7 @@ class DonorSnapshot(Snapshot):
         while consuming := [c.source.stream for c in self._channels_here() if c.consumers]:
             before = self._old_deliveries
             await self._pause(GRACE_S)
-            is_flowing = self._is_first_pass and self._old_deliveries > before
+            is_flowing = self._tally.is_first_pass and self._old_deliveries > before
             stalled = list(filter(self._context.is_stalled, consuming))
             is_late = time.monotonic() > deadline
             if not stalled and (is_late or not is_flowing):
@@ -415,8 +306,11 @@ class DonorSnapshot(Snapshot):
         republishes = any(copy.catalog.settings(q).limits_deliveries for q in self._queues)
         if republishes and await copy.management.alarms():
             raise Diverged("its broker has an alarm, and could not put back what it reads")
-        self._send(encode(Preface(steps, copy.catalog.policies)))
-        self._has_preface = True
+        suspects = {
+            queue: Counter({fingerprint: len(outcomes) for fingerprint, outcomes in some.items()})
+            for queue, some in self._applier.ack_replay.suspects.items()
+        }
+        self._parts.begin(Preface(steps, copy.catalog.policies), self._queues, suspects)
 
     async def read(self) -> None:
         try:
@@ -428,59 +322,35 @@ class DonorSnapshot(Snapshot):
             await self._applier.ack_replay.sync()
             await self._send_preface()
             await self._read_pass()
-            self._is_first_pass = False
             await self._read_pass()
-            self._send_certain()
-            self._defer()
-            if self._failure:
-                raise self._failure
-            self._is_read = True
+            if in_doubt := self._tally.in_doubt():
+                await self._sample(in_doubt)
+            self._stop_watching()
+            self._parts.finish()
         except BaseException as error:
-            self._failure = Diverged(str(error) or "the snapshot was given up")
+            self._parts.fail(Diverged(str(error) or "the snapshot was given up"))
             raise
         finally:
-            self._progress.set()
             self._stop_watching()
             await self._copy.broker.finish(self._put_back())
 
+    def _watch_purges(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Defined):
+                self._saw_definition(event)
+
     async def _put_back(self) -> None:
-        while self._held:
-            await self._held.pop(0).put_all_back()
+        self._planner.watchers.append(self._watch_purges)
+        try:
+            # Consumers wait for what was diverted from them.
+            for queue in sorted(self._held, key=lambda one: not self._held[one].is_diverting):
+                self._context.capture()
+                await self._held.pop(queue).put_all_back()
+        finally:
+            self._planner.watchers.remove(self._watch_purges)
 
-    async def parts(self) -> AsyncIterator[bytes]:
-        while self._unsent or not self._is_read:
-            if self._failure:
-                raise self._failure
-            if self._unsent:
-                self._unsent_bytes -= len(part := self._unsent.popleft())
-                yield part
-            else:
-                self._progress.clear()
-                await self._progress.wait()
-        to_keep = self._to_keep()
-        while self._deferred:
-            kept = []
-            for queue, message in self._deferred.take():
-                if (key := (queue, _kind(queue.vhost, message))) in to_keep:
-                    to_keep[key] -= 1
-                if to_keep.get(key, 0) >= 0:
-                    kept.append((queue, message))
-            yield self._part(kept, certain=False)
-
-    def _to_keep(self) -> dict[_Key, int]:
-        """Of each deferred kind that replay adds to, how many were there at the position."""
-        replayed = self._dead_letters.copy()
-        for key, expired in self._delayed.items():
-            # An older twin may have been taken for it, and then its arrival shows that it expired.
-            targets = self._expires_into[key]
-            replayed[key] -= max(expired, *(self._seen_later[target] for target in targets))
-            if key[0] not in self._emptied:
-                replayed.update(dict.fromkeys(targets, expired))
-        return {
-            key: count + min(-self._confirmed[key[1]], self._seen_later[key] - added)
-            for key, count in self._deferred_kinds.items()
-            if (added := self._published[key[1]] + replayed[key]) or key[1] in self._published
-        }
+    def parts(self) -> AsyncIterator[bytes]:
+        return self._parts.encoded()
 
     def _stop_watching(self) -> None:
         if self._watch in self._planner.watchers:
@@ -488,4 +358,4 @@ class DonorSnapshot(Snapshot):
 
     def close(self) -> None:
         self._stop_watching()
-        self._deferred.clear()
+        self._parts.close()

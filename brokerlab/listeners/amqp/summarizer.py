@@ -49,6 +49,7 @@ class Summarizer:
             return None
         started, holds = time.monotonic(), applier.ack_replay.oldest_holds()
         corrections = applier.ack_replay.depth_corrections()
+        doubtful = dict(applier.comparison.doubtful)
         try:
             listing = await copy.management.listing()
             listed = listing.shared_queues(copy.broker.feed_names())
@@ -60,13 +61,15 @@ class Summarizer:
         await copy.context.catch_up()
         copy.reconcile(listing, position - NOWAIT_S)
         depths = {queue: depth + corrections[queue] for queue, depth in depths.items()}
-        applier.comparison.own_depths, applier.comparison.own_depths_at = depths, started
+        applier.comparison.counted(depths, started)
         steps = [(*step[:2], min(step[2], 1)) for step in copy.catalog.definitions.steps()]
         unseen, now = self._held_unseen(listed), time.monotonic()
         longest_s = min(REST_A_QUEUE_S * len(listed), MAX_REST_S)
         self._next = now + min(REST_FACTOR * (now - started), longest_s)
         name, policies = copy.context.config.broker, copy.catalog.policies
-        return Summary(name, now - position, streams, steps, policies, depths, unseen, has_alarm)
+        return Summary(
+            name, now - position, streams, steps, policies, depths, unseen, has_alarm, doubtful
+        )
 
     async def count_messages(self) -> int:
         """How many are ready in all queues, however far replay has come."""

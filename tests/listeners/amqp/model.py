@@ -44,7 +44,7 @@ def message(queue, body, headers=None):
 
 
 class Channel:
-    failure = None
+    failure = _consumed = None
 
     def __init__(self, broker):
         self.connection = self._broker = broker
@@ -55,6 +55,17 @@ class Channel:
         while ready and len(found) < most:
             found.append(Fetched(self, next(self._tags), ready.popleft(), False))
             self._held[found[-1].tag] = name.decode(), found[-1].message
+        return found
+
+    async def subscribe(self, name, prefetch):
+        self._broker.diverted[name.decode()] = self
+        self._consumed, self.credit = name.decode(), prefetch
+
+    def deliveries(self):
+        ready, found = self._broker.ready[self._consumed], []
+        while ready:
+            found.append(Fetched(self, next(self._tags), ready.popleft(), False))
+            self._held[found[-1].tag] = self._consumed, found[-1].message
         return found
 
     def send(self, payload):
@@ -70,6 +81,7 @@ class Channel:
         pass
 
     async def close(self):
+        self._broker.diverted.pop(self._consumed, None)
         while self._held:
             queue, held = self._held.popitem()[1]
             self._broker.ready[queue].appendleft(held)
@@ -81,6 +93,7 @@ class Broker:
     def __init__(self, catalog):
         self._catalog = catalog
         self.ready = defaultdict(deque)
+        self.diverted = {}
 
     def dead_letter(self, queue, dead):
         if key := self._catalog.settings(Queue(b"/", queue.encode())).dead_letter_key:
@@ -125,7 +138,7 @@ class Listener:
             )
         self.broker = Broker(catalog)
 
-        async def nothing():
+        async def nothing(*_):
             pass
 
         async def settings(queue):
@@ -142,6 +155,7 @@ class Listener:
             is_stalled=lambda stream: False,
             keep=lambda stream, kept: None,
             catch_up=nothing,
+            capture=lambda: None,
         )
         self.copy = SimpleNamespace(
             context=context,
@@ -149,6 +163,7 @@ class Listener:
             expiry=Expiry(),
             broker=self.broker,
             settings=settings,
+            declare=nothing,
             management=SimpleNamespace(listing=listing, alarms=nothing),
             reconcile=lambda listing, position: None,
         )
@@ -175,7 +190,7 @@ class Listener:
 class Client:
     """A connection to one broker, as a listener sees it. It consumes from `work`."""
 
-    def __init__(self, listener, broker):
+    def __init__(self, listener, broker, confirms=False):
         self._planner, self._stream, self._tags = listener.planner, broker << 48 | 1, count(1)
         self._planner.opened(self._stream)
         self._tell(
@@ -183,6 +198,10 @@ class Client:
             method(CLIENT, spec.Basic.Consume(queue="work", consumer_tag="c")),
             method(BROKER, spec.Basic.ConsumeOk("c")),
         )
+        if confirms:
+            self._tell(
+                method(CLIENT, spec.Confirm.Select()), method(BROKER, spec.Confirm.SelectOk())
+            )
 
     def _tell(self, *talk):
         for side, data in talk:
@@ -190,6 +209,9 @@ class Client:
 
     def publish(self, queue, body):
         self._tell(publish(body, queue))
+
+    def is_confirmed(self, number):
+        self._tell(ack(BROKER, number))
 
     def gets(self, body, headers=None):
         deliver = spec.Basic.Deliver("c", tag := next(self._tags), False, "", "work")

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import threading
-import time
 
 import pika
 import pytest
@@ -32,7 +31,7 @@ def publishing(channel, queue, body):
     sent, stop = [], threading.Event()
 
     def run():
-        while not stop.wait(0.002):
+        while not stop.wait(0.005):
             channel.basic_publish("", queue, body(len(sent)))
             sent.append(body(len(sent)))
 
@@ -144,20 +143,36 @@ def test_a_broker_returns_with_exactly_what_the_other_holds(rig, do, target):
 
 
 def test_a_rejoin_under_identical_messages_loses_none_and_keeps_none_twice(rig):
-    channel, queue = rig.channel("b2"), rig.name()
+    channel, consumer = rig.channel("b2"), rig.channel("b2")
+    idle, consumed, first, second, due = (rig.name() for _ in range(5))
     fault = rig.fail("link-down", "b1")
-    fill(channel, queue, [b"same"] * 50)
-    with publishing(channel, queue, lambda _: b"same") as sent:
-        rig.heal(fault)
+    to = {"x-dead-letter-exchange": "", "x-message-ttl": 100}
+    fill(channel, due, [])
+    fill(channel, second, [], **to, **{"x-dead-letter-routing-key": due})
+    fill(channel, first, [], **to, **{"x-dead-letter-routing-key": second})
+    fill(channel, idle, [b"same"] * 50)
+    fill(channel, consumed, [])
+    got = deliveries(consumer, consumed, 0, auto_ack=True)
+    with (
+        publishing(channel, idle, lambda _: b"same") as waiting,
+        publishing(rig.channel("b2"), consumed, lambda _: b"same") as taken,
+        publishing(rig.channel("b2"), first, lambda number: b"%d" % number) as delayed,
+    ):
+        fault.heal()
+        wait(consumer, lambda: len(rig.lab.serving()) == 2, 90)
+    wait(consumer, lambda: len(got) >= len(taken))
+    expected = {idle: 50 + len(waiting), consumed: 0, first: 0, second: 0, due: len(delayed)}
 
-    def depths():
-        time.sleep(0.2)
-        found = [rig.depth(broker, queue) for broker in rig.brokers]
-        assert min(found) == 50 + len(sent)
-        return found
+    def is_exact():
+        """A twin that was in flight whenever the donor looked goes once the queue is quiet."""
+        assert [event["broker"] for event in rig.events("broker-evicted")] == ["b1"]
+        rig.lab.settle()
+        return all(
+            rig.total(b, queue) == expected[queue] for b in rig.brokers for queue in expected
+        )
 
-    rig.lab.settle()
-    rig.lab.wait_until(lambda: len(set(depths())) == 1, "the removal of the doubtful ones", 15)
+    rig.lab.wait_until(is_exact, "equal copies")
+    assert len(got) == len(taken)
 
 
 def test_a_rejoin_leaves_a_working_consumer_its_order(rig):
@@ -207,18 +222,20 @@ def test_the_last_broker_outlives_its_listener_and_still_donates(rig):
 
 
 def test_a_purge_reaches_the_messages_that_a_donor_holds(rig):
-    channel, purged, slow = rig.channel("b1"), rig.name(), rig.name()
+    channel, stalled = rig.channel("b1"), rig.channel("b1")
+    purged, read_next, unread = rig.name(), rig.name(), rig.name()
     fault = rig.fail("link-down", "b2")
-    fill(channel, purged, numbers(3))
-    fill(channel, slow, numbers(3))
-    channel.basic_qos(prefetch_count=1)
-    deliveries(channel, slow, 1)  # each pass of the donor waits for this consumer
+    for queue in (purged, read_next):
+        fill(channel, queue, numbers(3))
+    fill(channel, unread, [])
+    deliveries(stalled, unread, 0, auto_ack=True)
+    fill(channel, unread, [bytes(1 << 20)] * 3)  # the donor holds on until this consumer reads
     fault.heal()
-    rig.lab.wait_until(lambda: not rig.depth("b1", slow), "the donor's first pass")
+    rig.lab.wait_until(lambda: not rig.depth("b1", read_next), "the donor's first pass")
     channel.queue_purge(purged)
     channel.basic_publish("", purged, b"later")
-    channel.queue_delete(slow)
-    rig.wait_serving()
+    assert rig.lab.serving() == ["b1"]
+    wait(stalled, lambda: len(rig.lab.serving()) == 2, 90)
     rig.everywhere(purged, [b"later"])
 
 

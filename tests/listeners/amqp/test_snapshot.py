@@ -4,14 +4,15 @@ import asyncio
 import errno
 import itertools
 import os
+import random
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from types import SimpleNamespace
 
 import pytest
 
 from brokerlab.listeners import spool
-from brokerlab.listeners.amqp import local_broker, snapshot
+from brokerlab.listeners.amqp import local_broker, snapshot, snapshot_parts
 from brokerlab.listeners.amqp.encoding import Part, decode
 from brokerlab.listeners.amqp.local_broker import Count, LocalBroker
 from brokerlab.listeners.replica import Diverged
@@ -25,6 +26,9 @@ QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": -1}
 def brief_waits(monkeypatch):
     monkeypatch.setattr(snapshot, "GRACE_S", 0)
     monkeypatch.setattr(snapshot, "CONSUMERS_S", 0)
+    monkeypatch.setattr(snapshot, "POLL_S", 0)
+    ticks = itertools.count()
+    monkeypatch.setattr(snapshot, "time", SimpleNamespace(monotonic=lambda: next(ticks) / 2000))
 
 
 def snapshot_of(listener):
@@ -108,13 +112,109 @@ def read_beside_a_delay(enters_by, enters, expires, old):
     return asyncio.run(sent_by(snapshot_of(listener)))
 
 
+@pytest.mark.parametrize("body", [b"same", b"other"])
+@pytest.mark.parametrize("old_in", ["first", "second", "due"])
+def test_what_passes_a_chain_of_delay_queues_while_the_donor_reads_is_left_to_replay(old_in, body):
+    """At any three moments. The queues are declared against the flow."""
+    for moments in itertools.combinations_with_replacement(range(8), 3):
+        assert read_beside_a_chain(moments, old_in, body) == [body], moments
+
+
+def read_beside_a_chain(moments, old_in, body):
+    delays = {"second": leads_to("due", 500), "first": leads_to("second", 500)}
+    listener = Listener(work={}, due={}, **delays)
+    client, broker, pauses = Client(listener, broker=0), listener.broker, itertools.count()
+    broker.ready[old_in].append(message(old_in, body, None if old_in == "first" else deaths()))
+
+    async def catch_up():
+        moment = next(pauses)
+        if moment == moments[0]:
+            client.publish("first", b"same")
+            broker.ready["first"].append(message("first", b"same"))
+        for queue, expires in zip(("first", "second"), moments[1:], strict=True):
+            if moment == expires:
+                broker.expire(queue)
+
+    listener.copy.context.catch_up = catch_up
+    return list(itertools.chain(*asyncio.run(sent_by(snapshot_of(listener))).values()))
+
+
+def read_beside_twins(queue, window, seed):
+    """How many of 5 old twins are sent while more keep coming, and how many are marked doubtful.
+
+    At each look of the donor's, each stage between publisher and consumer may move on. With a
+    `window` of 1 the publisher waits for each confirm; with more it never has fewer unconfirmed;
+    with none it asks for no confirms.
+    """
+    listener, chance = Listener(work={}, idle={}), random.Random(seed)
+    client, broker = Client(listener, broker=0, confirms=bool(window)), listener.broker
+    broker.ready[queue] += [message(queue, b"same")] * 5
+    done = Counter()
+
+    def moves(stage, limit):
+        is_moving = done[stage] < limit and chance.random() < 0.7
+        done[stage] += is_moving
+        return is_moving
+
+    async def catch_up():
+        if done["dequeued"] > done["delivered"]:  # within the grace, which is one look here
+            done["delivered"] += 1
+            client.ack(client.gets(b"same"))
+        if moves("published", done["confirmed"] + window if window else done["enqueued"] + 2):
+            client.publish(queue, b"same")
+        if moves("enqueued", done["published"]):
+            broker.ready[queue].append(message(queue, b"same"))
+        if window and moves("confirmed", done["enqueued"] - window + 1):
+            client.is_confirmed(done["confirmed"])
+        if queue == "work" and queue not in broker.diverted and broker.ready[queue]:
+            broker.ready[queue].popleft()
+            done["dequeued"] += 1
+
+    async def read():
+        await (reading := snapshot_of(listener)).read()
+        parts = [decode(part, Part) for part in [part async for part in reading.parts()][1:]]
+        runs = [run for part in parts for run in part.runs]
+        return sum(len(run.messages) for run in runs), sum(len(run.doubtful) for run in runs)
+
+    listener.copy.context.catch_up = catch_up
+    return asyncio.run(read())
+
+
+@pytest.mark.parametrize("queue", ["idle", "work"])
+def test_identical_messages_that_keep_coming_are_left_to_replay(queue):
+    assert {read_beside_twins(queue, 1, seed) for seed in range(30)} == {(5, 0)}
+
+
+@pytest.mark.parametrize("queue", ["idle", "work"])
+def test_so_are_identical_messages_without_confirms(queue, monkeypatch):
+    monkeypatch.setattr(snapshot, "GRACE_S", 0.02)  # some looks long, on the tests' clock
+    monkeypatch.setattr(snapshot, "SAMPLING_S", 0.2)
+    assert {read_beside_twins(queue, 0, seed) for seed in range(3)} == {(5, 0)}
+
+
+@pytest.mark.parametrize("queue", ["idle", "work"])
+def test_twins_that_are_always_in_flight_are_sent_as_doubtful_and_never_too_few(queue):
+    for seed in range(5):
+        sent, doubtful = read_beside_twins(queue, 3, seed)
+        assert sent - doubtful <= 5 <= sent <= 5 + 3
+
+
+def test_an_old_message_is_not_taken_for_a_twin_that_cannot_have_reached_its_queue():
+    listener = Listener(work={}, unbound={})
+    client, old = Client(listener, broker=0), message("nowhere", b"same")
+    listener.broker.ready["unbound"].append(old)
+    reading = snapshot_of(listener)
+    client.publish("nowhere", b"same")
+    assert asyncio.run(sent_by(reading)) == {"unbound": [b"same"]}
+
+
 def test_a_donor_whose_disk_is_full_gives_up_and_keeps_its_messages(monkeypatch, tmp_path):
     def no_room(**_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(tempfile, "TemporaryFile", no_room)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(snapshot, "PART", 2)
+    monkeypatch.setattr(snapshot_parts, "PART", 2)
     listener, bodies = Listener(tmp_path, work={}, backlog={}), [b"%d" % n for n in range(9)]
     client = Client(listener, broker=0)
     listener.broker.ready["backlog"] += [message("backlog", body) for body in bodies]
