@@ -72,17 +72,21 @@ class Wire(Script):
 class Program:
     """One connection with one channel. Each packet takes a tenth of a millisecond."""
 
-    def __init__(self, wire, *, confirms=True, to=CLUSTER, product="mine", vhost="/", server="b1"):
+    def __init__(self, wire, *, confirms=True, to=CLUSTER, answered=True, **login):
         self.wire, self.ends, self.next = wire, [(HOST, wire.port), (to, 5672)], [1000, 5000]
         self.confirms, self.published, self.delivered = confirms, 0, 0
         self.segment(0, flags="S")
+        if answered:
+            self._log_in(**login)
+
+    def _log_in(self, product="mine", vhost="/", server="b1"):
         self.segment(1, flags="SA")
         self.segment(0, frame.ProtocolHeader().marshal())
         self.say(1, Connection.Start(server_properties={"cluster_name": server}), channel=0)
         self.say(0, Connection.StartOk({"product": product}, response="\0a\0b"), channel=0)
         self.ask(Connection.Open(vhost), Connection.OpenOk(), channel=0)
         self.ask(spec.Channel.Open(), spec.Channel.OpenOk())
-        if confirms:
+        if self.confirms:
             self.ask(spec.Confirm.Select(), spec.Confirm.SelectOk())
 
     def segment(self, side, data=b"", flags="A", seen=True, window=1000):

@@ -428,3 +428,29 @@ def test_an_mqtt_session_may_come_back_on_another_host(run, client_id, verdict):
     run.at(1500, "mqtt-connected", connection=1, client_id=client_id, **login)
     run.ledger = lambda: ledger
     assert recovery(run.end(9000)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("is_answered_late", "gets_in", "outcome"),
+    [(False, True, ("pass", 1800)), (True, True, ("pass", 1800)), (False, False, ("fail", None))],
+)
+def test_a_connect_that_is_given_up_in_silence_is_an_outage_until_one_works(
+    tmp_path, is_answered_late, gets_in, outcome
+):
+    wire = Wire(tmp_path, lost="any")
+    first = wire.connect().declare()
+    first.publish(b"before")
+    first.close()
+    wire.fault(1000, do="kill", target="c1")
+    for wire.ms in 1100, 1700, 2300:
+        abandoned = wire.connect(answered=False)
+        if is_answered_late:
+            wire.ms += 590
+            abandoned.segment(1, flags="SA")
+            abandoned.segment(0, flags="R")
+    wire.ms = 2900
+    if gets_in:
+        wire.connect().publish(b"after")
+    result = wire.end()
+    outage_ms = result["faults"][0]["outage_ms"]
+    assert (result["verdict"], outage_ms and round(outage_ms, -1)) == outcome

@@ -38,6 +38,10 @@ class Connections:
         self._links: dict[int, Link] = {}
         self._silent: set[int] = set()
         """Streams on which the program has sent nothing yet."""
+        self._last_syn: dict[int, int] = {}
+        """By flow, until the program's host has finished the handshake."""
+        self._last_got_through = 0
+        """When the latest SYN was sent whose handshake was finished."""
         self._resets: dict[int, _Reset] = {}
         """By flow. A reset is applied late, since what the host had queued to send follows it."""
         self._t = 0
@@ -58,6 +62,9 @@ class Connections:
             del self._resets[segment.flow_key]  # the host ignored the reset, and reads on
         if stream and from_client and not segment.flags & tcp.RST:
             self._links[stream.id].buffer_is(t, full=not segment.window)
+        if from_client and segment.flags & tcp.ACK:
+            syn = self._last_syn.pop(segment.flow_key, 0)
+            self._last_got_through = max(self._last_got_through, syn)
         if segment.flags & tcp.RST:
             if stream and from_client:
                 self._abort(stream)
@@ -68,6 +75,8 @@ class Connections:
             self._streams.abandon(gap)
         elif stream and not stream.ended and _has_hung_up(stream):
             self._hang_up(stream)
+        if from_client and segment.flags & tcp.SYN:
+            self._last_syn[segment.flow_key] = t
 
     def advance(self, t: int) -> None:
         """All packets up to `t` have been given."""
@@ -89,11 +98,14 @@ class Connections:
         self._streams.end(stream, failed=True)
 
     def _hang_up(self, stream: tcp.Stream) -> None:
-        link = self._links[stream.id]
-        if stream.id in self._silent and stream.next[tcp.BROKER] >= 0:
+        link, flow_key, t = self._links[stream.id], tcp.flow_key_of(stream.id), self._t
+        if (syn := self._last_syn.pop(flow_key, None)) is not None:
+            # A program that gives up a connect sends nothing. A later one that works shows it.
+            t = syn if syn < self._last_got_through else t
+        elif stream.id in self._silent:
             link.waiting_since = None  # it only looked whether the port is open
-        if tcp.flow_key_of(stream.id) not in self._resets:
-            link.hung_up(self._t)
+        if flow_key not in self._resets:
+            link.hung_up(t)
 
     def _missed(self, stream: tcp.Stream | None) -> None:
         if not stream:
@@ -116,6 +128,7 @@ class Connections:
 
     def closed(self, stream: int, failed: bool) -> None:
         self._silent.discard(stream)
+        self._last_syn.pop(tcp.flow_key_of(stream), None)
         reset = self._resets.pop(tcp.flow_key_of(stream), None)
         in_order = not (reset or failed)
         self._links.pop(stream).closed(reset.t if reset else self._t, in_order=in_order)
