@@ -341,3 +341,15 @@ def test_an_unmarked_repeat_of_an_equal_body_proves_no_delivery(
     assert ["id in each body" in doubt for doubt in wire.ledger.doubts] == [True] * (
         "unknown" in fates
     )
+
+
+@pytest.mark.parametrize(("copies", "is_lost"), [(4, False), (3, True)])
+def test_equal_copies_for_a_member_and_for_its_group_share_one_full_queue(
+    tmp_path, copies, is_lost
+):
+    wire = Wire(tmp_path, queued_messages=3, in_flight=1)
+    member = wire.connect("s").subscribe("t").subscribe("$share/g/t")
+    wire.connect("p").publish(*[b"="] * 6)
+    member.receive(*[b"="] * copies)
+    member.leave()
+    assert ("lost" in wire.fates()) == is_lost

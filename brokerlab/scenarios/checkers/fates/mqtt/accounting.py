@@ -23,6 +23,8 @@ from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Bools, Mess
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
 from brokerlab.scenarios.history import NEVER, History, Ints
 
+_EXCUSED = Fate.DROPPED, Fate.EXPIRED, Fate.PURGED, Fate.MISSED
+
 
 def applies_to(history: History) -> bool:
     return bool(history.events(mqtt.MqttSessionMade) or history.events(mqtt.MqttConnected))
@@ -64,6 +66,11 @@ class _Accounting:
         messages, attribution = self._messages, self._attribution
         deliveries, replays = attribution.offered(queue)
         found = self._settle(queue, deliveries, replays)
+        if queue.is_shared and (found.fate == Fate.LOST).any():
+            excused = queue.rows[np.isin(found.fate, _EXCUSED)]
+            if attribution.give_back(queue, excused):
+                deliveries, replays = attribution.offered(queue)
+                found = self._settle(queue, deliveries, replays)
         number = self._number(self._name(queue))
         rows = found.rows[len(replays) :]
         if len(unproven := unmarked_repeats.unproven(queue, deliveries, rows, self._evidence)):

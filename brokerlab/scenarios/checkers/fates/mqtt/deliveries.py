@@ -69,6 +69,18 @@ class Attribution:
         self.queue[chosen] = number
         self._is_claimed[deliveries] |= place >= 0
 
+    def give_back(self, group: Queue, excused: Ints) -> bool:
+        """Offer a group the members' own copies of equal messages that it has a reason to lack.
+
+        Its members have the same reason, so those may have been its copies of earlier ones.
+        Returns whether there were any.
+        """
+        own = joined(map(self._arrivals.of, group.sessions))
+        own = own[self._is_spent[own] & ~self._arrivals.is_unique[own]]
+        own = own[np.isin(self.row[own], excused)]
+        self._is_spent[own] = False
+        return bool(len(own))
+
     def assign_retained(self, number: int, deliveries: Ints) -> None:
         self.queue[deliveries], self._repeat[deliveries] = number, Repeat.ASKED
 
