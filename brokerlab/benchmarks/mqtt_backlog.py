@@ -1,65 +1,133 @@
 """A Mosquitto rejoin with a large backlog, against publishing that backlog to one plain broker."""
 
+import asyncio
+import shutil
 import time
 from pathlib import Path
 from threading import Semaphore
+from typing import Any
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from brokerlab.benchmarks.shipped import say
+from brokerlab.formats.errors import CannotRun
+from brokerlab.listeners.mqtt.connection import BrokerConnection
+from brokerlab.listeners.mqtt.operations import Message
+from brokerlab.protocols.mqtt import codec
+from brokerlab.protocols.mqtt.codec import Connect, Content, Login, Subscription
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
+from brokerlab.testbed.faults.injector import Fault
 from brokerlab.testbed.lab import Lab
 from brokerlab.topologies.kinds import star
 
-METHOD = (
-    "One paho client publishes messages of {size} bytes at QoS 1, with {window} in flight, for one "
-    "persistent session that is away. That is timed on one plain broker. In a cluster of two, the "
-    "standby's link is then cut and healed, and its rejoin is timed from `broker-joining` to "
-    "`broker-serving`. After a failover, the session is read from the broker that rejoined."
-)
 SIZE, WINDOW = 256, 1000
-TARGET = 2.0
+TARGET_RATIO = 2
 TIMEOUT_S = 600.0
+METHOD = (
+    f"Messages of {SIZE} bytes are published at QoS 1, with up to {WINDOW:,} in flight, for one "
+    "persistent session that is away. That is timed on one plain broker in two ways: by paho, and "
+    "as bare packets from the listener's own encoder. As many are then published through the "
+    "virtual IP while the second of two brokers is cut off. The rejoin lasts from that broker's "
+    "`joining` to its `serving`. After a failover, the session is read from it. The target is at "
+    f"most {TARGET_RATIO} times the publishing."
+)
 
 
 def run(out: Path, quick: bool) -> list[Section]:
-    count = 20_000 if quick else 200_000
-    with Lab(star(), broker="mosquitto", mode="single", folder=out / "plain") as lab:
-        publish_s = _fill(lab, count)
-    with Lab(star(), broker="mosquitto", folder=out / "cluster") as lab:
+    count, baselines = 20_000 if quick else 200_000, {}
+    for client, fill in ("paho", _fill_with_paho), ("packets", _fill):
+        say(f"publishing {count:,} messages to one plain broker ({client})")
+        with _lab(out / client, mode="single") as lab:
+            _subscribe(lab)
+            baselines[client] = fill(lab, count)
+    say("rejoining with as many")
+    with _lab(out / "cluster") as lab:
+        _subscribe(lab)
+        cut = _cut(lab, "b2")
         _fill(lab, count)
-        rejoin_s = _rejoin(lab, "b2")
-        since = time.monotonic_ns()
-        lab.inject("link-down", "b1")
-        lab.wait_for("broker-evicted", after=since, broker="b1")
-        kept = _read(lab, count)
-    ratio = rejoin_s / publish_s
-    header = ["messages", "kept", "publishing (s)", "rejoin (s)", "ratio", "target", "met"]
-    times = [round(each, 2) for each in (publish_s, rejoin_s, ratio)]
-    row = [count, kept, *times, TARGET, ratio <= TARGET and kept == count]
-    method = METHOD.format(size=SIZE, window=WINDOW)
-    return [Section("MQTT backlog", method, tables=[Table("A large rejoin", header, [row])])]
+        rejoin_s = _rejoin(lab, cut)
+        _cut(lab, "b1")
+        if (kept := _read(lab)) != count:
+            raise CannotRun(f"the joiner holds {kept} of {count} messages")
+    header = ["published by", "messages", "publishing (s)", "rejoin (s)", "ratio", "met"]
+    rows = []
+    for client, publish_s in baselines.items():
+        figures = round(publish_s, 1), round(rejoin_s, 1), round(rejoin_s / publish_s, 2)
+        rows.append([client, count, *figures, rejoin_s <= TARGET_RATIO * publish_s])
+    return [Section("MQTT backlog", METHOD, tables=[Table("A large rejoin", header, rows)])]
 
 
-def _client(lab: Lab, name: str) -> Client:
-    client = Client(CallbackAPIVersion.VERSION2, name, clean_session=False)
-    client.username_pw_set(lab.login.user, lab.login.password)
-    client.max_inflight_messages = WINDOW
+def _lab(folder: Path, **settings: Any) -> Lab:
+    shutil.rmtree(folder, ignore_errors=True)
+    return Lab(star(), broker="mosquitto", folder=folder, **settings)
+
+
+def _cut(lab: Lab, broker: str) -> Fault:
+    since = time.monotonic_ns()
+    fault = lab.inject("link-down", broker)
+    lab.wait_for("broker-evicted", after=since, broker=broker)
+    return fault
+
+
+def _rejoin(lab: Lab, cut: Fault) -> float:
+    lab.settle(TIMEOUT_S)
+    healed = time.monotonic_ns()
+    cut.heal()
+    joining = lab.wait_for("broker-joining", after=healed, broker="b2")
+    serving = lab.wait_for("broker-serving", after=healed, broker="b2", timeout=TIMEOUT_S)
+    return float(serving["t"] - joining["t"]) / 1e9
+
+
+async def _connect(lab: Lab, client: bytes) -> BrokerConnection:
+    connection = await BrokerConnection.dial(lab.address, lab.port)
+    login = Login(client, lab.login.user.encode(), lab.login.password.encode())
+    await connection.log_in(Connect(login, clean=False, expiry_s=codec.NEVER), WINDOW)
+    return connection
+
+
+def _subscribe(lab: Lab) -> None:
+    async def subscribe() -> None:
+        reader = await _connect(lab, b"reader")
+        reader.subscribe([Subscription(b"backlog", 1)])
+        await reader.leave()
+
     with lab.inside("h1"):
-        client.connect(lab.address, lab.port)
-    return client
+        asyncio.run(subscribe())
 
 
 def _fill(lab: Lab, count: int) -> float:
-    """Returns how long the publishing took."""
-    reader = _client(lab, "reader")
-    reader.subscribe("backlog", 1)
-    subscribed = reader.publish("other", qos=1)
-    lab.wait_until(lambda: not reader.loop(0.1) and subscribed.is_published(), "a subscription")
-    reader.disconnect()
-    writer, window = _client(lab, "writer"), Semaphore(WINDOW)
+    """Returns how long the publishing took. Half a window is sent while the other is answered."""
+
+    async def fill() -> float:
+        writer, started = await _connect(lab, b"writer"), time.monotonic()
+        earlier = writer.sync()
+        for first in range(0, count, WINDOW // 2):
+            for number in range(first, min(first + WINDOW // 2, count)):
+                content = Content(b"backlog", number.to_bytes(SIZE), 1)
+                writer.publish(Message(content, None), content)
+            later = writer.sync()
+            await earlier
+            earlier = later
+        await earlier
+        took_s = time.monotonic() - started
+        if writer.unanswered or writer.refused:
+            raise CannotRun("the broker did not take every message")
+        await writer.leave()
+        return took_s
+
+    with lab.inside("h1"):
+        return asyncio.run(fill())
+
+
+def _fill_with_paho(lab: Lab, count: int) -> float:
+    writer, window = Client(CallbackAPIVersion.VERSION2, "writer"), Semaphore(WINDOW)
+    writer.username_pw_set(lab.login.user, lab.login.password)
+    writer.max_inflight_messages = 0  # with a window of its own, it searches that at each answer
     writer.on_publish = lambda *_: window.release()
+    with lab.inside("h1"):
+        writer.connect(lab.address, lab.port)
     writer.loop_start()
     started = time.monotonic()
     for number in range(count):
@@ -72,25 +140,20 @@ def _fill(lab: Lab, count: int) -> float:
     return took_s
 
 
-def _rejoin(lab: Lab, broker: str) -> float:
-    since = time.monotonic_ns()
-    cut = lab.inject("link-down", broker)
-    lab.wait_for("broker-evicted", after=since, broker=broker)
-    cut.heal()
-    served = lab.wait_for("broker-serving", after=since, broker=broker, timeout=TIMEOUT_S)
-    joined = lab.wait_for("broker-joining", after=since, broker=broker)
-    return float(served["t"] - joined["t"]) / 1e9
+def _read(lab: Lab) -> int:
+    """How many different messages the session holds."""
 
+    async def read() -> int:
+        reader, got = await _connect(lab, b"reader"), set[bytes]()
+        while True:
+            await reader.sync()
+            arrived, reader.arrived = reader.arrived, []
+            if not arrived:
+                await reader.leave()
+                return len(got)
+            for packet_id, content in arrived:
+                got.add(content.payload)
+                reader.acknowledge(packet_id, content.qos)
 
-def _read(lab: Lab, count: int) -> int:
-    got: set[bytes] = set()
-    reader = _client(lab, "reader")
-    reader.on_message = lambda _, __, message: got.add(bytes(message.payload))
-    heard_at = time.monotonic()
-    while len(got) < count and time.monotonic() - heard_at < 5:
-        before = len(got)
-        reader.loop(0.1)
-        if len(got) > before:
-            heard_at = time.monotonic()
-    reader.disconnect()
-    return len(got)
+    with lab.inside("h1"):
+        return asyncio.run(read())
