@@ -8,12 +8,13 @@ import os
 import random
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from brokerlab.brokers import mosquitto
 from brokerlab.protocols.mqtt import codec
-from tests.listeners.mqtt.pair import APP, Broker, Plain
+from tests.listeners.mqtt.bridge_programs import BridgeProgram
 from tests.listeners.mqtt.programs import HOUR, Program
 from tests.listeners.mqtt.rig import running
 
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.root
 PROGRAMS = int(os.environ.get("MQTT_PROGRAMS", 0))
 PROGRAMS_AT_ONCE = 6
 CROWD = 1000 if PROGRAMS else 150
-STEPS = 80
+STEPS, BRIDGE_STEPS = 80, 12
 
 
 class Faults:
@@ -115,54 +116,37 @@ def test_programs_get_the_same_from_a_copy_that_was_adopted(start, plain, seeds)
     compare_programs(pair, plain, seeds, Restarts(pair))
 
 
-def bridged(hub, address, port, login, faults, folder, enter=contextlib.nullcontext):
-    """What clients on both sides of an edge broker's two-way bridges get."""
-    bridges = "".join(
-        f"connection {version}\naddress {address}:{port}\nbridge_protocol_version {version}\n"
-        f"topic edge/{version}/# both 1\nremote_username {login.user}\n"
-        f"remote_password {login.password}\nrestart_timeout 1\n"
-        for version in ("mqttv311", "mqttv50")
-    )
-    with enter():
-        edge = Plain(Broker(folder, "127.0.0.1", more=bridges), enter)
-    got = {"edge": [], "hub": []}
-    try:
-        at_edge = edge.connect().listen("edge/#", 1)
-        for stage, fault in enumerate([None, faults.fail_over, faults.rejoin]):
-            if fault:
-                fault()
-            at_hub = hub.connect(None, "hub", keep=HOUR).listen("edge/#", 1)
-            for version in "mqttv311", "mqttv50":
-                topic = f"edge/{version}/x"
-                _exchange(edge, at_edge, hub, at_hub, topic, f"marker {stage}")
-                for number in range(20):
-                    at_edge.send(topic, f"reading {version} {stage} {number}")
-                    at_hub.send(topic, f"command {version} {stage} {number}")
-                _exchange(edge, at_edge, hub, at_hub, topic, f"marker {stage} end")
-            for side, client in ("edge", at_edge), ("hub", at_hub):
-                got[side] += [m.payload for m in client.got if not m.payload.startswith(b"marker")]
-                client.got = []
-            at_hub.leave()
-    finally:
-        edge.reset()
-        edge.broker.close()
-    return {side: sorted(payloads) for side, payloads in got.items()}
+@pytest.mark.parametrize("seed", range(max(PROGRAMS // 10, 1)))
+def test_an_edges_bridges_get_what_they_get_from_one_broker(rig, plain, tmp_path, seed):
+    """The two run side by side, since most of the time goes on waiting for the bridges."""
+    lab, chance = rig.lab, random.Random(seed)
+    faults, moments = Faults(rig, chance), sorted(chance.sample(range(2, BRIDGE_STEPS), 3))
+    hubs = [
+        (plain, "127.0.0.1", plain.broker.port, seed, tmp_path / "alone"),
+        (rig, lab.address, mosquitto.PORT, seed, tmp_path / "edge", lambda: lab.inside("h2")),
+    ]
+    with contextlib.ExitStack() as stack:
+        both = [stack.enter_context(contextlib.closing(BridgeProgram(*hub))) for hub in hubs]
+        pool = stack.enter_context(ThreadPoolExecutor())
 
+        def on_both(action):
+            return list(pool.map(action, both))
 
-def _exchange(edge, at_edge, hub, at_hub, topic, marker):
-    """Returns once a marker has crossed the bridge each way, and so all before it."""
-    for sender, rig, receiver in (at_edge, hub, at_hub), (at_hub, edge, at_edge):
-        payload = f"{marker} {topic} {id(sender)}".encode()
-        sender.send(topic, payload)
-        rig.until(lambda r=receiver, p=payload: p in [message.payload for message in r.got])
-
-
-def test_a_two_way_bridge_gets_what_it_gets_from_one_broker(rig, plain, tmp_path):
-    alone = bridged(plain, "127.0.0.1", plain.broker.port, APP, plain, tmp_path / "alone")
-    lab, faults = rig.lab, Faults(rig, random.Random(1))
-    where = lab.address, mosquitto.PORT, lab.login
-    assert bridged(rig, *where, faults, tmp_path / "edge", lambda: lab.inside("h2")) == alone
-    assert len(alone["edge"]) == len(set(alone["edge"])) == 240
+        on_both(BridgeProgram.start)
+        for number in range(BRIDGE_STEPS):
+            on_both(BridgeProgram.step)
+            if number in moments[::2]:
+                faults.fail_over()
+                on_both(BridgeProgram.lose_hub)
+                on_both(BridgeProgram.regain_hub)
+            elif number in moments:
+                faults.rejoin()
+        expected, got = on_both(BridgeProgram.finish)
+    faults.rejoin()
+    for key in expected.keys() | got.keys():
+        assert got.get(key) == expected.get(key), "\n".join(map(str, [key, *both[0].steps]))
+    assert sum(map(len, expected.values())) > 5 * BRIDGE_STEPS
+    assert rig.divergences() == []
 
 
 def test_a_failover_of_a_crowd_publishes_only_a_dead_ones_will(rig):
