@@ -105,9 +105,12 @@ def read_acl(path: Path) -> list[str]:
 
 def listener_settings(settings: Mapping[str, str], folder: Path) -> dict[str, object]:
     """The keys of a listener's config that depend on its broker's."""
-    keys: dict[str, object] = {"backlog_limit": queue_limit(settings)}
+    keys: dict[str, object] = {
+        "backlog_limit": queue_limit(settings),
+        "pid_file": folder / PID_FILE,
+    }
     if {**DEFAULTS, **settings}["persistence"] in ("true", "1"):
-        keys |= {"database": folder / DATABASE, "pid_file": folder / PID_FILE}
+        keys["database"] = folder / DATABASE
     return keys
 
 
@@ -191,7 +194,7 @@ class Node:
                 "cleansession": "false",
                 # The least that Mosquitto takes for each.
                 "keepalive_interval": "5",
-                "restart_timeout": "1",
+                "restart_timeout": "1 1",  # after one number alone, 2.0.11 still waits 5 s
             }
             if self.tls:
                 settings["bridge_cafile"] = str(self.tls.ca)

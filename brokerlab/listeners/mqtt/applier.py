@@ -228,15 +228,13 @@ class Applier:
                 f"{name} refused a message of client {message.sender}; if its own broker took it, "
                 "give all brokers the same ACL and limits"
             )
-        elif not message.sender and topic.startswith("$"):
-            self._context.warn(
-                f"{name} lacks messages under {topic.partition('/')[0]}/#: its ACL must let the "
-                "listener write there"
-            )
+        elif not message.sender and topic.startswith("$SYS"):
+            self._context.warn(f"{name} lacks a bridge's state, since its ACL keeps $SYS/# closed")
         elif not message.sender:
+            root = topic.partition("/")[0] + "/" if topic.startswith("$") else ""
             raise Diverged(
                 f"its broker refuses a message on {topic!r} that another took; give all brokers "
-                "the same limits, and the listener `topic readwrite #`"
+                f"the same limits, and the listener `topic readwrite {root}#`"
             )
 
     async def _end_visits(self, *, lingering: bool = False) -> None:

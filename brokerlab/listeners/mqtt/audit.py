@@ -75,6 +75,7 @@ class Auditor:
         made = listing.list_sessions(planner.ledger, inventory, changes)
         made.retained = await asyncio.to_thread(listing.list_retained, inventory.retained)
         self._listing, self._begun_at = made, begun_at
+        planner.retained_order.last_read = made.retained
         self._summary = _Summary(VERSION, planner.address, time.time_ns(), encode(made))
         interval_s = INTERVAL_S if inventory.has_database else INTERVAL_WITHOUT_DATABASE_S
         self._due = started + max(interval_s, REST_FACTOR * (time.process_time() - spent_s))

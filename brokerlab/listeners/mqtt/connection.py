@@ -11,10 +11,12 @@ from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt.codec import Connect, Content, Subscription
 
 KEEP_ALIVE_S = 600
+FLUSH_PACKETS = 500
+"""So that the broker works on these while the next ones are encoded."""
 
 
 class BrokerConnection(asyncio.Protocol):
-    """Writes gather until `flush`. Once it is closed, nothing waits and nothing is sent."""
+    """Writes gather before they are sent. Once it is closed, nothing waits and nothing is sent."""
 
     def __init__(self) -> None:
         self.is_open = False
@@ -64,6 +66,8 @@ class BrokerConnection(asyncio.Protocol):
         self._unsent.append(codec.publish(content, packet_id))
         if content.qos == 2:  # Mosquitto passes it on only now, and the order must hold
             self.release([packet_id])
+        if len(self._unsent) >= FLUSH_PACKETS:
+            self.flush()
 
     def release(self, packet_ids: Iterable[int]) -> None:
         self._unsent += (codec.answer(codec.PUBREL, packet_id) for packet_id in packet_ids)

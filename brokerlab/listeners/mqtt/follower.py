@@ -173,8 +173,9 @@ class Follower:
         if keep_alive_s and silent_s > 1.5 * keep_alive_s + KEEP_ALIVE_SLACK_S:
             # Its broker's FIN waits behind bytes that the client will never take.
             self.closed(stream, failed=False, hung_up=False)
-        elif session.owed and not session.is_saved:
+        elif not session.is_saved:
             if session.in_flight or self._context.is_stalled(stream):
                 session.forget_older(session.passed_at - PASSED_OVER_S)
             elif silent_s > SWEEP_S:
                 session.forget_older(connection.heard_at - PASSED_OVER_S)
+                session.is_cut_short = False  # its broker has nothing left to send

@@ -6,8 +6,6 @@ read by logging in to it, if its client is away.
 """
 
 import asyncio
-import os
-import signal
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -16,6 +14,7 @@ from pathlib import Path
 
 from brokerlab.brokers import mosquitto_database
 from brokerlab.brokers.mosquitto_database import Delivery, StoredSession
+from brokerlab.brokers.mosquitto_process import MosquittoProcess
 from brokerlab.listeners.mqtt.applier import Applier, Task
 from brokerlab.listeners.mqtt.connection import BrokerConnection
 from brokerlab.listeners.mqtt.keys import key_of
@@ -115,7 +114,7 @@ class BrokerReader:
         await self._logins.check_broker()  # one that is still starting would die of the signal
         asked_ns = time.time_ns() - _FILE_CLOCK_SLACK_NS
         try:
-            _signal_mosquitto(config.pid_file)
+            MosquittoProcess(config.pid_file).ask_to_save()
         except (OSError, ValueError) as error:
             self._warn_of_database(f"it cannot signal the process in {config.pid_file}: {error}")
             return None
@@ -193,7 +192,8 @@ class BrokerReader:
         connection = await self._logins.as_listener()
         connection.wants_qos_0 = True
         try:
-            topics = [content.topic for content in await _retained_under(connection, [b"#"], 0)]
+            filters = [b"#", *(root + b"/#" for root in self._planner.state.dollar_roots)]
+            topics = [content.topic for content in await _retained_under(connection, filters, 0)]
             found = []
             for start in range(0, len(topics), RETAINED_BATCH):
                 batch = topics[start : start + RETAINED_BATCH]
@@ -218,10 +218,3 @@ async def _retained_under(
             connection.acknowledge(packet_id, content.qos)
     await connection.sync()
     return [content for _, content in arrived if content.retain]
-
-
-def _signal_mosquitto(pid_file: Path) -> None:
-    pid = int(pid_file.read_text())
-    if Path(f"/proc/{pid}/comm").read_text().strip() != "mosquitto":
-        raise ValueError("it is not Mosquitto")
-    os.kill(pid, signal.SIGUSR1)

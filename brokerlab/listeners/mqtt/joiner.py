@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from brokerlab.brokers.mosquitto_process import MosquittoProcess
 from brokerlab.listeners.mqtt import rebuild
 from brokerlab.listeners.mqtt.applier import Applier
 from brokerlab.listeners.mqtt.inventory import BrokerReader, Inventory, at_once
@@ -26,6 +27,25 @@ class Joiner:
         self._context, self._planner = context, planner
         self._applier, self._reader = applier, reader
 
+    def check_settings(self) -> None:
+        """Raise Diverged if the broker is set up in a way that cannot be replicated."""
+        config = self._context.config
+        if not config.pid_file:
+            self._context.warn(
+                f"the listener of {config.broker} has no `pid_file`, so it cannot check that its "
+                "broker opens no bridge"
+            )
+            return
+        try:
+            process = MosquittoProcess(config.pid_file)
+            setting = process.unreplicable_setting(config.port)
+        except (OSError, ValueError) as error:
+            raise Diverged(
+                f"it cannot read the config of the Mosquitto that {config.pid_file} names: {error}"
+            ) from None
+        if setting:
+            raise Diverged(f"its broker cannot be replicated: {setting}")
+
     async def read_into_ledger(self, *, visits_all: bool = False) -> Inventory:
         changes = self._planner.record_changes()
         try:
@@ -41,8 +61,10 @@ class Joiner:
 
     async def adopt(self, stored: Stored) -> None:
         planner, name = self._planner, self._context.config.broker
+        self.check_settings()
         await self._applier.logins.begin()
         await self._context.catch_up()
+        planner.state.dollar_roots |= stored.dollar_roots
         for session in stored.restored(planner.tick()):
             if session.login.client not in planner.state.sessions:
                 planner.ledger.add(session)
@@ -92,7 +114,10 @@ class Joiner:
             if not (lack := _lack(copy, await self._reader.read_saved(with_backlogs=False))):
                 logins.is_loading = False
                 return
-        raise Diverged(f"its broker did not keep {lack}; give all brokers the same ACL and limits")
+        raise Diverged(
+            f"its broker did not keep {lack}; give all brokers the same ACL and limits, and let "
+            "the listener write there"
+        )
 
     async def merge(self, peer: Copy) -> int:
         inventory = await self.read_into_ledger()
@@ -119,7 +144,7 @@ def _lack(copy: Copy, loaded: Inventory) -> str:
     """What a broker lacks of the copy that it was loaded with. Empty if nothing."""
     topics = {content.topic for content in loaded.retained}
     for content in copy.retained:
-        if not (content.topic in topics or content.expiry_s or content.topic.startswith(b"$")):
+        if not (content.topic in topics or content.expiry_s or content.topic[:4] == b"$SYS"):
             return f"the retained message on {content.topic.decode()!r}"
     if not loaded.has_database:
         return ""

@@ -83,7 +83,7 @@ class Ledger:
             elif session.owed_count < self._backlog_limit:
                 session.owe(key, Owed(message.serial, message, via))
                 session.owes_qos_0 |= is_qos_0
-            elif not (is_qos_0 or session.is_saved):
+            elif not is_qos_0:
                 full.append(session)
         return had_it, full
 

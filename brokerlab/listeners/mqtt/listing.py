@@ -79,11 +79,11 @@ def list_sessions(ledger: Ledger, inventory: Inventory, changes: Changes) -> Lis
 
 
 def list_retained(retained: list[Content]) -> dict[int, int]:
-    """A listener may lack the right to write under `$`, so those topics are left out."""
+    """Each broker has its own $SYS, so those topics are left out."""
     return {
         digest(each.topic): _EXPIRING if _is_expiring(each) else digest(each.payload)
         for each in retained
-        if not each.topic.startswith(b"$")
+        if not each.topic.startswith(b"$SYS")
     }
 
 

@@ -42,6 +42,12 @@ class Logins:
         self.close()
         self._own = await self.as_listener()
         self._planner.keeps_shared = await self._keeps_shared()
+        await self._own.sync()
+        if not self._own.is_open:
+            raise Diverged(
+                "its broker stopped, or ended one login of the listener at the next, as with "
+                "`use_username_as_clientid`, which cannot be replicated"
+            )
 
     async def _keeps_shared(self) -> bool:
         """Try whether a resumed session still has a shared subscription."""

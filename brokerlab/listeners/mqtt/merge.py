@@ -7,6 +7,7 @@ from brokerlab.listeners.mqtt import rebuild
 from brokerlab.listeners.mqtt.keys import key_of
 from brokerlab.listeners.mqtt.operations import Message, Operation, Settle, Subscribe, Unsubscribe
 from brokerlab.listeners.mqtt.planner import Planner
+from brokerlab.listeners.mqtt.retained_order import RetainedOrder
 from brokerlab.listeners.mqtt.routes import matches
 from brokerlab.listeners.mqtt.sessions import Owed, Session
 from brokerlab.listeners.mqtt.snapshot import Copy
@@ -33,8 +34,8 @@ class Merge:
             for key, owed in session.backlog()
             if owed.via.is_shared
         )
-        own_topics = {content.topic for content in own_retained}
-        self._retained = [each for each in peer.retained if each.topic not in own_topics]
+        self._state.dollar_roots |= peer.state.dollar_roots
+        self._retained = _newer_retained(own_retained, planner.retained_order, peer)
         self._queued: dict[Message, None] = {}
         """The missing messages that some session is owed at QoS 1 or 2, in order."""
         self.changes_anything = bool(self._retained)
@@ -104,3 +105,23 @@ class Merge:
             operations.append(Subscribe(session.login, session.filters(shared=False)))
             yield [*operations, Settle(session.login, keys)]
         yield from rebuild.leave(sessions, self._state)
+
+
+def _newer_retained(own: list[Content], own_order: RetainedOrder, peer: Copy) -> list[Content]:
+    """The peer's retained messages and deletions that come after the local broker's.
+
+    Where neither listener knows the order, a message is added and none is replaced.
+    """
+    payloads = {content.topic: content.payload for content in own}
+    theirs = {topic: Content(topic, b"", retain=True) for topic in payloads}
+    theirs |= {content.topic: content for content in peer.retained}
+    orders, newer = (own_order, RetainedOrder(peer.retained_order)), []
+    for topic, content in theirs.items():
+        payload = payloads.get(topic, b"")
+        if payload == content.payload:
+            continue
+        answers = (order.newer(topic, payload, content.payload) for order in orders)
+        known = [each for each in answers if each is not None]
+        if (known[0] if known else payload or content.payload) != payload:
+            newer.append(content)
+    return newer

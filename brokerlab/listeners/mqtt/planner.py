@@ -18,6 +18,7 @@ from brokerlab.listeners.mqtt.operations import (
     Unsubscribe,
 )
 from brokerlab.listeners.mqtt.pending import Pending
+from brokerlab.listeners.mqtt.retained_order import RetainedOrder
 from brokerlab.listeners.mqtt.sessions import Owed, Session
 from brokerlab.listeners.mqtt.state import Connection, State
 from brokerlab.listeners.replica import ReplicaContext
@@ -28,12 +29,17 @@ from brokerlab.protocols.mqtt.codec import Content, Subscription
 
 class Planner:
     def __init__(
-        self, context: ReplicaContext, state: State, clock: Callable[[], float] = time.monotonic
+        self,
+        context: ReplicaContext,
+        state: State,
+        retained_order: RetainedOrder,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._context, self.state, self._clock = context, state, clock
         self._offset = state.now - clock()
         self.address = int(context.config.brokers[context.config.broker].address)
         self.ledger = Ledger(state.sessions, context.config.backlog_limit)
+        self.retained_order = retained_order
         self.activity = Activity()
         self.pending = Pending()
         self.keeps_shared = True
@@ -82,6 +88,8 @@ class Planner:
         message.serial, message.at = state.serial, state.now
         key = key_of(content)
         self.activity.published(content, key)
+        if content.retain:
+            self._note_retained(content)
         if not is_local:
             self.pending.append(message)
         elif content.retain:
@@ -90,10 +98,14 @@ class Planner:
         for session in had_it:
             self.pending.append(Settle(session.login, [key]))
         for session in full:
-            self._context.warn(
-                f"client {session.login} is owed more messages than `backlog_limit`: a broker "
-                "that rejoins will lack the newer ones"
-            )
+            session.is_cut_short = True
+
+    def _note_retained(self, content: Content) -> None:
+        self.retained_order.add(content.topic, content.payload)
+        root, roots = content.topic.partition(b"/")[0], self.state.dollar_roots
+        if root.startswith(b"$") and root != b"$SYS" and root not in roots:
+            roots.add(root)
+            self.ledger.revision += 1
 
     def overtaker(self, message: Message) -> Message | None:
         """A newer message that a local client has had retained on the same topic."""

@@ -102,6 +102,7 @@ class _Backlog:
                 wanted[key], must_rebuild = least, True
             elif len(alike) > most and not is_partial:
                 wanted[key] = most
+        session.is_cut_short = is_partial and (session.is_cut_short or must_rebuild)
         for key, count in wanted.items():
             session.keep_newest(key, count)
         if must_rebuild:

@@ -18,6 +18,7 @@ from brokerlab.listeners.mqtt.inventory import BrokerReader
 from brokerlab.listeners.mqtt.joiner import Joiner
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.listeners.mqtt.planner import Planner
+from brokerlab.listeners.mqtt.retained_order import RetainedOrder
 from brokerlab.listeners.mqtt.state import State
 from brokerlab.listeners.replica import Replica, ReplicaContext, Snapshot
 
@@ -34,14 +35,18 @@ def mqtt_replicas(config: ListenerConfig) -> Callable[[ReplicaContext], Replica]
         raise BadInput(f"{config.state / FILE}: damaged or unreadable; remove it") from None
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # a connection for each client
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_FILES), hard))
-    return MqttReplica
+    retained_order = RetainedOrder()  # a merge begins with a new replica on each side
+    return lambda context: MqttReplica(context, retained_order)
 
 
 class MqttReplica(Replica):
     def __init__(
-        self, context: ReplicaContext, clock: Callable[[], float] = time.monotonic
+        self,
+        context: ReplicaContext,
+        retained_order: RetainedOrder,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._context, self._clock = context, clock
+        self._context, self._retained_order, self._clock = context, retained_order, clock
         self._path = context.config.state / FILE
         self._saved_revision: int | None = None
         """None until the ledger knows all that the file does."""
@@ -51,7 +56,7 @@ class MqttReplica(Replica):
         self._start_from(State())
 
     def _start_from(self, state: State) -> None:
-        self._planner = Planner(self._context, state, self._clock)
+        self._planner = Planner(self._context, state, self._retained_order, self._clock)
         self._follower = Follower(self._context, self._planner)
         self._applier = Applier(self._context, self._planner)
         self._reader = BrokerReader(self._context, self._planner, self._applier)
@@ -135,8 +140,12 @@ class MqttReplica(Replica):
     def snapshot(self) -> Snapshot:
         return snapshot.Donation(self._planner, self._reader, self._context.config.backlog_limit)
 
+    async def require_room(self) -> None:
+        self._joiner.check_settings()
+
     async def load(self, state: bytes, parts: AsyncIterator[bytes]) -> None:
         copy = await snapshot.receive(state, parts)
+        self._retained_order.clear()
         self._start_from(copy.state)
         await self._joiner.load(copy, session_store.load(self._path), self._save_sessions)
 

@@ -34,6 +34,7 @@ class Stored(_Record):
     sessions: list[_Session] = []
     others: list[bytes] = []
     """Clients whose delayed will the broker may still hold."""
+    dollar_roots: set[bytes] = set()
 
     @property
     def clients(self) -> set[bytes]:
@@ -74,5 +75,6 @@ def save(path: Path, state: State) -> None:
     ]
     connects = (connection.connect for connection in state.connections.values())
     others = [each.login.client for each in connects if each and each.will_delay_s]
-    text = Stored(sessions=sessions, others=[*others, *state.wills.waiting]).model_dump_json()
-    replace_file(path, text.encode())
+    others += state.wills.waiting
+    stored = Stored(sessions=sessions, others=others, dollar_roots=state.dollar_roots)
+    replace_file(path, stored.model_dump_json().encode())

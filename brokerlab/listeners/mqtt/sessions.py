@@ -57,6 +57,8 @@ class Session:
     owes_qos_0: bool = False
     is_saved: bool = False
     """The local broker's database has it, so its backlog can be read there."""
+    is_cut_short: bool = False
+    """Its backlog is longer than what is known of it, so no other broker can be given it."""
     in_flight: dict[int, Content] = field(default_factory=dict)
     """Deliveries by its client's broker, by packet id."""
     unreleased: dict[int, Content] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from brokerlab.listeners.mqtt.ledger import Ledger
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.listeners.mqtt.planner import Planner
 from brokerlab.listeners.mqtt.reconcile import assign_shared, reconcile
+from brokerlab.listeners.mqtt.retained_order import Entry
 from brokerlab.listeners.mqtt.sessions import Owed
 from brokerlab.listeners.mqtt.state import Connection, State
 from brokerlab.listeners.replica import Diverged, Snapshot
@@ -52,6 +53,7 @@ class _Retained(msgspec.Struct, tag="retained"):
 
 class _End(msgspec.Struct, tag="end"):
     least_counts: dict[bytes, int]
+    retained_order: list[Entry]
 
 
 _Part = _State | _Messages | _Backlog | _Retained | _End
@@ -63,6 +65,7 @@ class Copy:
     retained: list[Content] = field(default_factory=list)
     least_counts: dict[bytes, int] = field(default_factory=dict)
     """By client, how many messages any broker that is loaded with this must hold."""
+    retained_order: list[Entry] = field(default_factory=list)
 
 
 class Donation(Snapshot):
@@ -76,6 +79,7 @@ class Donation(Snapshot):
         self._planner, self._reader, self._backlog_limit = planner, reader, backlog_limit
         planner.tick()
         self._copy = Copy(_from_part(decode(encode(_to_part(planner.state)), _State)))
+        self._copy.retained_order = planner.retained_order.entries()
         for client, session in planner.state.sessions.items():
             copied = self._copy.state.sessions[client]
             copied.owed = {
@@ -95,6 +99,13 @@ class Donation(Snapshot):
         copy = self._copy
         ledger = Ledger(copy.state.sessions, self._backlog_limit)
         reconcile(ledger, inventory, self._changes, with_qos_0=True)
+        for session in ledger.sessions.values():
+            if session.is_cut_short:
+                raise Diverged(
+                    f"it cannot read all that client {session.login} is owed, and no broker can "
+                    "rejoin until that client has taken some; give the listener a `database`, "
+                    "and a larger `backlog_limit`"
+                )
         assign_shared(ledger)
         copy.state.now, copy.retained = inventory.at, inventory.retained
         copy.least_counts = _least_counts(ledger, inventory, self._changes)
@@ -132,7 +143,8 @@ async def receive(header: bytes, parts: AsyncIterator[bytes]) -> Copy:
             case _Retained():
                 copy.retained += part.messages
             case _End():
-                copy.least_counts, is_whole = part.least_counts, True
+                copy.least_counts, copy.retained_order = part.least_counts, part.retained_order
+                is_whole = True
     if not is_whole:
         raise Diverged("the snapshot ended early")
     return copy
@@ -188,7 +200,7 @@ def _parts(copy: Copy) -> Iterator[_Part]:
             yield _Backlog(client, list(vias), entries)
     for portion in _portions(copy.retained):
         yield _Retained(copy.retained[portion])
-    yield _End(copy.least_counts)
+    yield _End(copy.least_counts, copy.retained_order)
 
 
 def _portions(contents: list[Content]) -> Iterator[slice]:

@@ -31,6 +31,8 @@ class State:
     connections: dict[int, Connection] = field(default_factory=dict)
     sessions: dict[bytes, Session] = field(default_factory=dict)
     wills: Wills = field(default_factory=Wills)
+    dollar_roots: set[bytes] = field(default_factory=set)
+    """The first levels, with a `$`, of retained topics. No wildcard finds those."""
     serial: int = 0
     """That of the newest message."""
     last_broker: int = 0

@@ -17,8 +17,9 @@ from types import SimpleNamespace
 from brokerlab.brokers import mosquitto
 from brokerlab.brokers.definitions import Login
 from brokerlab.listeners.mqtt.replica import MqttReplica
+from brokerlab.listeners.mqtt.retained_order import RetainedOrder
 from brokerlab.listeners.replay import Replay
-from brokerlab.listeners.replica import ReplicaContext
+from brokerlab.listeners.replica import Diverged, ReplicaContext
 from brokerlab.listeners.spool import Spool
 from brokerlab.protocols.tcp import BROKER, CLIENT
 from tests.listeners.mqtt.rig import ACL, LIMITED, Clients
@@ -90,8 +91,9 @@ class Broker:
 
 
 class Listener:
-    def __init__(self, pair, name):
+    def __init__(self, pair, name, order=None):
         broker = pair.brokers[name]
+        self.order = order = order or RetainedOrder()
         self.said, self.diverged, self.streams = [], [], set()
         config = SimpleNamespace(
             broker=name,
@@ -101,8 +103,9 @@ class Listener:
             port=broker.port,
             login=LISTENER,
             state=broker.folder,
-            **{"database": None, "pid_file": None}
-            | mosquitto.listener_settings(broker.settings, broker.folder),
+            **{"database": None}
+            | mosquitto.listener_settings(broker.settings, broker.folder)
+            | pair.listener_keys,
         )
         context = ReplicaContext(
             config,
@@ -114,7 +117,7 @@ class Listener:
         )
         context.hung_up = pair.hung_up.__contains__
         context.reset = lambda _, cause: self.said.append(f"reset: {cause}")
-        self.replica = MqttReplica(context, lambda: time.monotonic() + pair.skipped_s)
+        self.replica = MqttReplica(context, order, lambda: time.monotonic() + pair.skipped_s)
         self.replay = Replay(self.replica, Spool(broker.folder, 1 << 30), self.diverged.append)
         self.task = None
 
@@ -138,7 +141,7 @@ class Pair(Clients):
         first = Broker(folder / "b1", "127.0.0.2", **settings)
         second = Broker(folder / "b2", "127.0.0.3", first.port, **settings)
         self.brokers, self.primary = {"b1": first, "b2": second}, "b1"
-        self.skipped_s = 0
+        self.listener_keys, self.skipped_s = {}, 0
         """How far the replicas' clocks are ahead."""
         self.listeners, self.hung_up, self._relays = {}, set(), {}
         self._stream_numbers = itertools.count(1)
@@ -210,10 +213,16 @@ class Pair(Clients):
 
         self.run(stop())
 
-    def adopt(self, name):
+    def adopt(self, name, order=None):
+        """With the `order` of its last replica, the listener has not restarted."""
+
         async def adopt():
-            listener = Listener(self, name)
-            await listener.replica.adopt()
+            listener = Listener(self, name, order)
+            try:
+                await listener.replica.adopt()
+            except Diverged:
+                listener.close()
+                raise
             listener.follow()
             self.listeners[name] = listener
 
@@ -233,7 +242,12 @@ class Pair(Clients):
 
         async def load():
             listener = Listener(self, name)
-            await self._donate(self.primary, listener.replica.load)
+            try:
+                await listener.replica.require_room()
+                await self._donate(self.primary, listener.replica.load)
+            except Diverged:
+                listener.close()
+                raise
             listener.streams = set(self.listeners[self.primary].streams)
             listener.follow()
             self.listeners[name] = listener

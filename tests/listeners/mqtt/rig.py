@@ -162,6 +162,7 @@ class Clients:
         keepalive=0,
         tcp=None,
         clean_start=None,
+        unreleased=(),
         **options,
     ):
         """`keep` is the session's expiry; with one, a session that exists is resumed."""
@@ -176,6 +177,7 @@ class Clients:
             expiry = properties("CONNECT", SessionExpiryInterval=keep)
             terms = {"clean_start": clean_start or not keep, "properties": expiry}
         client.connect("unused", keepalive=keepalive, **terms)
+        client._in_messages.update(unreleased)
         self.clients.append(client)
         self.until(lambda: client.connack, "a CONNACK")
         return client

@@ -13,6 +13,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from brokerlab.brokers.definitions import Login
 from brokerlab.formats.errors import BadInput
 from brokerlab.listeners.mqtt import saved_messages
+from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.mqtt import codec
 from tests.listeners.mqtt.pair import APP, LISTENER
 from tests.listeners.mqtt.rig import LIMITED, V3, V5, properties
@@ -304,6 +305,153 @@ def test_a_merge_adds_what_only_the_peer_has_and_removes_nothing(start):
     got = ["".join(collect(pair, client_id)) for client_id in ("both", "b1", "b2")]
     assert got == ["aabccz", "aab", "bcc"]
     assert retained(pair) == ["b1", "b2"]
+
+
+@pytest.mark.parametrize("witness", ["b1", "b2"])
+@pytest.mark.parametrize("behind", ["b1", "b2"])
+def test_a_merge_keeps_the_newer_retained_message_if_a_listener_saw_both(start, witness, behind):
+    pair = start()
+    for topic in "replaced", "deleted", "kept":
+        direct(pair, "b1").send(topic, f"old {topic}", retain=True)
+        direct(pair, "b2").send(topic, f"old {topic}", retain=True)
+    assert pair.compare(1) == []  # each saves, and its listener reads
+    for topic, payload in ("replaced", "between"), ("replaced", "new"), ("deleted", ""):
+        send(pair, topic, [payload], retain=True)
+    order = pair.listeners[witness].order
+    for name in pair.brokers:
+        pair.stop_listener(name)
+    pair.reset()
+    pair.brokers[behind].stop()
+    pair.brokers[behind].start()
+    for name in pair.brokers:
+        pair.adopt(name, order if name == witness else None)
+    pair.merge("b1", "b2")
+    assert retained(pair) == ["new", "old kept"]
+
+
+@WITH_AND_WITHOUT_DATABASE
+def test_retained_messages_under_a_dollar_are_copied_and_compared(start, persistence):
+    pair = start(adopt=False, persistence=persistence)
+    for broker in pair.brokers.values():
+        broker.stop()
+        acl = broker.folder / "acl"
+        acl.write_text(f"pattern readwrite $both/#\n{acl.read_text()}topic readwrite $app/#\n")
+        broker.start()
+    pair.adopt("b1")
+    send(pair, "$both/x", "r", retain=True)
+    pair.adopt("b1")
+    pair.rejoin("b2")
+    assert pair.compare() == []
+    direct(pair, "b2").send("$both/x", "", retain=True)
+    assert pair.compare()[0] == "it lacks retained messages"
+    move_to_a_rejoined_copy(pair)
+    assert retained(pair, "$both/#") == ["r"]
+    if persistence == "true":
+        send(pair, "$app/x", "r", retain=True)
+        with pytest.raises(Diverged, match=r"`topic readwrite \$app/#`"):
+            pair.rejoin("b1")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "mount_point site/\n",
+        "use_username_as_clientid true\n",
+        "connection out\naddress 127.0.0.3:{port}\ntopic # out\nstart_type lazy\n",
+    ],
+    ids=lambda lines: lines.split()[0],
+)
+def test_a_broker_whose_config_cannot_be_replicated_stays_out(start, lines):
+    pair = start()
+    broker, key = pair.brokers["b2"], lines.split()[0]
+    pair.stop_listener("b2")
+    broker.stop()
+    (more := broker.folder / "more").mkdir()
+    (more / "site.conf").write_text("# mount_point no\n" + lines.format(port=broker.port))
+    with (broker.folder / "conf").open("a") as config:
+        config.write(f"use_username_as_clientid false\ninclude_dir {more}\n")
+    broker.start()
+    for join in pair.adopt, pair.rejoin:
+        with pytest.raises(Diverged, match=f"site.conf:2: with `{key}`"):
+            join("b2")
+
+
+def test_user_names_as_client_ids_are_found_without_the_config_too(start):
+    pair = start(adopt=False, use_username_as_clientid="true")
+    pair.listener_keys = {"database": None, "pid_file": None}
+    with pytest.raises(Diverged, match="use_username_as_clientid"):
+        pair.adopt("b1")
+
+
+def test_a_backlog_that_cannot_be_read_whole_is_not_donated_in_part(start):
+    pair = start(adopt=False)
+    pair.listener_keys = {"backlog_limit": 3}
+    pair.adopt("b1")
+    reader = pair.connect(None, "reader", keep=HOUR, clean_start=True, manual_ack=True)
+    reader.listen("data", 1)
+    send(pair, "data", "abcde")
+    with pytest.raises(Diverged, match="all that client 'reader' is owed"):
+        pair.rejoin("b2")
+    reader.leave()
+    move_to_a_rejoined_copy(pair)
+    assert collect(pair, "reader") == list("abcde")
+
+
+def test_the_wills_that_mosquitto_publishes_as_it_stops_do_not_follow_a_failover(start):
+    pair = start()
+    away(pair, "watcher", "status/#")
+    will = {"topic": "status/x", "payload": "gone", "qos": 1, "retain": True}
+    client = pair.connect(None, "live", keepalive=600, will=will)
+    pair.brokers["b1"].stop(signal.SIGTERM)
+    pair.until(lambda: client.ended)
+    pair.fail_over()
+    pair.connect(None, "live", keepalive=600, will=will).leave()
+    pair.brokers["b1"].start()
+    assert direct(pair, "b1", "watcher", keep=HOUR, manual_ack=True).rest() == ["gone"]
+    assert (collect(pair, "watcher"), retained(pair)) == ([], [])
+    move_to_a_rejoined_copy(pair)
+    assert (collect(pair, "watcher"), retained(pair)) == ([], [])
+
+
+def test_a_qos_2_publisher_that_resumes_with_a_release_loses_and_repeats_nothing(start):
+    pair = start()
+    away(pair, "reader", "data", 2)
+    login = codec.Login(b"writer", b"app", b"secret")
+    hello = codec.connect(codec.Connect(login, clean=False, expiry_s=HOUR))
+
+    def talk(*packets):
+        with pair.socket() as tcp:
+            for packet in hello, *packets:
+                tcp.sendall(packet)
+                assert tcp.recv(100)
+            pair.fail_over()
+
+    def publish(payload):
+        return codec.publish(codec.Content(b"data", payload, 2), 1)
+
+    release = codec.answer(codec.PUBREL, 1)
+    talk(publish(b"a"))
+    pair.rejoin("b1")
+    talk(release, publish(b"a"), release, publish(b"b"))
+    assert collect(pair, "reader") == ["a", "a", "b"]
+
+
+def test_paho_loses_no_message_that_gets_the_id_of_one_that_it_has_not_released(start):
+    pair = start()
+    reader = pair.connect(None, "reader", keep=HOUR).listen("data", 2)
+    send(pair, "data", ["settled"], 2)
+    pair.quiet()
+    pair.rejoin("b2")  # which numbers its deliveries from 1 again
+    pair.clients.remove(reader)
+    send(pair, "data", ["held", "next", "last"], 2)
+    while not reader._in_messages:
+        reader.loop_read()
+    assert list(reader._in_messages) == [2]
+    pair.fail_over()
+    resumed = pair.connect(None, "reader", keep=HOUR, unreleased=reader._in_messages)
+    pair.quiet()
+    got = [(message.mid, message.payload) for message in resumed.got]
+    assert got == [(1, b"held"), (2, b"next"), (3, b"last")]
 
 
 def test_saved_messages_can_be_published_again(start):

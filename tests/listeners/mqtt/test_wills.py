@@ -7,6 +7,7 @@ import pytest
 from brokerlab.listeners.mqtt.follower import Follower
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.listeners.mqtt.planner import Planner
+from brokerlab.listeners.mqtt.retained_order import RetainedOrder
 from brokerlab.listeners.mqtt.state import State
 from brokerlab.listeners.mqtt.wills import DOUBT_S, Cause, Wills
 from brokerlab.protocols.mqtt.codec import Connect, Content, Login
@@ -66,7 +67,7 @@ def test_a_move_between_two_other_brokers_has_the_will_that_the_first_published(
         broker="b", brokers={"b": SimpleNamespace(address=OWN)}, backlog_limit=9, database="db"
     )
     context = SimpleNamespace(config=config)
-    planner = Planner(context, State())
+    planner = Planner(context, State(), RetainedOrder())
     follower, old, new = Follower(context, planner), PEER << 48, THIRD << 48
     hello = b"\x10\x13\0\4MQTT\4%c\0\0\0\1c\0\1t\0\1w" % (4 if keeps_session else 6)
     follower.opened(old)

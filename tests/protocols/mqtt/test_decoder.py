@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from brokerlab.listeners.mqtt.follower import HANG_UP_S, Follower
 from brokerlab.listeners.mqtt.operations import Diverge, Message, Settle
 from brokerlab.listeners.mqtt.planner import Planner
+from brokerlab.listeners.mqtt.retained_order import RetainedOrder
 from brokerlab.listeners.mqtt.state import State
 from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt import connection_state as events
@@ -65,7 +66,7 @@ def follow(talk, open_for_s=0):
         reset=lambda _, cause: said.append(f"reset: {cause}"),
         is_stalled=lambda _: False,
     )
-    planner = Planner(context, State(), lambda: now[0])
+    planner = Planner(context, State(), RetainedOrder(), lambda: now[0])
     follower = Follower(context, planner)
     follower.opened(1)
     for side, data in talk:
