@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from brokerlab.experiments.run_processes import run_in_child
+from brokerlab.formats.events.mqtt import MqttConnected
+from brokerlab.scenarios.history import History
 from brokerlab.scenarios.run_folder import Run
 from brokerlab.testbed.examples import EXAMPLES
 from tests.scenarios.patience import PATIENT
@@ -43,14 +45,15 @@ def test_a_backlog_that_is_not_replicated_is_counted_as_lost(tmp_path):
 
 def test_gateways_publish_readings_that_outlive_their_broker(tmp_path):
     smaller = ["topology.sensors=12", "topology.gateways=3", "topology.area=[120, 100]"]
-    smaller += ["topology.sensor_hosts=2", "workloads.0.rate=20", "cluster.broker=mosquitto"]
-    sooner = ["faults=[{at: 2s, do: link-down, target: b1}]", "workloads.1.start=3s", "duration=4s"]
+    smaller += ["topology.sensor_hosts=2", "cluster.broker=mosquitto"]
+    sooner = ["faults=[{at: 2s, do: link-down, target: b1}]", "duration=4s"]
+    readings, late = "{kind: readings, rate: 20}", "{kind: consumer, host: h1, start: 3s}"
+    tapped = "{kind: command, host: g1, run: [sleep, 0]}"
+    sooner.append(f"workloads=[{readings}, {late}, {tapped}]")
     path = EXAMPLES / "benchmarks/whole_path.yaml"
     result = run_in_child(path, tmp_path, [*smaller, PATIENT, *sooner])
     assert result["reasons"] == []
-    finished = Run.read(tmp_path)
-    history, confirmed = finished.history, finished.ledger.confirmed
-    (fault,) = history.faults
-    assert (confirmed < fault.t).sum() > 50
-    assert ((confirmed > fault.t) & (confirmed < history.stop)).sum() > 50
+    history = History.read(tmp_path)
+    assert confirms_around_faults(tmp_path).all()
+    assert all(login.drain for login in history.events(MqttConnected)), "the tap read a gateway"
     assert result["messages"]["lost"] == 0

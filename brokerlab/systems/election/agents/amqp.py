@@ -25,6 +25,8 @@ class AmqpUplink:
         self._parameters = pika.URLParameters(url)
         if tls:
             self._parameters.ssl_options = pika.SSLOptions(tls, self._parameters.host)
+        # A tap on this host must leave it out: the sensors record their readings.
+        self._parameters.client_properties = {"product": "brokerlab"}
         self._parameters.socket_timeout = CONNECT_TIMEOUT_S
         self._parameters.stack_timeout = 5 * CONNECT_TIMEOUT_S
         self._channel: Any = None

@@ -8,6 +8,8 @@ from urllib.parse import unquote, urlsplit
 
 from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from pika.adapters.select_connection import IOLoop
 
 from brokerlab.systems.election.agents.amqp import CONNECT_TIMEOUT_S, RECONNECT_S
@@ -34,7 +36,11 @@ class MqttUplink:
         client.on_socket_open = _without_delay
         client.on_connect, client.on_publish = self._on_connect, self._on_publish
         client.on_unsubscribe = lambda *_: loop.add_callback_threadsafe(self._probed)
-        client.connect_async(parts.hostname or "", parts.port or (8883 if tls else 1883))
+        # A tap on this host must leave it out: the sensors record their readings.
+        terms: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        terms.UserProperty = ("product", "brokerlab")
+        port = parts.port or (8883 if tls else 1883)
+        client.connect_async(parts.hostname or "", port, properties=terms)
         client.loop_start()
 
     def publish(self, id_: bytes, reading: bytes) -> bool:
