@@ -130,6 +130,10 @@ class Connection:
                 self.send(codec.answer(codec.PUBACK if qos == 1 else codec.PUBREC, number))
         return number
 
+    def release(self, number):
+        self.get(codec.answer(codec.PUBREL, number))
+        self.send(codec.answer(codec.PUBCOMP, number))
+
     def leave(self):
         self.send(codec.disconnect())
         self.link.hung_up(self.wire.tick())

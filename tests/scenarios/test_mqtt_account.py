@@ -353,3 +353,28 @@ def test_equal_copies_for_a_member_and_for_its_group_share_one_full_queue(
     member.receive(*[b"="] * copies)
     member.leave()
     assert ("lost" in wire.fates()) == is_lost
+
+
+@pytest.mark.parametrize(
+    ("is_released", "after", "fates"),
+    [
+        (True, [b"2"], {"settled": 2}),
+        (False, [b"1", b"2"], {"settled": 2}),
+        (False, [b"2", b"1"], {"settled": 1, "unknown": 1}),
+        (False, [b"2"], {"lost": 1, "unknown": 1}),
+    ],
+)
+def test_a_qos_2_id_that_a_fault_left_unreleased(wire, is_released, after, fates):
+    first = wire.connect("s", DAY).subscribe("t", qos=2)
+    wire.connect("p").publish(b"1", b"2")
+    held = first.receive(b"1", qos=2)
+    wire.fault()
+    first.break_off()
+    second = wire.connect("s", DAY, resumed=True).subscribe("t", qos=2)
+    if is_released:
+        second.release(held)
+    for body in after:
+        second.release(second.receive(body, qos=2))
+    wire.drain("s")
+    assert wire.fates() == fates
+    assert len(wire.ledger.doubts) == ("unknown" in fates)

@@ -107,6 +107,13 @@ class Ending(StrEnum):
     """The other side ended it."""
 
 
+class MqttReleased(Event, tag="mqtt-released"):
+    """The client completed a QoS 2 delivery that had come on an earlier connection."""
+
+    connection: int
+    packet_id: int
+
+
 class MqttEnded(Event, tag="mqtt-ended"):
     """A second one for a connection replaces the first, once its broker has closed its side."""
 

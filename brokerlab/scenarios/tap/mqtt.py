@@ -143,6 +143,8 @@ class _Reader:
             case packets.Settled(packet_id):
                 if delivery := self._unsettled.pop(packet_id, None):
                     self._record(delivery, t)
+                else:
+                    self._recorder.events.write(mqtt.MqttReleased(self._number, packet_id), t)
             case packets.Accepted(packet_id):
                 if delivery := self._unsettled.get(packet_id):
                     flags = delivery.flags | mqtt.ACCEPTED

@@ -19,11 +19,25 @@ from brokerlab.scenarios.checkers.fates.mqtt.faults import Faults
 from brokerlab.scenarios.checkers.fates.mqtt.matching import Matcher
 from brokerlab.scenarios.checkers.fates.mqtt.missing import Evidence
 from brokerlab.scenarios.checkers.fates.mqtt.routing import Claim, Queue, Router
-from brokerlab.scenarios.checkers.fates.mqtt.tables import Arrivals, Bools, Messages, joined
+from brokerlab.scenarios.checkers.fates.mqtt.tables import (
+    NOTHING,
+    Arrivals,
+    Bools,
+    Messages,
+    joined,
+)
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
 from brokerlab.scenarios.history import NEVER, History, Ints
 
 _EXCUSED = Fate.DROPPED, Fate.EXPIRED, Fate.PURGED, Fate.MISSED
+_MAY_BE_REPEATS = (
+    "after a fault, or else repeats of equal ones that it had acknowledged just before. "
+    "Put an id in each body"
+)
+_MAY_BE_DISCARDED = (
+    "at QoS 2 under a packet id that a fault had left unreleased, and a client may discard such a "
+    "message as a repeat. Subscribe at QoS 1"
+)
 
 
 def applies_to(history: History) -> bool:
@@ -52,8 +66,8 @@ class _Accounting:
         self._is_routed: Bools = np.zeros(len(self._messages.sent), np.bool_)
         self._attribution = Attribution(self._sessions, self._messages, arrivals)
         self._names: dict[str, int] = {}
-        self._unproven = Counter[int]()
-        """By queue: how many deliveries may have been repeats of equal messages."""
+        self._unproven = Counter[tuple[int, str]]()
+        """By queue and reason: how many messages were delivered, and may not have been got."""
 
     def account(self) -> Account:
         parts = [*map(self._debts, self._evidence.router.queues()), self._unroutable()]
@@ -73,9 +87,13 @@ class _Accounting:
                 found = self._settle(queue, deliveries, replays)
         number = self._number(self._name(queue))
         rows = found.rows[len(replays) :]
-        if len(unproven := unmarked_repeats.unproven(queue, deliveries, rows, self._evidence)):
-            found.fate[unproven] = Fate.UNKNOWN
-            self._unproven[number] += len(unproven)
+        for why, unproven in (
+            (_MAY_BE_REPEATS, unmarked_repeats.unproven(queue, deliveries, rows, self._evidence)),
+            (_MAY_BE_DISCARDED, self._under_reused_ids(queue, deliveries, rows)),
+        ):
+            if count := np.count_nonzero(found.fate[unproven] != Fate.UNKNOWN):
+                found.fate[unproven] = Fate.UNKNOWN
+                self._unproven[number, why] += int(count)
         attribution.assign(queue, number, deliveries, rows)
         attribution.assign_retained(number, replays)
         self._is_routed[queue.rows[queue.claim <= Claim.AWAY]] = True
@@ -124,6 +142,15 @@ class _Accounting:
             best.fate[(best.fate == Fate.LOST) & is_counted & ~is_proven] = Fate.UNKNOWN
         return best
 
+    def _under_reused_ids(self, queue: Queue, deliveries: Ints, rows: Ints) -> Ints:
+        """The places of the messages that came only under an id that their client still held."""
+        reuses_id = self._arrivals.reuses_id[deliveries]
+        if not reuses_id.any():
+            return NOTHING
+        is_got = ~reuses_id & (self._arrivals.settled[deliveries] < NEVER)
+        place = queue.find(np.setdiff1d(rows[reuses_id], rows[is_got]))
+        return np.intersect1d(place, np.flatnonzero(queue.claim == Claim.OWED))
+
     def _name(self, queue: Queue) -> str:
         """A consumer's clean sessions are one queue in the account, whatever their client ids."""
         session, subscription = queue.members[0]
@@ -163,12 +190,13 @@ class _Accounting:
         return Debts(rows, numbers, fate, messages.sent[rows], messages.sent[rows])
 
 
-def _doubts(debts: Debts, names: list[str], unproven: Counter[int]) -> list[str]:
-    absent = Counter(debts.queue[debts.fate == Fate.UNKNOWN].tolist()) - unproven
+def _doubts(debts: Debts, names: list[str], unproven: Counter[tuple[int, str]]) -> list[str]:
+    absent = Counter(debts.queue[debts.fate == Fate.UNKNOWN].tolist())
+    for (number, _), count in unproven.items():
+        absent -= Counter({number: count})
     return [
-        f"{names[number]} got {count:,} of its messages after a fault, or else repeats of equal "
-        "ones that it had acknowledged just before. Put an id in each body"
-        for number, count in unproven.items()
+        f"{names[number]} got {count:,} of its messages {why}"
+        for (number, why), count in unproven.items()
     ] + [
         f"{names[number]} never acknowledged {count:,} of its messages, and a fault came too close "
         "to a delivery, an expiry, a limit or the session's end to tell why. Move the fault, or "

@@ -22,6 +22,7 @@ from brokerlab.formats.events.mqtt import (
     MqttConnected,
     MqttEnded,
     MqttLimits,
+    MqttReleased,
     MqttRequest,
     MqttSessionMade,
     MqttSubscribed,
@@ -46,6 +47,8 @@ class Connection:
     heard: int
     expiry_s: int
     requests: list[MqttRequest] = field(default_factory=list)
+    released: set[int] = field(default_factory=set)
+    """The packet ids of earlier connections' deliveries that it completed."""
     goodbye: bool = False
     struck: bool = False
     """Whether a fault ended it."""
@@ -172,6 +175,8 @@ def _recorded_connections(history: History) -> list[Connection]:
         connection.ended, connection.how = end.t, end.how
         connection.heard, connection.expiry_s = end.heard, end.expiry_s
         connection.goodbye = end.goodbye
+    for release in history.events(MqttReleased):
+        connections[release.connection].released.add(release.packet_id)
     requests: list[MqttRequest] = [
         *history.events(MqttSubscribed),
         *history.events(MqttUnsubscribed),

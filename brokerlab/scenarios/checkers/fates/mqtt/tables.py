@@ -14,6 +14,7 @@ from brokerlab.formats.events.messages import Foreign, Received
 from brokerlab.scenarios.checkers.fates.mqtt.sessions import (
     SECOND,
     TRANSIT_NS,
+    Connection,
     Session,
     built_in_connection,
 )
@@ -126,16 +127,46 @@ class Arrivals:
         alike, self.first_row = messages.with_keys(self.key)
         self.is_unique: Bools = alike == 1
         """Whether one message only has its topic and body. That is then `first_row`."""
+        self.reuses_id: Bools = np.zeros(len(self.t), np.bool_)
+        """Whether it came at QoS 2 under the id of another message that was never released."""
         for session in sessions:
             self._release(session)
 
     def _release(self, session: Session) -> None:
         """A client hands a QoS 2 message over on its PUBREL, which a resumed session repeats."""
-        for connection, successor in pairwise(session.connections):
+        for place, (connection, successor) in enumerate(pairwise(session.connections)):
             own = self.on(connection.number)
-            if not successor.erased:
-                is_accepted = self.flags[own] & mqtt.ACCEPTED > 0
-                self.settled[own][is_accepted & (self.settled[own] == NEVER)] = successor.opened
+            is_held = (self.flags[own] & mqtt.ACCEPTED > 0) & (self.settled[own] == NEVER)
+            if not is_held.any():
+                continue
+            rest = session.connections[place + 1 :]
+            # The drain may ask several brokers.
+            if all(each.erased for each in (rest if successor.login.drain else rest[:1])):
+                continue
+            later = [each for each in rest if not each.login.drain]
+            # After a fault, the broker that has the session may know nothing of the id.
+            shows_release = connection.struck and any(map(self._was_served, later))
+            released = set[int]().union(*(each.released for each in later))
+            for held in (own.start + np.flatnonzero(is_held)).tolist():
+                if shows_release and self.packet_id[held] not in released:
+                    self._mark_reuse(held, later)
+                else:
+                    self.settled[held] = successor.opened
+
+    def _was_served(self, connection: Connection) -> bool:
+        """Whether it lasted beyond the PUBRELs that follow a CONNACK."""
+        own = self.on(connection.number)
+        has_answered = ((self.settled[own] < NEVER) & (self.qos[own] > 0)).any()
+        return bool(has_answered) or connection.served_until > connection.opened
+
+    def _mark_reuse(self, held: int, later: list[Connection]) -> None:
+        for connection in later:
+            own = self.on(connection.number)
+            same_id = (self.packet_id[own] == self.packet_id[held]) & (self.qos[own] == 2)
+            if same_id.any():
+                first = own.start + int(same_id.argmax())
+                self.reuses_id[first] = self.key[first] != self.key[held]
+                return
 
     def on(self, connection: int) -> slice:
         return slice(*np.searchsorted(self.connection, [connection, connection + 1]))
