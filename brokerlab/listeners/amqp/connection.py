@@ -20,7 +20,8 @@ CONNECTION_FORCED, ACCESS_REFUSED, NOT_FOUND, LOCKED = 320, 403, 404, 405
 PRECONDITION_FAILED, NOT_ALLOWED = 406, 530
 
 _CAPABILITIES = (b"authentication_failure_close", b"connection.blocked", b"basic.nack")
-_WITH_CONTENT = frozenset((M.GET_OK, M.DELIVER, M.RETURN))
+_WITH_CONTENT = frozenset((M.GET_OK, M.RETURN))
+_DELIVER = M.DELIVER.to_bytes(4)
 _TOP_PRIORITY = codec.table_from_json({"x-priority": 2**31 - 1})
 _PROPERTIES = codec.pack_table(
     {
@@ -52,6 +53,14 @@ class Fetched(NamedTuple):
     tag: int
     message: Message
     redelivered: bool
+
+
+def _delivery(payload: bytes) -> tuple[int, int, bytes, bytes]:
+    """A basic.deliver's tag, `redelivered`, exchange and routing key. Faster than `decode`."""
+    at = 5 + payload[4]
+    key_at = at + 10 + payload[at + 9]
+    tag = int.from_bytes(payload[at : at + 8])
+    return tag, payload[at + 8], payload[at + 10 : key_at], payload[key_at + 1 :]
 
 
 class BrokerChannel:
@@ -181,6 +190,9 @@ class BrokerChannel:
         self._wake()
 
     def received(self, kind: int, payload: bytes) -> None:
+        if kind == METHOD and payload.startswith(_DELIVER):
+            self._content_method, self._content = M.DELIVER, list(_delivery(payload))
+            return
         if kind == METHOD:
             self._method(*codec.decode(payload))
             return
@@ -203,7 +215,7 @@ class BrokerChannel:
             self._got.append(Fetched(self, tag, message, bool(again)))
             self._answered([])
         elif self._content_method == M.DELIVER:
-            _, tag, again, exchange, key = fields
+            tag, again, exchange, key = fields
             message = Message(exchange, key, properties, body)
             self._got.append(Fetched(self, tag, message, bool(again)))
             self.credit -= 1

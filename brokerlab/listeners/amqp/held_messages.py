@@ -2,13 +2,15 @@
 
 They are taken with gets: a consumer would compete with real ones, and keep an auto-delete or an
 expiring queue alive. A quorum queue is read with a brief consumer, since each get costs it a
-sync, and it refuses gets if it has a single active consumer.
+sync, and it refuses gets if it has a single active consumer. So is the whole
+of a long classic queue that has no consumers, which is several times as fast.
 
 They are spread over channels, since acks and requeues get slow behind many held messages, and
 closing a channel returns all of its messages to a classic queue at once and in order.
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -64,7 +66,9 @@ def as_published(message: Message, settings: QueueSettings) -> Message:
 
 
 class HeldMessages:
-    def __init__(self, copy: LocalCopy, queue: Queue) -> None:
+    def __init__(self, copy: LocalCopy, queue: Queue, *, as_a_whole: bool = False) -> None:
+        """With `as_a_whole`, all of the queue is read and then put back, and none is settled."""
+        self._as_a_whole = as_a_whole
         self._copy = copy
         self._broker = copy.broker
         self._queue = queue
@@ -115,6 +119,11 @@ class HeldMessages:
             if settings.single_active:
                 self._reached_end = not counted or counted.ready == 0
                 return []
+        if count == CHANNEL_LOAD and self._may_consume_backlog():
+            counted = await self._broker.count(self._queue)
+            if counted and (counted.ready or 0) > count and not counted.consumers:
+                self._reached_end = False
+                return await self._consume(count)
         lanes = 1 if in_order else max(1, min(LANES, count // GETS_A_LANE))
         channels = [await self._lane(lane) for lane in range(lanes)]
         if lanes == 1:
@@ -124,6 +133,12 @@ class HeldMessages:
             found = [one for some in await asyncio.gather(*gets) for one in some]
         self._reached_end = len(found) < count
         return found
+
+    def _may_consume_backlog(self) -> bool:
+        declared = self._copy.catalog.definitions.queues.get(self._queue)
+        is_lasting = declared and declared.method and not declared.auto_delete
+        is_plain = self._settings.type == CLASSIC and not self._settings.single_active
+        return bool(self._as_a_whole and is_lasting and is_plain)
 
     async def read_ready(
         self, requeued: Callable[[], int] = lambda: 0
@@ -194,7 +209,9 @@ class HeldMessages:
 
     async def _lane(self, number: int) -> BrokerChannel:
         channel = self._lanes.get(number)
-        load = CHANNEL_LOAD << len(self._held) // 8
+        load: float = CHANNEL_LOAD << len(self._held) // 8
+        if self._as_a_whole and self._settings.type == CLASSIC:
+            load = math.inf  # each channel's messages would be requeued past all those before
         if channel is None or channel.failure or len(self._held[channel]) >= load:
             channel = self._lanes[number] = await self._broker.channel(self._queue)
             self._held[channel] = {}

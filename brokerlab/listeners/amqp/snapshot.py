@@ -230,7 +230,7 @@ class DonorSnapshot(Snapshot):
 
     def _held_of(self, queue: Queue) -> HeldMessages:
         if queue not in self._held:
-            self._held[queue] = HeldMessages(self._copy, queue)
+            self._held[queue] = HeldMessages(self._copy, queue, as_a_whole=True)
         return self._held[queue]
 
     async def _read_queue(self, queue: Queue) -> None:

@@ -63,6 +63,16 @@ class _Twins:
     most: _Bounds = field(default_factory=dict)
     least: dict[_Group, int] = field(default_factory=dict)
 
+    awaits_bound: bool = False
+    """They were seen in the first pass, and the second is the first to bound them."""
+
+    def are_one_message(self, entries: dict[_Entry, int]) -> bool:
+        """Whether a single one of these entries explains a single sighting, as is usual."""
+        if self.most or len(entries) != 1 or len(self.seen) != 1:
+            return False
+        [(entry, entered)], [((queue, address), seen)] = entries.items(), self.seen.items()
+        return entered == seen == 1 and address == entry.address and queue in entry.possible
+
     def doubt(self, group: _Group) -> int:
         return sum(self.most.get(group, {}).values()) - self.least.get(group, 0)
 
@@ -209,19 +219,25 @@ class Tally:
                 if targets := self._catalog.dead_letter_targets(queue):
                     self._linked |= {queue, *targets}
         for twins in self._to_bound:
+            if twins.are_one_message(twins.arrived if twins.awaits_bound else twins.entered):
+                twins.awaits_bound = self.is_first_pass
+                continue
             if self._fallback is not None:
                 self._fallback.setdefault(twins, twins.most)
             self._bound(twins, read)
-        self._to_bound = {one for one in self._to_bound if any(map(one.doubt, one.most))}
+        self._to_bound = {
+            one for one in self._to_bound if one.awaits_bound or any(map(one.doubt, one.most))
+        }
         self.is_first_pass = False
 
     def _bound(self, twins: _Twins, read: Container[Queue]) -> None:
         lower = self._unexplained(twins.seen, twins.entered, None)
         most = twins.most = dict(twins.most)
+        is_first, twins.awaits_bound = self.is_first_pass or twins.awaits_bound, False
         for group, upper in self._unexplained(twins.seen, twins.arrived, read).items():
             least = twins.least[group] = max(twins.least.get(group, 0), sum(lower[group].values()))
             known = sum(most.get(group, {}).values())
-            if self.is_first_pass or known < least or least <= sum(upper.values()) < known:
+            if is_first or known < least or least <= sum(upper.values()) < known:
                 most[group] = upper
 
     def _unexplained(
