@@ -75,7 +75,13 @@ class Listener:
         self._clients = KeptClients(config.state)
         self._controllers = ControllerClient(tls, self._status, self._viewed, self._clients)
         owner = Owner(
-            local.read_capture, self._fetch, self._is_out, local.broken, self._reset, local.warn
+            local.read_capture,
+            self._fetch,
+            self._is_out,
+            local.broken,
+            self._reset,
+            local.warn,
+            lambda: sum(map(self._life.is_origin, config.brokers)) > 1,
         )
         self._runner = JobRunner(
             local, self._peers, lambda: Replication(config, new_replica, owner)

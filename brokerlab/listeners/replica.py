@@ -43,6 +43,8 @@ class ReplicaContext:
     """Has a stream that cannot be followed reset. A client that keeps causing this is shut out."""
     diverged: Callable[[str], None] = lambda reason: None
     """Declares the local copy incomplete, from code that cannot raise `Diverged`."""
+    has_several_origins: Callable[[], bool] = lambda: False
+    """Whether more than one broker may have clients, as never under `policy: primary`."""
 
     def __post_init__(self) -> None:
         self._address = int(self.config.brokers[self.config.broker].address)

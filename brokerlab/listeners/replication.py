@@ -40,6 +40,7 @@ class Owner(NamedTuple):
     broken: Callable[[str], None]
     reset: Callable[[int, str], None]
     warn: Callable[[str], None]
+    has_several_origins: Callable[[], bool]
 
 
 class Replication:
@@ -59,6 +60,7 @@ class Replication:
             hung_up=lambda stream: stream == self.streams.hung_up,
             reset=owner.reset,
             diverged=self._broken,
+            has_several_origins=owner.has_several_origins,
         )
         self.replica = new_replica(self._context)
         self.replay = Replay(self.replica, Spool(config.state, config.spool_limit), self._broken)

@@ -149,7 +149,9 @@ class AckReplay:
         concurrent = self._planner.concurrent
         if self._is_taken_here(take):
             return False
-        if take.delayed and self._planner.is_delivered_twice(take.queue, take.fingerprint):
+        if take.delayed and self._planner.contested.is_delivered_twice(
+            take.queue, take.fingerprint
+        ):
             return False
         here = concurrent.published_here.get(take.fingerprint, 0)
         is_latest = here == concurrent.published.get(take.fingerprint, 0)

@@ -144,13 +144,17 @@ class Catalog:
             return {queue for queue in queues if queue.vhost == exchange.vhost}
         if not exchange.name:
             return {Queue(exchange.vhost, key or b"")} & queues.keys()
-        return _walk(exchange, partial(self._destinations, key))
+        return _walk(exchange, partial(self._destinations, key))[0]
+
+    def passes(self, exchange: Exchange, key: bytes) -> set[Exchange]:
+        """Every exchange that a message may pass through, this one too."""
+        return _walk(exchange, partial(self._destinations, key))[1]
 
     def sure_reach(self, exchange: Exchange, key: bytes) -> set[Queue]:
         """The queues that direct, fanout and topic bindings are certain to route a message to."""
         if not exchange.name:
             return self.reach(exchange, key)
-        return _walk(exchange, partial(self._sure_destinations, key))
+        return _walk(exchange, partial(self._sure_destinations, key))[0]
 
     def _bindings_from(self, exchange: Exchange) -> list[Binding]:
         if self._indexed_version != self.definitions.version:
@@ -200,8 +204,8 @@ def corrections(known: Definitions, listed: Definitions, changing: set[Queue]) -
 
 def _walk(
     exchange: Exchange, destinations: Callable[[Exchange], Iterator[tuple[bool, Queue]]]
-) -> set[Queue]:
-    """The queues at the ends of the bindings. Each destination comes with whether it is a queue."""
+) -> tuple[set[Queue], set[Exchange]]:
+    """Where bindings lead, and by way of what. A destination comes with whether it is a queue."""
     found: set[Queue] = set()
     seen, waiting = {exchange}, [exchange]
     while waiting:
@@ -211,7 +215,7 @@ def _walk(
             elif name not in seen:
                 seen.add(name)
                 waiting.append(name)
-    return found
+    return found, seen
 
 
 def _must_match(kind: bytes | None, pattern: bytes, key: bytes) -> bool:

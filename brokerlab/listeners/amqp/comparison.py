@@ -79,7 +79,9 @@ class Comparison:
         self.is_first_after_load, self._last_run = False, operation.planned
 
     def is_undecided(self, now: float) -> bool:
-        """Whether the copy was just loaded, and has yet to show that it keeps no surplus."""
+        """Whether the copy was just loaded, and has yet to show that it equals its peer's."""
+        if self.is_first_after_load:
+            return True  # a peer that is busy gives no summary
         return self._may_have_surplus and now - self._first_run < UNDECIDED_S
 
     def doubt(self, queue: Queue, count: int) -> None:
@@ -281,6 +283,8 @@ class Comparison:
         if self._repeats.count(queue, now) < (2 if history.is_growing() else 3):
             return False
         self.bypassed[queue] = now
+        if self._planner.refusals.keeps_differing(queue):
+            return True
         self._copy.context.warn(
             f"queue {codec.text(queue.name)} is used past the virtual IP, as by a shovel or a "
             "client of a broker's own address: what that does is not replicated until it stops"

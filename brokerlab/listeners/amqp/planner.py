@@ -9,6 +9,7 @@ from typing import Any
 from brokerlab.listeners.amqp.activity import Activity
 from brokerlab.listeners.amqp.concurrent_activity import ConcurrentActivity, Recent
 from brokerlab.listeners.amqp.confirm_gate import ConfirmGate
+from brokerlab.listeners.amqp.contested_queues import ContestedQueues
 from brokerlab.listeners.amqp.definitions import ADDING, Step
 from brokerlab.listeners.amqp.elision import Elision
 from brokerlab.listeners.amqp.encoding import Summary
@@ -24,7 +25,9 @@ from brokerlab.listeners.amqp.operations import (
     Settle,
     Take,
 )
+from brokerlab.listeners.amqp.refusals import Refusals, why_not_declared
 from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.channel_state import DURABLE
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.protocols.amqp.events import (
@@ -71,6 +74,7 @@ class Planner:
         self.connections = {connection.stream: connection for connection in connections}
         self.activity = Activity(copy.catalog)
         self.concurrent = ConcurrentActivity()
+        self.contested = ContestedQueues()
         self.touched_here: Recent[bool] = Recent()
         """Names that local clients have lately declared or deleted."""
         self.consumers: Counter[Queue] = Counter()
@@ -78,6 +82,7 @@ class Planner:
         self.watchers: list[Callable[[list[Event]], None]] = []
         """Each is shown what local clients do."""
         self.elision = Elision(self.context.config.replay_delay)
+        self.refusals = Refusals(copy.catalog)
         self._gate = ConfirmGate(copy.catalog)
         self._out: list[Operation] = []
         self._size = self._position = 0
@@ -86,12 +91,6 @@ class Planner:
         self._last_client_was_here = self._has_compared = False
         self._owners = {declared.owner for declared in self.definitions.queues.values()}
         self._accepted: Recent[int] = Recent(10_000)
-        self._served_by: dict[Queue, int] = {}
-        self._contested: Recent[bool] = Recent()
-        self._delivered_by: Recent[dict[int, int]] = Recent()
-        """By queue and fingerprint: the position at which each other broker last delivered it."""
-        self._failed_at: dict[int, int] = {}
-        """The position at which each other broker last failed."""
         self._delivered_here_at: Recent[float] = Recent()
         self._emptied_at: Recent[float] = Recent()
         self._split: set[Queue] = set()
@@ -110,22 +109,7 @@ class Planner:
     def is_contested(self, queue: Queue, since: float) -> bool:
         """Whether a queue is consumed here, or at more than one other broker."""
         is_read_here = self._delivered_here_at.get(queue, -math.inf) >= since
-        return is_read_here or queue in self.consumers_here or self._contested.get(queue, False)
-
-    def is_delivered_twice(self, queue: Queue, fingerprint: int) -> bool:
-        """Whether two other brokers, which both still serve, have delivered such a message.
-
-        Known only of dead letters and of messages that expire.
-        """
-        if not self._contested.get(queue, False):
-            return False
-        positions = self._delivered_by.get((queue, fingerprint), {})
-        return sum(at > self._failed_at.get(origin, 0) for origin, at in positions.items()) > 1
-
-    def failed_over(self) -> None:
-        """Consumers that have moved from one broker to another do not contest their queues."""
-        self._served_by.clear()
-        self._contested = Recent()
+        return is_read_here or queue in self.consumers_here or queue in self.contested
 
     def was_emptied(self, queue: Queue, since: float) -> bool:
         return self._emptied_at.get(queue, -math.inf) >= since
@@ -148,7 +132,7 @@ class Planner:
     def closed(self, stream: int, failed: bool = False) -> None:
         events: list[Event] = []
         if failed:
-            self._failed_at[origin_of(stream)] = self._position
+            self.contested.failed(origin_of(stream), self._position)
         try:
             self.connections[stream].end(events)
             self._handle(stream, events)
@@ -216,6 +200,8 @@ class Planner:
             if type(event) is Published:
                 kept.append(event)
                 self._note_publish(event, here=True, confirmable=event.confirming)
+                if self.copy.broker.aliases and self._is_for_alias(event):
+                    self._out.append(event)
             elif type(event) is Delivered:
                 self._note_delivery(event)
                 self._delivered_here_at.put(event.queue, self._now)
@@ -236,8 +222,17 @@ class Planner:
         for watcher in self.watchers:
             watcher(events)
 
+    def _is_for_alias(self, publish: Published) -> bool:
+        """Whether it names another broker's server-named queue, which ours does not know by it."""
+        queue = Queue(publish.login.vhost, publish.message.routing_key)
+        if publish.message.exchange or queue not in self.copy.broker.aliases:
+            return False
+        return queue in self.definitions.queues and not self.definitions.queues[queue].owner
+
     def _note_publish(self, publish: Published, *, here: bool, confirmable: bool) -> None:
         message = publish.message
+        if reason := self.refusals.why_not_published(publish):
+            self._refuse(publish.source, reason)
         self.activity.published(publish, confirmable=confirmable)
         if self._catalog.has_ttls or message.expires:
             self.copy.expiry.arrived(message, self._now)
@@ -247,6 +242,11 @@ class Planner:
             self.concurrent.published.put(fingerprint, self._position)
             if here:
                 self.concurrent.published_here.put(fingerprint, self._position)
+
+    def _refuse(self, source: Source, reason: str) -> None:
+        """What its broker accepts until the reset is replayed all the same."""
+        self.context.warn(f"a client is reset: {reason}")
+        self.context.reset(source.stream, reason)
 
     def _note_delivery(self, delivery: Delivered) -> None:
         self.activity.delivered(delivery.queue)
@@ -260,17 +260,14 @@ class Planner:
             return None
         expires = settings.ttl_s is not None or message.expires
         origin = origin_of(delivery.source.stream)
-        if self._served_by.setdefault(queue, origin) != origin:
-            self._served_by[queue] = origin
-            self._contested.put(queue, True)
-        contested, fingerprint = self._contested.get(queue, False), message.fingerprint()
+        self.contested.served(queue, origin)
+        contested, fingerprint = queue in self.contested, message.fingerprint()
         self._position += 1
         is_dead_letter = DEAD_LETTERED in message.properties
         if is_dead_letter or expires:
             # A failover makes a queue contested too. These copies move, and must still be followed.
-            positions = self._delivered_by.get((queue, fingerprint), {})
-            self._delivered_by.put((queue, fingerprint), positions | {origin: self._position})
-            contested = self.is_delivered_twice(queue, fingerprint)
+            self.contested.delivered(queue, fingerprint, origin, self._position)
+            contested = self.contested.is_delivered_twice(queue, fingerprint)
         # A broker may redeliver a dead consumer's messages before it closes the connection.
         may_be_held = delivery.redelivered and not (expires or settings.is_limited)
         return Take(
@@ -291,10 +288,11 @@ class Planner:
             case Defined():
                 self.defined(event, here=here)
             case Used(queue=queue) if queue.name.startswith(DIRECT_REPLY):
-                self.context.warn(
-                    "direct reply-to works only while caller and server are on one broker, as "
-                    "under `policy: primary`; with another policy, use a reply queue"
-                )
+                if self.context.has_several_origins():
+                    self.context.warn(
+                        "direct reply-to works only while caller and server are on one broker; "
+                        "use a reply queue, or `policy: primary`"
+                    )
             case Used():
                 self._used(event, here)
             case ChannelEnded():
@@ -333,6 +331,8 @@ class Planner:
             unproven[:] = [*unproven[-UNDO_STEPS:], (event.number, method, undo)]
         if method == M.QUEUE_DECLARE:
             self._declared(name)
+            if undo and here and (reason := why_not_declared(name, self.definitions.queues[name])):
+                self._refuse(event.source, reason)
         emptied = name if method in (M.QUEUE_DELETE, M.QUEUE_PURGE) else None
         if emptied:
             self._emptied(emptied)
@@ -348,14 +348,15 @@ class Planner:
         declared = self.definitions.queues[queue]
         self._owners.add(declared.owner)
         self._catalog.settings(queue)  # so that its TTL and limit are heeded from now on
-        if queue.name.startswith(SERVER_NAMED) and not (declared.owner or declared.auto_delete):
+        is_lasting = not (declared.owner or declared.auto_delete)
+        if queue.name.startswith(SERVER_NAMED) and is_lasting and not declared.flags & DURABLE:
             self.context.warn(
                 "a server-named queue that is neither exclusive nor auto-delete has another name "
                 "on each broker, so its clients will not find it after a failover; give it a name"
             )
 
     def _emptied(self, queue: Queue) -> None:
-        self._served_by.pop(queue, None)
+        self.contested.emptied(queue)
         self._emptied_at.put(queue, self._now)
         self.elision.forget(queue)
         self.copy.expiry.forget(queue)
@@ -456,8 +457,7 @@ class Planner:
         if now - self._aged > (AGE_S if up_to_date else 12 * AGE_S):
             self._aged = now
             self.concurrent.age()
-            self._contested.age()
-            self._delivered_by.age()
+            self.contested.age()
             self.touched_here.age()
             self._delivered_here_at.age()
             self._emptied_at.age()

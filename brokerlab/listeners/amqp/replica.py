@@ -108,7 +108,7 @@ class AmqpReplica(Replica):
         await self._applier.ack_replay.hasten_all()
         await self._applier.ack_replay.put_prefetched_back()
         await self._applier.ack_replay.sync()
-        self._planner.failed_over()
+        self._planner.contested.failed_over()
         for queue, alias in self._copy.broker.aliases.items():
             if (declared := self._planner.definitions.queues.get(queue)) and not declared.owner:
                 self._context.warn(

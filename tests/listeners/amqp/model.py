@@ -93,7 +93,7 @@ class Broker:
     def __init__(self, catalog):
         self._catalog = catalog
         self.ready = defaultdict(deque)
-        self.diverted = {}
+        self.diverted, self.aliases = {}, {}
 
     def dead_letter(self, queue, dead):
         if key := self._catalog.settings(Queue(b"/", queue.encode())).dead_letter_key:

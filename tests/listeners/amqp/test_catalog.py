@@ -95,3 +95,21 @@ def test_a_message_may_reach_queues_through_bindings_and_alternate_exchanges():
     names = ({"name": name} for name in ("jobs", "never", "rest"))
     catalog = catalog_of(*names, exchanges=exchanges, bindings=bindings)
     assert {q.name for q in catalog.reach(Queue(b"/", b"amq.direct"), b"a.b")} == {b"jobs", b"rest"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matching", "others"),
+    [
+        (b"a.*", [b"a.b"], [b"a", b"a.b.c", b"b.b"]),
+        (b"a.#.z", [b"a.z", b"a.b.c.z"], [b"a.b", b"z"]),
+        (b"#", [b"", b"a.b"], []),
+        (b"*", [b"a"], [b"", b"a.b"]),
+    ],
+)
+def test_a_topic_binding_is_sure_to_route_only_the_keys_that_match(pattern, matching, others):
+    catalog = Catalog(Definitions())
+    for exchange in (b"amq.topic", b"amq.headers"):
+        catalog.definitions.bind(Binding(b"/", exchange, b"q", True, pattern, b""))
+    keys = matching + others
+    assert [key for key in keys if catalog.sure_reach(Queue(b"/", b"amq.topic"), key)] == matching
+    assert not catalog.sure_reach(Queue(b"/", b"amq.headers"), matching[0])

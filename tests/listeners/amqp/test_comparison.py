@@ -72,6 +72,12 @@ def test_a_joiner_that_keeps_settled_messages_never_serves():
         Copy(53).joins(theirs=50)
 
 
+def test_a_joiner_does_not_serve_until_it_has_been_compared():
+    joiner = Copy(50)
+    joiner.comparison.is_first_after_load = True
+    assert joiner.comparison.is_undecided(joiner.now + 60)
+
+
 def test_an_equal_joiner_serves_after_one_comparison():
     joiner = Copy(50)
     began = joiner.now
@@ -83,7 +89,7 @@ def test_a_queue_is_compared_right_after_its_consumers_have_failed_over():
     third = Copy(0)
     for broker in (1, 2):
         Client(third.listener, broker).gets(b"any")
-    third.listener.planner.failed_over()
+    third.listener.planner.contested.failed_over()
     with pytest.raises(Diverged, match="lacks 5 "):
         for _ in range(3):
             third.compare(theirs=5)

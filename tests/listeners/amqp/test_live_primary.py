@@ -5,7 +5,7 @@ import time
 
 import pika
 import pytest
-from pika.exceptions import ChannelClosedByBroker
+from pika.exceptions import AMQPConnectionError, ChannelClosedByBroker
 
 import brokerlab
 from brokerlab.listeners.amqp.saved_messages import republish
@@ -139,6 +139,17 @@ def test_limits_by_policy_logins_and_topic_rights_are_those_of_the_origin(rig):
     rig.everywhere(short, [b"4", b"5"])
     rig.everywhere(queue, [b"old password", b"ok", b"ok", b"ok"])
     assert not rig.events("listener-state")
+
+
+def test_a_durable_server_named_queue_resets_its_client_alone(rig):
+    bystander, refused = rig.channel(), rig.channel()
+    deliveries(bystander, "amq.rabbitmq.reply-to", 0, auto_ack=True)
+    with pytest.raises(AMQPConnectionError):
+        refused.queue_declare("", durable=True)
+        wait(refused, lambda: False)
+    rig.warned("durable server-named queue")
+    sync(bystander)
+    assert not [e for e in rig.events("warning") if "direct reply-to" in e["text"]]
 
 
 def test_a_stream_is_shown_as_unreplicated_and_harms_nothing(rig):

@@ -82,6 +82,8 @@ def test_a_retry_that_was_acked_while_the_listener_lagged_does_not_come_again(ri
 def test_a_client_fails_over_to_what_it_had_not_settled(rig):
     channel, queue, mine = rig.channel("b1"), rig.name(), rig.name()
     channel.queue_declare(mine, exclusive=True)
+    unnamed = channel.queue_declare("").method.queue
+    channel.basic_publish("", unnamed, b"before")
     fill(channel, queue, numbers(10))
     tags = [channel.basic_get(queue)[0].delivery_tag for _ in range(5)]
     channel.basic_ack(tags[2], multiple=True)
@@ -92,6 +94,11 @@ def test_a_client_fails_over_to_what_it_had_not_settled(rig):
     got = deliveries(channel, queue, 7)
     assert [body for _, body in got] == numbers(3, 10)
     assert [method.redelivered for method, _ in got[:3]] == [True, True, False]
+    channel.basic_publish("", unnamed, b"after")
+    alias = rig.warned(f"{unnamed!r} is called")[0]["text"].split("'")[3]
+    rig.everywhere(alias, [b"before", b"after"])
+    with rig.direct("b2") as connection:
+        connection.channel().queue_delete(alias)
 
 
 @pytest.mark.parametrize(
