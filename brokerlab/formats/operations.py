@@ -9,6 +9,7 @@ import struct
 import time
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from brokerlab.formats.events import messages
@@ -18,6 +19,9 @@ from brokerlab.formats.events.log import EventLog
 _ID = struct.Struct(">II")
 MIN_BODY_BYTES = _ID.size + 4
 PUBLISHER_MASK = (1 << 30) - 1
+
+Describe = Callable[[bytes], tuple[int, int]]
+"""Gives the label and the flags of a delivery whose body names no built-in publisher."""
 
 
 def body(publisher: int, seq: int, filler: bytes = b"") -> bytes:
@@ -88,11 +92,13 @@ class Recorder:
     def refused(self, t: int, publisher: int, seq: int) -> None:
         self._rows[messages.Refused].append((t, publisher, seq))
 
-    def received(self, t: int, consumer: int, message: bytes) -> None:
+    def received(
+        self, t: int, consumer: int, message: bytes, describe: Describe = lambda _: (0, 0)
+    ) -> None:
         if found := identify(message):
             self._rows[messages.Received].append((t, *found, consumer))
         else:
-            self._rows[messages.Foreign].append((t, digest(message), consumer))
+            self._rows[messages.Foreign].append((t, digest(message), consumer, *describe(message)))
 
     def flush(self) -> None:
         now = time.monotonic_ns()

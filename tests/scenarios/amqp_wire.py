@@ -138,15 +138,18 @@ class Program:
         consume = Basic.Consume(queue=queue, consumer_tag=queue, no_ack=no_ack)
         self.ask(consume, Basic.ConsumeOk(queue))
 
-    def deliver(self, body, queue="q", again=False, exchange="", **properties):
+    def deliver(self, body, queue="q", again=False, exchange="", key="q", **properties):
         self.delivered += 1
-        self.say(1, Basic.Deliver(queue, self.delivered, again, exchange, "q"), body, **properties)
+        self.say(1, Basic.Deliver(queue, self.delivered, again, exchange, key), body, **properties)
 
     def ack(self):
         self.say(0, Basic.Ack(self.delivered))
 
     def reject(self, requeue=False):
         self.say(0, Basic.Reject(self.delivered, requeue))
+
+    def heartbeat(self):
+        self.segment(1, frame.Heartbeat().marshal())
 
     def close(self):
         self.ask(Connection.Close(200, "", 0, 0), Connection.CloseOk(), channel=0)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from pika import frame
 
 from brokerlab.scenarios.checkers.fates.account import NO_QUEUE
 from brokerlab.scenarios.checkers.fates.amqp.routing import topic_matches
@@ -310,14 +311,14 @@ def test_direct_replies_and_a_brokers_own_messages_are_expected(wire):
     program.consume(replies)
     program.consume()
     program.publish(A, key=f"{replies}.g1h2")
-    program.deliver(A, replies)
+    program.deliver(A, replies, key=f"{replies}.g1h2")
     program.deliver(b"a log line", exchange="amq.rabbitmq.log")
     assert wire.fates() == {replies: {"settled": 1}}
     assert wire.result["verdict"] == "pass"
 
 
 @pytest.mark.parametrize(("count", "fates"), [(3, {"purged": 3}), (2, {"purged": 2, "lost": 1})])
-@pytest.mark.parametrize("limit", [{}, {"max_length": 9}])
+@pytest.mark.parametrize("limit", [{}, {"max_length": 9}, {"message_ttl": 60_000}])
 def test_an_expired_message_behind_a_live_one_is_in_a_purges_count(wire, count, fates, limit):
     program = wire.connect().declare(**limit)
     program.publish(b"at the head", expiration="5")
@@ -454,21 +455,18 @@ def test_a_stream_may_be_read_again_and_an_operators_lower_ttl_wins(wire):
     assert wire.result["messages"]["duplicated"] == 0
 
 
-@pytest.mark.parametrize(("waits_ms", "fate"), [(2000, "lost"), (0, "purged")])
-def test_a_direct_reply_is_lost_if_its_caller_was_waiting(wire, waits_ms, fate):
-    caller, server = wire.connect(), wire.connect()
-    caller.consume("amq.rabbitmq.reply-to")
-    server.publish(A, key="amq.rabbitmq.reply-to.token")
-    wire.ms += waits_ms
-    caller.close()
-    assert wire.fates() == {"amq.rabbitmq.reply-to": {fate: 1}}
-
-
 @pytest.mark.parametrize(
-    ("acks", "fault_ms", "fate"),
-    [(True, 3000, "lost"), (False, 3000, "purged"), (True, 9, "purged")],
+    ("acks", "fault_ms", "outlives_it", "fate"),
+    [
+        (True, 3000, False, "lost"),
+        (False, 3000, True, "purged"),
+        (True, 9, False, "purged"),
+        (True, 9, True, "lost"),
+    ],
 )
-def test_a_queues_end_does_not_explain_what_an_idle_consumer_never_got(wire, acks, fault_ms, fate):
+def test_a_queues_end_does_not_explain_what_an_idle_consumer_never_got(
+    wire, acks, fault_ms, outlives_it, fate
+):
     program = wire.connect().declare(exclusive=True)
     program.consume(no_ack=False)
     send(program, [A, B])
@@ -477,9 +475,49 @@ def test_a_queues_end_does_not_explain_what_an_idle_consumer_never_got(wire, ack
         program.ack()
     wire.fault(fault_ms)
     wire.ms = 4000
-    program.close()
+    if outlives_it:
+        program.close()
+    else:
+        program.reset()
     assert wire.fates()["q"][fate] == 2 - acks
-    assert [each["fault"] for each in wire.result["losses"]] == [None] * (fate == "lost")
+    blamed = [bool(each["fault"]) for each in wire.result["losses"]]
+    assert blamed == [outlives_it] * (fate == "lost")
+
+
+@pytest.mark.parametrize(("is_shared", "fate"), [(True, "purged"), (False, "lost")])
+def test_a_consumer_that_a_shared_prefetch_keeps_waiting_is_not_idle(wire, is_shared, fate):
+    program = wire.connect().declare(exclusive=True).declare("jobs")
+    program.ask(Basic.Qos(prefetch_count=1, global_qos=is_shared), Basic.QosOk())
+    for queue in "jobs", "q":
+        program.consume(queue, no_ack=False)
+    program.publish(A, key="jobs")
+    program.deliver(A, "jobs")
+    program.publish(B)
+    wire.ms = 4000
+    program.ack()
+    program.close()
+    assert wire.fates()["q"] == {fate: 1}
+
+
+@pytest.mark.parametrize(
+    ("is_blocked", "ends_ms", "expected"),
+    [
+        (True, 3000, {"q": {"purged": 2}}),
+        (False, 3000, {"q": {"dead_lettered": 1}, "dead": {"lost": 1}}),
+        (False, 200, {"q": {"unknown": 1}}),
+        (False, 45, {"q": {"purged": 1}}),
+    ],
+)
+def test_a_message_that_expired_at_the_head_has_moved_on_before_its_queue_ends(
+    wire, is_blocked, ends_ms, expected
+):
+    program = wire.connect().declare("dead").declare(exclusive=True, **TO_DEAD)
+    if is_blocked:
+        program.publish(A)
+    program.publish(B, expiration="40")
+    wire.ms = ends_ms
+    program.close()
+    assert wire.fates() == expected
 
 
 @pytest.mark.parametrize(("window", "fate"), [(0, "settled"), (1000, "lost")])
@@ -501,3 +539,31 @@ def test_a_purges_count_goes_to_a_returned_message_before_a_refused_one(wire):
     program.publish(B, answer=Basic.Nack)
     program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
     assert wire.fates() == {"q": {"purged": 1}}
+
+
+@pytest.mark.parametrize(("together", "fate"), [(True, "purged"), (False, "unknown")])
+def test_an_expired_message_that_is_returned_first_is_not_blocked(wire, together, fate):
+    program = wire.connect().declare("dead").declare(exclusive=True, **TO_DEAD)
+    program.publish(A)
+    program.publish(B, expiration="5")
+    program.consume(no_ack=False)
+    for body in A, B:
+        program.deliver(body)
+    wire.ms += 10
+    nacks = [Basic.Nack(2, multiple=True)] if together else [Basic.Nack(2), Basic.Nack(1)]
+    program.segment(0, b"".join(frame.Method(1, nack).marshal() for nack in nacks))
+    wire.ms += 100
+    program.close()
+    assert wire.fates() == {"q": Counter(["purged", fate])}
+
+
+def test_a_purges_count_goes_to_a_returned_message_before_an_expired_one(wire):
+    program = wire.connect().declare()
+    program.publish(A, expiration="5")
+    program.publish(A)
+    wire.ms += 100
+    program.consume(no_ack=False)
+    program.deliver(A)
+    program.reject(requeue=True)
+    program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
+    assert wire.fates() == {"q": {"expired": 1, "purged": 1}}

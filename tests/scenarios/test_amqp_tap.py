@@ -5,7 +5,7 @@ import pytest
 from brokerlab.formats import operations
 from brokerlab.formats.events.clients import AttemptFailed
 from brokerlab.scenarios.history import History
-from tests.scenarios.amqp_wire import STANDBY, Basic, Queue, Wire
+from tests.scenarios.amqp_wire import STANDBY, Basic, Queue, Wire, spec
 from tests.scenarios.script import PUBLISHER
 
 
@@ -195,3 +195,15 @@ def test_deliveries_of_one_packet_keep_their_order_however_they_are_acked(tmp_pa
     for tag in range(20, 0, -1):
         program.say(0, Basic.Ack(tag))
     assert counts(wire.end(), "received", "reordered") == [20, 0]
+
+
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_a_publisher_that_was_saying_goodbye_when_it_was_reset_has_finished(tmp_path, is_answered):
+    wire = Wire(tmp_path)
+    program = wire.connect().declare()
+    program.publish(b"last", Basic.Ack if is_answered else None)
+    program.say(0, spec.Connection.Close(200, "", 0, 0), channel=0)
+    program.reset()
+    wire.end()
+    (publisher,) = History.read(tmp_path).with_role("publisher")
+    assert bool(publisher.disconnected) != is_answered

@@ -34,6 +34,9 @@ class Route(msgspec.Struct, array_like=True, frozen=True, gc=False):
     headers: str = ""
     """For each header, the hashes of its name and of its value."""
     ttl_ms: int | None = None
+    is_persistent: bool = False
+    caller: int = 0
+    """The address of a direct reply, as a hash."""
 
 
 class Routes(Event, tag="amqp-routes"):
@@ -57,7 +60,10 @@ class Published(MessageBatch, tag="amqp-published"):
     channel: list[int]
     route: list[int]
     label: list[int]
-    """A hash of its message id and correlation id, which tells equal bodies apart."""
+    """A hash of its message id and correlation id, which tells equal bodies apart.
+
+    A direct reply's address is part of it.
+    """
     size: list[int]
     answer: list[int]
     answered_us: list[int]
@@ -83,6 +89,16 @@ class Flag(IntFlag):
     """A log line, trace or event that the broker published itself."""
 
 
+TRAIT_FLAGS = 0x7F << 2
+"""The further bits of a delivery's flags, in which equal messages can differ."""
+
+
+def trait_flags(ttl_ms: int | None, was_moved_by_broker: bool) -> int:
+    """Whether a TTL or a limit last dead-lettered a message, and the magnitude of its own TTL."""
+    magnitude = 0 if ttl_ms is None else ttl_ms.bit_length() + 1
+    return magnitude << 3 | was_moved_by_broker << 2
+
+
 class Delivered(Batch, tag="amqp-delivered"):
     consumer: list[int]
     queue: list[int]
@@ -92,6 +108,22 @@ class Delivered(Batch, tag="amqp-delivered"):
     outcome: list[int]
     settled_us: list[int]
     """How long after the delivery its outcome came."""
+
+
+class RequestSent(Batch, tag="amqp-request-sent"):
+    """Publishes that ask for a direct reply."""
+
+    channel: list[int]
+    checksum: list[int]
+    label: list[int]
+
+
+class RequestDelivered(Batch, tag="amqp-request-delivered"):
+    """Deliveries of those, each with the address that the broker gave for its reply."""
+
+    address: list[int]
+    checksum: list[int]
+    label: list[int]
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True, rename="kebab"):
@@ -186,6 +218,23 @@ class QueueDeleted(QueueChange, tag="amqp-queue-deleted"):
     count: int | None
 
 
+class ConsumerEnd(msgspec.Struct, omit_defaults=True):
+    """What shows whether the broker could have given a consumer more than it did."""
+
+    wanted_until: int
+    """When the program asked for its end, or else when that came."""
+    heard: int = 0
+    """When the broker last sent anything on its connection."""
+    denied_until: int = 0
+    """When its connection's buffer, or a prefetch that its channel shares, was last full."""
+    was_cut: bool = False
+    """The other side ended it, or had stopped answering."""
+    host: str = ""
+    address: int = 0
+    last_reply: int = 0
+    """Both are those of a caller that has had a direct reply."""
+
+
 class QueueUsed(QueueChange, tag="amqp-queue-used"):
     consumers: int
     """How many it gained or lost. 0 for a get or a passive declare."""
@@ -195,6 +244,7 @@ class QueueUsed(QueueChange, tag="amqp-queue-used"):
     """Whether a consumer went without the broker's word, which may have come sooner or later."""
     without_acks: bool = False
     """The consumer that ended took its messages without acks."""
+    end: ConsumerEnd | None = None
 
 
 class OwnerLeft(QueueChange, tag="amqp-owner-left"):

@@ -4,6 +4,8 @@ A message's name is its publisher's client number and its sequence number. A pub
 messages from 0.
 """
 
+from msgspec import field
+
 from brokerlab.formats.events.clients import Batch
 from brokerlab.formats.events.log import Event
 
@@ -45,6 +47,9 @@ class Foreign(Batch, tag="foreign"):
 
     checksum: list[int]
     consumer: list[int]
+    label: list[int] = field(default_factory=list)
+    flags: list[int] = field(default_factory=list)
+    """Both as in AMQP's deliveries, and 0 in MQTT."""
 
 
 class MessageIds(Event, tag="message-ids"):

@@ -74,6 +74,8 @@ class Channel:
     """The broker is bound to close it, and will heed nothing more."""
     last_queue: bytes = b""
     prefetch: int = 0
+    shared_prefetch: int = 0
+    """The limit for all its consumers together."""
     consumers: dict[bytes, Consumer] = field(default_factory=dict)
     unsettled: dict[int, Delivered] = field(default_factory=dict)
     unanswerable: int = 0
@@ -248,6 +250,8 @@ class Channel:
             out.append(Used(self.source, queue, 1))
         elif method == M.QOS:
             self.prefetch = fields[1]
+            if fields[2] & 1:
+                self.shared_prefetch = fields[1]
         elif method == M.RECOVER:
             self.requeue(out)  # those that were delivered while the request was on its way
         elif method == M.CANCEL:

@@ -51,6 +51,8 @@ class ConnectionState:
     greeting: bytes = b""
     login: Login = field(default_factory=lambda: Login(b"", b"", b""))
     is_open: bool = False
+    is_closing: bool = False
+    """The client has asked for its end."""
     over: bool = False
     channels: dict[int, Channel] = field(default_factory=dict)
     channels_opened: int = 0
@@ -144,6 +146,7 @@ class ConnectionState:
         elif method == M.OPEN and not self.is_open:
             self.login = self.login._replace(vhost=fields[0])
         elif method == M.CLOSE:
+            self.is_closing = True
             for channel in self.channels.values():
                 channel.requeue(out)
         elif method == M.CHANNEL_OPEN and number:

@@ -11,7 +11,10 @@ from urllib.parse import unquote, urlsplit
 from pika import frame, spec
 from pika.amqp_object import Method
 
+from brokerlab.protocols.amqp import codec
+from brokerlab.protocols.amqp.message import Message
 from brokerlab.scenarios.clients.connection import Connection, ignore
+from brokerlab.scenarios.tap import amqp_identity
 
 _FRAME = struct.Struct(">BHI")
 _METHOD_ID = struct.Struct(">I")
@@ -43,6 +46,7 @@ class AmqpConnection(Connection):
         self._body_max = _FRAME_MAX - 8
         self._tag = self._acked = self._arriving_tag = self._missing_bytes = 0
         self._parts: list[bytes] = []
+        self._deliver = self._properties = b""
 
     async def open(self, url: str, ca: str | Path | None = None) -> None:
         """Connect, log in and open the channel. Any failure is an OSError."""
@@ -74,6 +78,11 @@ class AmqpConnection(Connection):
     async def consume(self, queue: str, window: int) -> None:
         await self.call(spec.Basic.Qos(prefetch_count=window))
         await self.call(spec.Basic.Consume(queue=queue))
+
+    def describe(self, body: bytes) -> tuple[int, int]:
+        _, (_, _, again, exchange, key) = codec.decode(self._deliver)
+        message = Message(exchange, key, self._properties, body)
+        return amqp_identity.identity(message)[1], amqp_identity.flags(message, bool(again & 1))
 
     def message(self, queue: str, body: bytes) -> bytes:
         return _publish_head(queue, len(body)) + self._body_frames(body)
@@ -126,6 +135,7 @@ class AmqpConnection(Connection):
                 self._method(now, data, payload, after)
             elif kind == spec.FRAME_HEADER:
                 (self._missing_bytes,) = _UINT64.unpack_from(data, payload + 4)
+                self._properties = data[payload + 12 : after - 1]
                 self._content(now, b"")
             elif kind == spec.FRAME_BODY:
                 self._content(now, data[payload : after - 1])
@@ -142,6 +152,7 @@ class AmqpConnection(Connection):
         match index:
             case spec.Basic.Deliver.INDEX:
                 (self._arriving_tag,) = _UINT64.unpack_from(data, payload + 5 + data[payload + 4])
+                self._deliver = data[payload : after - 1]
             case spec.Basic.Ack.INDEX | spec.Basic.Nack.INDEX:
                 tag, flags = _CONFIRM.unpack_from(data, payload + 4)
                 self.on_answer(now, tag, bool(flags & 1), index == spec.Basic.Ack.INDEX)

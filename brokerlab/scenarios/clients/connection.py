@@ -65,6 +65,10 @@ class Connection(asyncio.Protocol, ABC):
     @abstractmethod
     async def consume(self, queue: str, window: int) -> None: ...
 
+    def describe(self, body: bytes) -> tuple[int, int]:
+        """During `on_delivery`: the delivery's label and flags, if the protocol has any."""
+        return 0, 0
+
     @abstractmethod
     def message(self, queue: str, body: bytes) -> bytes:
         """The next publish, to be given to `write`."""

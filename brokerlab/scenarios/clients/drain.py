@@ -17,7 +17,7 @@ from brokerlab.protocols import tcp
 from brokerlab.protocols.amqp import events
 from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.scenarios.clients.amqp import AmqpConnection
-from brokerlab.scenarios.tap import amqp_messages
+from brokerlab.scenarios.tap import amqp_identity
 from brokerlab.scenarios.tap.amqp_arguments import text
 
 _CONNECTIONS_PER_BROKER = 16  # a hash misses one broker in this many tries once in 10 million
@@ -200,6 +200,6 @@ class Drain:
         t, message = time.monotonic_ns(), delivery.message
         self._last_delivery = t / 1e9
         queue = amqp.queue_number(*map(text, delivery.queue))
-        flags = amqp_messages.flags(message, delivery.redelivered)
-        details = *amqp_messages.identity(message), flags, int(amqp.Outcome.ACKED), 0
+        flags = amqp_identity.flags(message, delivery.redelivered)
+        details = *amqp_identity.identity(message), flags, int(amqp.Outcome.ACKED), 0
         self.recorder.add(amqp.Delivered, t, number, queue, *details)

@@ -117,7 +117,8 @@ class Consumer(Client):
 
     async def _set_up(self, connection: Connection) -> None:
         number, received = self._own.number, self._recorder.received
-        connection.on_delivery = lambda t, body: received(t, number, body)
+        describe = connection.describe
+        connection.on_delivery = lambda t, body: received(t, number, body, describe)
         await connection.consume(self._plan.queue, self._plan.window)
 
     def _advance(self) -> None:

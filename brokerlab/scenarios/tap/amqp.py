@@ -14,8 +14,8 @@ from brokerlab.protocols.amqp import codec, events
 from brokerlab.protocols.amqp.channel_state import AUTO_DELETE, EXCLUSIVE, PASSIVE, Channel
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.connection_state import ConnectionState
-from brokerlab.protocols.amqp.message import Message
-from brokerlab.scenarios.tap import amqp_changes, amqp_messages
+from brokerlab.protocols.amqp.message import DIRECT_REPLY, Message
+from brokerlab.scenarios.tap import amqp_changes, amqp_identity, amqp_messages, amqp_replies
 from brokerlab.scenarios.tap.amqp_arguments import text
 from brokerlab.scenarios.tap.amqp_messages import Publish, PublishLog
 from brokerlab.scenarios.tap.client_identity import Job, Parting
@@ -28,6 +28,8 @@ _CLUSTER_NAME = re.compile(rb"\x0ccluster_nameS\0\0\0(.)", re.DOTALL)
 _CLOSE_OK = codec.frame(codec.METHOD, 0, M.CLOSE_OK.to_bytes(4))
 _STEP_NS = 2000
 """Keeps the order of what came in one packet, since the history counts microseconds."""
+_REQUEUE_STEP_NS = 4 * _STEP_NS
+"""The same for returned messages, whose times are rounded twice. The first is alone at the head."""
 _ROUTED_WITHIN_NS = 1_000_000_000
 """The time that a busy broker is given for a publish, if it answers nothing later."""
 _POLL_RECORD_NS = 50_000_000
@@ -68,6 +70,17 @@ class _Channel:
     """By tag: the first columns of each delivery's row."""
     unverified: list[tuple[events.Defined, int]] = field(default_factory=list)
     """Changes made with `nowait`, and their times, until the broker answers something later."""
+    last_requeue: int = 0
+    shared_prefetch: int = 0
+    denied_until: int = 0
+    """When that prefetch was last used up."""
+    address: int = 0
+    last_reply: int = 0
+    """Both of its latest direct reply."""
+
+    def note_prefetch(self, t: int) -> None:
+        if 0 < self.shared_prefetch <= len(self.unsettled):
+            self.denied_until = t
 
 
 @lru_cache(maxsize=4096)
@@ -85,6 +98,10 @@ class AmqpReader:
         self._jobs: dict[events.Queue, Job] = {}
         self._exclusive: set[str] = set()
         self._t, self._side = 0, tcp.CLIENT
+        self._last_sent = [0, 0]
+        """By side."""
+        self._is_unanswered = False
+        """Whether it ended long after a request or a publish that had no answer."""
         self._last_delivery = 0
         self._last_taken: dict[events.Queue, tuple[int, ...]] = {}
         """The row of each queue's latest delivery to a consumer without acks, not yet recorded."""
@@ -99,6 +116,7 @@ class AmqpReader:
             return
         happened: list[events.Event] = []
         state.receive(side, data, happened)
+        self._last_sent[side] = t
         if not was_open:
             self._vhost = text(state.login.vhost)
             if side == tcp.BROKER and (name := _CLUSTER_NAME.search(data)):
@@ -124,6 +142,13 @@ class AmqpReader:
             waiting = [each for each in self._channels.values() if each.is_waiting]
             asked = [each.asked_at for each in waiting if not each.is_closing]
             self._link.waiting_since = min(asked, default=None)
+            asked += [each.t for own in self._channels.values() for each in own.unanswered.values()]
+            if self._state.is_closing and not asked:
+                self._release_publishers(t)
+            asked += [each.asked_at for each in waiting]
+            if self._state.is_closing:
+                asked.append(self._last_sent[tcp.CLIENT])
+            self._is_unanswered = min(asked, default=t) + _ROUTED_WITHIN_NS < t
         happened: list[events.Event] = []
         with contextlib.suppress(codec.Malformed, RecursionError):  # the broker refused it too
             for channel in self._state.channels.values():
@@ -137,6 +162,11 @@ class AmqpReader:
         for queue in self._exclusive:
             self._recorder.events.write(amqp.OwnerLeft(queue, vhost=self._vhost, done=t), t)
 
+    def _release_publishers(self, t: int) -> None:
+        """They had finished, whether or not the broker heard the program's goodbye."""
+        for confirming in True, False:
+            self._link.release(Job("publisher", confirming=confirming), t, Parting.AGREED)
+
     def _channel(self, source: events.Source) -> _Channel:
         if source not in self._channels:
             self._channels[source] = _Channel(next(self._tap.channel_numbers))
@@ -148,7 +178,7 @@ class AmqpReader:
             channel.asked_at = self._t
         elif channel.is_waiting and not state.asked:
             self._link.answered(self._t, channel.asked_at)
-        channel.is_waiting = bool(state.asked)
+        channel.is_waiting, channel.shared_prefetch = bool(state.asked), state.shared_prefetch
         if state.asked:
             channel.is_closing = int.from_bytes(state.asked[:4]) == M.CHANNEL_CLOSE
         if channel.unverified or channel.unconfirmed:
@@ -173,6 +203,7 @@ class AmqpReader:
                             self._tap.publishes.end(t, publish, answer)
                 case events.Delivered():
                     self._last_got = t, event.source
+                    amqp_replies.request_delivered(self._recorder, t, event.message)
                     if row := self._delivered(event.queue, event.message, event.redelivered):
                         channel.unsettled[event.tag] = row
                 case events.Settled():
@@ -183,6 +214,7 @@ class AmqpReader:
                 case events.Returned():
                     self._returned(channel, event.message)
                 case events.Replied():
+                    channel.address, channel.last_reply = amqp_identity.addressee(event.message), t
                     if row := self._delivered(event.queue, event.message, False):
                         self._recorder.add(amqp.Delivered, *row, int(Outcome.ACKED), 0)
                 case events.Used():
@@ -205,6 +237,7 @@ class AmqpReader:
         if not client:
             return
         publish = self._tap.publishes.begin(t, client, channel.number, self._vhost, message)
+        amqp_replies.request_sent(self._recorder, t, channel.number, message)
         if event.confirming:
             channel.unanswered[event.number] = publish
         else:
@@ -231,8 +264,8 @@ class AmqpReader:
         job = self._jobs.get(queue) or self._job(queue, polling=True)
         if not (client := self._link.client(job, self._t)):
             return None
-        checksum, label = amqp_messages.identity(message)
-        flags = amqp_messages.flags(message, redelivered)
+        checksum, label = amqp_identity.identity(message)
+        flags = amqp_identity.flags(message, redelivered)
         t = self._last_delivery = max(self._t, self._last_delivery + _STEP_NS)
         return t, client.number, _queue_number(queue), checksum, label, flags
 
@@ -242,6 +275,9 @@ class AmqpReader:
             t = self._t
             if not channel.is_closing and self._parting is not Parting.AGREED:
                 outcome = Outcome.INTERRUPTED
+        if outcome is Outcome.REQUEUED:
+            t = channel.last_requeue = max(t, channel.last_requeue + _REQUEUE_STEP_NS)
+        channel.note_prefetch(self._t)
         for delivery in event.deliveries:
             if not (row := channel.unsettled.pop(delivery.tag, None)):
                 continue
@@ -272,6 +308,7 @@ class AmqpReader:
             used.without_acks = self._record_taken(queue)
             agreed = channel.is_closing or self._parting is Parting.AGREED
             used.broken = event.revoked or (self._is_ending(event.source) and not agreed)
+            used.end = self._consumer_end(channel, event)
             if not self._consumers[queue] and not self._parting:
                 parting = Parting.BROKEN if used.broken else Parting.AGREED
                 self._link.release(self._jobs.pop(queue), t, parting)
@@ -285,6 +322,24 @@ class AmqpReader:
             self._tap.last_polled[queue] = t, used.found_empty
         used.channel, used.done = channel.number, t
         self._recorder.events.write(used, t if event.consumers < 0 else self._said_at(channel))
+
+    def _consumer_end(self, channel: _Channel, event: events.Used) -> amqp.ConsumerEnd:
+        channel.note_prefetch(self._t)
+        end = amqp.ConsumerEnd(
+            wanted_until=self._t,
+            heard=self._last_sent[tcp.BROKER],
+            denied_until=max(channel.denied_until, self._link.last_full(self._t)),
+            was_cut=event.revoked or self._parting is Parting.BROKEN or self._is_unanswered,
+            host=self._link.host.name,
+        )
+        if channel.is_waiting and (channel.is_closing or not self._parting):
+            end.wanted_until = channel.asked_at
+        elif self._state.is_closing:
+            end.wanted_until = self._last_sent[tcp.CLIENT]
+        if event.queue.name == DIRECT_REPLY:
+            end.address, end.last_reply = channel.address, channel.last_reply
+            channel.address = channel.last_reply = 0
+        return end
 
     def _defined(self, channel: _Channel, event: events.Defined) -> None:
         t = max(self._said_at(channel), channel.last + _STEP_NS)

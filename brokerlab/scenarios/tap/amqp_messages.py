@@ -1,42 +1,20 @@
-"""Records a host's AMQP publishes, and describes a delivered message in the same terms."""
+"""Records a host's AMQP publishes with their routes."""
 
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
-from brokerlab.formats import operations
 from brokerlab.formats.events import amqp
 from brokerlab.formats.operations import Recorder
 from brokerlab.protocols.amqp import codec
-from brokerlab.protocols.amqp.message import Message, properties
+from brokerlab.protocols.amqp.message import Message
 from brokerlab.scenarios.tap import amqp_arguments as arguments
+from brokerlab.scenarios.tap.amqp_identity import Properties, addressee, identity, read_properties
 from brokerlab.scenarios.tap.client_identity import TappedClient
 
-_BROKERS_EXCHANGES = (b"amq.rabbitmq.log", b"amq.rabbitmq.trace", b"amq.rabbitmq.event")
 _REMEMBERED_ROUTES = 10_000
 _VALUES_PER_HEADER = 10_000
 """Past this, a header would give every message a route of its own, and swell the history."""
-
-
-class _Properties(NamedTuple):
-    message_id: str = ""
-    label: int = 0
-    ttl_ms: int | None = None
-    headers: bytes = b""
-
-
-@lru_cache(maxsize=256)
-def _properties(encoded: bytes) -> _Properties:
-    try:
-        found = properties(encoded)
-    except codec.Malformed:
-        return _Properties()  # the broker closes the connection, and routes nothing
-    ids = found.get("message_id", b""), found.get("correlation_id", b"")
-    label = operations.digest(b"\0".join(ids)) >> 15 if any(ids) else 0
-    expiration = found.get("expiration", b"").removeprefix(b"+")
-    ttl_ms = min(int(expiration), 1 << 40) if expiration.isdigit() else None
-    return _Properties(arguments.text(ids[0]), label, ttl_ms, found.get("headers", b""))
 
 
 @lru_cache(maxsize=256)
@@ -49,17 +27,6 @@ def _headers(encoded: bytes) -> tuple[tuple[str, ...], list[tuple[str, str]]]:
     copies = [value for name in ("CC", "BCC") if isinstance(value := headers.get(name), list)]
     keys = tuple(key for value in copies for key in value if isinstance(key, str))
     return keys, arguments.hashed_headers(headers)
-
-
-def identity(message: Message) -> tuple[int, int]:
-    """Its checksum and label, which stay the same wherever the broker moves it."""
-    checksum = operations.checksum(message.body)
-    return checksum, _properties(message.properties).label if checksum >= 0 else 0
-
-
-def flags(message: Message, redelivered: bool) -> int:
-    found = amqp.Flag.REDELIVERED if redelivered else 0
-    return int(found | amqp.Flag.BROKERS_OWN if message.exchange in _BROKERS_EXCHANGES else found)
 
 
 @dataclass(slots=True)
@@ -93,7 +60,7 @@ class PublishLog:
     def begin(
         self, t: int, client: TappedClient, channel: int, vhost: str, message: Message
     ) -> Publish:
-        found, same = _properties(message.properties), content(message)
+        found, same = read_properties(message.properties), content(message)
         if same in self._unanswered and client.job.confirming:
             publisher, seq = self._unanswered[same].popleft()
             if not self._unanswered[same]:
@@ -104,7 +71,7 @@ class PublishLog:
             self._recorder.sent(t, publisher, seq)
             self._recorder.digested(t, publisher, seq, same[0])
             if found.message_id:
-                self._recorder.named(publisher, seq, found.message_id)
+                self._recorder.named(publisher, seq, arguments.text(found.message_id))
         route = self._route(vhost, message, found)
         return Publish(t, publisher, seq, channel, route, len(message.body), same)
 
@@ -128,13 +95,15 @@ class PublishLog:
             self._recorder.events.write(self._unwritten)
             self._unwritten = amqp.Routes(self._unwritten.first + len(routes), [])
 
-    def _route(self, vhost: str, message: Message, found: _Properties) -> int:
+    def _route(self, vhost: str, message: Message, found: Properties) -> int:
         copies, hashes = _headers(found.headers)
         headers = "".join(name + self._recorded(name, value) for name, value in hashes)
         keys = arguments.text(message.routing_key), *copies
-        if not message.exchange and keys[0].startswith(amqp.DIRECT_REPLY):
+        if caller := addressee(message):
             keys = amqp.DIRECT_REPLY, *copies
-        route = amqp.Route(vhost, arguments.text(message.exchange), keys, headers, found.ttl_ms)
+        exchange = arguments.text(message.exchange)
+        own = found.ttl_ms, found.is_persistent
+        route = amqp.Route(vhost, exchange, keys, headers, *own, caller)
         if route not in self._numbers:
             if len(self._numbers) >= _REMEMBERED_ROUTES:
                 self._numbers.clear()

@@ -35,6 +35,7 @@ class Exposure:
             cluster.get("policy", "primary") != "primary" and not self.is_clustered
         )
         """Whether clients use several copies of a queue at once, each in an order of its own."""
+        self.has_one_broker = cluster.get("mode") == "single"
         self.hazards = [hazard for fault in history.faults if (hazard := self._hazard(fault))]
         self.stop = history.stop
         """When the lab began to stop the programs."""
@@ -64,6 +65,20 @@ class Exposure:
                 return t
             until = min(until, *(each for each in (fault.t, healed, NEVER) if each >= t))
         return until
+
+    def calm_since(self, t: int) -> int:
+        """When a fault of any kind last came or went, or 0."""
+        faults, healed = self._history.faults, self._history.healed
+        changes = (each for fault in faults for each in (fault.applied, healed(fault)))
+        return max((each for each in changes if each <= t), default=0)
+
+    def hit(self, host: str, since: int, until: int) -> bool:
+        """Whether a fault was aimed at a host or its link between two times."""
+        return any(
+            fault.t <= until and since <= self._history.healed(fault)
+            for fault in self._history.faults
+            if host in re.split(r"[-,:]", fault.target)
+        )
 
     def during(self, publisher: int | None, since: int, until: int) -> list[Hazard]:
         """The faults that could have taken a message between two times.

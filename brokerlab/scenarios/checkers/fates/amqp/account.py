@@ -18,7 +18,8 @@ from brokerlab.scenarios.checkers.fates.account import (
     Fate,
     Rows,
 )
-from brokerlab.scenarios.checkers.fates.amqp import doubts
+from brokerlab.scenarios.checkers.fates.amqp import doubts, stand_ins
+from brokerlab.scenarios.checkers.fates.amqp.callers import Callers
 from brokerlab.scenarios.checkers.fates.amqp.copies import (
     Copy,
     Publish,
@@ -98,7 +99,8 @@ class _Accounting:
         self._polling = {each.client for each in history.events(ClientStarted) if each.polling}
         self._debts, self._deliveries = Rows(Debts._fields), Rows(_DELIVERY_COLUMNS)
         self._arrivals, self._sightings = Arrivals(), Sightings()
-        self._inquiry = Inquiry(end, self._exposure, self._arrivals, self._sightings, self._record)
+        evidence = self._arrivals, self._sightings, Callers(history, self._exposure)
+        self._inquiry = Inquiry(end, self._exposure, *evidence, self._record)
         self._with_missing = Rows(("start", "stop", "publishes"))
         self._unexpected = 0
         self._unexplained: set[Queue] = set()
@@ -191,7 +193,7 @@ class _Accounting:
             if not queue:
                 continue  # a client that is no consumer, such as a factory's
             delivery = Delivery(
-                t, queue, flags, rest[1], later, client in drains, client in polling
+                t, queue, flags, rest[1], later, client, client in drains, client in polling
             )
             if found := matcher.delivered(delivery):
                 row, repeat = found[0].publish.row, found[1]
@@ -210,8 +212,12 @@ class _Accounting:
                 client for client, flags in group.unsent if not flags & Flag.REDELIVERED
             )
             self._unexpected += max(firsts.values(), default=1)
-        for copy in matcher.suspects():
-            if copy.fate is not None and copy.publish.answer == Answer.CONFIRMED:
+        suspects = matcher.suspects()
+        if group.publishes > 1:
+            in_streams = matcher.in_streams()
+            suspects += stand_ins.unproven(matcher.copies, in_streams, self._exposure, self._end)
+        for copy in suspects:
+            if copy.fate not in (None, Fate.UNKNOWN) and copy.publish.answer == Answer.CONFIRMED:
                 copy.fate, copy.until = Fate.UNKNOWN, NEVER
                 self._suspects[copy.queue] += 1
         recorded: set[tuple[int, int]] = set()

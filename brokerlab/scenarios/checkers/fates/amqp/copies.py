@@ -9,6 +9,9 @@ from brokerlab.scenarios.checkers.fates.amqp.timeline import YES, Moment
 from brokerlab.scenarios.checkers.fates.amqp.topology import Queue
 from brokerlab.scenarios.history import NEVER
 
+UNLIKELY = -1
+"""As `doubtful_from`: nothing shows a cause for its parent to be dead-lettered."""
+
 
 class Publish(NamedTuple):
     row: int
@@ -19,8 +22,8 @@ class Publish(NamedTuple):
     """Whether no other publish has its body and ids, so that a delivery is surely its own."""
     was_resent: bool
     """Whether its message has another publish, since one went unanswered."""
-    met_full_queue: bool = False
-    """Whether a queue's limit is why it was nacked. It still entered its other queues."""
+    full_queues: int = 0
+    """If it was nacked: how many of its queues refuse when full. It still entered the others."""
 
 
 @dataclass(slots=True, eq=False)
@@ -62,9 +65,14 @@ class Copy:
     @property
     def is_owed(self) -> bool:
         """Whether it surely entered its queue, once its parent has left its own."""
-        if self.publish.met_full_queue:
+        if self.publish.full_queues:
             return self.certainty == YES and not self._came_by_a_refusing_queue()
         return self.certainty == YES and self.publish.answer in (Answer.CONFIRMED, Answer.NOT_ASKED)
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether it surely did not enter its queue, the only one that can have nacked it."""
+        return self.publish.full_queues == 1 and self._came_by_a_refusing_queue()
 
     def _came_by_a_refusing_queue(self) -> bool:
         return self.parent._came_by_a_refusing_queue() if self.parent else refuses(self.settings)

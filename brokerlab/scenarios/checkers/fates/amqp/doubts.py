@@ -23,6 +23,19 @@ _CAUSES = {
         "were published just as a binding changed, so they were either not routed there or taken "
         "by a fault. Wait for the answer to a bind before publishing"
     ),
+    missing.COUNT_IN_DOUBT: (
+        "may have been lost, with other messages in their place in the count of a purge or a "
+        "deletion: some that had no answer, or that seemed to expire. Consume the queue, or leave "
+        "it to the final drain"
+    ),
+    missing.MOVE_OR_END: (
+        "expired or overflowed just as their queue ended, so they either went with it or were "
+        "lost from its dead-letter queue. Keep the queue until the run is over"
+    ),
+    missing.CALLER_IN_DOUBT: (
+        "never reached a caller that may still have been there. Have callers wait over a second, "
+        "use heartbeats, and give each request a `correlation_id`"
+    ),
     missing.HELD: (
         "were taken with `basic.get` and never acked, and the broker may still hold them for that "
         "channel. Ack them, or close the channel before the run ends"
@@ -57,8 +70,9 @@ def of_fates(
 def of_repeats(counts: Mapping[Queue, int], names: list[str]) -> Iterator[str]:
     if counts:
         yield (
-            f"{_messages(counts, names)} cannot be told from repeats of equal messages whose acks "
-            "a fault may have lost. Give each message a `message_id`"
+            f"{_messages(counts, names)} cannot be told from equal messages that may have come in "
+            "their place: a repeat whose ack was lost, a publish that had no answer or seemed to "
+            "expire, or a second reading of a stream. Give each message a `message_id`"
         )
 
 

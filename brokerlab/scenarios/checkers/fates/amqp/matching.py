@@ -5,28 +5,29 @@ reject makes new ones. A copy that can expire or overflow into another queue has
 there from the start, which a delivery of either one decides.
 """
 
-import heapq
 from bisect import bisect_left
-from collections import deque
-from dataclasses import dataclass, field
+from collections import Counter
 from typing import NamedTuple
 
-from brokerlab.formats.events.amqp import Answer, Flag, Outcome, Route
+from brokerlab.formats.events.amqp import TRAIT_FLAGS, Answer, Flag, Outcome, Route, trait_flags
 from brokerlab.scenarios.checkers.fates.account import Fate, Repeat
-from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, Publish, has_length_limit, refuses
+from brokerlab.scenarios.checkers.fates.amqp.copies import (
+    UNLIKELY,
+    Copy,
+    Publish,
+    has_length_limit,
+    refuses,
+)
 from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
 from brokerlab.scenarios.checkers.fates.amqp.routing import Router, Target
 from brokerlab.scenarios.checkers.fates.amqp.timeline import MAYBE, Moment
 from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS, Queue
+from brokerlab.scenarios.checkers.fates.amqp.waiting import CLOCK_ERROR_NS, Waiting
 from brokerlab.scenarios.checkers.fates.exposure import Exposure
 from brokerlab.scenarios.history import NEVER
 
-CLOCK_ERROR_NS = MS
-"""The most by which two hosts' records, or the broker's timers, can disagree."""
-ACK_IN_DOUBT = 1 << 8
-"""A further flag of a delivery: a fault broke its connection just as it was acked."""
-_UNLIKELY = -1
-"""As `doubtful_from`: nothing shows a cause for its parent to be dead-lettered."""
+ACK_IN_DOUBT = 1 << 16
+"""A further flag of a delivery: its connection broke just as it was acked."""
 _QUORUM_DELIVERY_LIMIT = 20
 _REDELIVERED = int(Flag.REDELIVERED)
 
@@ -37,76 +38,9 @@ class Delivery(NamedTuple):
     flags: int
     outcome: int
     settled: int
+    consumer: int
     by_drain: bool
     by_get: bool
-
-
-@dataclass(slots=True)
-class _Waiting:
-    """The copies in one queue that a delivery can take."""
-
-    future: list[tuple[int, int, Copy]] = field(default_factory=list)
-    """A heap of those that are not ready yet."""
-    ranks: list[deque[Copy]] = field(default_factory=list)
-    """The ready ones, oldest first: returned, owed, tentative, the rest, and struck by a fault."""
-    doubtful: list[Copy] = field(default_factory=list)
-    unlikely: list[Copy] = field(default_factory=list)
-    rejected: list[Copy] = field(default_factory=list)
-    last: Copy | None = None
-    has_route: bool = False
-    acks_in_doubt: int = 0
-    suspects: list[Copy] = field(default_factory=list)
-    """Those taken by a redelivery that may as well have repeated an equal message."""
-
-    def take(self, t: int, redelivered: bool) -> Copy | None:
-        future = self.future
-        if len(future) == 1 and not self.ranks:  # as for nearly every message
-            if future[0][0] > t + CLOCK_ERROR_NS or not _is_waiting(future[0][2]):
-                return None
-            return future.pop()[2]
-        self.ranks = self.ranks or [deque() for _ in range(5)]
-        while future and future[0][0] <= t + CLOCK_ERROR_NS:
-            copy = heapq.heappop(future)[2]
-            self.ranks[_rank(copy)].append(copy)
-        returned, owed, tentative, rest, struck = self.ranks
-        for rank in (returned, owed, tentative) if redelivered else (owed, tentative, returned):
-            if found := self._oldest(rank, t):
-                return found
-        for rank in struck, rest:
-            if found := self._oldest(rank, t):
-                return found
-        for last_resort in self.doubtful, self.unlikely:
-            while last_resort:
-                if _is_waiting(copy := last_resort.pop()):
-                    return copy
-        return None
-
-    def _oldest(self, rank: deque[Copy], t: int) -> Copy | None:
-        while rank:
-            copy = rank.popleft()
-            if not _is_waiting(copy):
-                continue
-            if copy.doubtful_from == _UNLIKELY:
-                self.unlikely.append(copy)
-            elif t >= copy.doubtful_from:
-                self.doubtful.append(copy)
-            elif t >= copy.struck and copy.is_owed and rank is not self.ranks[-1]:
-                self.ranks[-1].append(copy)
-            else:
-                return copy
-        return None
-
-
-def _is_waiting(copy: Copy) -> bool:
-    return copy.fate is None and not copy.is_void
-
-
-def _rank(copy: Copy) -> int:
-    if copy.deliveries:
-        return 0
-    if not copy.is_owed:
-        return 3
-    return 2 if copy.is_tentative else 1
 
 
 class Matcher:
@@ -121,9 +55,10 @@ class Matcher:
         self.copies: list[Copy] = []
         self.unexplained: list[Queue] = []
         """The queues that delivered the message though no known route led to them."""
-        self._waiting: dict[Queue, _Waiting] = {}
+        self._waiting: dict[Queue, Waiting] = {}
         self._latest: tuple[Publish, Route, Moment] | None = None
         self._consumed: set[tuple[int, int]] = set()
+        self._reads: dict[Queue, Counter[int]] = {}
         self._offers = 0
         self._has_surplus = False
         """Whether the broker had more copies than were published. Those can go anywhere."""
@@ -133,8 +68,8 @@ class Matcher:
         if publish.answer == Answer.RETURNED:
             return
         targets = self._router.targets(route, moment)
-        if publish.answer == Answer.NACKED and any(refuses(each.settings) for each in targets):
-            publish = publish._replace(met_full_queue=True)
+        if publish.answer == Answer.NACKED:
+            publish = publish._replace(full_queues=sum(refuses(each.settings) for each in targets))
         for target in targets:
             self._enter(publish, target, moment, route)
 
@@ -144,7 +79,12 @@ class Matcher:
             return None
         waiting = self._queue(delivery.queue)
         redelivered = bool(delivery.flags & _REDELIVERED)
-        copy = waiting.take(delivery.t, redelivered)
+        traits = 0
+        if not self._latest[0].is_distinct:
+            traits = delivery.flags & TRAIT_FLAGS
+            if delivery.queue.settings.queue_type == "stream":
+                self._count_read(delivery)
+        copy = waiting.take(delivery.t, traits, redelivered)
         if copy and redelivered and waiting.acks_in_doubt and not copy.deliveries:
             waiting.acks_in_doubt -= 1
             waiting.suspects.append(copy)
@@ -161,13 +101,23 @@ class Matcher:
         self._settle(copy, delivery, waiting)
         return copy, repeat
 
+    def _count_read(self, delivery: Delivery) -> None:
+        """One subscription reads a message once. A program's second may read it again."""
+        reads = self._reads.setdefault(delivery.queue, Counter())
+        if delivery.by_drain or delivery.queue.subscriptions == 1:
+            reads[delivery.consumer] += 1
+
+    def in_streams(self) -> dict[Queue, int]:
+        """How many of the messages each stream that was read is known to have held."""
+        return {queue: max(reads.values(), default=1) for queue, reads in self._reads.items()}
+
     def suspects(self) -> list[Copy]:
         """The copies that may have been lost, with a repeat of an equal message in their place."""
         return [copy for waiting in self._waiting.values() for copy in waiting.suspects]
 
-    def _queue(self, queue: Queue) -> _Waiting:
+    def _queue(self, queue: Queue) -> Waiting:
         if queue not in self._waiting:
-            self._waiting[queue] = _Waiting()
+            self._waiting[queue] = Waiting()
         return self._waiting[queue]
 
     def _enter(
@@ -194,12 +144,11 @@ class Matcher:
         """Let deliveries take it, here or in the queues that it may be dead-lettered to."""
         copy.ready = ready
         self._offers += 1
-        waiting = self._queue(copy.queue)
-        waiting.has_route = True
-        heapq.heappush(waiting.future, (ready, self._offers, copy))
-        limited = has_length_limit(copy.settings)
+        limited, traits = has_length_limit(copy.settings), 0
         if not copy.publish.is_distinct:
+            traits = trait_flags(copy.route.ttl_ms, copy.is_tentative)
             copy.doubtful_from = self._doubtful_from(copy, limited)
+        self._queue(copy.queue).offer(copy, traits, self._offers)
         if self._faults:
             copy.struck = self._faults.next_fault(copy.entered.earliest)
         if copy.settings.dead_letter_exchange is None:
@@ -213,7 +162,7 @@ class Matcher:
         if copy.publish.is_distinct:
             return
         if leaves > self._end:
-            copy.doubt_children(_UNLIKELY)
+            copy.doubt_children(UNLIKELY)
         # A message with a TTL of its own waits until it is at the head of the queue.
         elif _can_be_removed(copy, leaves if copy.route.ttl_ms is None else dropped):
             copy.doubt_children(0)
@@ -246,7 +195,7 @@ class Matcher:
                 child = self._enter(copy.publish, target, moment, route, copy, tentative)
                 copy.children.append(child)
 
-    def _unrejected(self, waiting: _Waiting) -> Copy | None:
+    def _unrejected(self, waiting: Waiting) -> Copy | None:
         """A copy whose reject the broker cannot have acted on, since here it is again."""
         while waiting.rejected:
             copy = waiting.rejected.pop()
@@ -254,9 +203,9 @@ class Matcher:
                 return copy
         return None
 
-    def _unrouted(self, queue: Queue, waiting: _Waiting) -> Copy:
+    def _unrouted(self, queue: Queue, waiting: Waiting) -> Copy:
         assert self._latest
-        if not (waiting.has_route or queue.has_changed or self._has_surplus):
+        if not (waiting.by_traits or queue.has_changed or self._has_surplus):
             self.unexplained.append(queue)
         publish, route, moment = self._latest
         copy = Copy(publish, queue, queue.settings, MAYBE, moment, route, path=queue.index)
@@ -292,7 +241,7 @@ class Matcher:
             copy.ready if copy.over_delivery_limit else max(min(copy.expires, overflow), copy.ready)
         )
 
-    def _settle(self, copy: Copy, delivery: Delivery, waiting: _Waiting) -> None:
+    def _settle(self, copy: Copy, delivery: Delivery, waiting: Waiting) -> None:
         outcome = delivery.outcome
         copy.fate, copy.until, copy.was_asked_for_again = Fate.SETTLED, delivery.settled, False
         if delivery.by_drain:

@@ -11,22 +11,33 @@ from typing import NamedTuple
 
 from brokerlab.formats.events.amqp import DIRECT_REPLY, Answer
 from brokerlab.scenarios.checkers.fates.account import Fate
+from brokerlab.scenarios.checkers.fates.amqp.callers import Callers
 from brokerlab.scenarios.checkers.fates.amqp.copies import (
     Copy,
     drops_head,
     has_length_limit,
-    refuses,
 )
 from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
+from brokerlab.scenarios.checkers.fates.amqp.removals import (
+    blocked_from,
+    can_be_blocked,
+    can_take,
+    races,
+    was_held,
+    with_blocked,
+)
 from brokerlab.scenarios.checkers.fates.amqp.sightings import Sightings
 from brokerlab.scenarios.checkers.fates.amqp.timeline import MAYBE, OPAQUE
-from brokerlab.scenarios.checkers.fates.amqp.topology import SLACK_NS, Queue, Removal
+from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS, Queue, Removal
 from brokerlab.scenarios.checkers.fates.exposure import Exposure, Hazard
 from brokerlab.scenarios.history import NEVER
 
 TTL_OR_FAULT, LIMIT_OR_FAULT, END_OR_FAULT, RACE_OR_FAULT, PLUGIN, HELD, UNDECLARED = range(7)
+COUNT_IN_DOUBT, MOVE_OR_END, CALLER_IN_DOUBT = range(7, 10)
 """Why a fate is unknown."""
 _IDLE_NS = 2 * SLACK_NS
+_TIMER_NS = 25 * MS
+"""How late a broker that is not busy acts on a timer."""
 
 
 class _Exit(NamedTuple):
@@ -53,13 +64,14 @@ class Inquiry:
         exposure: Exposure,
         arrivals: Arrivals,
         sightings: Sightings,
+        callers: Callers,
         record: Callable[[Copy, Fate, int], None],
     ) -> None:
         self._end, self._exposure, self._record = end, exposure, record
-        self._arrivals, self._sightings = arrivals, sightings
+        self._arrivals, self._sightings, self._callers = arrivals, sightings, callers
         self._open: list[Copy] = []
         self._claims = defaultdict[tuple[Queue, int], list[_Case]](list)
-        """By queue and removal: the copies that may be among those that the broker counted."""
+        """By queue and removal: the copies whose fates depend on each other."""
         self.unknown = Counter[tuple[int, Queue]]()
         """By cause and queue: how many confirmed messages have an unknown fate."""
 
@@ -69,14 +81,29 @@ class Inquiry:
 
     def _examine_open(self) -> None:
         while self._open:
-            self._examine(self._case(self._open.pop()))
+            copy = self._open.pop()
+            if copy.queue.name == DIRECT_REPLY:
+                self._unanswered_call(copy)
+            else:
+                self._examine(self._case(copy))
+
+    def _unanswered_call(self, reply: Copy) -> None:
+        fate = self._callers.fate(reply) if reply.is_owed else Fate.PURGED
+        if fate is Fate.LOST:
+            self._lose(reply, reply.entered.latest + SLACK_NS)
+        elif fate is Fate.UNKNOWN:
+            self._doubt(reply, CALLER_IN_DOUBT, Fate.PURGED, reply.ready)
+        else:
+            self._settle(reply, Fate.PURGED, reply.ready)
 
     def conclude(self) -> None:
         while self._claims:
             turns = {key: self._turn(key) for key in self._claims}
             feeders = [key for key, (is_last, _) in turns.items() if not is_last]
             for key in sorted(feeders or turns, key=turns.__getitem__):
-                self._share_out(key[0].removals[key[1]], self._claims.pop(key))
+                removal = key[0].removals[key[1]]
+                decide = self._end_uncounted if removal.taken is None else self._share_out
+                decide(removal, self._claims.pop(key))
                 self._examine_open()
 
     def _turn(self, key: tuple[Queue, int]) -> tuple[bool, int]:
@@ -87,7 +114,7 @@ class Inquiry:
     def _case(self, copy: Copy) -> _Case:
         removals, gone_by = copy.queue.removals, self._end
         place = bisect_left(removals, copy.ready, key=lambda removal: removal.moment.earliest)
-        while place and _can_take(removals[place - 1], copy):
+        while place and can_take(removals[place - 1], copy):
             place -= 1
         if _keeps_its_place(copy) and not self._exposure.spreads_clients:
             overtaken = self._sightings.overtaken(copy)
@@ -103,13 +130,20 @@ class Inquiry:
         """When its queue's last consumer had sat idle for too long for it to be there."""
         queue = copy.queue
         spans = bisect_left(queue.attended, (end, 0))
-        is_plain = queue.name != DIRECT_REPLY and copy.settings.queue_type != "stream"
-        if not (spans and is_plain and copy.is_owed) or copy.deliveries or copy.is_tentative:
+        is_stream = copy.settings.queue_type == "stream"
+        if not (spans and copy.is_owed) or is_stream or copy.deliveries or copy.is_tentative:
             return NEVER
-        came, left = queue.attended[spans - 1]
-        until = min(left, end, self._exposure.calm_until(came))
-        since = max(came, copy.entered.latest, self._sightings.idle_from(copy, until))
-        return since + _IDLE_NS if since + _IDLE_NS < until else NEVER
+        span, exposure = queue.attended[spans - 1], self._exposure
+        calm = [(span.came, exposure.calm_until(span.came))]
+        if (alive := span.heard - SLACK_NS) > span.last_came:  # so it outlived any earlier fault
+            start = max(exposure.calm_since(alive), span.last_came)
+            calm.append((start, exposure.calm_until(alive)))
+        for start, stop in calm:
+            until = min(span.left, end, stop)
+            busy = max(span.denied_until, self._sightings.idle_from(copy, until))
+            if (gone := max(start, copy.entered.latest, busy) + _IDLE_NS) < until:
+                return gone
+        return NEVER
 
     def _examine(self, case: _Case) -> None:
         copy, gone_by, place = case
@@ -117,9 +151,7 @@ class Inquiry:
         removal = removals[place] if place < len(removals) else None
         if removal and (removal.moment.earliest > gone_by or _left_first(copy, way_out, removal)):
             removal = None
-        if self._had_its_caller(copy):
-            self._lose(copy, copy.entered.latest + SLACK_NS)
-        elif removal and removal.taken is not None and not _was_held(copy, removal):
+        if removal and _depends_on_others(copy, removal):
             self._claims[copy.queue, place].append(case)
         elif removal:
             self._removed(copy, removal)
@@ -127,12 +159,6 @@ class Inquiry:
             self._exited(copy, way_out, removals[place] if place < len(removals) else None)
         else:
             self._never_seen(copy, gone_by)
-
-    def _had_its_caller(self, copy: Copy) -> bool:
-        """Whether it is a direct reply from a time when every caller was there, and in reach."""
-        until = min(copy.queue.first_departure, self._exposure.calm_until(0))
-        is_reply = copy.queue.name == DIRECT_REPLY and copy.is_owed
-        return is_reply and copy.entered.latest + SLACK_NS < until
 
     def _exit(self, copy: Copy, gone_by: int) -> _Exit | None:
         exits = [
@@ -152,28 +178,102 @@ class Inquiry:
     def _share_out(self, removal: Removal, cases: list[_Case]) -> None:
         """The broker's count goes first to the copies that it must have held, the newest first."""
 
-        def need(case: _Case) -> tuple[bool, bool, bool, bool, int]:
+        def need(case: _Case) -> tuple[int, ...]:
             copy = case.copy
-            has_no_other_way = not self._exit(copy, removal.moment.latest)
+            has_no_exit = not self._exit(copy, removal.moment.latest)
             was_answered = copy.publish.answer != Answer.NOT_ASKED
-            is_sure = copy.is_owed and not _races(copy, removal)
-            return is_sure, copy.is_owed, has_no_other_way, was_answered, copy.entered.earliest
+            is_sure = copy.is_owed and not races(copy, removal)
+            is_last_chance = not removal.ends_queue and removal is copy.queue.removals[-1]
+            would_be_lost = has_no_exit and (is_sure or (copy.is_owed and is_last_chance))
+            ranks = would_be_lost, is_sure, copy.is_owed, has_no_exit, was_answered
+            return *ranks, copy.entered.earliest
 
         cases.sort(key=need, reverse=True)
-        # A copy of the queue that was made after a fault has dropped the expired ones.
-        timed = [case.copy for case in cases if _can_be_blocked(case.copy, removal)]
-        timed = [copy for copy in timed if not self._hazards(copy, removal.moment.earliest)]
-        held = _with_blocked(cases, timed, removal)
+        copies = [case.copy for case in cases]
+        timed = [copy for copy in copies if can_be_blocked(copy, removal)]
+        timed = [copy for copy in timed if self._outlasts_faults(copy, removal)]
+        held = with_blocked(copies, timed, removal)
+        unproven = self._unproven(copies, held, removal)
         for copy, gone_by, place in cases:
+            if copy in unproven:
+                self._doubt(copy, COUNT_IN_DOUBT, Fate.PURGED, removal.moment.earliest)
+                continue
             if copy in held:
                 self._record(copy, Fate.PURGED, removal.moment.earliest)
                 continue
-            if not _races(copy, removal):
+            if not races(copy, removal):
                 gone_by, place = min(gone_by, removal.moment.latest), len(copy.queue.removals)
             elif removal.ends_queue:
                 self._settle(copy, Fate.PURGED, removal.moment.earliest)
                 continue
             self._examine(_Case(copy, gone_by, place + 1))
+
+    def _outlasts_faults(self, copy: Copy, removal: Removal) -> bool:
+        """Whether it stays if it is blocked. Another broker's copy of its queue may not have it."""
+        is_on_disk = self._exposure.has_one_broker and copy.route.is_persistent
+        return is_on_disk or not self._hazards(copy, removal.moment.earliest)
+
+    def _unproven(self, copies: list[Copy], held: set[Copy], removal: Removal) -> set[Copy]:
+        """The confirmed copies in a count whose place another, not missed, may have taken."""
+        confirmed = [
+            copy
+            for copy in reversed(copies)
+            if copy in held and copy.is_owed and copy.publish.answer == Answer.CONFIRMED
+        ]
+        in_line = (c for c in copies if c in held or c.expires <= removal.moment.latest)
+        blockers = dict(blocked_from(in_line, removal))
+        likely, possible = [], []
+        for copy in (copy for copy in copies if copy not in held):
+            way_out = self._exit(copy, removal.moment.latest)
+            if copy.publish.answer == Answer.UNANSWERED:
+                likely.append(copy)
+            elif not copy.is_owed:
+                if not copy.was_refused:
+                    possible.append(copy)
+            elif not way_out:
+                if removal.ends_queue and races(copy, removal):
+                    possible.append(copy)
+            elif way_out.fate is Fate.EXPIRED and not copy.children:
+                if copy.route.ttl_ms is not None and blockers[copy] <= way_out.earliest:
+                    likely.append(copy)
+                elif way_out.latest + SLACK_NS >= removal.moment.earliest:
+                    possible.append(copy)
+        if not (likely or possible):
+            return set()
+        if len(confirmed) == 1:  # a message that was sent again takes nothing from itself
+            likely = [copy for copy in likely if copy.publish.row != confirmed[0].publish.row]
+        exposed = [copy for copy in confirmed if self._hazards(copy, removal.moment.earliest)]
+        return {*exposed[: len(likely) + len(possible)]} or {*confirmed[: len(likely)]}
+
+    def _end_uncounted(self, removal: Removal, cases: list[_Case]) -> None:
+        """Each copy went with a queue that dead-letters, unless it had moved on before."""
+        last_expiry = 0
+        for copy, blocked in blocked_from((case.copy for case in cases), removal):
+            way_out = self._exit(copy, removal.moment.earliest)
+            if not (way_out and copy.children):
+                self._removed(copy, removal)
+                continue
+            free, ends = way_out.latest, removal.moment.earliest
+            if copy.route.ttl_ms is not None and way_out.fate is Fate.EXPIRED:
+                free = last_expiry = max(free, last_expiry, self._sightings.cleared_ahead(copy))
+            else:
+                blocked = NEVER
+            faults = [hazard.start for hazard in self._hazards(copy, ends)]
+            if faults and max(faults) >= removal.excuses_faults_from:
+                ends = min(ends, max(faults))  # that fault may be what ended the queue
+            if free + SLACK_NS < min(ends, blocked):
+                self._exited(copy, way_out, removal)
+            elif free < min(ends, blocked) and self._is_missed(copy, ends - free > _TIMER_NS):
+                self._doubt(copy, MOVE_OR_END, Fate.PURGED, ends)
+            else:
+                self._removed(copy, removal)
+
+    def _is_missed(self, copy: Copy, probably_moved: bool) -> bool:
+        """Whether, had it been dead-lettered, it would be a loss that there is cause to suspect."""
+        return any(
+            self._keeps_for_good(child) and (probably_moved or self._hazards(child, self._end))
+            for child in copy.children or ()
+        )
 
     def _removed(self, copy: Copy, removal: Removal) -> None:
         if self._hazards(copy, min(removal.moment.earliest, removal.excuses_faults_from)):
@@ -203,7 +303,7 @@ class Inquiry:
         """Whether a tentative copy, had it been made, would have had to turn up somewhere."""
         removals = copy.queue.removals
         # A purge or deletion that gave a count cannot have taken more than it says.
-        if not copy.is_owed or any(_can_take(each, copy) and each.taken != 0 for each in removals):
+        if not copy.is_owed or any(can_take(each, copy) and each.taken != 0 for each in removals):
             return False
         if not self._exit(copy, self._end):
             return True
@@ -217,8 +317,6 @@ class Inquiry:
             hazards = self._hazards(copy, min(gone_by, shown_absent))
             if not all(self._sightings.survived(copy, *hazard[:2]) for hazard in hazards):
                 self._doubt(copy, RACE_OR_FAULT, None, NEVER)
-        elif copy.queue.name == DIRECT_REPLY:
-            self._settle(copy, Fate.PURGED, copy.ready)  # its caller had gone
         elif self._was_on_its_way(copy, gone_by):
             self._settle(copy, Fate.SETTLED, copy.queue.last_taker_left)
         elif copy.may_be_held and not self._hazards(copy, gone_by):
@@ -233,6 +331,8 @@ class Inquiry:
         left = copy.queue.last_taker_left
         if left < self._exposure.stop or copy.entered.earliest > left + SLACK_NS:
             return False
+        if copy.settings.queue_type == "stream":
+            return False  # which would have kept it for the drain
         shown_absent = min(gone_by, self._withheld(copy, left))
         is_in_line = copy.entered.latest >= self._sightings.newest_delivered(copy, left)
         return shown_absent >= left and is_in_line and not self._hazards(copy, self._end)
@@ -280,28 +380,11 @@ def _found_empty(copy: Copy) -> int:
     return moments[place].latest if place < len(moments) else NEVER
 
 
-def _can_take(removal: Removal, copy: Copy) -> bool:
-    """An unanswered request can have acted only until its connection broke."""
-    earliest, latest, _ = removal.moment
-    if not copy.deliveries and copy.entered.is_after(removal.moment):
-        return False
-    since = copy.entered.earliest if removal.ends_queue else copy.ready
-    return since < (earliest + SLACK_NS if latest == NEVER else latest)
-
-
-def _was_held(copy: Copy, removal: Removal) -> bool:
-    """Whether a consumer may have had it when its queue was deleted, which no count includes."""
-    is_unasked = not copy.was_asked_for_again
-    return removal.ends_queue and copy.deliveries > 0 and (is_unasked or _races(copy, removal))
-
-
-def _races(copy: Copy, removal: Removal) -> bool:
-    """Whether it may have become ready only after the removal."""
-    if copy.deliveries:
-        return not copy.was_asked_for_again or copy.ready + SLACK_NS > removal.moment.earliest
-    if copy.parent:
-        return copy.entered.latest + SLACK_NS > removal.moment.earliest
-    return not copy.entered.is_before(removal.moment)
+def _depends_on_others(copy: Copy, removal: Removal) -> bool:
+    """Whether it competes for a place in a count, or its queue's order decides if it moved on."""
+    if removal.taken is None:
+        return copy.settings.dead_letter_exchange is not None
+    return not was_held(copy, removal)
 
 
 def _left_first(copy: Copy, way_out: _Exit | None, removal: Removal) -> bool:
@@ -313,28 +396,3 @@ def _left_first(copy: Copy, way_out: _Exit | None, removal: Removal) -> bool:
     if copy.route.ttl_ms is not None and way_out.fate is Fate.EXPIRED:
         return False  # a message with a TTL of its own waits until it is at the head of the queue
     return way_out.latest + SLACK_NS < removal.moment.earliest
-
-
-def _with_blocked(cases: list[_Case], timed: list[Copy], removal: Removal) -> set[Copy]:
-    """The first copies, as many as a removal took, counting the expired ones that they held up."""
-    room, held = removal.taken or 0, set[Copy]()
-    timed.sort(key=lambda copy: copy.entered.earliest)
-    for copy, _, _ in cases:
-        needed = [copy]
-        if copy.is_owed and not copy.deliveries and copy.expires > removal.moment.latest:
-            while timed and timed[-1].entered.is_after(copy.entered):
-                needed.append(timed.pop())
-        needed = [each for each in needed if each not in held]
-        if len(held) + len(needed) > room:
-            held.update(needed[1:][: room - len(held)])
-            break
-        held.update(needed)
-    return held
-
-
-def _can_be_blocked(copy: Copy, removal: Removal) -> bool:
-    """Whether only its own TTL could have taken it before a removal."""
-    settings = copy.settings
-    has_own_ttl = copy.route.ttl_ms is not None and settings.message_ttl is None
-    is_in_line = not (copy.deliveries or settings.max_priority or _races(copy, removal))
-    return has_own_ttl and is_in_line and copy.is_owed and not refuses(settings)

@@ -9,9 +9,10 @@ from brokerlab.formats.events.amqp import Answer, Route
 from brokerlab.formats.events.clients import ClientStarted
 from brokerlab.formats.events.messages import Foreign, Received
 from brokerlab.formats.operations import PUBLISHER_MASK
-from brokerlab.scenarios.checkers.fates.amqp.matching import ACK_IN_DOUBT, CLOCK_ERROR_NS
+from brokerlab.scenarios.checkers.fates.amqp.matching import ACK_IN_DOUBT
 from brokerlab.scenarios.checkers.fates.amqp.timeline import Moment
 from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS
+from brokerlab.scenarios.checkers.fates.amqp.waiting import CLOCK_ERROR_NS
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
 from brokerlab.scenarios.history import NEVER, History, Ints
 
@@ -37,7 +38,6 @@ class Operations:
             for event in history.events(amqp.Routes)
             for place, route in enumerate(event.routes)
         }
-        self._unlabelled = history.columns(Foreign)["checksum"]
         parts = [self._tapped_publishes(), *self._built_in_publishes()]
         parts += [self._tapped_deliveries(), *self._built_in_deliveries()]
         keys = np.concatenate([part[0] for part in parts])
@@ -91,11 +91,6 @@ class Operations:
             ].tolist():
                 yield row, self.routes[route], Moment(t, latest, channel)
 
-    def _keys(self, checksums: Ints, labels: Ints) -> Ints:
-        """A built-in consumer records no label, so the bodies that one got are matched without."""
-        keys: Ints = checksums ^ np.where(np.isin(checksums, self._unlabelled), 0, labels << 15)
-        return keys
-
     def _tapped_publishes(self) -> _Part:
         table = self._history.join(amqp.Published)
         rows, known = self._publishes.rows(table)
@@ -103,7 +98,7 @@ class Operations:
             table, rows = {name: column[known] for name, column in table.items()}, rows[known]
         is_open_ended = table["answer"] == Answer.UNANSWERED
         latest = table["t"] + 1000 * (table["answered_us"] + 1) + SLACK_NS * is_open_ended
-        keys = self._keys(self._publishes.digests[rows], table["label"])
+        keys = _keys(self._publishes.digests[rows], table["label"])
         first = [table["t"], latest, table["publisher"], table["channel"], rows]
         return keys, [PUBLISH, *first, table["route"], table["size"], table["answer"]]
 
@@ -127,12 +122,13 @@ class Operations:
     def _tapped_deliveries(self) -> _Part:
         table = self._history.join(amqp.Delivered)
         settled = table["t"] + 1000 * table["settled_us"]
-        flags = table["flags"] | ACK_IN_DOUBT * self._in_doubt(table["consumer"], settled)
+        in_doubt = self._in_doubt(table["consumer"], table["t"], settled)
+        flags = table["flags"] | ACK_IN_DOUBT * in_doubt
         columns = [table["t"], settled, table["consumer"], table["queue"], flags, table["outcome"]]
-        return self._keys(table["checksum"], table["label"]), [DELIVERY, *columns]
+        return _keys(table["checksum"], table["label"]), [DELIVERY, *columns]
 
-    def _in_doubt(self, consumers: Ints, settled: Ints) -> Ints:
-        """1 for each answer that a fault may have kept from the broker."""
+    def _in_doubt(self, consumers: Ints, delivered: Ints, settled: Ints) -> Ints:
+        """1 for each answer that a broken connection may have kept from the broker."""
         found, faults = np.zeros_like(settled), [fault.t for fault in self._history.faults]
         order = np.argsort(consumers, kind="stable")
         by_consumer = consumers[order]
@@ -140,9 +136,15 @@ class Operations:
             own = order[slice(*np.searchsorted(by_consumer, [client.number, client.number + 1]))]
             for loss in client.disconnected:
                 opened = max((each.t for each in client.connected if each.t <= loss.t), default=0)
-                if causes := [t for t in faults if opened <= t <= loss.t]:
-                    since = max(max(causes) - _ACK_IN_FLIGHT_NS, opened)
-                    found[own[(settled[own] >= since) & (settled[own] <= loss.t)]] = 1
+                causes = [t for t in faults if opened <= t <= loss.t]
+                if not causes and loss.hung_up:
+                    continue
+                # The broker was there for its last delivery, so what cut it off came no earlier.
+                last = delivered[own][delivered[own] <= loss.t].max(initial=opened)
+                later = (t for t in causes if t >= last - _ACK_IN_FLIGHT_NS)
+                cause = min(later, default=max(causes, default=last))
+                since = max(cause - _ACK_IN_FLIGHT_NS, opened)
+                found[own[(settled[own] >= since) & (settled[own] <= loss.t)]] = 1
         return found
 
     def _built_in_deliveries(self) -> Iterator[_Part]:
@@ -152,9 +154,16 @@ class Operations:
             queues[client.number] = amqp.queue_number("/", client.queue)
         received, foreign = self._history.columns(Received), self._history.columns(Foreign)
         names = _built_in_keys(received["publisher"], received["seq"])
-        for table, keys in (received, names), (foreign, foreign["checksum"]):
-            consumers = table["consumer"]
-            yield keys, [DELIVERY, table["t"], table["t"], consumers, queues[consumers]]
+        t, consumers = received["t"], received["consumer"]
+        yield names, [DELIVERY, t, t, consumers, queues[consumers]]
+        t, consumers = foreign["t"], foreign["consumer"]
+        flags = foreign["flags"] | ACK_IN_DOUBT * self._in_doubt(consumers, t, t)
+        keys = _keys(foreign["checksum"], foreign["label"])
+        yield keys, [DELIVERY, t, t, consumers, queues[consumers], flags]
+
+
+def _keys(checksums: Ints, labels: Ints) -> Ints:
+    return checksums ^ labels << 15
 
 
 def _built_in_keys(publishers: Ints | int, seqs: Ints) -> Ints:

@@ -19,6 +19,8 @@ class _OfQueue(NamedTuple):
     """The first delivery of a distinct message that entered then or later."""
     last_until: Ints
     """The last delivery of any message that entered then or earlier."""
+    cleared: Ints
+    """When the delivered messages that entered then or earlier were all out of the way."""
     delivered: Ints
     """The first deliveries, in ascending order."""
     busy_until: Ints
@@ -50,6 +52,12 @@ class Sightings:
         place = np.searchsorted(own.entered, start)
         return bool(place and own.last_until[place - 1] > end)
 
+    def cleared_ahead(self, copy: Copy) -> int:
+        """When the delivered messages that entered before it last left the queue, or 0."""
+        own = self._of(copy.queue.index)
+        place = np.searchsorted(own.entered, copy.entered.earliest)
+        return int(own.cleared[place - 1]) if place else 0
+
     def idle_from(self, copy: Copy, t: int) -> int:
         """When its queue's consumers had settled all that they were given before `t`."""
         own = self._of(copy.queue.index)
@@ -80,6 +88,6 @@ class Sightings:
         firsts = np.minimum.accumulate(np.where(is_distinct, delivered, NEVER)[::-1])[::-1]
         order = np.argsort(delivered)
         so_far = (np.maximum.accumulate(times[order]) for times in (released, entered))
-        return _OfQueue(
-            entered, firsts, np.maximum.accumulate(delivered), delivered[order], *so_far
-        )
+        cleared = np.maximum.accumulate(np.where(released < NEVER, released, delivered))
+        last_until = np.maximum.accumulate(delivered)
+        return _OfQueue(entered, firsts, last_until, cleared, delivered[order], *so_far)

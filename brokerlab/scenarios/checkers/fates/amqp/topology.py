@@ -35,6 +35,18 @@ class Removal(NamedTuple):
     """A fault from then on may be why the queue ended, and is then not why its messages did."""
 
 
+class Attendance(NamedTuple):
+    """A span of time in which a queue had a consumer."""
+
+    came: int
+    left: int = NEVER
+    denied_until: int = 0
+    """Until then a consumer may have been kept waiting by other queues' messages."""
+    heard: int = 0
+    """When the broker last sent the last one anything."""
+    last_came: int = 0
+
+
 @dataclass(eq=False)
 class Queue:
     vhost: str
@@ -46,12 +58,11 @@ class Queue:
     found_empty: list[Moment] = field(default_factory=list)
     first_break: int = NEVER
     """When one of its consumers first vanished, perhaps with messages on their way to it."""
-    attended: list[tuple[int, int]] = field(default_factory=list)
-    """The spans of time in which it had a consumer."""
+    attended: list[Attendance] = field(default_factory=list)
+    subscriptions: int = 0
+    """How many consumers it has had in all."""
     last_taker_left: int = 0
     """When a consumer without acks last ended."""
-    first_departure: int = NEVER
-    """When one of its consumers first ended, in any way."""
     has_changed: bool = False
     """Whether it has ever ended or lost a binding, which a broker may have missed."""
     is_declared: bool = False
@@ -183,13 +194,16 @@ class Topology:
         before = queue.consumers
         queue.consumers, queue.last_used = max(before + change.consumers, 0), moment
         if queue.consumers and not before:
-            queue.attended.append((moment.latest, NEVER))
-        elif before and not queue.consumers:
-            queue.attended[-1] = queue.attended[-1][0], change.t
+            queue.attended.append(Attendance(moment.latest))
         if change.consumers > 0:
             queue.last_consumer_came = change.t
-        elif change.consumers < 0:
-            queue.first_departure = min(queue.first_departure, change.t)
+            queue.subscriptions += 1
+        elif change.consumers < 0 and before:
+            end, span = change.end or amqp.ConsumerEnd(change.t), queue.attended[-1]
+            left = NEVER if queue.consumers else end.wanted_until
+            denied_until = max(span.denied_until, end.denied_until)
+            last = end.heard, queue.last_consumer_came
+            queue.attended[-1] = Attendance(span.came, left, denied_until, *last)
         if change.without_acks:
             queue.last_taker_left = change.t
         if change.found_empty:
@@ -198,8 +212,8 @@ class Topology:
             queue.first_break = min(queue.first_break, change.t)
         is_abandoned = change.consumers < 0 and not queue.consumers and queue.timeline.current
         if is_abandoned and (queue.auto_delete or queue.name == amqp.DIRECT_REPLY):
-            end = Removal(moment._replace(channel=0), None, True, queue.last_consumer_came)
-            queue.ended_by_itself = self._end_queue(queue, end)
+            removal = Removal(moment._replace(channel=0), None, True, queue.last_consumer_came)
+            queue.ended_by_itself = self._end_queue(queue, removal)
 
     def _found(self, queue: Queue, moment: Moment) -> None:
         """A queue is there that the wire did not show being declared."""
