@@ -378,3 +378,15 @@ def test_a_qos_2_id_that_a_fault_left_unreleased(wire, is_released, after, fates
     wire.drain("s")
     assert wire.fates() == fates
     assert len(wire.ledger.doubts) == ("unknown" in fates)
+
+
+@pytest.mark.parametrize(("copies", "lost"), [(5, 0), (4, 1)])
+def test_a_lost_message_does_not_take_the_second_copy_of_its_equal(wire, copies, lost):
+    publisher = away(wire)
+    publisher.publish(b"=")
+    subscriber = wire.connect("s", DAY, resumed=True).subscribe("#")
+    publisher.publish(b"=", b"=")
+    subscriber.receive(*[b"="] * copies)
+    subscriber.leave()
+    wire.drain("s")
+    assert wire.fates().get("lost", 0) == lost

@@ -111,6 +111,7 @@ class _Accounting:
         """Equal messages are taken to come in order. If that shows a loss, other orders are tried.
 
         A message that expired or was dropped must not take the delivery of its later equal.
+        Nor must one that was lost take a copy that its equal got for a second filter.
         """
         messages, arrivals = self._messages, self._arrivals
 
@@ -123,7 +124,8 @@ class _Accounting:
         best = attempt(np.zeros_like(queue.rows))
         counted = arrivals.key[deliveries[~arrivals.is_unique[deliveries]]]
         is_counted = np.isin(messages.key[queue.rows], counted)
-        if not np.isin(best.fate[is_counted], (Fate.LOST, Fate.UNKNOWN)).any():
+        shows_loss = np.isin(best.fate[is_counted], (Fate.LOST, Fate.UNKNOWN)).any()
+        if not shows_loss and not best.is_short(is_counted):
             return best
         connections = [each for session in queue.sessions for each in session.connections]
         changes = np.sort([t for each in connections for t in (each.login.started, each.ended)])

@@ -65,15 +65,24 @@ class QueueDebts:
     def unexplained_copies(self) -> int:
         """How many copies are owed, and neither came nor have a reason not to."""
         queue = self._queue
-        place = queue.find(self.rows)
         is_gone = np.isin(self.fate, (Fate.LOST, Fate.UNKNOWN))
         if queue.is_shared or not queue.sessions[0].gets_every_copy:
             return int(is_gone.sum())
-        lacking = (queue.copies - np.bincount(place[place >= 0], minlength=len(is_gone))).clip(
-            min=0
-        )
+        return int(queue.copies[is_gone].sum() + self._lacking_copies().sum())
+
+    def is_short(self, among: Bools) -> bool:
+        """Whether one of these messages came in fewer copies than it should, for no reason."""
+        if self._queue.is_shared or not self._queue.sessions[0].gets_every_copy:
+            return False
+        short = np.flatnonzero(among & (self._lacking_copies() > 0))
+        return not all(map(self.excusable, short.tolist()))
+
+    def _lacking_copies(self) -> Ints:
+        """For each message that came, how many of its filters brought no copy."""
+        queue, place = self._queue, self._queue.find(self.rows)
         came = np.isin(self.fate, (Fate.SETTLED, Fate.LEFT)) & (queue.claim == Claim.OWED)
-        return int(queue.copies[is_gone].sum() + lacking[came].sum())
+        copies = np.bincount(place[place >= 0], minlength=len(came))
+        return np.where(came, (queue.copies - copies).clip(min=0), 0)
 
     def excusable(self, place: int) -> bool:
         """Whether a message would have had a reason not to come."""
