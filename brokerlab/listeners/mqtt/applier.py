@@ -72,10 +72,10 @@ class Applier:
         await self.stand_ins.trim()
 
     async def _settle(self, settles: list[Settle]) -> None:
-        for login, keys in settles:
+        for login, keys, are_twins in settles:
             if login.client not in self.stand_ins or self.stand_ins.visit_count:
                 await self._sync()
-            await self.stand_ins.settle(login, keys)
+            await self.stand_ins.settle(login, keys, are_twins)
 
     async def _change(self, operation: Operation) -> None:
         is_plain = isinstance(operation, Attach) and not operation.at_once
@@ -228,9 +228,12 @@ class Applier:
                 f"{name} refused a message of client {message.sender}; if its own broker took it, "
                 "give all brokers the same ACL and limits"
             )
-        elif not message.sender and topic.startswith("$SYS"):
+        elif message.sender:
+            if message.serial > 0:  # or an equal message that is settled would stay in its place
+                self._planner.ledger.withdraw(message)
+        elif topic.startswith("$SYS"):
             self._context.warn(f"{name} lacks a bridge's state, since its ACL keeps $SYS/# closed")
-        elif not message.sender:
+        else:
             root = topic.partition("/")[0] + "/" if topic.startswith("$") else ""
             raise Diverged(
                 f"its broker refuses a message on {topic!r} that another took; give all brokers "

@@ -1,8 +1,8 @@
 """The deliveries that a stand-in holds unacknowledged for a client of another broker."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
 from brokerlab.listeners.mqtt.connection import BrokerConnection
 from brokerlab.listeners.mqtt.keys import key_of
@@ -10,6 +10,8 @@ from brokerlab.listeners.mqtt.sessions import Owed, Session
 from brokerlab.protocols.mqtt.codec import Content
 
 REMEMBERED_KEYS = 100_000
+
+T = TypeVar("T")
 
 
 class _Copy(NamedTuple):
@@ -31,6 +33,7 @@ class HeldMessages:
         """Nothing has been settled since the broker last caught up with this stand-in."""
         self._held: dict[int, list[_Copy]] = {}
         self._newly_settled: list[int] = []
+        self._twins = Counter[int]()
         self._settled: set[int] = set()
         self._settled_earlier: set[int] = set()
 
@@ -38,8 +41,10 @@ class HeldMessages:
     def has_work(self) -> bool:
         return bool(self._newly_settled or self.connection.arrived)
 
-    def settle(self, keys: Iterable[int]) -> None:
+    def settle(self, keys: list[int], are_twins: bool) -> None:
         self._newly_settled += keys
+        if are_twins:
+            self._twins.update(keys)
         self.is_flushed = False
 
     def trim(self, arrived: list[tuple[int, Content]], owed: Mapping[int, list[Owed]]) -> set[int]:
@@ -66,22 +71,43 @@ class HeldMessages:
 
     def _take_surplus(self, key: int, owed: list[Owed]) -> list[_Copy]:
         if not owed:
+            del self._twins[key]
             return self._held.pop(key, [])
         count = len(self._held.get(key, ())) - len(owed)
         if count <= 0:
             return []
-        return self._take(key, self._properties(key) - _properties(owed), count)
+        wanted = Counter((each.qos, each.message.content.properties) for each in owed)
+        unwanted = Counter(map(_form, self._held[key])) - wanted
+        twins = self._take_twins(key, unwanted, count)
+        return twins + self._take(key, unwanted, count - len(twins), _form)
+
+    def _take_twins(self, key: int, unwanted: Counter[tuple[int, bytes]], most: int) -> list[_Copy]:
+        """Of copies that came in a row, so that an older, equal message keeps its place."""
+        taken: list[_Copy] = []
+        held, most = self._held[key], min(most, self._twins[key])
+        for index in range(len(held) - 1, 0, -1):
+            if len(taken) == most:
+                break
+            is_twin = held[index].packet_id == held[index - 1].packet_id + 1
+            if is_twin and unwanted[_form(held[index])] > 0:
+                unwanted[_form(held[index])] -= 1
+                taken.append(held.pop(index))
+        if left := self._twins.pop(key, 0) - len(taken):
+            self._twins[key] = left
+        return taken
 
     def _properties(self, key: int) -> Counter[bytes]:
         return Counter(copy.properties for copy in self._held.get(key, ()))
 
-    def _take(self, key: int, unwanted: Counter[bytes], most: int) -> list[_Copy]:
-        """Remove the oldest copies that have unwanted properties, and count them off."""
+    def _take(
+        self, key: int, unwanted: Counter[T], most: int, form: Callable[[_Copy], T]
+    ) -> list[_Copy]:
+        """Remove the oldest copies that have an unwanted form, and count them off."""
         taken: list[_Copy] = []
         kept = []
         for copy in self._held.pop(key, []):
-            if len(taken) < most and unwanted[copy.properties] > 0:
-                unwanted[copy.properties] -= 1
+            if len(taken) < most and unwanted[form(copy)] > 0:
+                unwanted[form(copy)] -= 1
                 taken.append(copy)
             else:
                 kept.append(copy)
@@ -108,8 +134,14 @@ class HeldMessages:
         for held, beyond_own in spare.items():
             if share := beyond_own & unwanted:
                 unwanted -= share
-                held._acknowledge(held._take(key, share, share.total()))
+                held._acknowledge(
+                    held._take(key, share, share.total(), lambda copy: copy.properties)
+                )
                 held.is_flushed = False
+
+
+def _form(copy: _Copy) -> tuple[int, bytes]:
+    return copy.qos, copy.properties
 
 
 def _properties(owed: Iterable[Owed]) -> Counter[bytes]:

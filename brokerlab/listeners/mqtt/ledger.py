@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from brokerlab.listeners.mqtt.keys import key_of
-from brokerlab.listeners.mqtt.operations import Message
+from brokerlab.listeners.mqtt.operations import Message, Settle
 from brokerlab.listeners.mqtt.routes import Route, Routes, matches
 from brokerlab.listeners.mqtt.sessions import Owed, Session
 from brokerlab.protocols.mqtt import codec
@@ -44,6 +44,7 @@ class Ledger:
     def subscribe(self, session: Session, subscriptions: Iterable[Subscription]) -> None:
         self.revision += bool(session.expiry_s)
         for subscription in subscriptions:
+            session.subscriptions.pop(subscription.filter, None)  # so that the newest is last
             session.subscriptions[subscription.filter] = subscription
             if session.expiry_s:
                 self.routes.add(session, subscription)
@@ -57,35 +58,41 @@ class Ledger:
             session.subscriptions.pop(topics, None)
             self.routes.remove(session, topics)
 
-    def publish(
-        self, message: Message, key: int, since: float | None = None
-    ) -> tuple[list[Session], list[Session]]:
-        """Owe a message to its subscribers.
+    def publish(self, message: Message, key: int, since: float | None = None) -> list[Settle]:
+        """Owe a message to its subscribers, and return what the local broker will hold too many.
 
-        Returns those that have acknowledged it since `since` already, and those that are full.
+        A session may have acknowledged it since `since` already. And where filters overlap,
+        Mosquitto sends a stand-in a copy for each, but a client before MQTT 5 one in all.
         """
         content, sender = message.content, message.sender
-        had_it: list[Session] = []
-        full: list[Session] = []
+        surplus: list[Settle] = []
+        have_one: set[Session] = set()
         routes = self.routes.of(content.topic)
         served = self._groups_that_had(routes, key, since) if since is not None else ()
         for session, via in routes:
             if via.options & codec.NO_LOCAL and sender and sender.client == session.login.client:
                 continue
             is_qos_0 = not (content.qos and via.qos)
+            if session in have_one:
+                if session.holder is not None and not is_qos_0:
+                    surplus.append(Settle(session.login, [key], are_twins=True))
+                continue
+            is_dropped = content.qos and not via.qos and session.holder is None
+            if session.version != codec.V5 and not is_dropped:
+                have_one.add(session)
             # A broker may queue QoS 0 for an absent client. Its database shows that, if it can.
             if is_qos_0 and (session.holder is not None or session.is_saved or via.is_shared):
                 continue
             if since is not None and (
                 via.filter in served if via.is_shared else session.take_stray(key, since)
             ):
-                had_it.append(session)
+                surplus.append(Settle(session.login, [key]))
             elif session.owed_count < self._backlog_limit:
                 session.owe(key, Owed(message.serial, message, via))
                 session.owes_qos_0 |= is_qos_0
             elif not is_qos_0:
-                full.append(session)
-        return had_it, full
+                session.is_cut_short = True
+        return surplus
 
     def _groups_that_had(self, routes: list[Route], key: int, since: float) -> set[bytes]:
         groups = {via.filter for _, via in routes if via.is_shared}
@@ -109,7 +116,12 @@ class Ledger:
             session.passed_at = owed.message.at
         else:
             session.add_stray(key, now)
-        return [session]
+        if not session.groups:
+            return [session]
+        # Which copy is one too many shows only beside those that its groups' members hold.
+        groups = {o.via.filter for o in session.owed.get(key, ()) if o.via.is_shared}
+        others = {member for group in groups for member in self.members[group] if member.expiry_s}
+        return [session, *others - {session}]
 
     def _settle_for_group(
         self, session: Session, content: Content, key: int, now: float

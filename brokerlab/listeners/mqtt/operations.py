@@ -72,6 +72,8 @@ class Settle(NamedTuple):
 
     login: Login
     keys: list[int]
+    are_twins: bool = False
+    """They are the second copies that a stand-in is sent through overlapping filters."""
 
 
 class Barrier(NamedTuple):

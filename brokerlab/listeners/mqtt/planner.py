@@ -13,12 +13,12 @@ from brokerlab.listeners.mqtt.ledger import Ledger
 from brokerlab.listeners.mqtt.operations import (
     Detach,
     Message,
-    Settle,
     Subscribe,
     Unsubscribe,
 )
 from brokerlab.listeners.mqtt.pending import Pending
 from brokerlab.listeners.mqtt.retained_order import RetainedOrder
+from brokerlab.listeners.mqtt.routes import matches
 from brokerlab.listeners.mqtt.sessions import Owed, Session
 from brokerlab.listeners.mqtt.state import Connection, State
 from brokerlab.listeners.replica import ReplicaContext
@@ -94,11 +94,9 @@ class Planner:
             self.pending.append(message)
         elif content.retain:
             self.retained_here[content.topic] = message
-        had_it, full = self.ledger.publish(message, key, since)
-        for session in had_it:
-            self.pending.append(Settle(session.login, [key]))
-        for session in full:
-            session.is_cut_short = True
+        for settle in self.ledger.publish(message, key, since):
+            if not self.is_here(state.sessions[settle.login.client]):
+                self.pending.append(settle)
 
     def _note_retained(self, content: Content) -> None:
         self.retained_order.add(content.topic, content.payload)
@@ -127,7 +125,11 @@ class Planner:
             # The answer to a SUBSCRIBE, which no publish foretold.
             self.state.serial += 1
             message = Message(content, None, self.state.serial, self.state.now, accepted=True)
-            via = Subscription(content.topic, content.qos | codec.RETAIN_AS_PUBLISHED)
+            newest_first = reversed(session.filters(shared=False))
+            identifiers = (s.identifier for s in newest_first if matches(s.filter, content.topic))
+            via = Subscription(
+                content.topic, content.qos | codec.RETAIN_AS_PUBLISHED, next(identifiers, 0)
+            )
             session.owe(key_of(content), Owed(message.serial, message, via))
 
     def settle(self, session: Session, content: Content, settled: dict[Session, list[int]]) -> None:
@@ -137,7 +139,7 @@ class Planner:
             settled.setdefault(relieved, []).append(key)
 
     def subscribed(self, session: Session, granted: list[Subscription]) -> None:
-        self.ledger.subscribe(session, granted)
+        self.ledger.subscribe(session, [session.as_renewed(each) for each in granted])
         self.activity.session_changed(session.login.client)
         if self.is_here(session):
             self.share_out(each.filter for each in granted if each.is_shared)

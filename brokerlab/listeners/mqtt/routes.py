@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from paho.mqtt.matcher import MQTTMatcher
 
 from brokerlab.listeners.mqtt.sessions import Session
-from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt.codec import Subscription
 
 CACHED_TOPICS = 10_000
@@ -52,7 +51,7 @@ class Routes:
                 del self._by_pattern[pattern], self._tree[pattern.decode("latin-1")]
 
     def of(self, topic: bytes) -> list[Route]:
-        """One route for each copy that Mosquitto queues, and for each member of a shared group."""
+        """Every matching subscription, in the order in which Mosquitto tries them."""
         if (found := self._cache.get(topic)) is None:
             if len(self._cache) >= CACHED_TOPICS:
                 self._cache.clear()
@@ -60,10 +59,6 @@ class Routes:
         return found
 
     def _match(self, topic: bytes) -> Iterator[Route]:
-        seen = set()
         for members in self._tree.iter_match(topic.decode("latin-1")):  # type: ignore[no-untyped-call]
             for (session, _), subscription in members.items():
-                # Mosquitto sends a copy for each filter in MQTT 5, and one in all before it.
-                if session.version == codec.V5 or session not in seen:
-                    seen.add(session)
-                    yield session, subscription
+                yield session, subscription

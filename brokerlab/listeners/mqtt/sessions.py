@@ -73,6 +73,12 @@ class Session:
         """Whether it was found on a broker, and its client's login has never been seen."""
         return self.login.user == UNKNOWN_USER
 
+    def as_renewed(self, asked: Subscription) -> Subscription:
+        """For a filter that a session has already, Mosquitto 2.0 keeps two of the old options."""
+        kept = codec.NO_LOCAL | codec.RETAIN_AS_PUBLISHED
+        old = self.subscriptions.get(asked.filter, asked)
+        return asked._replace(options=asked.options & ~kept | old.options & kept)
+
     def owe(self, key: int, owed: Owed) -> None:
         self.owed.setdefault(key, []).append(owed)
         self.owed_count += 1

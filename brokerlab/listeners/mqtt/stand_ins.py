@@ -144,12 +144,12 @@ class StandIns:
             self._open[login.client] = _StandIn(login, connection, held)
         return connection
 
-    async def settle(self, login: Login, keys: list[int]) -> None:
+    async def settle(self, login: Login, keys: list[int], are_twins: bool) -> None:
         client = login.client
         if client not in self._attached and not await self._visit_to_settle(login):
             return
         if (stand_in := self._open.get(client)) and stand_in.held:
-            stand_in.held.settle(keys)
+            stand_in.held.settle(keys, are_twins)
 
     async def _visit_to_settle(self, login: Login) -> bool:
         client, planner = login.client, self._planner
@@ -198,10 +198,17 @@ class StandIns:
         found = ((c, self._open.get(c)) for c in (self._open if clients is None else clients))
         return {client: stand_in.held for client, stand_in in found if stand_in and stand_in.held}
 
+    def _with_groups(self, clients: Iterable[bytes]) -> set[bytes]:
+        """These and their shared groups' other members, whose copies are counted together."""
+        ledger, found = self._planner.ledger, set(clients)
+        sessions = (ledger.sessions[client] for client in found & ledger.sessions.keys())
+        groups = {group for session in sessions for group in session.groups}
+        return found | {each.login.client for group in groups for each in ledger.members[group]}
+
     async def trim(self, clients: Iterable[bytes] | None = None) -> None:
         """Acknowledge what the real clients have settled."""
         work = []
-        for client, held in self._holding(clients).items():
+        for client, held in self._holding(clients and self._with_groups(clients)).items():
             if held.has_work:
                 work.append((client, held, held.connection.arrived))
                 held.connection.arrived = []

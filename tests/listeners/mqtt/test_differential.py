@@ -92,22 +92,35 @@ def test_programs_get_what_they_get_from_one_broker(rig, plain):
     assert rig.divergences() == []
 
 
-class Restarts:
-    """Between failovers, the copy that serves has its listener restarted before it donates."""
+class Sudden:
+    """No broker is read before a failover, so nothing corrects what the ledger predicted."""
 
     def __init__(self, pair):
         self.pair = pair
 
     def fail_over(self, programs):
-        assert self.pair.compare() == []
         self.pair.fail_over()
         self.pair.abandon_clients()
         for program in programs:
             program.forget_connections()
-        self.pair.adopt(self.pair.primary)
 
     def rejoin(self):
         self.pair.rejoin("b2" if self.pair.primary == "b1" else "b1")
+
+
+class Restarts(Sudden):
+    """Between failovers, the copy that serves has its listener restarted before it donates."""
+
+    def fail_over(self, programs):
+        assert self.pair.compare() == []
+        super().fail_over(programs)
+        self.pair.adopt(self.pair.primary)
+
+
+@pytest.mark.parametrize("seeds", batches(0), ids=str)
+def test_programs_get_the_same_before_any_comparison_has_mended_the_copy(start, plain, seeds):
+    pair = start()
+    compare_programs(pair, plain, seeds, Sudden(pair))
 
 
 @pytest.mark.parametrize("seeds", batches(2000), ids=str)

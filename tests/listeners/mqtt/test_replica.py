@@ -186,6 +186,49 @@ def test_equal_messages_of_a_shared_group_are_settled_one_at_a_time(start, round
     assert got + collect(pair, "a") + collect(pair, "b") == list("xxxx")
 
 
+def test_what_came_at_qos_0_through_one_of_two_filters_does_not_come_again(start):
+    pair = start()
+    options = {"version": V3, "keep": HOUR, "manual_ack": True}
+    pair.connect(None, "reader", **options).listen("data/+", 0).listen("data/#", 1).leave()
+    send(pair, "data/x", ["same"])
+    reader = pair.connect(None, "reader", **options)
+    send(pair, "data/x", ["same", "other"])
+    pair.quiet()
+    assert [message.qos for message in reader.got] == [1, 0, 0]
+    pair.fail_over()
+    assert collect(pair, "reader", version=V3) == ["same"]
+
+
+def test_a_client_with_two_filters_for_a_message_has_it_once_after_a_failover(start):
+    pair = start()
+    reader = pair.connect(None, "reader", version=V3, keep=HOUR, manual_ack=True)
+    reader.listen("data/+", 1).listen("data/#", 1)
+    send(pair, "data/x", "abab")
+    pair.fail_over()
+    assert collect(pair, "reader", version=V3) == list("abab")
+
+
+def test_a_message_is_not_repeated_for_an_option_that_mosquitto_kept_from_before(start):
+    pair = start()
+    reader = pair.connect(None, "reader", keep=HOUR)
+    reader.listen("data", 0, options=SubscribeOptions(1, retainAsPublished=True)).listen("data", 1)
+    send(pair, "data", "a", retain=True)
+    assert reader.rest() == ["a"]
+    pair.fail_over()
+    assert collect(pair, "reader") == []
+
+
+def test_a_message_is_not_repeated_for_an_equal_one_that_was_refused_in_silence(start):
+    pair = start()
+    reader = pair.connect(None, "reader", keep=HOUR).listen("data", 1)
+    pair.connect(version=V3, login=LIMITED).send("data", "a")
+    pair.settle()
+    send(pair, "data", "a")
+    assert reader.rest() == ["a"]
+    pair.fail_over()
+    assert collect(pair, "reader") == []
+
+
 def _consume(pair, broker):
     assert direct(pair, broker, "reader", keep=HOUR).rest()
     pair.clients[-1].leave()
