@@ -567,3 +567,16 @@ def test_a_purges_count_goes_to_a_returned_message_before_an_expired_one(wire):
     program.reject(requeue=True)
     program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
     assert wire.fates() == {"q": {"expired": 1, "purged": 1}}
+
+
+def test_an_unconfirmed_message_that_was_passed_over_has_expired_into_the_next_queue(wire):
+    consumer = wire.connect().declare("dead").declare(exclusive=True, **TO_DEAD)
+    publisher = wire.connect(confirms=False)
+    publisher.publish(A, expiration="5")
+    publisher.publish(B)
+    wire.ms += 50
+    consumer.consume()
+    consumer.deliver(B)
+    publisher.close()
+    consumer.close()
+    assert wire.fates() == {"q": {"dead_lettered": 1, "settled": 1}, "dead": {"vanished": 1}}

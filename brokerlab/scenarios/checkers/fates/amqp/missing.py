@@ -118,6 +118,9 @@ class Inquiry:
             place -= 1
         if _keeps_its_place(copy) and not self._exposure.spreads_clients:
             overtaken = self._sightings.overtaken(copy)
+            # With no confirm to say when it entered, its channel's order shows that it moved on.
+            if copy.children and copy.publish.answer == Answer.NOT_ASKED and not copy.parent:
+                overtaken = min(overtaken, self._sightings.overtaken_in_channel(copy))
             end = removals[place].moment.earliest if place < len(removals) else NEVER
             # A consumer that broke may have had it on the way. The last one's break is the end.
             if copy.queue.first_break >= end:
@@ -264,7 +267,7 @@ class Inquiry:
             if free + SLACK_NS < min(ends, blocked):
                 self._exited(copy, way_out, removal)
             elif free < min(ends, blocked) and self._is_missed(copy, ends - free > _TIMER_NS):
-                self._doubt(copy, MOVE_OR_END, Fate.PURGED, ends)
+                self._doubt(copy, MOVE_OR_END, Fate.UNKNOWN, NEVER)
             else:
                 self._removed(copy, removal)
 

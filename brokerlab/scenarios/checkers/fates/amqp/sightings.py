@@ -9,7 +9,7 @@ from brokerlab.scenarios.checkers.fates.account import Rows
 from brokerlab.scenarios.checkers.fates.amqp.copies import Copy
 from brokerlab.scenarios.history import NEVER, Ints
 
-_COLUMNS = ("queue", "entered", "delivered", "is_distinct", "released")
+_COLUMNS = ("queue", "entered", "delivered", "is_distinct", "released", "channel")
 
 
 class _OfQueue(NamedTuple):
@@ -35,15 +35,26 @@ class Sightings:
     def __init__(self) -> None:
         self._rows = Rows(_COLUMNS)
         self._by_queue: dict[int, _OfQueue] = {}
+        self._by_channel: dict[tuple[int, int], _OfQueue] = {}
 
     def add(self, copy: Copy) -> None:
         times = copy.entered.earliest, copy.first_delivered
-        self._rows.add((copy.queue.index, *times, copy.publish.is_distinct, copy.until))
+        details = copy.publish.is_distinct, copy.until, copy.entered.channel
+        self._rows.add((copy.queue.index, *times, *details))
 
     def overtaken(self, copy: Copy) -> int:
         """When its queue first delivered a message that surely came after it, or NEVER."""
         own = self._of(copy.queue.index)
         place = np.searchsorted(own.entered, copy.entered.latest, side="right")
+        return int(own.first_from[place]) if place < len(own.entered) else NEVER
+
+    def overtaken_in_channel(self, copy: Copy) -> int:
+        """When its queue first delivered a later message of its own channel, or NEVER."""
+        key = copy.queue.index, copy.entered.channel
+        if key not in self._by_channel:
+            self._by_channel[key] = self._of_queue(*key)
+        own = self._by_channel[key]
+        place = np.searchsorted(own.entered, copy.entered.earliest, side="right")
         return int(own.first_from[place]) if place < len(own.entered) else NEVER
 
     def survived(self, copy: Copy, start: int, end: int) -> bool:
@@ -81,10 +92,13 @@ class Sightings:
         order = np.lexsort((columns[1], columns[0]))
         return [column[order] for column in columns]
 
-    def _of_queue(self, index: int) -> _OfQueue:
-        queues, *columns = self._sorted
+    def _of_queue(self, index: int, channel: int | None = None) -> _OfQueue:
+        queues, *columns, channels = self._sorted
         own = slice(*np.searchsorted(queues, [index, index + 1]))
-        entered, delivered, is_distinct, released = (column[own] for column in columns)
+        columns = [column[own] for column in columns]
+        if channel is not None:
+            columns = [column[channels[own] == channel] for column in columns]
+        entered, delivered, is_distinct, released = columns
         firsts = np.minimum.accumulate(np.where(is_distinct, delivered, NEVER)[::-1])[::-1]
         order = np.argsort(delivered)
         so_far = (np.maximum.accumulate(times[order]) for times in (released, entered))
