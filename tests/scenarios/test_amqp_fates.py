@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from pika import frame
 
-from brokerlab.scenarios.checkers.fates.account import NO_QUEUE
+from brokerlab.scenarios.checkers.fates.account import NO_QUEUE, Fate
 from brokerlab.scenarios.checkers.fates.amqp.routing import topic_matches
 from tests.scenarios.amqp_wire import Basic, Exchange, Queue, Wire, spec
 
@@ -557,7 +557,8 @@ def test_an_expired_message_that_is_returned_first_is_not_blocked(wire, together
     assert wire.fates() == {"q": Counter(["purged", fate])}
 
 
-def test_a_purges_count_goes_to_a_returned_message_before_an_expired_one(wire):
+@pytest.mark.parametrize("purges_again", [True, False])
+def test_a_purges_count_goes_to_a_returned_message_before_an_expired_one(wire, purges_again):
     program = wire.connect().declare()
     program.publish(A, expiration="5")
     program.publish(A)
@@ -566,6 +567,9 @@ def test_a_purges_count_goes_to_a_returned_message_before_an_expired_one(wire):
     program.deliver(A)
     program.reject(requeue=True)
     program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
+    if purges_again:
+        wire.ms += 2000
+        program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(0))
     assert wire.fates() == {"q": {"expired": 1, "purged": 1}}
 
 
@@ -580,3 +584,17 @@ def test_an_unconfirmed_message_that_was_passed_over_has_expired_into_the_next_q
     publisher.close()
     consumer.close()
     assert wire.fates() == {"q": {"dead_lettered": 1, "settled": 1}, "dead": {"vanished": 1}}
+
+
+def test_of_equal_bodies_one_that_was_purged_before_it_could_move_on_did_not(wire):
+    program = wire.connect().declare("dead").declare(message_ttl=50, **TO_DEAD)
+    program.publish(A)
+    wire.ms += 100
+    program.publish(A)
+    program.ask(Queue.Purge(queue="q"), Queue.PurgeOk(1))
+    assert wire.fates({"dead": [A]}) == {
+        "q": {"dead_lettered": 1, "purged": 1},
+        "dead": {"left": 1},
+    }
+    debts = wire.ledger.debts
+    assert debts.row[debts.fate == Fate.PURGED].tolist() == [1]

@@ -161,7 +161,7 @@ class Matcher:
             self._dead_letter(copy, max(copy.expires, ready), leaves, tentative=True)
         if copy.publish.is_distinct:
             return
-        if leaves > self._end:
+        if leaves > self._end or _is_removed_before(copy, self._dead_lettered_at(copy)):
             copy.doubt_children(UNLIKELY)
         # A message with a TTL of its own waits until it is at the head of the queue.
         elif _can_be_removed(copy, leaves if copy.route.ttl_ms is None else dropped):
@@ -277,6 +277,13 @@ def _cycle(copy: Copy) -> list[Queue]:
         copy = copy.parent
         queues.append(copy.queue)
     return queues
+
+
+def _is_removed_before(copy: Copy, t: int) -> bool:
+    """Whether a purge or its queue's end came after it was ready, and was over by then."""
+    removals, ready = copy.queue.removals, max(copy.ready, copy.entered.latest)
+    place = bisect_left(removals, ready, key=lambda removal: removal.moment.earliest)
+    return place < len(removals) and removals[place].moment.latest < t
 
 
 def _can_be_removed(copy: Copy, leaves: int) -> bool:

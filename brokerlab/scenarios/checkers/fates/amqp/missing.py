@@ -186,8 +186,9 @@ class Inquiry:
             has_no_exit = not self._exit(copy, removal.moment.latest)
             was_answered = copy.publish.answer != Answer.NOT_ASKED
             is_sure = copy.is_owed and not races(copy, removal)
-            is_last_chance = not removal.ends_queue and removal is copy.queue.removals[-1]
-            would_be_lost = has_no_exit and (is_sure or (copy.is_owed and is_last_chance))
+            was_ready = max(copy.ready, copy.entered.latest) < removal.moment.earliest
+            is_due = not removal.ends_queue and (was_ready or removal is copy.queue.removals[-1])
+            would_be_lost = has_no_exit and (is_sure or (copy.is_owed and is_due))
             ranks = would_be_lost, is_sure, copy.is_owed, has_no_exit, was_answered
             return *ranks, copy.entered.earliest
 
