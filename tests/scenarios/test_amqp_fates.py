@@ -598,3 +598,17 @@ def test_of_equal_bodies_one_that_was_purged_before_it_could_move_on_did_not(wir
     }
     debts = wire.ledger.debts
     assert debts.row[debts.fate == Fate.PURGED].tolist() == [1]
+
+
+@pytest.mark.parametrize("confirms", [True, False])
+def test_an_equal_body_that_had_expired_on_reaching_the_head_may_have_moved_on(wire, confirms):
+    consumer = wire.connect().declare("dead").declare(exclusive=True, **TO_DEAD)
+    publisher = wire.connect(confirms=confirms)
+    publisher.publish(A)
+    publisher.publish(A, expiration="40")
+    wire.ms += 50
+    consumer.consume()
+    consumer.deliver(A)
+    publisher.close()
+    consumer.close()
+    assert wire.fates() == {"q": {"settled": 1, "unknown": 1}}

@@ -257,17 +257,21 @@ class Inquiry:
             if not (way_out and copy.children):
                 self._removed(copy, removal)
                 continue
-            free, ends = way_out.latest, removal.moment.earliest
+            (soonest, free, _), ends, ahead = way_out, removal.moment.earliest, 0
             if copy.route.ttl_ms is not None and way_out.fate is Fate.EXPIRED:
-                free = last_expiry = max(free, last_expiry, self._sightings.cleared_ahead(copy))
+                ahead = self._sightings.cleared_ahead(copy)
+                soonest = last_expiry = max(soonest, last_expiry, ahead)
+                free = max(free, soonest)
             else:
                 blocked = NEVER
             faults = [hazard.start for hazard in self._hazards(copy, ends)]
             if faults and max(faults) >= removal.excuses_faults_from:
                 ends = min(ends, max(faults))  # that fault may be what ended the queue
+            # A broker needs no timer for one that has expired by the time it reaches the head.
+            probably_moved = ends - free > _TIMER_NS or ahead >= way_out.earliest
             if free + SLACK_NS < min(ends, blocked):
                 self._exited(copy, way_out, removal)
-            elif free < min(ends, blocked) and self._is_missed(copy, ends - free > _TIMER_NS):
+            elif soonest < min(ends, blocked) and self._is_missed(copy, probably_moved):
                 self._doubt(copy, MOVE_OR_END, Fate.UNKNOWN, NEVER)
             else:
                 self._removed(copy, removal)
