@@ -84,6 +84,20 @@ def test_an_idle_connection_stays_for_as_long_as_its_broker_knows_it():
     assert not world.rules
 
 
+@pytest.mark.parametrize("is_evicted", [False, True])
+def test_a_client_that_missed_its_brokers_reset_is_reset(world, is_evicted):
+    name, mapped = world.connect()
+    world.broker_sends(name, mapped, RST, table=world.tables.flags)
+    world.got.clear()
+    if is_evicted:
+        world.state[name] = "dead"
+    world.wait(0.2 if is_evicted else connections.LINGER_S + 0.1)
+    assert world.got.pop("client")
+    world.client_sends(ACK, seq=101, ack=8)
+    [reset] = world.got["client"]
+    assert (reset.flags & RST, reset.seq) == (RST, 8)
+
+
 def test_a_handshake_that_is_never_answered_is_forgotten(world):
     world.client_sends(SYN, 100)
     world.wait(connections.OPENING_S + 0.1)

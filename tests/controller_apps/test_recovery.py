@@ -7,6 +7,7 @@ import pytest
 from brokerlab.controller_apps.membership.brokers import Membership
 from brokerlab.controller_apps.openflow.rules import Found
 from brokerlab.controller_apps.openflow.tables import Tables
+from brokerlab.controller_apps.virtual_ip.probes import UNKNOWN
 from brokerlab.formats.control import Evidence
 from brokerlab.formats.errors import BadInput
 from brokerlab.listeners.jobs import Adopt, Load, Merge, Save
@@ -136,6 +137,18 @@ def test_a_primary_whose_alarm_lasts_gives_way_to_a_standby_without_one():
     story.wait(3.5)
     assert story.events("broker-evicted") == [{"broker": "b1", "cause": "blocked"}]
     assert story.members.taking_clients() == ["b2"]
+
+
+def test_a_primary_that_went_unprobed_gets_no_new_client_until_its_listener_has_spoken():
+    story = begun(brokers=2)
+    story.mute = {"b1"}
+    story.fail("b1", "b2", cause=UNKNOWN)
+    story.mend("b1", "b2")
+    story.wait(1)
+    assert story.members.holding("b1")
+    story.mute = set()
+    story.wait(0.1)
+    assert not story.members.holding("b1")
 
 
 def test_an_evicted_standby_is_bypassed_only_once_its_removal_is_on_disk():

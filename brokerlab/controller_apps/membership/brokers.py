@@ -118,9 +118,10 @@ class Membership:
             return True
         if self._failover.origins != {name}:
             return not (self._roster.is_complete(name) and self._roster.has_applied(name))
-        # The broker may have restarted while no controller ran, which its listener is about to say.
-        is_unheard = self.lacks_listener(name) and not self.watches[name].listener_lost
-        return is_unheard and len(self.chain()) > 1
+        # The broker may have restarted while nothing probed it, which its listener is about to say.
+        watch = self.watches[name]
+        is_unheard = watch.status is None or watch.heard < watch.unprobed_at
+        return is_unheard and not watch.listener_lost and len(self.chain()) > 1
 
     def unapplied(self) -> list[str]:
         """The evicted brokers whose clients' last acts some listener in the chain is to apply."""
@@ -196,6 +197,8 @@ class Membership:
             watch.blocked_at, watch.blocked_since = now, min(watch.blocked_since, now)
         else:
             watch.blocked_since = math.inf
+        if trouble == UNKNOWN:
+            watch.unprobed_at = now
         if trouble == "refused":
             self.records[name].refused = True
 

@@ -64,6 +64,8 @@ class Watch:
     blocked_at: float = -math.inf
     """When its listener last reported an obstacle. One that follows nothing cannot see any."""
     blocked_since: float = math.inf
+    unprobed_at: float = -math.inf
+    """When the probes last could not tell how it was, as while its switch is away."""
     bypassed_at: float = -math.inf
     stale_reason: str = ""
     """Why it was last told to read its own broker anew while it served."""

@@ -56,6 +56,8 @@ class Connection:
     closed_at: float | None = None
     finished: set[str] = field(default_factory=set)
     """The addresses of the ends that have sent a FIN, with their ports."""
+    is_reset_by_broker: bool = False
+    """Nobody sends a reset again if it is lost, so the client may not know."""
     refused_by: set[str] = field(default_factory=set)
 
     @property
@@ -179,6 +181,7 @@ class Connections:
         self.close(known, now)
         known.closed_at, known.since, known.first_seq = None, now, seq
         known.finished.clear()
+        known.is_reset_by_broker = False
         self.counts[known.site.name] += 1
 
     def take(
@@ -252,6 +255,10 @@ class Connections:
             self.resets.begin(stranded)
             self.cache_doubts += 1
             self._left_on.setdefault(site.name, []).append(known)
+        elif site and known.is_reset_by_broker:
+            stranded = self._stranded(known.client, known.service, known.entry, site.name, now)
+            stranded.answered = True  # no failover need wait for it
+            self.resets.begin(stranded)
         self.forget(known, now)
 
     def _stranded(self, client: End, service: int, dpid: int, broker: str, now: float) -> Stranded:
@@ -318,7 +325,7 @@ class Connections:
         while self._lingering and now - self._lingering[0][0] >= LINGER_S:
             closed_at, known = self._lingering.popleft()
             if known.closed_at == closed_at:
-                self.forget(known, now)
+                self.strand(known, now)
         for known in [known for known in self.opening if now - known.since > OPENING_S]:
             self.forget(known, now)
         if not self._unchecked and now - self._checked_at >= CHECK_EVERY_S:

@@ -103,6 +103,8 @@ class Segments:
         if known is None or known.site is None or not known.has_rules or known.syn:
             return
         if segment.flags & RST:
+            if known.closed_at is None and segment.source.ip == known.site.address:
+                known.is_reset_by_broker = True
             self._table.close(known, now)
         elif segment.flags & FIN:
             known.finished.add(f"{segment.source.ip}:{segment.source.port}")
