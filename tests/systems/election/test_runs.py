@@ -16,6 +16,7 @@ from brokerlab.systems.election import field_map
 from brokerlab.systems.election.field_log import FieldLog
 from brokerlab.systems.table import CHECKERS, REPORTS, load_scenario
 from brokerlab.testbed.examples import EXAMPLES
+from tests.scenarios.patience import PATIENT
 
 FIELD = "topology: {kind: sensor-field}\n"
 SIMULATED = FIELD + "election: {engine: simulated}\nduration: 3s\n"
@@ -182,7 +183,7 @@ def test_bad_input_is_refused_by_its_cause(load, text, cause):
 @pytest.mark.root
 def test_a_field_that_loses_a_leader_and_then_a_broker_loses_no_reading(tmp_path):
     smaller = ["topology.sensors=30", "topology.gateways=5", "topology.area=[250, 150]"]
-    smaller += ["topology.sensor_hosts=3", "workloads.0.rate=10"]
+    smaller += ["topology.sensor_hosts=3", "workloads.0.rate=10", PATIENT]
     sooner = ["faults.0.at=1s", "faults.1.at=3s", "workloads.1.start=4s", "duration=5s"]
     result = run_in_child(EXAMPLES / "benchmarks/whole_path.yaml", tmp_path, smaller + sooner)
     assert result["reasons"] == []
