@@ -233,7 +233,8 @@ class AmqpReader:
         message = event.message
         t = channel.last = max(self._said_at(channel), channel.last)
         queue = "" if message.exchange else text(message.routing_key)
-        client = self._link.client(Job("publisher", confirming=event.confirming), t, queue)
+        job = Job("publisher", confirming=event.confirming)
+        client = self._link.client(job, t, queue, text(message.exchange))
         if not client:
             return
         publish = self._tap.publishes.begin(t, client, channel.number, self._vhost, message)

@@ -7,6 +7,7 @@ host's next connection that does the same job becomes that client.
 from collections import defaultdict
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import product
 from typing import NamedTuple
 
 from brokerlab.formats.events import clients as events
@@ -43,6 +44,8 @@ class TappedClient:
     next_seq: int = 0
     parting: Parting | None = None
     parted: int = 0
+    destination: str = ""
+    """Where a publisher first published on its latest connection."""
 
 
 class Clients:
@@ -54,11 +57,11 @@ class Clients:
         self._unconnected = defaultdict[tuple[str, str], list[TappedClient]](list)
 
     def connect(
-        self, job: Job, t: int, queue: str, server: str, started: int
+        self, job: Job, t: int, queue: str, server: str, started: int, destination: str
     ) -> TappedClient | None:
         """The client that takes up a job. None when the host has used up its client numbers."""
         write = self._recorder.events.write
-        if client := self._returning(job):
+        if client := self._returning(job, destination):
             if client.parting is Parting.HUNG_UP:
                 gave_up = events.Disconnected(client.number, "the program hung up", hung_up=True)
                 write(gave_up, client.parted)
@@ -69,15 +72,20 @@ class Clients:
             self._all.append(client)
             details = {"wire": True, "confirming": job.confirming, "polling": job.polling}
             self._recorder.introduce(number, job.role, self._host, queue, t, **details)
-        client.job, client.parting = job, None
+        client.job, client.parting, client.destination = job, None, destination
         write(events.Connected(client.number, server, started), t)
         return client
 
-    def _returning(self, job: Job) -> TappedClient | None:
-        """The client that last did this job, or else did it on another temporary queue."""
+    def _returning(self, job: Job, destination: str) -> TappedClient | None:
+        """The client that last did this job, or else did it on another temporary queue.
+
+        Of several publishers, it is rather one that published to the same place.
+        """
         waiting = self._unconnected[job.work]
-        for wanted in job, job._replace(queue=""):
+        for wanted, is_choosy in product((job, job._replace(queue="")), (True, False)):
             for place in reversed(range(len(waiting))):
+                if is_choosy and waiting[place].destination != destination:
+                    continue
                 done = waiting[place].job
                 if wanted in (done, done._replace(queue="")):
                     return waiting.pop(place)

@@ -105,12 +105,14 @@ class Link:
         if t - asked > _NOTABLE_WAIT_NS:
             self.recorder.events.write(Answered(self.host.name, asked), t)
 
-    def client(self, job: Job, t: int, queue: str = "") -> TappedClient | None:
-        """The client that does this job here. `queue` is where a publisher first publishes."""
-        return self._clients.get(job) or self._take_up(job, t, queue or job.queue)
+    def client(self, job: Job, t: int, queue: str = "", exchange: str = "") -> TappedClient | None:
+        """The client that does this job here. A publisher gives where it publishes."""
+        return self._clients.get(job) or self._take_up(
+            job, t, queue or job.queue, exchange or queue
+        )
 
-    def _take_up(self, job: Job, t: int, queue: str) -> TappedClient | None:
-        client = self.host.clients.connect(job, t, queue, self.server, self.started)
+    def _take_up(self, job: Job, t: int, queue: str, destination: str) -> TappedClient | None:
+        client = self.host.clients.connect(job, t, queue, self.server, self.started, destination)
         if not client:
             self.host.doubt(
                 f"programs have more than {len(self.host.numbers):,} publishers and consumers, "
