@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
 
 from brokerlab.formats.errors import BadInput, CannotRun
 
@@ -88,7 +89,18 @@ class RemoteLab:
         """Judge what the test did, once. The arguments are the keys of a scenario's `expect`."""
         from brokerlab.scenarios.verdict import Verdict
 
-        return Verdict(self._ask("verdict", expect=expect))
+        return Verdict(self._ask("verdict", expect=expect, is_unaware=self._is_unaware()))
+
+    def _is_unaware(self) -> bool:
+        """Whether the test may have yet to notice a broken connection. The lab cannot see it."""
+        from brokerlab.scenarios.workloads.unnoticed_breaks import family, local_addresses
+
+        pids = family(os.getpid()) - family(self._child.pid)
+        ports = (urlsplit(url).port for url in (self.url, *self.broker_urls.values()))
+        try:
+            return any(local_addresses(pids, port) for port in ports if port)
+        except OSError:
+            return True
 
     def _ask(self, command: str, **arguments: object) -> Any:
         assert self._child.stdin and self._child.stdout

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from brokerlab.formats import files
 from brokerlab.formats.documents import from_arguments
 from brokerlab.formats.errors import BadInput, BrokerlabError
+from brokerlab.formats.events.verdict import BreakUnnoticed
 from brokerlab.scenarios.engines.emulated import lab_for
 from brokerlab.scenarios.engines.watch import Watch
 from brokerlab.scenarios.model.expect import NEEDS
@@ -78,7 +79,9 @@ class _Commands:
     def serving(self) -> object:
         return self._lab.serving()
 
-    def verdict(self, expect: dict[str, object]) -> object:
+    def verdict(self, expect: dict[str, object], is_unaware: bool) -> object:
+        if is_unaware:
+            self._lab.events.write(BreakUnnoticed(self._lab.topology.clients[0]))
         return self._watch.finish(self._expect | expect)
 
     def check(self) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import astuple
 
 import msgspec
-import psutil
 
 from brokerlab.brokers import mosquitto
 from brokerlab.formats.events.verdict import BreakUnnoticed
@@ -61,7 +60,7 @@ class Taps(Activity):
         stage = self._stage
         if not (self._hosts and stage.lab.faults):
             return
-        pids = [os.getpid(), *(each.pid for each in psutil.Process().children(recursive=True))]
+        pids = unnoticed_breaks.family(os.getpid())
         hosts = {stage.topology.address(host): host for host in self._hosts}
         try:
             addresses = unnoticed_breaks.local_addresses(pids, stage.lab.port)

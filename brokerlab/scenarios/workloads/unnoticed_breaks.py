@@ -9,10 +9,20 @@ import socket
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import psutil
+
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _SO_PEERNAME = 28
 _CLOSE_WAIT = 8
 _GONE = errno.ESRCH, errno.ENOENT, errno.EBADF, errno.ENOTSOCK
+
+
+def family(pid: int) -> set[int]:
+    """A process and its descendants, or none if it has ended."""
+    try:
+        return {pid, *(each.pid for each in psutil.Process(pid).children(recursive=True))}
+    except psutil.NoSuchProcess:
+        return set()
 
 
 def local_addresses(pids: Iterable[int], server_port: int) -> set[str]:
