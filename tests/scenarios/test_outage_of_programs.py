@@ -454,3 +454,51 @@ def test_a_connect_that_is_given_up_in_silence_is_an_outage_until_one_works(
     result = wire.end()
     outage_ms = result["faults"][0]["outage_ms"]
     assert (result["verdict"], outage_ms and round(outage_ms, -1)) == outcome
+
+
+@pytest.mark.parametrize(
+    ("bursts", "break_ms", "end_ms", "verdict"),
+    [
+        (3, 2800, 9000, "unknown"),
+        (3, 4000, 9000, "pass"),
+        (3, 2800, 3000, "pass"),
+        (2, 1800, 9000, "pass"),
+    ],
+)
+def test_a_publisher_may_die_between_two_of_its_bursts(run, bursts, break_ms, end_ms, verdict):
+    for burst in range(bursts):
+        run.flow(1000 * burst, 1000 * burst + 400, step=4)
+    run.fault(break_ms - 10, do="kill", target="b2")
+    run.drop(PUBLISHER, break_ms)
+    assert run.outcome(end_ms)[0] == verdict
+
+
+@pytest.mark.parametrize(("code", "verdict"), [(0, "unknown"), (1, "fail"), (None, "pass")])
+def test_a_publisher_that_ends_the_run_by_exiting_at_its_break_has_missed_its_beat(
+    run, code, verdict
+):
+    run.flow(0, 5000, step=1000)
+    run.fault(4200, do="kill", target="b2")
+    run.drop(PUBLISHER, 4210)
+    run.command_ends(4300, code, background=code is None)
+    assert recovery(run.end(4300)) == verdict
+
+
+@pytest.mark.parametrize("to", ["key", "exchange"])
+@pytest.mark.parametrize(("returning", "verdict"), [("orders", "pass"), ("audit", "unknown")])
+def test_a_publisher_that_comes_back_is_told_from_another_on_its_host(
+    tmp_path, to, returning, verdict
+):
+    wire = Wire(tmp_path, lost="any")
+    idle, paced = wire.connect(), wire.connect()
+    idle.declare("audit").declare("orders").publish(b"started", **{to: "audit"})
+    for number in range(5):
+        wire.ms += 100
+        paced.publish(b"%d" % number, **{to: "orders"})
+    wire.fault(wire.ms + 1)
+    wire.ms += 20
+    for program in (paced, idle) if returning == "orders" else (idle, paced):
+        program.reset()
+    wire.ms += 10
+    wire.connect(server="b2").publish(b"back", **{to: returning})
+    assert recovery(wire.end()) == verdict

@@ -19,6 +19,7 @@ from brokerlab.scenarios.checkers.outage.waits import (
     Spans,
     Unsure,
     earliest_onward,
+    end_of_rest,
     next_after,
     next_beat,
     waits_between_services,
@@ -125,18 +126,37 @@ def _program_offline(
                 wanted = first
         if wanted == NEVER and connection.ending == "broken":
             wanted = next_beat(sent, connection.ended)
-            moved_on = successors.first(connection.ended, client.host) < NEVER
-            if back == NEVER and (moved_on or wanted > history.stop):
-                continue
-            if back == NEVER and not _have_all_failed(history, client.host, connection.ended):
-                unsure = Unsure(connection.ended, _MAY_BE_DONE)
-                continue
+            if back == NEVER:
+                if not _may_have_died(history, client.host, connection, sent, successors):
+                    continue
+                if not _have_all_failed(history, client.host, connection.ended):
+                    unsure = Unsure(connection.ended, _MAY_BE_DONE)
+                    continue
+                wanted = connection.ended if wanted > history.stop else wanted
         if wanted < back:
             spans.append((wanted, back))
     return spans, unsure
 
 
+def _may_have_died(
+    history: History, host: str, last: Connection, sent: Ints, successors: Successors
+) -> bool:
+    """Whether a publisher whose last connection broke missed a turn, going by its habits."""
+    if successors.first(last.ended, host) < NEVER:
+        return False  # The host's programs have moved on to other work.
+    if (turn := next_beat(sent, last.ended)) == NEVER:
+        turn = end_of_rest(sent, last.ended, np.array([fault.t for fault in history.faults]))
+    # The run's end is no reason to miss a turn for a program that had exited before it.
+    ends = _command_ends(history, host, last.ended)
+    have_exited = bool(ends) and all(end.code is not None for end in ends)
+    return turn <= history.stop or (turn < NEVER and have_exited)
+
+
 def _have_all_failed(history: History, host: str, t: int) -> bool:
     """Whether each command that ran on a host at that time went on to fail, and so was not done."""
-    ends = [end for end in history.events(CommandEnded) if end.host == host and end.t >= t]
+    ends = _command_ends(history, host, t)
     return bool(ends) and not any(end.is_as_expected for end in ends)
+
+
+def _command_ends(history: History, host: str, t: int) -> list[CommandEnded]:
+    return [end for end in history.events(CommandEnded) if end.host == host and end.t >= t]

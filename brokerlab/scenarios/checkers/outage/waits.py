@@ -21,6 +21,8 @@ _PACE_SAMPLES = 100
 _REPEATS_OF_A_PACE = 4
 _EVEN_WITHIN = 1.25
 """Fewer pauses are a pace too, if they are this alike."""
+_REST_NS = 250_000_000
+"""A longer pause is the program's choice, and no hiccup of the machine."""
 
 
 class Spans(NamedTuple):
@@ -152,3 +154,17 @@ def next_beat(operations: Ints, lost: int) -> int:
     pace = int(pauses[0])
     beat = int(recent[-1]) + pace
     return max(beat, lost) if beat + pace // 2 >= lost else NEVER
+
+
+def end_of_rest(operations: Ints, lost: int, faults: Ints) -> int:
+    """When a program that works in bursts or at random would have gone on after a break; or NEVER.
+
+    That is after its longest rest, if it has come back from several. It may be half of that late.
+    """
+    earlier = operations[: np.searchsorted(operations, lost, side="right")]
+    pauses = np.diff(earlier)[np.diff(np.searchsorted(faults, earlier)) == 0]
+    if np.count_nonzero(pauses > _REST_NS) < 2:
+        return NEVER
+    rest = int(pauses.max())
+    end = int(earlier[-1]) + rest
+    return max(end, lost) if end + rest // 2 >= lost else NEVER
