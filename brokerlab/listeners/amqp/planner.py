@@ -25,7 +25,7 @@ from brokerlab.listeners.amqp.operations import (
     Settle,
     Take,
 )
-from brokerlab.listeners.amqp.refusals import Refusals, why_not_declared
+from brokerlab.listeners.amqp.refusals import UNREAD, Refusals, UnreadQueues
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import DURABLE
 from brokerlab.protocols.amqp.codec import M
@@ -83,6 +83,7 @@ class Planner:
         """Each is shown what local clients do."""
         self.elision = Elision(self.context.config.replay_delay)
         self.refusals = Refusals(copy.catalog)
+        self._unread = UnreadQueues(copy.catalog)
         self._gate = ConfirmGate(copy.catalog)
         self._out: list[Operation] = []
         self._size = self._position = 0
@@ -139,6 +140,7 @@ class Planner:
         finally:
             del self.connections[stream]
             self._here.discard(stream)
+            self._unread.closed(stream)
 
     def _handle(self, stream: int, events: list[Event]) -> None:
         self._now, here = time.monotonic(), stream in self._here
@@ -233,6 +235,8 @@ class Planner:
         message = publish.message
         if reason := self.refusals.why_not_published(publish):
             self._refuse(publish.source, reason)
+        for source in self._unread.to_reset(publish, self._now):
+            self._refuse(source, UNREAD)
         self.activity.published(publish, confirmable=confirmable)
         if self._catalog.has_ttls or message.expires:
             self.copy.expiry.arrived(message, self._now)
@@ -330,9 +334,9 @@ class Planner:
             unproven = self._unproven.setdefault(event.source, [])
             unproven[:] = [*unproven[-UNDO_STEPS:], (event.number, method, undo)]
         if method == M.QUEUE_DECLARE:
-            self._declared(name)
-            if undo and here and (reason := why_not_declared(name, self.definitions.queues[name])):
-                self._refuse(event.source, reason)
+            self._declared(name, event.source, here=here)
+        elif method == M.QUEUE_DELETE:
+            self._unread.forget(name)
         emptied = name if method in (M.QUEUE_DELETE, M.QUEUE_PURGE) else None
         if emptied:
             self._emptied(emptied)
@@ -344,12 +348,14 @@ class Planner:
         if method not in ADDING:
             self._out.append(Changed(emptied))
 
-    def _declared(self, queue: Queue) -> None:
+    def _declared(self, queue: Queue, source: Source, *, here: bool) -> None:
         declared = self.definitions.queues[queue]
         self._owners.add(declared.owner)
         self._catalog.settings(queue)  # so that its TTL and limit are heeded from now on
         is_lasting = not (declared.owner or declared.auto_delete)
-        if queue.name.startswith(SERVER_NAMED) and is_lasting and not declared.flags & DURABLE:
+        if queue.name.startswith(SERVER_NAMED) and is_lasting:
+            if here and declared.flags & DURABLE:
+                self._unread.declared(queue, source, self._now)
             self.context.warn(
                 "a server-named queue that is neither exclusive nor auto-delete has another name "
                 "on each broker, so its clients will not find it after a failover; give it a name"
@@ -370,6 +376,8 @@ class Planner:
             counts[queue] += event.consumers
             if counts[queue] <= 0:
                 del counts[queue]
+        if event.consumers > 0 or event.polled:
+            self._unread.forget(queue)
         if event.consumers >= 0:
             self.definitions.know(queue)
         if not here and self._catalog.settings(queue).expires_s:

@@ -1,26 +1,65 @@
 """What a client may not do, since no other copy could follow it. Its connection is reset."""
 
 from brokerlab.listeners.amqp.catalog import BUILT_IN_EXCHANGES, Catalog
-from brokerlab.listeners.amqp.definitions import Exchange, QueueDefinition
+from brokerlab.listeners.amqp.definitions import Exchange
 from brokerlab.protocols.amqp import codec
-from brokerlab.protocols.amqp.channel_state import DURABLE
-from brokerlab.protocols.amqp.events import Published, Queue
-from brokerlab.protocols.amqp.message import SERVER_NAMED
+from brokerlab.protocols.amqp.events import Published, Queue, Source
 
 RANDOM = (b"x-random", b"x-local-random")
 DELAYED = b"x-delayed-message"
 _DELAY_HEADER = b"\x07x-delay"
 """As its name stands in encoded properties."""
+UNREAD_S = 5.0
+"""How long a client may take to begin reading a queue that it has declared."""
+UNREAD = (
+    "it keeps confirmed messages in a durable server-named queue that nobody reads, which would "
+    "have another name after a failover; name the queue"
+)
 
 
-def why_not_declared(queue: Queue, declared: QueueDefinition) -> str | None:
-    is_lasting = declared.flags & DURABLE and not (declared.owner or declared.auto_delete)
-    if not (is_lasting and queue.name.startswith(SERVER_NAMED)):
-        return None
-    return (
-        "it uses a durable server-named queue, which would have another name after a failover; "
-        "name the queue, or make it exclusive or auto-delete"
-    )
+class UnreadQueues:
+    """Durable server-named queues that were declared here, and that no client has read yet.
+
+    kombu and amqplib make a queue durable by default, so that alone does not show that anyone will
+    come back for it by name. One that is read at once is a subscriber's, who declares another
+    whenever it connects. One that collects confirmed messages for later is refused.
+    """
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._declared_at: dict[Queue, float] = {}
+        self._declarers: dict[Queue, Source] = {}
+        """Of those whose declarer is still connected."""
+
+    def declared(self, queue: Queue, source: Source, now: float) -> None:
+        self._declared_at[queue], self._declarers[queue] = now, source
+
+    def forget(self, queue: Queue) -> None:
+        """It is read, or deleted."""
+        self._declared_at.pop(queue, None)
+        self._declarers.pop(queue, None)
+
+    def closed(self, stream: int) -> None:
+        self._declarers = {q: one for q, one in self._declarers.items() if one.stream != stream}
+
+    def to_reset(self, publish: Published, now: float) -> list[Source]:
+        """A publisher that names such a queue, or the declarers of those that it is routed to."""
+        if not (self._declared_at and publish.confirming):
+            return []
+        vhost, message = publish.login.vhost, publish.message
+        if message.exchange:
+            late = {q for q in self._declarers if now - self._declared_at[q] > UNREAD_S}
+            if late:
+                late &= self._catalog.sure_reach(
+                    Exchange(vhost, message.exchange), message.routing_key
+                )
+            return [self._declarers[queue] for queue in late]
+        if (queue := Queue(vhost, message.routing_key)) not in self._declared_at:
+            return []
+        declarer = self._declarers.get(queue)
+        # A reply may come before its caller has begun to read.
+        is_awaited = declarer and declarer.stream != publish.source.stream
+        return [] if is_awaited and now - self._declared_at[queue] <= UNREAD_S else [publish.source]
 
 
 class Refusals:
@@ -51,12 +90,7 @@ class Refusals:
 
     def why_not_published(self, publish: Published) -> str | None:
         message, catalog = publish.message, self._catalog
-        if not message.exchange:
-            if not message.routing_key.startswith(SERVER_NAMED):
-                return None
-            queue = Queue(publish.login.vhost, message.routing_key)
-            return why_not_declared(queue, catalog.definitions.queues.get(queue, QueueDefinition()))
-        if not (plugins := self._plugins()):
+        if not (message.exchange and (plugins := self._plugins())):
             return None
         first = Exchange(publish.login.vhost, message.exchange)
         for exchange in catalog.passes(first, message.routing_key) & plugins.keys():

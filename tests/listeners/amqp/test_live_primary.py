@@ -141,14 +141,20 @@ def test_limits_by_policy_logins_and_topic_rights_are_those_of_the_origin(rig):
     assert not rig.events("listener-state")
 
 
-def test_a_durable_server_named_queue_resets_its_client_alone(rig):
+def test_an_unread_durable_server_named_queue_resets_its_client_alone(rig):
     bystander, refused = rig.channel(), rig.channel()
     deliveries(bystander, "amq.rabbitmq.reply-to", 0, auto_ack=True)
+    read, unread = (
+        one.queue_declare("", durable=True).method.queue for one in (bystander, refused)
+    )
+    deliveries(bystander, read, 0, auto_ack=True)
+    bystander.basic_publish("", read, b"reply")
     with pytest.raises(AMQPConnectionError):
-        refused.queue_declare("", durable=True)
+        refused.basic_publish("", unread, b"for later")
         wait(refused, lambda: False)
     rig.warned("durable server-named queue")
-    sync(bystander)
+    for queue in (read, unread):
+        bystander.queue_delete(queue)
     assert not [e for e in rig.events("warning") if "direct reply-to" in e["text"]]
 
 

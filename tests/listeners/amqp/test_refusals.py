@@ -1,16 +1,22 @@
 """Which publishes and declarations no other copy could follow."""
 
-import pytest
+from types import SimpleNamespace
 
+import pytest
+from pika import spec
+
+from brokerlab.listeners.amqp import planner
 from brokerlab.listeners.amqp.catalog import Catalog
 from brokerlab.listeners.amqp.definitions import Binding, Definitions
-from brokerlab.listeners.amqp.refusals import Refusals
+from brokerlab.listeners.amqp.refusals import UNREAD_S, Refusals
 from brokerlab.protocols.amqp import codec
-from brokerlab.protocols.amqp.channel_state import AUTO_DELETE, DURABLE, EXCLUSIVE
+from brokerlab.protocols.amqp.channel_state import DURABLE, EXCLUSIVE
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.events import Login, Published, Queue, Source
 from brokerlab.protocols.amqp.message import Message
-from tests.listeners.amqp.model import message
+from brokerlab.protocols.tcp import BROKER, CLIENT
+from tests.listeners.amqp.model import Listener, message
+from tests.protocols.traffic import OPENING, content, method
 
 
 def cluster(kind, queues=(b"a", b"b"), flags=DURABLE):
@@ -53,9 +59,74 @@ def test_another_plugins_exchange_is_refused_once_its_queues_keep_differing():
     assert not cluster(b"fanout").keeps_differing(Queue(b"/", b"a"))
 
 
+class Unnamed:
+    """Client 1 has declared a server-named queue, and bound it to amq.fanout."""
+
+    NAME = "amq.gen-1"
+
+    def __init__(self, monkeypatch, **flags):
+        self.now, self.reset = 0.0, set()
+        monkeypatch.setattr(planner, "time", SimpleNamespace(monotonic=lambda: self.now))
+        listener = Listener()
+        listener.copy.context.warn = lambda text: None
+        listener.copy.context.reset = lambda stream, reason: self.reset.add(stream)
+        self.planner = listener.planner
+        for client in (1, 2):
+            self.planner.opened(client)
+            self.tell(client, *OPENING[:7])
+        self.ask(1, spec.Queue.Declare(**flags), spec.Queue.DeclareOk(self.NAME, 0, 0))
+        self.ask(1, spec.Queue.Bind(0, self.NAME, "amq.fanout"), spec.Queue.BindOk())
+
+    def tell(self, client, *talk):
+        for side, data in talk:
+            self.planner.received(client, side, data)
+
+    def ask(self, client, question, answer):
+        self.tell(client, method(CLIENT, question), method(BROKER, answer))
+
+    def publish(self, client, exchange, confirms=True):
+        if confirms:
+            self.ask(client, spec.Confirm.Select(), spec.Confirm.SelectOk())
+        self.tell(client, content(CLIENT, spec.Basic.Publish(0, exchange, self.NAME), b"body"))
+
+
 @pytest.mark.parametrize(
-    ("flags", "is_refused"),
-    [(DURABLE, True), (0, False), (DURABLE | EXCLUSIVE, False), (DURABLE | AUTO_DELETE, False)],
+    ("client", "exchange", "at_once", "later"),
+    [(1, "", {1}, {1}), (2, "", set(), {2}), (2, "amq.fanout", set(), {1})],
 )
-def test_a_server_named_queue_is_refused_if_it_is_meant_to_last(flags, is_refused):
-    assert bool(why(cluster(b"direct", [b"amq.gen-1"], flags), b"", b"amq.gen-1")) == is_refused
+def test_a_durable_server_named_queue_may_not_collect_confirmed_messages_unread(
+    monkeypatch, client, exchange, at_once, later
+):
+    queue = Unnamed(monkeypatch, durable=True)
+    queue.publish(client, exchange)
+    assert queue.reset == at_once
+    queue.now += 2 * UNREAD_S
+    queue.publish(client, exchange)
+    assert queue.reset == later
+
+
+@pytest.mark.parametrize("exchange", ["", "amq.fanout"])
+@pytest.mark.parametrize(
+    "use", ["consumed", "polled", "deleted", "unconfirmed", "transient", "exclusive", "auto_delete"]
+)
+def test_a_subscribers_or_a_callers_server_named_queue_resets_no_one(monkeypatch, use, exchange):
+    flags = {use: True} if use in ("exclusive", "auto_delete") else {}
+    queue = Unnamed(monkeypatch, durable=use != "transient", **flags)
+    if use == "consumed":
+        queue.ask(1, spec.Basic.Consume(0, queue.NAME, "c"), spec.Basic.ConsumeOk("c"))
+        queue.planner.closed(1)
+    elif use == "polled":
+        queue.ask(1, spec.Basic.Get(0, queue.NAME), spec.Basic.GetEmpty())
+    elif use == "deleted":
+        queue.ask(1, spec.Queue.Delete(0, queue.NAME), spec.Queue.DeleteOk(0))
+    queue.now += 2 * UNREAD_S
+    queue.publish(2, exchange, confirms=use != "unconfirmed")
+    assert not queue.reset
+
+
+def test_a_queue_that_a_dead_subscriber_left_unread_does_not_harm_its_exchange(monkeypatch):
+    queue = Unnamed(monkeypatch, durable=True)
+    queue.planner.closed(1)
+    queue.now += 2 * UNREAD_S
+    queue.publish(2, "amq.fanout")
+    assert not queue.reset
