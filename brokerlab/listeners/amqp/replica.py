@@ -156,8 +156,7 @@ class AmqpReplica(Replica):
     async def is_overfull(self, summary: bytes) -> bool:
         if not summary:
             return False
-        theirs = sum(decode(summary, Summary).depths.values())
-        return await self._summarizer.count_messages() > 2 * theirs + _FEW_MESSAGES
+        return is_far_more(await self._summarizer.count_messages(), decode(summary, Summary).depths)
 
     async def discard(self) -> None:
         with closing(Loader(self._copy)) as loader:
@@ -256,6 +255,13 @@ class AmqpReplica(Replica):
         self._save()
         self._alarms.close()
         self._copy.broker.close()
+
+
+def is_far_more(ours: dict[Queue, int], theirs: dict[Queue, int]) -> bool:
+    """In all, or in one queue: a few large messages may be what fills a broker."""
+    counts = [(count, theirs.get(queue, 0)) for queue, count in ours.items()]
+    counts.append((sum(ours.values()), sum(theirs.values())))
+    return any(own > 2 * other + _FEW_MESSAGES for own, other in counts)
 
 
 def _shown(queue: Queue) -> str:

@@ -71,11 +71,11 @@ class Summarizer:
             name, now - position, streams, steps, policies, depths, unseen, has_alarm, doubtful
         )
 
-    async def count_messages(self) -> int:
-        """How many are ready in all queues, however far replay has come."""
+    async def count_messages(self) -> dict[Queue, int]:
+        """How many are ready in each queue, however far replay has come."""
         listing = await self._copy.management.listing()
         listed = listing.shared_queues(self._copy.broker.feed_names())
-        return sum((await self._depths(listed)).values())
+        return await self._depths(listed)
 
     async def _depths(self, listed: dict[Queue, ListedQueue]) -> dict[Queue, int]:
         depths = {}

@@ -11,6 +11,7 @@ from brokerlab.listeners.amqp.comparison import Comparison
 from brokerlab.listeners.amqp.encoding import Summary
 from brokerlab.listeners.amqp.operations import Compare
 from brokerlab.listeners.amqp.repeats import Repeats
+from brokerlab.listeners.amqp.replica import is_far_more
 from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.amqp.events import Queue
 from tests.listeners.amqp.model import Client, Listener, message
@@ -93,3 +94,17 @@ def test_a_queue_is_compared_right_after_its_consumers_have_failed_over():
     with pytest.raises(Diverged, match="lacks 5 "):
         for _ in range(3):
             third.compare(theirs=5)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_overfull"),
+    [
+        ({"small": 7000, "large": 130}, {"small": 7000, "large": 0}, True),
+        ({"small": 7000, "deleted": 130}, {"small": 7000}, True),
+        ({"a": 15, "b": 15}, {"a": 0, "b": 0}, True),
+        ({"small": 7000, "large": 130}, {"small": 5000, "large": 100}, False),
+        ({"small": 7000, "busy": 15}, {"small": 7000, "busy": 0}, False),
+    ],
+)
+def test_a_blocked_standby_is_overfull_by_its_total_or_by_one_queue(ours, theirs, is_overfull):
+    assert is_far_more(ours, theirs) is is_overfull
