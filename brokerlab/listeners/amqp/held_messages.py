@@ -13,7 +13,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 
 from brokerlab.listeners.amqp.connection import (
     ACCESS_REFUSED,
@@ -30,7 +30,7 @@ from brokerlab.listeners.replica import Diverged
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.events import Queue
-from brokerlab.protocols.amqp.message import Message, without_header
+from brokerlab.protocols.amqp.message import Message, times_returned, without_header
 
 CHANNEL_LOAD = 512
 LANES = 16
@@ -43,6 +43,8 @@ CONSUME_S = 1.0
 MIN_DIVERTED, MAX_DIVERTED = 4, 2000
 """Bounds on a diversion's prefetch. A quorum queue gives no consumer more."""
 READ_PATIENCE_S = 30.0
+BATCH_BYTES = 1 << 20
+"""Of messages that are published anew at once. An alarm keeps them held until it clears."""
 
 
 class Hold:
@@ -78,6 +80,7 @@ class HeldMessages:
         self._reached_end = False
         self._diversion: BrokerChannel | None = None
         self._diversion_prefetch = 0
+        self._being_published: set[Hold] = set()
         self._turn = asyncio.Lock()
         self.prefetched: dict[int, deque[Hold]] = {}
         """Looked at and not wanted yet, by fingerprint."""
@@ -86,6 +89,11 @@ class HeldMessages:
     @property
     def is_empty(self) -> bool:
         return not any(self._held.values())
+
+    @property
+    def republishes(self) -> bool:
+        """Whether putting back takes publishes, which an alarm blocks."""
+        return self._settings.limits_deliveries
 
     def count(self) -> int:
         return sum(map(len, self._held.values()))
@@ -297,10 +305,8 @@ class HeldMessages:
         order = {channel: place for place, channel in enumerate(self._held)}
         kept.sort(key=lambda one: (order.get(one[0].channel, 0), one[0].tag))
         expiry, ttl_s = self._copy.expiry, self._settings.ttl_s
-        for start in range(0, len(kept), CHANNEL_LOAD):
-            batch = [
-                one for one in kept[start : start + CHANNEL_LOAD] if not one[0].channel.failure
-            ]
+        for batch in self._batches(kept):
+            self._being_published = {hold for hold, _ in batch}
             messages = [as_published(message, self._settings) for _, message in batch]
             now = time.monotonic()
             for message in messages:
@@ -309,21 +315,59 @@ class HeldMessages:
                     expiry.republished(self._queue, ttl_s, message, expiry.age_s(message, now), now)
             refused = await self._copy.writer.write(self._queue, messages)
             self.remove((one[0] for at, one in enumerate(batch) if at not in refused), reject=False)
+            self._being_published = set()
         await self.requeue(holds)
         if kept:
             await self.sync()
+
+    def _batches(self, kept: list[tuple[Hold, Message]]) -> Iterator[list[tuple[Hold, Message]]]:
+        """Each is made when it is asked for, of those that are held even then."""
+        batch, size = [], 0
+        for hold, message in kept:
+            if hold.tag in self._held.get(hold.channel, ()) and not hold.channel.failure:
+                batch.append((hold, message))
+                size += len(message.body)
+            if len(batch) == CHANNEL_LOAD or size >= BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def requeue_unpublished(self) -> int:
+        """Return, at the cost of one delivery, those that can spare it. Says how many those are.
+
+        It waits for no answer, so it may be called while `put_all_back` is blocked.
+        """
+        limit = self._settings.delivery_limit or 0
+        holds = [
+            hold
+            for some in self._held.values()
+            for hold in some.values()
+            if hold.message and hold not in self._being_published
+            if times_returned(hold.message.properties) < limit
+        ]
+        for channel, tags in self._release(holds).items():
+            for tag in tags:
+                channel.send(codec.encode(M.NACK, tag, 2))
+        return len(holds)
 
     async def put_prefetched_back(self) -> None:
         prefetched, self.prefetched = self.prefetched, {}
         await self.put_back([hold for holds in prefetched.values() for hold in holds])
 
+    async def end_diversion(self) -> None:
+        async with self._turn:
+            diversion, self._diversion = self._diversion, None
+            if diversion and not diversion.failure:
+                await diversion.await_prefetch(CONSUME_S)
+                self._keep(await diversion.unsubscribe())
+
     async def put_all_back(self) -> None:
         """Return every message, and close the channels."""
+        if self._settings.type == QUORUM:
+            await self.end_diversion()
         async with self._turn:
             if self._settings.type == QUORUM:
-                if self._diversion and not self._diversion.failure:
-                    await self._diversion.await_prefetch(CONSUME_S)
-                    self._keep(await self._diversion.unsubscribe())
                 await self.put_back([h for some in self._held.values() for h in some.values()])
             await self.close()
 

@@ -7,6 +7,8 @@ from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.events import Queue
 
 CLASSIC, QUORUM = "classic", "quorum"
+DEFAULT_DELIVERY_LIMIT = 20
+"""From RabbitMQ 4.0."""
 
 
 class QueueSettings(NamedTuple):
@@ -19,8 +21,8 @@ class QueueSettings(NamedTuple):
     rejects: bool = False
     """At that limit it refuses new messages, and keeps the old."""
     has_priorities: bool = False
-    limits_deliveries: bool = False
-    """Each return of a message brings it closer to being dropped."""
+    delivery_limit: int | None = None
+    """A message that is returned more often than this is dropped."""
     single_active: bool = False
     dead_letter_exchange: bytes | None = None
     dead_letter_key: bytes | None = None
@@ -29,6 +31,10 @@ class QueueSettings(NamedTuple):
     def drops(self) -> bool:
         """Whether it loses messages by itself."""
         return self.is_limited or self.ttl_s is not None
+
+    @property
+    def limits_deliveries(self) -> bool:
+        return self.delivery_limit is not None
 
     @property
     def is_replicated(self) -> bool:
@@ -63,6 +69,7 @@ def combine(
     is_quorum, is_recent = queue_type == QUORUM, major_version >= 4
     is_limited = lowest("max-length") is not None or lowest("max-length-bytes") is not None
     has_default_limit = is_recent and not values("delivery-limit")
+    delivery_limit = DEFAULT_DELIVERY_LIMIT if has_default_limit else lowest("delivery-limit")
     return QueueSettings(
         queue_type,
         seconds("message-ttl"),
@@ -70,7 +77,7 @@ def combine(
         is_limited,
         is_limited and any(value != b"drop-head" for value in values("overflow")),
         is_recent if is_quorum else bool(lowest("max-priority")),
-        is_quorum and (has_default_limit or lowest("delivery-limit") is not None),
+        delivery_limit if is_quorum else None,
         any(values("single-active-consumer")),
         name("dead-letter-exchange"),
         name("dead-letter-routing-key"),

@@ -14,6 +14,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 
 from brokerlab.listeners.amqp.applier import Applier
 from brokerlab.listeners.amqp.catalog import corrections
@@ -21,6 +22,7 @@ from brokerlab.listeners.amqp.dead_letters import upstream_first
 from brokerlab.listeners.amqp.definitions import Definitions
 from brokerlab.listeners.amqp.encoding import Preface, SnapshotState, encode
 from brokerlab.listeners.amqp.held_messages import HeldMessages, Hold
+from brokerlab.listeners.amqp.local_broker import for_each
 from brokerlab.listeners.amqp.planner import Planner
 from brokerlab.listeners.amqp.queue_settings import QUORUM
 from brokerlab.listeners.amqp.snapshot_parts import SnapshotParts
@@ -55,6 +57,8 @@ UNSENT_BYTES = 32 << 20
 """Reading waits while this much waits for the joiner."""
 WIPE_S = 0.1
 """What a joiner may need for each queue before it takes any message."""
+ALARM_S = 2.0
+"""RabbitMQ raises shorter alarms only to slow publishers down."""
 
 
 class DonorSnapshot(Snapshot):
@@ -143,6 +147,7 @@ class DonorSnapshot(Snapshot):
         last = [(c, c.unanswerable) for c in self._channels_here() if c.next_confirm]
         await self._pause(GRACE_S if any(self._channels_here()) else 0)
         deadline = time.monotonic() + PATIENCE_S
+        ask_at = time.monotonic() + ALARM_S
         while any(
             channel.unconfirmed
             and next(iter(channel.unconfirmed.values())).number <= number
@@ -151,6 +156,10 @@ class DonorSnapshot(Snapshot):
         ):
             if time.monotonic() > deadline:
                 raise Diverged("its broker is not confirming")
+            if self._held and time.monotonic() > ask_at:
+                if await self._copy.management.alarms():
+                    raise Diverged("its broker has an alarm, and consumers need what it has read")
+                ask_at = time.monotonic() + ALARM_S
             await self._pause(POLL_S)
 
     def _layers(self, queues: set[Queue]) -> list[list[Queue]]:
@@ -341,13 +350,41 @@ class DonorSnapshot(Snapshot):
 
     async def _put_back(self) -> None:
         self._planner.watchers.append(self._watch_purges)
+        # Consumers wait for what was diverted from them.
+        queues = sorted(self._held, key=lambda one: not self._held[one].is_diverting)
+        republished = {queue: held for queue in queues if (held := self._held[queue]).republishes}
         try:
-            # Consumers wait for what was diverted from them.
-            for queue in sorted(self._held, key=lambda one: not self._held[one].is_diverting):
-                self._context.capture()
-                await self._held.pop(queue).put_all_back()
+            await for_each(self._release, queues)
+            watching = asyncio.create_task(self._yield_to_alarm(list(republished.values())))
+            try:
+                for queue in republished:
+                    await self._put_queue_back(queue)
+            finally:
+                watching.cancel()
         finally:
             self._planner.watchers.remove(self._watch_purges)
+
+    async def _release(self, queue: Queue) -> None:
+        """Do as much of putting back as no alarm can block."""
+        held = self._held[queue]
+        await (held.end_diversion() if held.republishes else self._put_queue_back(queue))
+
+    async def _put_queue_back(self, queue: Queue) -> None:
+        self._context.capture()
+        await self._held.pop(queue).put_all_back()
+
+    async def _yield_to_alarm(self, queues: list[HeldMessages]) -> None:
+        """Consumers are what clears an alarm, so their messages must not wait for it to clear."""
+        had_alarm = has_alarm = False
+        while not (had_alarm and has_alarm):
+            await asyncio.sleep(ALARM_S)
+            with suppress(Diverged):
+                had_alarm, has_alarm = has_alarm, bool(await self._copy.management.alarms())
+        if count := sum(held.requeue_unpublished() for held in queues):
+            self._context.warn(
+                f"{self._context.config.broker} got an alarm while it was copied: {count} messages "
+                "of quorum queues went back to their consumers at the cost of one delivery"
+            )
 
     def parts(self) -> AsyncIterator[bytes]:
         return self._parts.encoded()

@@ -68,6 +68,13 @@ def without_header(encoded: bytes, name: bytes) -> bytes:
     return flags.to_bytes(2) + codec.pack(_present(flags)[1], *found.values())
 
 
+def times_returned(encoded: bytes) -> int:
+    """How often a quorum queue has had this delivery's message back."""
+    headers = codec.table(properties(encoded).get("headers", b""))
+    count = codec.comparable(headers.get(b"x-delivery-count", b"V"))
+    return count if isinstance(count, int) else 0
+
+
 def dropped_from(encoded: bytes) -> list[tuple[bytes, bytes]]:
     """By `x-death`: each queue that a TTL or a length limit made it leave, with its routing key."""
     found = []

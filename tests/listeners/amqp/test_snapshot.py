@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from brokerlab.listeners import spool
-from brokerlab.listeners.amqp import local_broker, snapshot, snapshot_parts
+from brokerlab.listeners.amqp import held_messages, local_broker, snapshot, snapshot_parts
 from brokerlab.listeners.amqp.encoding import Part, decode
 from brokerlab.listeners.amqp.local_broker import Count, LocalBroker
 from brokerlab.listeners.replica import Diverged
@@ -262,3 +262,60 @@ def test_a_count_of_none_that_took_long_is_not_believed(monkeypatch, answers, ex
     monkeypatch.setattr(local_broker, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     counting = LocalBroker.count(SimpleNamespace(call=call), Queue(b"/", b"q"))
     assert asyncio.run(counting).ready == expected
+
+
+def test_an_alarm_while_the_donor_puts_back_leaves_its_consumers_their_messages(monkeypatch):
+    monkeypatch.setattr(snapshot, "ALARM_S", 0)
+    monkeypatch.setattr(held_messages, "BATCH_BYTES", 1)
+    limited = QUORUM | {"x-delivery-limit": 2}
+    listener = Listener(first=limited, second=limited, classic={})
+    broker, copy = listener.broker, listener.copy
+    for queue in ("first", "second", "classic"):
+        broker.ready[queue] += [
+            message(queue, b"%d" % count, {"x-delivery-count": count}) for count in range(3)
+        ]
+    blocked, warned, cleared = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def write(queue, messages):
+        blocked.set()
+        await cleared.wait()
+        broker.ready[queue.name.decode()] += messages
+        return set()
+
+    async def alarms():
+        return ["memory"] if blocked.is_set() else []
+
+    def ready():
+        return {queue: b"".join(sorted(bodies)) for queue, bodies in broker.bodies().items()}
+
+    async def main():
+        reading = asyncio.create_task(snapshot_of(listener).read())
+        await asyncio.wait_for(warned.wait(), 30)
+        # One is being published, and one in each quorum queue has no delivery to spare.
+        assert ready() == {"first": b"1", "second": b"01", "classic": b"012"}
+        cleared.set()
+        await reading
+
+    copy.writer, copy.management.alarms = SimpleNamespace(write=write), alarms
+    copy.context.config.broker, copy.context.warn = "b1", lambda text: warned.set()
+    asyncio.run(main())
+    assert ready() == dict.fromkeys(["first", "second", "classic"], b"012")
+
+
+def test_a_donor_does_not_hold_its_backlog_while_an_alarm_blocks_a_confirm():
+    listener = Listener(work={}, backlog={})
+    client, ready = Client(listener, broker=0, confirms=True), listener.broker.ready["backlog"]
+    ready.append(message("backlog", b"old"))
+    blocked = []
+
+    async def catch_up():
+        if not (ready or blocked):
+            blocked.append(client.publish("work", b"never confirmed"))
+
+    async def alarms():
+        return ["memory"]
+
+    listener.copy.context.catch_up, listener.copy.management.alarms = catch_up, alarms
+    with pytest.raises(Diverged, match="consumers need what it has read"):
+        asyncio.run(snapshot_of(listener).read())
+    assert listener.broker.bodies() == {"backlog": [b"old"]}
