@@ -502,3 +502,21 @@ def test_a_publisher_that_comes_back_is_told_from_another_on_its_host(
     wire.ms += 10
     wire.connect(server="b2").publish(b"back", **{to: returning})
     assert recovery(wire.end()) == verdict
+
+
+@pytest.mark.parametrize(("ended_ms_ago", "verdict"), [(2, "pass"), (1500, "unknown")])
+def test_a_nack_as_a_queue_ends_is_no_sign_of_a_fault(tmp_path, ended_ms_ago, verdict):
+    """A Celery worker says goodbye through the exchange that it has just stopped listening to."""
+    wire = Wire(tmp_path, lost="any")
+    worker = wire.strike(wire.connect())
+    worker.exchange("events", "fanout")
+    worker.declare("mine", auto_delete=True).bind("mine", "events")
+    worker.declare("theirs").bind("theirs", "events")
+    worker.consume("mine")
+    worker.publish(b"heartbeat", exchange="events")
+    worker.deliver(b"heartbeat", "mine")
+    worker.ask(Basic.Cancel("mine"), Basic.CancelOk("mine"))
+    wire.ms += ended_ms_ago
+    worker.publish(b"offline", exchange="events", **NACK)
+    worker.close()
+    assert recovery(wire.end()) == verdict

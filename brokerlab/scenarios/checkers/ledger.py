@@ -36,7 +36,7 @@ class Ledger(Publishes):
         self.queues, self.debts = account.queues, account.debts
         self.unexpected, self.shows_losses = account.unexpected, account.shows_losses
         self.warnings, self.last_wanted = account.warnings, account.last_wanted
-        self.returned_unbound = account.returned_unbound
+        self.refused_for_no_queue = account.refused_for_no_queue
         self.nacked_by_limit = account.nacked_by_limit
         self.doubts = list(dict.fromkeys(event.text for event in history.events(Doubt)))
         """Why the counts may be wrong, and what to change."""

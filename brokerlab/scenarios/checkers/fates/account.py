@@ -90,8 +90,8 @@ class Account:
     """False if the history lacks the routes that would tell a loss."""
     last_wanted: dict[int, int] = field(default_factory=dict)
     """For a queue that ended with its consumer: the last publish that its bindings had matched."""
-    returned_unbound: Ints = field(default_factory=_no_rows)
-    """The messages that came back, and that no program had bound a queue for."""
+    refused_for_no_queue: Ints = field(default_factory=_no_rows)
+    """The messages that came back with no queue bound, or were nacked as their queue ended."""
     nacked_by_limit: Ints = field(default_factory=_no_rows)
     """The messages that were nacked on their way to a queue that refuses when it is full."""
 

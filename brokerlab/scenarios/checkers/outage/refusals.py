@@ -24,7 +24,7 @@ class Refusals:
         self._history, self._ledger = history, ledger
         self.denies_service = (ledger.refused < NEVER) & (ledger.confirmed == NEVER)
         """For each message, whether it was refused and had somewhere to go."""
-        self.denies_service[ledger.returned_unbound] = False
+        self.denies_service[ledger.refused_for_no_queue] = False
         if mqtt.applies_to(history):  # Mosquitto refuses only what its settings forbid.
             self.denies_service[:] = False
 

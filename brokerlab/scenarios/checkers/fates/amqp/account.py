@@ -1,5 +1,6 @@
 """The account of an AMQP run whose messages have to be routed."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -34,7 +35,7 @@ from brokerlab.scenarios.checkers.fates.amqp.policies import Policies
 from brokerlab.scenarios.checkers.fates.amqp.routing import Router, Target
 from brokerlab.scenarios.checkers.fates.amqp.sightings import Sightings
 from brokerlab.scenarios.checkers.fates.amqp.timeline import YES, Moment
-from brokerlab.scenarios.checkers.fates.amqp.topology import Queue, Topology
+from brokerlab.scenarios.checkers.fates.amqp.topology import SLACK_NS, Queue, Topology
 from brokerlab.scenarios.checkers.fates.exposure import Exposure
 from brokerlab.scenarios.checkers.fates.publishes import Publishes
 from brokerlab.scenarios.history import NEVER, History, Ints
@@ -119,7 +120,7 @@ class _Accounting:
             *doubts.of_patterns(Policies(self._history.events(amqp.Policy)).unreadable),
         ]
         last_wanted = self._last_wanted()
-        unbound = self._refused(Answer.RETURNED, _is_unbound)
+        no_queue = np.append(self._refused(Answer.RETURNED, _is_unbound), self._nacked_by_an_end())
         over_limit = self._refused(Answer.NACKED, _may_be_full)
         del self._operations, self._inquiry, self._sightings  # to make room for the sorted table
         debts, (*columns, places) = Debts(*self._debts.columns()), self._deliveries.columns()
@@ -129,7 +130,7 @@ class _Accounting:
         return Account(
             *(names, debts, deliveries, self._unexpected, found),
             last_wanted=last_wanted,
-            returned_unbound=unbound,
+            refused_for_no_queue=no_queue,
             nacked_by_limit=over_limit,
         )
 
@@ -138,6 +139,15 @@ class _Accounting:
         publishes, targets = self._operations.publishes_with(answer), self._router.targets
         rows = (row for row, route, moment in publishes if explains(targets(route, moment)))
         return np.fromiter(rows, np.int64)
+
+    def _nacked_by_an_end(self) -> Ints:
+        """The messages that were nacked just as one of their queues was deleted or ended."""
+        rows = []
+        for row, route, (sent, answered, _) in self._operations.publishes_with(Answer.NACKED):
+            lately = Moment(sent - SLACK_NS, answered)
+            if any(_ends_in(each.queue, lately) for each in self._router.targets(route, lately)):
+                rows.append(row)
+        return np.array(rows, np.int64)
 
     def _close_all(self) -> None:
         for group in self._groups():
@@ -275,6 +285,14 @@ class _Accounting:
 
 def _is_unbound(targets: list[Target]) -> bool:
     return all(target.certainty < YES for target in targets)
+
+
+def _ends_in(queue: Queue, span: Moment) -> bool:
+    first, stop = (
+        bisect_left(queue.removals, t, key=lambda removal: removal.moment.earliest)
+        for t in span[:2]
+    )
+    return any(removal.ends_queue for removal in queue.removals[first:stop])
 
 
 def _may_be_full(targets: list[Target]) -> bool:
