@@ -45,6 +45,35 @@ def test_after_a_power_cut_the_broker_that_had_the_clients_is_copied():
     assert [jobs(story, name) for name in story.listeners] == [[Load], [Adopt], [Load]]
 
 
+def test_a_cluster_whose_listeners_are_slow_to_boot_is_not_taken_for_a_new_one():
+    story = begun(brokers=2)
+    story.fail("b2")
+    story.wait(3)
+    power_cut(story)
+    story.mend("b2")
+    story.mute = {"b1", "b2"}
+    story.wait(10)
+    story.mute = {"b1"}
+    assert story.wait(10) == []
+    story.mute = set()
+    assert story.wait(3) == ["b1", "b2"]
+    assert [jobs(story, name) for name in story.listeners] == [[Adopt], [Load]]
+
+
+def test_a_cluster_that_a_replaced_host_began_anew_merges_the_old_one_once():
+    story = begun(brokers=2)
+    story.fail("b1")
+    story.wait(3)
+    story.listeners["b1"].disk = Evidence()
+    power_cut(story)
+    story.mend("b1")
+    story.mute = {"b2"}
+    assert story.wait(5) == ["b1"]
+    story.mute = set()
+    assert story.wait(5) == ["b1", "b2"]
+    assert [*jobs(story, "b1"), *jobs(story, "b2")].count(Merge) == 1
+
+
 def test_brokers_that_all_had_clients_are_merged():
     story = begun(brokers=2, policy="round-robin")
     power_cut(story)

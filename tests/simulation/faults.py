@@ -136,9 +136,14 @@ def reboot_switch_machine(world, dpid):
     return _together(kill_switch(world, dpid), *controllers)
 
 
+@contextmanager
 def power_cut(world, dpid):
     switches = [reboot_switch_machine(world, each) for each in world.network.switches]
-    return _together(*switches, *(power_off(world, host) for host in world.brokers))
+    with _together(*switches, *(power_off(world, host) for host in world.brokers)):
+        yield
+        if world.clock.rng.random() < 0.3:  # the listeners are the last to boot
+            for host in world.brokers:
+                world.inject(kill_listener, host, world.clock.rng.uniform(3, 5))
 
 
 OF_HOSTS = [

@@ -146,6 +146,7 @@ class Membership:
                 f"the queue {queue} is not replicated: it is a stream, or of a plugin's type"
             )
         watch.status, watch.heard, watch.listener_lost = status, now, False
+        self._roster.first_heard_at = min(self._roster.first_heard_at, now)
         if status.epoch > self.epoch:  # our wall clock is behind an earlier master's
             self._first_epoch = self._roster.epoch = status.epoch + 1
 

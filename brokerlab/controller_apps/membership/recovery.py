@@ -45,8 +45,9 @@ def learn_from_disks(roster: Roster) -> None:
     elif members:  # they were run by a release that kept no record
         awaited = frozenset(unheard)
         found = Holders(epoch=0, origins=frozenset(members))
-    else:
-        if not unheard or roster.now - roster.started > LISTENER_SILENT_S:
+    else:  # only a listener that has never been a member shows that the cluster may be new
+        has_waited = statuses and roster.now - roster.first_heard_at > LISTENER_SILENT_S
+        if not unheard or has_waited:
             roster.holders = Holders(epoch=roster.next_epoch(), unused=True)
         return
     if awaited:
@@ -155,6 +156,7 @@ def _merge_reserves(roster: Roster, failover: Failover) -> None:
         failover.nominate([])
         roster.evict_all("recovery")
         roster.add_origins(found)
+        roster.change_holders(unused=False)
         for record in roster.records.values():
             record.joined = 0
 
@@ -257,6 +259,8 @@ def _serve_alone(roster: Roster, name: str) -> None:
         roster.records[other].join = None
     roster.hand_over(holders.origins, name)
     roster.keep_reserves(reserves, origin_restarted=restarted)
+    for other in roster.in_order(reserves & holders.in_sync):
+        roster.watches[other].bypassed_at = roster.now
     roster.serve(name)
 
 

@@ -78,7 +78,9 @@ class Roster:
         self.config = config
         self.out = out
         self.epoch = first_epoch
-        self.started = self.now = now
+        self.now = now
+        self.first_heard_at = math.inf
+        """When a listener first reported to this master."""
         self.records = {
             name: Record(str(broker.address), broker.weight)
             for name, broker in config.brokers.items()
