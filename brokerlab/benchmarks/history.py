@@ -108,7 +108,7 @@ class _AmqpProgram(_BuiltIn):
         super().publish(t, seq)
         self._recorder.digested(t, _PUBLISHER, seq, operations.digest(seq.to_bytes(8)))
         answer = int(amqp.Answer.CONFIRMED)
-        self._recorder.add(amqp.Published, t, _PUBLISHER, seq, 1, 0, 0, 8, answer, _CONFIRM_US)
+        self._recorder.add(amqp.Published, t, _PUBLISHER, seq, 1, 0, 0, 8, answer, _CONFIRM_US, 0)
 
     def deliver(self, t: int, seq: int) -> None:
         checksum, outcome = operations.digest(seq.to_bytes(8)), int(amqp.Outcome.ACKED)

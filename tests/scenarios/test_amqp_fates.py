@@ -419,7 +419,7 @@ def test_a_full_priority_queue_does_not_excuse_what_a_later_fault_took(wire):
     program = wire.connect().declare(max_length=2, max_priority=5)
     send(program)
     wire.strike(program)
-    assert wire.fates() == {"q": {"unknown": 3}}
+    assert wire.fates() == {"q": {"unknown": 1, "lost": 2}}
 
 
 def test_a_nacked_message_in_a_purges_count_hides_no_loss(wire):
@@ -505,7 +505,8 @@ def test_a_consumer_that_a_shared_prefetch_keeps_waiting_is_not_idle(wire, is_sh
         (True, 3000, {"q": {"purged": 2}}),
         (False, 3000, {"q": {"dead_lettered": 1}, "dead": {"lost": 1}}),
         (False, 200, {"q": {"unknown": 1}}),
-        (False, 45, {"q": {"purged": 1}}),
+        (False, 45, {"q": {"unknown": 1}}),
+        (False, 35, {"q": {"purged": 1}}),
     ],
 )
 def test_a_message_that_expired_at_the_head_has_moved_on_before_its_queue_ends(

@@ -71,6 +71,19 @@ class Published(MessageBatch, tag="amqp-published"):
 
     Without confirms: by when the broker can be taken to have routed it.
     """
+    mark: list[int] = msgspec.field(default_factory=list)
+    """Hashes of its properties and of its routing key, or 0 if it has a message id."""
+
+
+PROPERTY_BITS, KEY_BITS = 27, 16
+"""The sizes of a mark's two hashes. The routing key's is the lower."""
+MARK_SHIFT = 20
+"""Where a delivery's mark begins in its flags."""
+
+
+def without_key(mark: int) -> int:
+    """A message's mark once it has been dead-lettered, which can change its routing key."""
+    return mark >> KEY_BITS << KEY_BITS
 
 
 class Outcome(IntEnum):

@@ -33,7 +33,7 @@ _HEADERS_FLAG = 0x2000
 _PERSISTENT = 2
 _SIZED = 5
 """The type and the length, before a string, an array or a table."""
-_BROKER_WRITTEN = (
+BROKER_WRITTEN = (
     *(b"BCC", b"x-death", b"x-first-death-", b"x-last-death-", b"x-delivery-count"),
     *(b"x-acquired-count", b"timestamp_in_ms", b"x-routed-by", b"x-opt-rabbitmq-"),
 )
@@ -112,7 +112,7 @@ def traits(encoded: bytes) -> Traits:
         own = frozenset(
             (name, codec.comparable(value))
             for name, value in headers.items()
-            if not name.startswith(_BROKER_WRITTEN)
+            if not name.startswith(BROKER_WRITTEN)
         )
     except (codec.Malformed, RecursionError, struct.error, IndexError):
         return Traits(hash(encoded), (encoded,), False, False, False)

@@ -9,7 +9,13 @@ from brokerlab.formats.operations import Recorder
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.message import Message
 from brokerlab.scenarios.tap import amqp_arguments as arguments
-from brokerlab.scenarios.tap.amqp_identity import Properties, addressee, identity, read_properties
+from brokerlab.scenarios.tap.amqp_identity import (
+    Properties,
+    addressee,
+    identity,
+    mark,
+    read_properties,
+)
 from brokerlab.scenarios.tap.client_identity import TappedClient
 
 _REMEMBERED_ROUTES = 10_000
@@ -39,6 +45,7 @@ class Publish:
     size: int
     content: tuple[int, int, bytes, bytes]
     """Its checksum, label, exchange and routing key: what a second sending has in common."""
+    mark: int
     returned: bool = False
 
 
@@ -73,7 +80,7 @@ class PublishLog:
             if found.message_id:
                 self._recorder.named(publisher, seq, arguments.text(found.message_id))
         route = self._route(vhost, message, found)
-        return Publish(t, publisher, seq, channel, route, len(message.body), same)
+        return Publish(t, publisher, seq, channel, route, len(message.body), same, mark(message))
 
     def end(self, t: int, publish: Publish, answer: amqp.Answer) -> None:
         name = publish.publisher, publish.seq
@@ -87,7 +94,8 @@ class PublishLog:
             self._recorder.refused(t, *name)
         details = publish.channel, publish.route, publish.content[1], publish.size
         waited_us = max(t - publish.t, 0) // 1000
-        self._recorder.add(amqp.Published, publish.t, *name, *details, int(answer), waited_us)
+        row = *name, *details, int(answer), waited_us, publish.mark
+        self._recorder.add(amqp.Published, publish.t, *row)
 
     def flush(self) -> None:
         """Write the new routes. Call it before the recorder writes the publishes that use them."""

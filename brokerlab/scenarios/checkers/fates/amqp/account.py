@@ -24,6 +24,7 @@ from brokerlab.scenarios.checkers.fates.amqp.callers import Callers
 from brokerlab.scenarios.checkers.fates.amqp.copies import (
     Copy,
     Publish,
+    drops_head,
     has_length_limit,
     refuses,
 )
@@ -31,6 +32,7 @@ from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
 from brokerlab.scenarios.checkers.fates.amqp.matching import Delivery, Matcher
 from brokerlab.scenarios.checkers.fates.amqp.missing import Inquiry
 from brokerlab.scenarios.checkers.fates.amqp.operations import PUBLISH, Operations
+from brokerlab.scenarios.checkers.fates.amqp.overflows import Overflows
 from brokerlab.scenarios.checkers.fates.amqp.policies import Policies
 from brokerlab.scenarios.checkers.fates.amqp.routing import Router, Target
 from brokerlab.scenarios.checkers.fates.amqp.sightings import Sightings
@@ -99,8 +101,9 @@ class _Accounting:
         self._drains = {client.number for client in history.with_role("drain")}
         self._polling = {each.client for each in history.events(ClientStarted) if each.polling}
         self._debts, self._deliveries = Rows(Debts._fields), Rows(_DELIVERY_COLUMNS)
-        self._arrivals, self._sightings = Arrivals(), Sightings()
-        evidence = self._arrivals, self._sightings, Callers(history, self._exposure)
+        self._arrivals, self._overflows, self._sightings = Arrivals(), Overflows(), Sightings()
+        callers = Callers(history, self._exposure)
+        evidence = self._arrivals, self._overflows, self._sightings, callers
         self._inquiry = Inquiry(end, self._exposure, *evidence, self._record)
         self._with_missing = Rows(("start", "stop", "publishes"))
         self._unexpected = 0
@@ -195,8 +198,9 @@ class _Accounting:
         drains, polling = self._drains, self._polling
         for kind, t, later, client, place, *rest in rows:
             if kind == PUBLISH:
-                row, route, size, answer = rest
-                publish = Publish(row, client, size, answer, group.publishes == 1, row in resent)
+                row, route, size, answer, mark = rest
+                is_distinct = group.publishes == 1
+                publish = Publish(row, client, size, answer, is_distinct, row in resent, mark)
                 matcher.published(publish, routes[route], Moment(t, later, place))
                 continue
             queue, flags = self._queues.get(place), rest[0]
@@ -222,6 +226,8 @@ class _Accounting:
                 client for client, flags in group.unsent if not flags & Flag.REDELIVERED
             )
             self._unexpected += max(firsts.values(), default=1)
+        for wait in matcher.waits:
+            self._overflows.add(*wait)
         suspects = matcher.suspects()
         if group.publishes > 1:
             in_streams = matcher.in_streams()
@@ -235,6 +241,8 @@ class _Accounting:
         for copy in matcher.copies:
             if copy.deliveries:
                 self._sightings.add(copy)
+            if drops_head(copy.settings) and _left_unseen(copy):
+                self._overflows.add(copy, copy.ready)
             if copy.fate is None:
                 has_missing |= _is_missing(copy)
             elif not copy.publish.was_resent:
@@ -305,6 +313,12 @@ def _has_arrived(copy: Copy) -> bool:
         return copy.deliveries > 0
     parent = copy.parent
     return not parent or parent.fate is not None or parent.expires < NEVER
+
+
+def _left_unseen(copy: Copy) -> bool:
+    """Whether it may have waited in its queue, with no delivery to end that."""
+    was_moved = copy.fate is Fate.DEAD_LETTERED and any(c.is_tentative for c in copy.children or ())
+    return was_moved or (copy.fate is None and _has_arrived(copy) and not copy.is_void)
 
 
 def _is_missing(copy: Copy) -> bool:

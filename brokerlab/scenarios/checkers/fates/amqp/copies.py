@@ -22,6 +22,7 @@ class Publish(NamedTuple):
     """Whether no other publish has its body and ids, so that a delivery is surely its own."""
     was_resent: bool
     """Whether its message has another publish, since one went unanswered."""
+    mark: int = 0
     full_queues: int = 0
     """If it was nacked: how many of its queues refuse when full. It still entered the others."""
 
@@ -49,6 +50,8 @@ class Copy:
     over_delivery_limit: bool = False
     doubtful_from: int = NEVER
     """From when it may be gone, so that a delivery is more likely an equal message's."""
+    line: tuple[int, ...] | None = None
+    """Equal for tentative copies that exist only if the older ones among them do."""
     struck: int = NEVER
     """When the first fault came after it entered."""
     deliveries: int = 0
@@ -111,3 +114,9 @@ def drops_head(settings: Settings) -> bool:
 
 def refuses(settings: Settings) -> bool:
     return has_length_limit(settings) and (settings.overflow or "").startswith("reject-publish")
+
+
+def exceeds(settings: Settings, count: int, size: int) -> bool:
+    if settings.max_length is not None and count > settings.max_length:
+        return True
+    return settings.max_length_bytes is not None and size > settings.max_length_bytes

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from brokerlab.formats.events.amqp import Settings
-from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, drops_head
+from brokerlab.scenarios.checkers.fates.amqp.copies import Copy, drops_head, exceeds
 from brokerlab.scenarios.checkers.fates.amqp.topology import Queue
 from brokerlab.scenarios.history import NEVER
 
@@ -41,7 +41,7 @@ class _QueueArrivals:
             came = bisect_left(self.arrivals, (arrival.latest + 1,))
             went = bisect_left(departures, (arrival.earliest,))
             size = self.bytes_before[came] - bytes_left[went]
-            if any(_exceeds(settings, came - went, size) for settings in limits):
+            if any(exceeds(settings, came - went, size) for settings in limits):
                 self.overfull.append(place)
 
     def next_overfull(self, place: int) -> int | None:
@@ -65,7 +65,7 @@ class _QueueArrivals:
             arrival = self.arrivals[later]
             if arrival.left > copy.ready:
                 count, size = count + 1, size + arrival.size
-            if _exceeds(copy.settings, count, size):
+            if exceeds(copy.settings, count, size):
                 return max(arrival.latest, copy.ready)
         return NEVER
 
@@ -78,12 +78,6 @@ class _QueueArrivals:
             if each.was_delivered and each.latest > earliest
             if not channel or each.channel != channel
         ]
-
-
-def _exceeds(settings: Settings, count: int, size: int) -> bool:
-    if settings.max_length is not None and count > settings.max_length:
-        return True
-    return settings.max_length_bytes is not None and size > settings.max_length_bytes
 
 
 class Arrivals:

@@ -9,16 +9,26 @@ from bisect import bisect_left
 from collections import Counter
 from typing import NamedTuple
 
-from brokerlab.formats.events.amqp import TRAIT_FLAGS, Answer, Flag, Outcome, Route, trait_flags
+from brokerlab.formats.events.amqp import (
+    MARK_SHIFT,
+    TRAIT_FLAGS,
+    Answer,
+    Flag,
+    Outcome,
+    Route,
+    trait_flags,
+)
 from brokerlab.scenarios.checkers.fates.account import Fate, Repeat
 from brokerlab.scenarios.checkers.fates.amqp.copies import (
     UNLIKELY,
     Copy,
     Publish,
+    drops_head,
     has_length_limit,
     refuses,
 )
 from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
+from brokerlab.scenarios.checkers.fates.amqp.marks import Marks
 from brokerlab.scenarios.checkers.fates.amqp.routing import Router, Target
 from brokerlab.scenarios.checkers.fates.amqp.timeline import MAYBE, Moment
 from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS, Queue
@@ -55,16 +65,20 @@ class Matcher:
         self.copies: list[Copy] = []
         self.unexplained: list[Queue] = []
         """The queues that delivered the message though no known route led to them."""
+        self.waits: list[tuple[Copy, int, int]] = []
+        """For each delivery from a queue that drops its head: the copy, and its time of waiting."""
         self._waiting: dict[Queue, Waiting] = {}
         self._latest: tuple[Publish, Route, Moment] | None = None
         self._consumed: set[tuple[int, int]] = set()
         self._reads: dict[Queue, Counter[int]] = {}
         self._offers = 0
+        self._mark = 0
+        """That of the publish or delivery at hand. A rejected copy may stand for an equal one."""
         self._has_surplus = False
         """Whether the broker had more copies than were published. Those can go anywhere."""
 
     def published(self, publish: Publish, route: Route, moment: Moment) -> None:
-        self._latest = publish, route, moment
+        self._latest, self._mark = (publish, route, moment), publish.mark
         if publish.answer == Answer.RETURNED:
             return
         targets = self._router.targets(route, moment)
@@ -84,12 +98,19 @@ class Matcher:
             traits = delivery.flags & TRAIT_FLAGS
             if delivery.queue.settings.queue_type == "stream":
                 self._count_read(delivery)
-        copy = waiting.take(delivery.t, traits, redelivered)
-        if copy and redelivered and waiting.acks_in_doubt and not copy.deliveries:
+        marks = waiting.marks
+        mark = self._mark = delivery.flags >> MARK_SHIFT
+        repeated = marks.repeated(mark) if marks else None
+        copy = None if repeated else waiting.take(delivery.t, traits, redelivered)
+        may_repeat = redelivered and waiting.acks_in_doubt and not (marks and marks.is_new(mark))
+        if copy and may_repeat and not copy.deliveries:
             waiting.acks_in_doubt -= 1
-            waiting.suspects.append(copy)
-        if not copy and waiting.suspects:
-            waiting.suspects.pop()
+            waiting.suspects.setdefault(mark, []).append(copy)
+        if not copy and waiting.suspects.get(mark):
+            waiting.suspects[mark].pop()
+        if repeated:
+            self._has_surplus = True
+            return repeated, Repeat.DUPLICATE
         copy = copy or self._unrejected(waiting)
         if not copy and waiting.last:
             self._has_surplus = True
@@ -113,7 +134,8 @@ class Matcher:
 
     def suspects(self) -> list[Copy]:
         """The copies that may have been lost, with a repeat of an equal message in their place."""
-        return [copy for waiting in self._waiting.values() for copy in waiting.suspects]
+        by_queue = (waiting.suspects.values() for waiting in self._waiting.values())
+        return [copy for by_mark in by_queue for copies in by_mark for copy in copies]
 
     def _queue(self, queue: Queue) -> Waiting:
         if queue not in self._waiting:
@@ -137,6 +159,10 @@ class Matcher:
             if settings.queue_type != "stream":
                 copy.expires = moment.earliest + max(ttl_ms * MS - CLOCK_ERROR_NS, 0)
         self.copies.append(copy)
+        if not publish.is_distinct and settings.queue_type != "stream":
+            waiting = self._queue(queue)
+            waiting.marks = waiting.marks or Marks()
+            waiting.marks.entered(self._mark, copy)
         self._offer(copy, moment.earliest)
         return copy
 
@@ -165,6 +191,7 @@ class Matcher:
             copy.doubt_children(UNLIKELY)
         # A message with a TTL of its own waits until it is at the head of the queue.
         elif _can_be_removed(copy, leaves if copy.route.ttl_ms is None else dropped):
+            _line_up_children(copy)
             copy.doubt_children(0)
 
     def _doubtful_from(self, copy: Copy, limited: bool) -> int:
@@ -225,6 +252,8 @@ class Matcher:
         return Repeat.FIRST if is_sure else Repeat.FIRST_OF_EQUALS
 
     def _take(self, copy: Copy, t: int) -> None:
+        if drops_head(copy.settings):
+            self.waits.append((copy, copy.ready, t))
         copy.deliveries += 1
         copy.first_delivered = min(copy.first_delivered, t)
         if copy.children:
@@ -244,6 +273,8 @@ class Matcher:
     def _settle(self, copy: Copy, delivery: Delivery, waiting: Waiting) -> None:
         outcome = delivery.outcome
         copy.fate, copy.until, copy.was_asked_for_again = Fate.SETTLED, delivery.settled, False
+        if waiting.marks and outcome == Outcome.ACKED:
+            waiting.marks.acked(self._mark, copy)
         if delivery.by_drain:
             copy.fate, copy.until = Fate.LEFT, NEVER
         elif outcome == Outcome.ACKED:
@@ -277,6 +308,14 @@ def _cycle(copy: Copy) -> list[Queue]:
         copy = copy.parent
         queues.append(copy.queue)
     return queues
+
+
+def _line_up_children(copy: Copy) -> None:
+    """Of the copies that one removal can take, the oldest leave by the queue's head before it."""
+    removals = copy.queue.removals
+    place = bisect_left(removals, copy.ready, key=lambda removal: removal.moment.earliest)
+    for child in copy.children or ():
+        child.line = copy.queue.index, place, child.doubtful_from
 
 
 def _is_removed_before(copy: Copy, t: int) -> bool:

@@ -18,6 +18,7 @@ from brokerlab.scenarios.checkers.fates.amqp.copies import (
     has_length_limit,
 )
 from brokerlab.scenarios.checkers.fates.amqp.length_limits import Arrivals
+from brokerlab.scenarios.checkers.fates.amqp.overflows import Overflows
 from brokerlab.scenarios.checkers.fates.amqp.removals import (
     blocked_from,
     can_be_blocked,
@@ -28,7 +29,7 @@ from brokerlab.scenarios.checkers.fates.amqp.removals import (
 )
 from brokerlab.scenarios.checkers.fates.amqp.sightings import Sightings
 from brokerlab.scenarios.checkers.fates.amqp.timeline import MAYBE, OPAQUE
-from brokerlab.scenarios.checkers.fates.amqp.topology import MS, SLACK_NS, Queue, Removal
+from brokerlab.scenarios.checkers.fates.amqp.topology import SLACK_NS, Queue, Removal
 from brokerlab.scenarios.checkers.fates.exposure import Exposure, Hazard
 from brokerlab.scenarios.history import NEVER
 
@@ -36,8 +37,6 @@ TTL_OR_FAULT, LIMIT_OR_FAULT, END_OR_FAULT, RACE_OR_FAULT, PLUGIN, HELD, UNDECLA
 COUNT_IN_DOUBT, MOVE_OR_END, CALLER_IN_DOUBT = range(7, 10)
 """Why a fate is unknown."""
 _IDLE_NS = 2 * SLACK_NS
-_TIMER_NS = 25 * MS
-"""How late a broker that is not busy acts on a timer."""
 
 
 class _Exit(NamedTuple):
@@ -63,12 +62,14 @@ class Inquiry:
         end: int,
         exposure: Exposure,
         arrivals: Arrivals,
+        overflows: Overflows,
         sightings: Sightings,
         callers: Callers,
         record: Callable[[Copy, Fate, int], None],
     ) -> None:
         self._end, self._exposure, self._record = end, exposure, record
         self._arrivals, self._sightings, self._callers = arrivals, sightings, callers
+        self._overflows = overflows
         self._open: list[Copy] = []
         self._claims = defaultdict[tuple[Queue, int], list[_Case]](list)
         """By queue and removal: the copies whose fates depend on each other."""
@@ -174,7 +175,7 @@ class Inquiry:
             span = self._arrivals.overflow(copy)
             if span[0] > gone_by:
                 span = self._arrivals.overflow(copy, allow_for_races=True)
-            exits.append(_Exit(*span, Fate.DROPPED))
+            exits.append(_Exit(*self._overflows.narrow(copy, span), Fate.DROPPED))
         first = min(exits)
         return first if first.earliest <= gone_by else None
 
@@ -257,7 +258,7 @@ class Inquiry:
             if not (way_out and copy.children):
                 self._removed(copy, removal)
                 continue
-            (soonest, free, _), ends, ahead = way_out, removal.moment.earliest, 0
+            (soonest, free, _), ends = way_out, removal.moment.earliest
             if copy.route.ttl_ms is not None and way_out.fate is Fate.EXPIRED:
                 ahead = self._sightings.cleared_ahead(copy)
                 soonest = last_expiry = max(soonest, last_expiry, ahead)
@@ -267,21 +268,16 @@ class Inquiry:
             faults = [hazard.start for hazard in self._hazards(copy, ends)]
             if faults and max(faults) >= removal.excuses_faults_from:
                 ends = min(ends, max(faults))  # that fault may be what ended the queue
-            # A broker needs no timer for one that has expired by the time it reaches the head.
-            probably_moved = ends - free > _TIMER_NS or ahead >= way_out.earliest
             if free + SLACK_NS < min(ends, blocked):
                 self._exited(copy, way_out, removal)
-            elif soonest < min(ends, blocked) and self._is_missed(copy, probably_moved):
+            elif soonest < min(ends, blocked) and self._is_missed(copy):
                 self._doubt(copy, MOVE_OR_END, Fate.UNKNOWN, NEVER)
             else:
                 self._removed(copy, removal)
 
-    def _is_missed(self, copy: Copy, probably_moved: bool) -> bool:
-        """Whether, had it been dead-lettered, it would be a loss that there is cause to suspect."""
-        return any(
-            self._keeps_for_good(child) and (probably_moved or self._hazards(child, self._end))
-            for child in copy.children or ()
-        )
+    def _is_missed(self, copy: Copy) -> bool:
+        """Whether, had it been dead-lettered, it would be a loss."""
+        return any(self._keeps_for_good(child) for child in copy.children or ())
 
     def _removed(self, copy: Copy, removal: Removal) -> None:
         if self._hazards(copy, min(removal.moment.earliest, removal.excuses_faults_from)):

@@ -27,8 +27,8 @@ _Part = tuple[Ints, list[Ints | int]]
 class Operations:
     """A row is one of:
 
-    PUBLISH, sent, latest, publisher, channel, row, route, size, answer
-    DELIVERY, t, settled, consumer, queue number, flags, outcome, place in the history, 0
+    PUBLISH, sent, latest, publisher, channel, row, route, size, answer, mark
+    DELIVERY, t, settled, consumer, queue number, flags, outcome, place in the history, 0, 0
     """
 
     def __init__(self, history: History, publishes: Publishes) -> None:
@@ -41,7 +41,7 @@ class Operations:
         parts = [self._tapped_publishes(), *self._built_in_publishes()]
         parts += [self._tapped_deliveries(), *self._built_in_deliveries()]
         keys = np.concatenate([part[0] for part in parts])
-        self._table = np.zeros((len(keys), 9), np.int64)
+        self._table = np.zeros((len(keys), 10), np.int64)
         start = 0
         while parts:
             own, columns = parts.pop(0)
@@ -100,7 +100,8 @@ class Operations:
         latest = table["t"] + 1000 * (table["answered_us"] + 1) + SLACK_NS * is_open_ended
         keys = _keys(self._publishes.digests[rows], table["label"])
         first = [table["t"], latest, table["publisher"], table["channel"], rows]
-        return keys, [PUBLISH, *first, table["route"], table["size"], table["answer"]]
+        rest = [table[name] for name in ("route", "size", "answer", "mark")]
+        return keys, [PUBLISH, *first, *rest]
 
     def _built_in_publishes(self) -> Iterator[_Part]:
         publishes = self._publishes

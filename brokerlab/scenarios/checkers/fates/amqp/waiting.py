@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from brokerlab.scenarios.checkers.fates.amqp.copies import UNLIKELY, Copy
+from brokerlab.scenarios.checkers.fates.amqp.marks import Marks
 from brokerlab.scenarios.checkers.fates.amqp.topology import MS
 
 CLOCK_ERROR_NS = MS
@@ -20,6 +21,8 @@ class _Alike:
     ranks: list[deque[Copy]] = field(default_factory=list)
     """The ready ones, oldest first: returned, owed, tentative, the rest, and struck by a fault."""
     doubtful: list[Copy] = field(default_factory=list)
+    """The newest is the likeliest to be there, but gives its turn to the oldest of its line."""
+    lines: dict[tuple[int, ...], deque[Copy]] = field(default_factory=dict)
     unlikely: list[Copy] = field(default_factory=list)
 
     def take(self, t: int, redelivered: bool) -> Copy | None:
@@ -47,7 +50,10 @@ class _Alike:
     def take_doubtful(self) -> Copy | None:
         for last_resort in self.doubtful, self.unlikely:
             while last_resort:
-                if _is_waiting(copy := last_resort.pop()):
+                copy = last_resort.pop()
+                if copy.line and last_resort is self.doubtful:
+                    copy = self.lines[copy.line].popleft()
+                if _is_waiting(copy):
                     return copy
         return None
 
@@ -60,6 +66,8 @@ class _Alike:
                 self.unlikely.append(copy)
             elif t >= copy.doubtful_from:
                 self.doubtful.append(copy)
+                if copy.line:
+                    self.lines.setdefault(copy.line, deque()).append(copy)
             elif t >= copy.struck and copy.is_owed and rank is not self.ranks[-1]:
                 self.ranks[-1].append(copy)
             else:
@@ -72,9 +80,11 @@ class Waiting:
     by_traits: dict[int, _Alike] = field(default_factory=dict)
     rejected: list[Copy] = field(default_factory=list)
     last: Copy | None = None
+    marks: Marks | None = None
+    """None for a message that has no equal, and in a stream."""
     acks_in_doubt: int = 0
-    suspects: list[Copy] = field(default_factory=list)
-    """Those taken by a redelivery that may as well have repeated an equal message."""
+    suspects: dict[int, list[Copy]] = field(default_factory=dict)
+    """By its mark: those taken by a redelivery that may as well have repeated an equal message."""
 
     def offer(self, copy: Copy, traits: int, serial: int) -> None:
         if traits not in self.by_traits:
