@@ -122,9 +122,11 @@ class Applier:
         return await self.stand_ins.connection_for(sender) or await self.stand_ins.alias_for(sender)
 
     async def _publish(self, messages: list[Message]) -> None:
-        now = self._planner.tick()
+        planner = self._planner
+        now = planner.tick()
         for message in messages:
             content = message.content
+            planner.replayed_serial = max(planner.replayed_serial, message.serial)
             if message.accepted is False:
                 continue
             if content.expiry_s:

@@ -47,7 +47,9 @@ class HeldMessages:
             self._twins.update(keys)
         self.is_flushed = False
 
-    def trim(self, arrived: list[tuple[int, Content]], owed: Mapping[int, list[Owed]]) -> set[int]:
+    def trim(
+        self, arrived: list[tuple[int, Content]], owed: Callable[[int], list[Owed]]
+    ) -> set[int]:
         """`owed` must count every message among `arrived`. Returns the keys that it looked at."""
         due, self._newly_settled = set(self._newly_settled), []
         if len(self._settled) > REMEMBERED_KEYS:
@@ -61,7 +63,7 @@ class HeldMessages:
             self._held.setdefault(key, []).append(_Copy(packet_id, content.qos, content.properties))
             if key in self._settled or key in self._settled_earlier:
                 due.add(key)
-        self._acknowledge([c for key in due for c in self._take_surplus(key, owed.get(key, []))])
+        self._acknowledge([c for key in due for c in self._take_surplus(key, owed(key))])
         return due
 
     def _acknowledge(self, copies: list[_Copy]) -> None:
@@ -116,14 +118,16 @@ class HeldMessages:
         return taken
 
     @staticmethod
-    def trim_group(members: dict[Session, "HeldMessages | None"], key: int) -> None:
+    def trim_group(
+        members: dict[Session, "HeldMessages | None"], owed: Mapping[Session, list[Owed]], key: int
+    ) -> None:
         """Trim the copies of a shared group's members as one, since any may hold its messages."""
-        own = {m: [o for o in m.owed.get(key, ()) if not o.via.is_shared] for m in members}
+        own = {m: [o for o in owed[m] if not o.via.is_shared] for m in members}
         shared = {
-            (owed.message, owed.via.filter): owed
+            (each.message, each.via.filter): each
             for member in members
-            for owed in member.owed.get(key, ())
-            if owed.via.is_shared
+            for each in owed[member]
+            if each.via.is_shared
         }
         spare = {
             held: held._properties(key) - _properties(own[member])

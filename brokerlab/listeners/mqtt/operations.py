@@ -21,6 +21,8 @@ class Message(msgspec.Struct, array_like=True, eq=False, gc=False):
     """Whether its own broker took it. None if unknown: before MQTT 5 a refusal is silent."""
     awaited: bool = False
     """Its own broker has yet to answer it."""
+    is_replayed: bool = False
+    """The local broker gets it only as this operation."""
 
 
 class Attach(NamedTuple):

@@ -42,6 +42,8 @@ class Planner:
         self.retained_order = retained_order
         self.activity = Activity()
         self.pending = Pending()
+        self.replayed_serial = state.serial
+        """That of the newest message that the applier has reached."""
         self.keeps_shared = True
         """Whether a resumed session keeps its shared subscriptions. In 2.0.11 it does not."""
         self.arrivals = Counter[bytes]()
@@ -64,6 +66,11 @@ class Planner:
 
     def has_local_clients(self) -> bool:
         return any(map(self.is_here, self.state.sessions.values()))
+
+    def owed_so_far(self, session: Session | None, key: int) -> list[Owed]:
+        """A session's messages with this key, without those that replay has yet to reach."""
+        alike, reached = session.owed.get(key, ()) if session else (), self.replayed_serial
+        return [o for o in alike if not (o.message.is_replayed and o.message.serial > reached)]
 
     def record_changes(self) -> Changes:
         """Start recording, from all that is under way. The caller stops it at `activity`."""
@@ -91,6 +98,7 @@ class Planner:
         if content.retain:
             self._note_retained(content)
         if not is_local:
+            message.is_replayed = True
             self.pending.append(message)
         elif content.retain:
             self.retained_here[content.topic] = message

@@ -8,6 +8,7 @@ is a short-lived stand-in for a client that is connected nowhere.
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from brokerlab.listeners.mqtt.connection import BrokerConnection
 from brokerlab.listeners.mqtt.held_messages import HeldMessages
@@ -217,7 +218,7 @@ class StandIns:
         group_keys: dict[bytes, set[int]] = {}
         for client, held, arrived in work:
             session = self._planner.state.sessions.get(client)
-            keys = held.trim(arrived, session.owed if session else {})
+            keys = held.trim(arrived, partial(self._planner.owed_so_far, session))
             if session:
                 for group in session.groups:
                     group_keys.setdefault(group, set()).update(keys)
@@ -227,7 +228,8 @@ class StandIns:
             members = {each: holding.get(each.login.client) for each in sessions}
             for key in keys:
                 if any(key in each.owed for each in sessions):
-                    HeldMessages.trim_group(members, key)
+                    owed = {each: self._planner.owed_so_far(each, key) for each in sessions}
+                    HeldMessages.trim_group(members, owed, key)
 
     async def _flush(self, clients: Iterable[bytes] | None) -> None:
         holding = {c: held for c, held in self._holding(clients).items() if not held.is_flushed}

@@ -206,6 +206,16 @@ class Pair(Clients):
 
         self.run(applied())
 
+    @contextlib.contextmanager
+    def lagging(self, name):
+        """Its listener follows the clients meanwhile, and applies nothing."""
+        pause = self.listeners[name].replay.stopped_here()
+        self.run(pause.__aenter__())
+        try:
+            yield
+        finally:
+            self.run(pause.__aexit__(None, None, None))
+
     def stop_listener(self, name):
         async def stop():
             if listener := self.listeners.pop(name, None):

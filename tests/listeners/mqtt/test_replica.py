@@ -497,6 +497,22 @@ def test_paho_loses_no_message_that_gets_the_id_of_one_that_it_has_not_released(
     assert got == [(1, b"held"), (2, b"next"), (3, b"last")]
 
 
+@pytest.mark.parametrize("topics", ["data", "$share/g/data"])
+def test_a_lagging_listener_does_not_keep_a_settled_message_for_a_later_equal_one(start, topics):
+    pair = start()
+    publisher = pair.connect()
+    with pair.lagging("b2"):
+        reader = pair.connect(None, "reader", keep=HOUR).listen(topics, 1)
+        publisher.send("data", "same", 1)
+        pair.round_trip()
+        assert len(reader.got) == 1
+        reader.leave()
+        publisher.send("data", "same", 1)
+    pair.fail_over()
+    pair.abandon_clients()
+    assert collect(pair, "reader") == ["same"]
+
+
 def test_saved_messages_can_be_published_again(start):
     pair = start(adopt=False)
     for broker in "b2", "b1":
