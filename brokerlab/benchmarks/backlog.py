@@ -10,6 +10,7 @@ import pika
 from pydantic import Field
 
 from brokerlab.benchmarks.shipped import say
+from brokerlab.benchmarks.timed_rejoin import TARGET_RATIO, cut_off, ratios, time_rejoin
 from brokerlab.formats.documents import Model
 from brokerlab.formats.errors import CannotRun
 from brokerlab.listeners.amqp.connection import Address
@@ -20,14 +21,11 @@ from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.events import Queue
 from brokerlab.protocols.amqp.message import Message
 from brokerlab.reports.page import Section
-from brokerlab.reports.tables import Table
 from brokerlab.testbed.host import requirements
 from brokerlab.testbed.lab import Lab
 from brokerlab.topologies.kinds import star
 
-TARGET_RATIO = 2
 WINDOW = 2000
-REJOIN_TIMEOUT_S = 600
 QUEUE = Queue(b"/", b"backlog")
 _PERSISTENT = b"\x10\x00\x02"
 METHOD = (
@@ -60,27 +58,18 @@ def run(out: Path, quick: bool, settings: Settings) -> list[Section]:
         rejoin_s, copied = _rejoin(lab, count, settings.size)
     if copied != count:
         raise CannotRun(f"the joiner holds {copied} of {count} messages")
-    header = ["published by", "messages", "publishing (s)", "rejoin (s)", "ratio", "met"]
-    rows = []
-    for client, publish_s in baselines.items():
-        figures = round(publish_s, 1), round(rejoin_s, 1), round(rejoin_s / publish_s, 2)
-        rows.append([client, count, *figures, rejoin_s <= TARGET_RATIO * publish_s])
-    return [Section("Rejoin with a backlog", METHOD, tables=[Table("Backlog", header, rows)])]
+    table = ratios("Backlog", count, baselines, rejoin_s)
+    return [Section("Rejoin with a backlog", METHOD, tables=[table])]
 
 
 def _rejoin(lab: Lab, count: int, size: int) -> tuple[float, int | None]:
-    cut = time.monotonic_ns()
-    fault = lab.inject("link-down", "b2")
-    lab.wait_for("broker-evicted", after=cut, broker="b2")
+    cut = cut_off(lab, "b2")
     _fill(lab, count, size)
     lab.settle()
-    healed = time.monotonic_ns()
-    fault.heal()
-    joining = lab.wait_for("broker-joining", after=healed, broker="b2")
-    serving = lab.wait_for("broker-serving", after=healed, broker="b2", timeout=REJOIN_TIMEOUT_S)
+    rejoin_s = time_rejoin(lab, cut)
     with lab.inside("b2"):
         copied = asyncio.run(_count(_broker(lab, "127.0.0.1")))
-    return (serving["t"] - joining["t"]) / 1e9, copied
+    return rejoin_s, copied
 
 
 def _broker(lab: Lab, host: str) -> LocalBroker:

@@ -11,20 +11,17 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from brokerlab.benchmarks.shipped import say
+from brokerlab.benchmarks.timed_rejoin import TARGET_RATIO, TIMEOUT_S, cut_off, ratios, time_rejoin
 from brokerlab.formats.errors import CannotRun
 from brokerlab.listeners.mqtt.connection import BrokerConnection
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.protocols.mqtt import codec
 from brokerlab.protocols.mqtt.codec import Connect, Content, Login, Subscription
 from brokerlab.reports.page import Section
-from brokerlab.reports.tables import Table
-from brokerlab.testbed.faults.injector import Fault
 from brokerlab.testbed.lab import Lab
 from brokerlab.topologies.kinds import star
 
 SIZE, WINDOW = 256, 1000
-TARGET_RATIO = 2
-TIMEOUT_S = 600.0
 METHOD = (
     f"Messages of {SIZE} bytes are published at QoS 1, with up to {WINDOW:,} in flight, for one "
     "persistent session that is away. That is timed on one plain broker in two ways: by paho, and "
@@ -45,39 +42,20 @@ def run(out: Path, quick: bool) -> list[Section]:
     say("rejoining with as many")
     with _lab(out / "cluster") as lab:
         _subscribe(lab)
-        cut = _cut(lab, "b2")
+        cut = cut_off(lab, "b2")
         _fill(lab, count)
-        rejoin_s = _rejoin(lab, cut)
-        _cut(lab, "b1")
+        lab.settle(TIMEOUT_S)
+        rejoin_s = time_rejoin(lab, cut)
+        cut_off(lab, "b1")
         if (kept := _read(lab)) != count:
             raise CannotRun(f"the joiner holds {kept} of {count} messages")
-    header = ["published by", "messages", "publishing (s)", "rejoin (s)", "ratio", "met"]
-    rows = []
-    for client, publish_s in baselines.items():
-        figures = round(publish_s, 1), round(rejoin_s, 1), round(rejoin_s / publish_s, 2)
-        rows.append([client, count, *figures, rejoin_s <= TARGET_RATIO * publish_s])
-    return [Section("MQTT backlog", METHOD, tables=[Table("A large rejoin", header, rows)])]
+    table = ratios("A large rejoin", count, baselines, rejoin_s)
+    return [Section("MQTT backlog", METHOD, tables=[table])]
 
 
 def _lab(folder: Path, **settings: Any) -> Lab:
     shutil.rmtree(folder, ignore_errors=True)
     return Lab(star(), broker="mosquitto", folder=folder, **settings)
-
-
-def _cut(lab: Lab, broker: str) -> Fault:
-    since = time.monotonic_ns()
-    fault = lab.inject("link-down", broker)
-    lab.wait_for("broker-evicted", after=since, broker=broker)
-    return fault
-
-
-def _rejoin(lab: Lab, cut: Fault) -> float:
-    lab.settle(TIMEOUT_S)
-    healed = time.monotonic_ns()
-    cut.heal()
-    joining = lab.wait_for("broker-joining", after=healed, broker="b2")
-    serving = lab.wait_for("broker-serving", after=healed, broker="b2", timeout=TIMEOUT_S)
-    return float(serving["t"] - joining["t"]) / 1e9
 
 
 async def _connect(lab: Lab, client: bytes) -> BrokerConnection:
