@@ -1,0 +1,1 @@
+"""The schedulers, a module or folder each. `table.py` names them."""
