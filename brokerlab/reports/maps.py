@@ -22,6 +22,7 @@ _ROLES = {
     "plain-switch": ("D", "white"),
     "client": ("o", drawing.SKY),
     "gateway": ("^", drawing.SKY),
+    "server": ("o", drawing.GREEN),
 }
 _STRUCK: dict[str, Any] = {
     "marker": "X",

@@ -78,6 +78,8 @@ class History:
     """Lines are decoded when their kind is first asked for, so any package can define events."""
 
     def __init__(self, lines: Iterable[bytes], source: str = "the history") -> None:
+        self.folder: Path | None = None
+        """The run folder that it was read from."""
         self._source = source
         self._lines: defaultdict[str, list[bytes]] = defaultdict(list)
         self._decoded: dict[type, list[Any]] = {}
@@ -99,6 +101,7 @@ class History:
             raise BadInput(f"{path}: {error.strerror}; is {folder} a run folder?") from None
         if not history.events(RunStarted):
             raise BadInput(f"{path}: not the history of a scenario: it has no `run` event")
+        history.folder = folder
         return history
 
     @contextlib.contextmanager

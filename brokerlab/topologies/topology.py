@@ -13,13 +13,20 @@ from brokerlab.formats.documents import Model, suggestion
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.units import BitsPerSecond, Seconds, Share
 
-HostRole = Literal["client", "broker", "proxy", "gateway", "sensor"]
+HostRole = Literal["client", "broker", "proxy", "gateway", "sensor", "server"]
+"""A `server` runs a program of a system that is built on the testbed."""
 Role = HostRole | Literal["switch", "plain-switch", "shared-sensor"]
 """A `shared-sensor` has no host or link of its own: it runs on another sensor's."""
 
 VIRTUAL_IP = IPv4Address("10.0.0.100")
 DATA_PREFIX = 12
-_BLOCKS = {"broker": "10.0.0.0", "client": "10.1.0.0", "gateway": "10.2.0.0", "sensor": "10.3.0.0"}
+_BLOCKS = {
+    "broker": "10.0.0.0",
+    "client": "10.1.0.0",
+    "gateway": "10.2.0.0",
+    "sensor": "10.3.0.0",
+    "server": "10.4.0.0",
+}
 _SIDE_NETWORK = IPv4Address("172.16.0.0")
 # With `-eth` and a port number, a name must fit the kernel's 15 characters for an interface.
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,8}")
@@ -188,7 +195,7 @@ class Topology:
 
     @property
     def hosts(self) -> list[str]:
-        return self.named("client", "broker", "proxy", "gateway", "sensor")
+        return self.named("client", "broker", "proxy", "gateway", "sensor", "server")
 
     @property
     def links(self) -> list[Link]:

@@ -74,6 +74,7 @@ class EventLog:
 
     def __init__(self, path: str | Path | None, source: str) -> None:
         self._source = source
+        self.path = Path(path) if path else None
         self._name = path or "standard error"
         self._descriptor = files.open_event_log(Path(path)) if path else os.dup(sys.stderr.fileno())
 

@@ -31,7 +31,7 @@ class _Execution:
         self, scenario: Scenario, events: EventLog, progress: Callable[[str], None]
     ) -> None:
         self._scenario, self._events, self._progress = scenario, events, progress
-        [section] = scenario.sections
+        [section] = scenario.leading_sections
         self._simulation = section.simulate(scenario, events)
         self._fault_numbers = count()
         self._reported_at = time.monotonic()
@@ -48,6 +48,7 @@ class _Execution:
             self._run_until(zero_s + next_s)
             agenda.advance(next_s, end_s)
         self._write(LoadStopped())
+        simulation.finish()
 
     def inject(self, firing: Firing) -> Heal:
         if not (hit := self._simulation.inject(firing.do, firing.target)):

@@ -107,6 +107,12 @@ class Scenario(Extras):
         return [section for kind in self.section_kinds if (section := getattr(self, kind.key))]
 
     @property
+    def leading_sections(self) -> list[Section]:
+        """Those that no other drives. A simulated scenario has one."""
+        driven = {key for section in self.sections for key in section.drives}
+        return [section for section in self.sections if section.key not in driven]
+
+    @property
     def extensions(self) -> list[Extension]:
         return [kind.extension for kind in self.section_kinds]
 
@@ -115,6 +121,8 @@ class Scenario(Extras):
         """The topology as it runs: with a proxy in `haproxy` mode, and one broker in `single`."""
         with blaming("topology"):
             topology = self.topology.build(self.seed)
+            for section in self.sections:
+                section.add_hosts(topology)
         with blaming("cluster"):
             return self.cluster.fit(topology)
 
@@ -162,7 +170,7 @@ class Scenario(Extras):
             if self.engine and section.chosen_engine not in (None, self.engine):
                 cause = f"says {self.engine}, and `{section.key}.engine` {section.chosen_engine}"
                 raise Misplaced(("engine",), f"{cause}; give only one of the two")
-        if self.is_simulated and len(self.sections) != 1:
+        if self.is_simulated and len(self.leading_sections) != 1:
             keys = " or ".join(f"`{kind.key}`" for kind in self.section_kinds)
             cause = f"the simulator has no brokers: it runs one system, given as {keys}"
             raise Misplaced(("engine",), cause)
@@ -170,7 +178,7 @@ class Scenario(Extras):
     def _check_fault(self, fault: Fault, do: str, target: str) -> None:
         shaping = fault.shaping_for(do)
         if self.is_simulated:
-            self.sections[0].check_simulated_fault(do, target, self)
+            self.leading_sections[0].check_simulated_fault(do, target, self)
             if shaping.given:
                 raise Misplaced((next(iter(shaping.given)),), f"`{do}` takes no settings")
             if fault.when:

@@ -32,6 +32,8 @@ class ScenarioView(Protocol):
     def duration_s(self) -> float | None: ...
     @property
     def is_simulated(self) -> bool: ...
+    @property
+    def sections(self) -> list["Section"]: ...
 
 
 class Hit(NamedTuple):
@@ -59,6 +61,10 @@ class Simulation(ABC):
     def inject(self, do: str, target: str) -> Hit | None:
         """Apply a fault now. None if its target matches nothing."""
 
+    def finish(self) -> None:
+        """The load is over. Run on, for a bounded time, until what was begun has ended."""
+        return
+
 
 class Section(Model):
     """The base of every system's section. Each check raises Misplaced."""
@@ -70,6 +76,8 @@ class Section(Model):
     """The counts that it adds to `expect`, each with what a scenario needs to measure it."""
     extension: ClassVar[Extension] = Extension()
     """What it adds to a lab, its fault targets included."""
+    drives: ClassVar[tuple[str, ...]] = ()
+    """The keys of other sections that its simulation runs too, if the file has them."""
 
     @classmethod
     def is_implied_by(cls, topology: Plan) -> bool:
@@ -80,6 +88,9 @@ class Section(Model):
     def chosen_engine(self) -> Engine | None:
         """For a section that has an `engine` key of its own."""
         return None
+
+    def add_hosts(self, topology: Topology) -> None:
+        """Add its own hosts to a topology that was just built."""
 
     def measures(self, scenario: ScenarioView) -> set[str]:
         """The keys of `expect` that it measures, besides those of the workloads."""

@@ -12,9 +12,9 @@ from brokerlab.testbed.extension import Extension, Undo
 from brokerlab.testbed.faults import targets
 from brokerlab.topologies.topology import Shaping, Topology, crossing, side_of
 
-_NODES = ("broker", "client", "gateway", "sensor", "proxy", "switch", "plain-switch")
+_NODES = ("broker", "client", "gateway", "sensor", "server", "proxy", "switch", "plain-switch")
 _LINKED = (*_NODES, "link")
-_PROGRAMS = ("broker", "gateway", "sensor", "proxy", "listener", "controller")
+_PROGRAMS = ("broker", "gateway", "sensor", "server", "proxy", "listener", "controller")
 
 
 @dataclass(frozen=True)

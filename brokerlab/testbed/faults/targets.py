@@ -20,7 +20,7 @@ class NoTarget(BrokerlabError):
 
 _SELECTORS = {
     "broker-of": Selector(
-        ("client", "gateway"),
+        ("client", "gateway", "server"),
         "broker",
         lambda context, host: context.component(Frontend).broker_of(host),
         "a cluster",
@@ -66,6 +66,8 @@ def kind_of(
             if kind_of(member, topology, cluster, extensions) in ("link", "listener", "controller"):
                 raise ValueError(f"a group holds nodes, and {member} is not one")
         return "group"
+    if target in topology.graph:
+        return topology.role(target)
     if selector := selectors.get(word):
         if not selector.possible(topology, cluster):
             raise ValueError(f"`{word}` needs {selector.needs}")
@@ -76,8 +78,6 @@ def kind_of(
         if node and not selector.takes:
             raise ValueError(f"`{word}` takes no node")
         return selector.yields
-    if target in topology.graph:
-        return topology.role(target)
     if topology.link(target):
         return "link"
     if target in controllers:
@@ -95,7 +95,7 @@ def resolve(target: str, context: Context, extensions: Sequence[Extension] = ())
         return ",".join(resolve(member, context, extensions) for member in target.split(","))
     if link := context.topology.link(target):
         return link.name
-    if not (selector := _selectors(extensions).get(word)):
+    if target in context.topology.graph or not (selector := _selectors(extensions).get(word)):
         return target
     if found := selector.resolve(context, node):
         return found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from brokerlab.formats.events.run import FaultInjected
 from brokerlab.scenarios.history import NEVER, History
 
-_HOLD_NO_MESSAGES = {"client", "controller", "sensor", "gateway", "command"}
+_HOLD_NO_MESSAGES = {"client", "controller", "sensor", "gateway", "server", "command"}
 _GRADUAL = {"degrade", "alarm"}
 """Faults that may set off a failover at any time while they last."""
 
