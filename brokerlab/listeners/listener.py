@@ -15,9 +15,9 @@ from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners import life_cycle
 from brokerlab.listeners.broker_process import BrokerProcess
-from brokerlab.listeners.capture.raw_socket import Capture
 from brokerlab.listeners.capture.reader import CaptureReader
 from brokerlab.listeners.capture.repair_buffer import RepairBuffer
+from brokerlab.listeners.capture.ring import Ring
 from brokerlab.listeners.controller_client import ControllerClient
 from brokerlab.listeners.evidence_file import EvidenceFile
 from brokerlab.listeners.job_runner import JobRunner
@@ -46,7 +46,7 @@ class Listener:
         self,
         config: ListenerConfig,
         new_replica: Callable[[ReplicaContext], Replica],
-        capture: Capture,
+        capture: Ring,
         evidence_file: EvidenceFile,
         events: EventLog,
         tasks: asyncio.TaskGroup,

@@ -13,7 +13,7 @@ from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.amqp.replica import amqp_replicas
 from brokerlab.listeners.capture import admission, forwarding
-from brokerlab.listeners.capture.raw_socket import Capture
+from brokerlab.listeners.capture.ring import Ring
 from brokerlab.listeners.evidence_file import EvidenceFile
 from brokerlab.listeners.listener import Listener
 from brokerlab.listeners.mqtt.replica import mqtt_replicas
@@ -48,7 +48,7 @@ async def _run(config: ListenerConfig, evidence_file: EvidenceFile, events: Even
         config.brokers[config.broker].listener,
     )
     with (
-        closing(Capture(config.interface, config.virtual_ip, config.port)) as capture,
+        closing(Ring(config.interface, config.virtual_ip, config.port)) as capture,
         admission.installed(config),
         forwarding.installed(config),
     ):

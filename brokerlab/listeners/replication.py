@@ -22,6 +22,7 @@ from brokerlab.protocols.tcp import (
     CLIENT,
     REMEMBERED_STREAMS,
     Gap,
+    Reassembler,
     StreamPosition,
     ahead,
     flow_key_of,
@@ -65,8 +66,9 @@ class Replication:
         self.replica = new_replica(self._context)
         self.replay = Replay(self.replica, Spool(config.state, config.spool_limit), self._broken)
         hooks = Hooks(self._fetch, self._lost, self._broken, self._passed, self.replay.collect)
-        self.feed = Feed(config.port, self, Spool(config.state, config.spool_limit), hooks)
-        self.streams = self.feed.streams
+        # With `forward`, what a peer lacks is handed over in the pieces in which it was read.
+        self.streams = Reassembler(config.port, self, joins=config.replication != "forward")
+        self.feed = Feed(self.streams, Spool(config.state, config.spool_limit), hooks)
         # Its numbers must grow from one replication to the next.
         self.unreplicated_log = UnreplicatedLog(config.repair_window, time.monotonic_ns() // 10**6)
         self.began = time.monotonic()

@@ -8,50 +8,52 @@ packet that shows a gap is handed back, and the caller repairs the gap or abando
 import struct
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
 
 from brokerlab.formats.control import END_MARKER_FLAGS
 
-FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
-CLIENT, BROKER = 0, 1
+FIN: Final = 0x01
+SYN: Final = 0x02
+RST: Final = 0x04
+ACK: Final = 0x10
+CLIENT: Final = 0
+BROKER: Final = 1
 """Who sent a segment."""
-CRAFTED_TTL = 1
+CRAFTED_TTL: Final = 1
 """Marks a segment that a controller or a listener made up."""
 UNTAPPED_MARK = 0xB1AC
 """As a socket's SO_MARK, it keeps a lab's tap from opening the connection's TLS."""
 MAX_EARLY_BYTES = 16 << 20
 REMEMBERED_STREAMS = 20_000
 
-_MASK, _HALF, _NEAR = 0xFFFFFFFF, 1 << 31, 1 << 25
-_IP = struct.Struct("!BxH4xB3xII")
-_TCP = struct.Struct("!HHIIBBH")
+_MASK: Final = 0xFFFFFFFF
+_HALF: Final = 1 << 31
+_NEAR: Final = 1 << 25
+_read_ip: Final = struct.Struct("!BxH4xB3xII").unpack_from
+_read_tcp: Final = struct.Struct("!HHIIBBH").unpack_from
 
 
-class Segment(NamedTuple):
-    flow_key: int
-    """The broker's address and the client's port. One stream at a time has it."""
-    side: int
-    seq: int
-    ack: int
-    flags: int
-    window: int
-    crafted: bool
-    payload: bytes
+class Segment:
+    def __init__(self, packet: bytes, port: int) -> None:
+        """Raises struct.error if the IP packet ends inside a header."""
+        ip: tuple[int, int, int, int, int] = _read_ip(packet)
+        first, length, ttl, source, target = ip
+        start = (first & 15) * 4
+        tcp: tuple[int, int, int, int, int, int, int] = _read_tcp(packet, start)
+        from_port, to_port, self.seq, self.ack, words, self.flags, self.window = tcp
+        is_from_client = to_port == port
+        self.side = CLIENT if is_from_client else BROKER
+        self.flow_key = target << 16 | from_port if is_from_client else source << 16 | to_port
+        """The broker's address and the client's port. One stream at a time has it."""
+        self.crafted = ttl == CRAFTED_TTL
+        self.payload = packet[start + (words >> 4) * 4 : length or len(packet)]
 
 
 def parse(packet: bytes, port: int) -> Segment | None:
     try:
-        first, length, ttl, source, target = _IP.unpack_from(packet)
-        start = (first & 15) * 4
-        from_port, to_port, seq, ack, words, flags, window = _TCP.unpack_from(packet, start)
+        return Segment(packet, port)
     except struct.error:
         return None
-    payload = packet[start + (words >> 4) * 4 : length or None]
-    if to_port == port:
-        flow_key, side = target << 16 | from_port, CLIENT
-    else:
-        flow_key, side = source << 16 | to_port, BROKER
-    return Segment(flow_key, side, seq, ack, flags, window, ttl == CRAFTED_TTL, payload)
 
 
 def ahead(a: int, b: int) -> int:
@@ -107,9 +109,13 @@ class Reader(Protocol):
 
 
 class Reassembler:
-    def __init__(self, port: int, reader: Reader) -> None:
+    def __init__(self, port: int, reader: Reader, *, joins: bool = False) -> None:
+        """With `joins`, a run of segments from one sender reaches the reader as one piece."""
         self._port = port
         self._reader = reader
+        self._joins = joins
+        self._run: list[bytes] = []
+        self._run_stream = self._run_side = 0
         self.live: dict[int, Stream] = {}
         """By flow key."""
         self.past: OrderedDict[int, StreamPosition] = OrderedDict()
@@ -122,12 +128,38 @@ class Reassembler:
 
     def feed(self, packet: bytes) -> Gap | None:
         """Take a packet in, unless it shows a gap."""
-        segment = parse(packet, self._port)
-        if segment is None:
-            return None
-        flow_key, side, seq, ack, flags, window, crafted, payload = segment
+        return self.feed_all([packet])[1]
+
+    def feed_all(self, packets: list[bytes], start: int = 0) -> tuple[int, Gap | None]:
+        """Take packets in until one shows a gap. Returns the place of the first that is left."""
+        gap, at = None, start
+        while at < len(packets):
+            segment = parse(packets[at], self._port)
+            gap = None if segment is None else self._take(segment)
+            if gap is not None:
+                break
+            at += 1
+        self._end_run()
+        return at, gap
+
+    def _pass_on(self, stream: Stream, side: int, data: bytes) -> None:
+        if stream.id != self._run_stream or side != self._run_side:
+            self._end_run()
+            self._run_stream, self._run_side = stream.id, side
+        self._run.append(data)
+        if not self._joins:
+            self._end_run()
+
+    def _end_run(self) -> None:
+        if self._run:
+            data, self._run = b"".join(self._run), []
+            self._reader.received(self._run_stream, self._run_side, data)
+
+    def _take(self, segment: Segment) -> Gap | None:
+        flow_key, side, flags = segment.flow_key, segment.side, segment.flags
+        seq, ack, payload = segment.seq, segment.ack, segment.payload
         stream = self.live.get(flow_key)
-        if crafted:
+        if segment.crafted:
             if flags & RST:
                 return self._reset_by_controller(stream, segment)
             if flags == END_MARKER_FLAGS:
@@ -152,12 +184,12 @@ class Reassembler:
             self.end(stream)
             return None
         if side == CLIENT:
-            stream.stalled = not window
+            stream.stalled = not segment.window
         if flags & FIN:
             stream.fin[side] = (seq + len(payload)) & _MASK
         if payload and offset == 0 and not stream.early[side]:
             expected[side] = (seq + len(payload)) & _MASK
-            self._reader.received(stream.id, side, payload)
+            self._pass_on(stream, side, payload)
         elif payload:
             self._place(stream, side, seq, payload)
         if stream.fin[side] == expected[side]:
@@ -178,6 +210,7 @@ class Reassembler:
                 return None
             if stream:
                 self.end(stream)
+            self._end_run()
             stream = self.live[segment.flow_key] = Stream(name, [(first + 1) & _MASK, -1])
             self._reader.opened(name)
         if segment.side == BROKER and stream.next[BROKER] < 0:
@@ -220,7 +253,7 @@ class Reassembler:
                 break
             if fresh := early.pop(start)[seen:]:
                 stream.next[side] = (stream.next[side] + len(fresh)) & _MASK
-                self._reader.received(stream.id, side, fresh)
+                self._pass_on(stream, side, fresh)
 
     def check(self, position: StreamPosition) -> Gap | None:
         """Compare with a broker's own listener, which shows gaps that no packet follows."""
@@ -242,6 +275,7 @@ class Reassembler:
         return None
 
     def end(self, stream: Stream, *, failed: bool = False) -> None:
+        self._end_run()
         stream.ended = True
         if stream.fin[CLIENT] >= 0:
             self.hung_up = stream.id

@@ -57,7 +57,7 @@ def test_an_exception_in_a_decoder_resets_that_connection_alone(parts, origin, i
     replica.received.side_effect = decode
     odd, plain = Connection(2000, broker=origin), Connection(2001, broker=origin)
     packets = [*odd.handshake(), *plain.handshake(), odd.send(CLIENT, b"odd")]
-    packets += odd.send(CLIENT, b"rest"), plain.send(CLIENT, b"plain")
+    packets += plain.send(CLIENT, b"plain"), odd.send(CLIENT, b"rest")
 
     async def follow():
         replication.put(packets)

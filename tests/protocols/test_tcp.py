@@ -1,5 +1,6 @@
 import contextlib
 from itertools import pairwise
+from unittest import mock
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,6 +28,19 @@ def test_any_split_repeat_overlap_or_order_gives_the_same_bytes(sent, side, data
         packets.append(connection.packet(side, "A", sent[start:end], connection.next[side] + start))
     (received,) = follow(packets)[1].bytes.values()
     assert (received[side], received[1 - side]) == (sent, b"")
+
+
+def test_a_batch_joins_runs_of_segments_and_keeps_the_order_of_causes():
+    one, other, reader = Connection(2000), Connection(2001), mock.Mock()
+    packets = [*one.handshake(), one.send(CLIENT, b"a"), one.send(BROKER), one.send(CLIENT, b"b")]
+    packets += *other.handshake(), one.send(CLIENT, b"c"), other.send(CLIENT, b"d")
+    packets += one.send(BROKER, b"e"), one.send(BROKER, b"f", "FA"), other.send(CLIENT, b"g")
+    other.send(CLIENT, b"lost")
+    packets += other.send(BROKER, b"shows the gap"), other.send(CLIENT, b"left")
+    place, gap = Reassembler(PORT, reader, joins=True).feed_all(packets)
+    assert (place, gap.side) == (len(packets) - 2, CLIENT)
+    told = [call.args[2] if call[0] == "received" else call[0] for call in reader.mock_calls]
+    assert told == ["opened", b"ab", "opened", b"c", b"d", b"ef", "closed", b"g"]
 
 
 def test_acknowledged_bytes_that_were_never_seen_are_a_gap_until_mended():

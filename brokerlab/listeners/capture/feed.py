@@ -5,12 +5,11 @@ While a gap is open nothing else goes on, since any other stream may hold its ef
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from brokerlab.listeners.spool import Full, Spool
-from brokerlab.protocols.tcp import Gap, Reader, Reassembler, StreamPosition
+from brokerlab.protocols.tcp import Gap, Reassembler, StreamPosition
 
 TURN_S = 0.02
 """The longest that decoding keeps the event loop."""
@@ -35,17 +34,17 @@ class Hooks(NamedTuple):
 class Feed:
     def __init__(
         self,
-        port: int,
-        reader: Reader,
+        streams: Reassembler,
         inbox: Spool[tuple[float, list[bytes] | Checkpoint]],
         hooks: Hooks,
     ) -> None:
-        self.streams = Reassembler(port, reader)
+        self._streams = streams
         self.inbox = inbox
         self.suspended = False
         self._hooks = hooks
-        self._current: deque[bytes | StreamPosition] = deque()
-        self._is_checkpoint = False
+        self._current: list[bytes] | Checkpoint | None = None
+        self._place = 0
+        """That of the current item's next packet or position."""
         self._captured = 0.0
         self._repairing: asyncio.Task[None] | None = None
         self._turn: asyncio.Handle | None = None
@@ -53,7 +52,7 @@ class Feed:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._current or self.inbox)
+        return self._current is None and not self.inbox
 
     def lag_s(self, now: float) -> float:
         return 0.0 if self.is_idle or not self._captured else now - self._captured
@@ -68,7 +67,7 @@ class Feed:
 
     async def catch_up(self) -> None:
         target = self.inbox.put_count
-        while self.inbox.taken_count - bool(self._current) < target:
+        while self.inbox.taken_count - (self._current is not None) < target:
             self._moved.clear()
             await self._moved.wait()
 
@@ -77,14 +76,13 @@ class Feed:
             return
         deadline = time.monotonic() + TURN_S
         while not self.is_idle:
-            if not self._current:
-                self._captured, item = self.inbox.take()
-                self._is_checkpoint = isinstance(item, Checkpoint)
-                self._current.extend(item.positions if isinstance(item, Checkpoint) else item)
+            if self._current is None:
+                (self._captured, self._current), self._place = self.inbox.take(), 0
             if gap := self._consume():
                 self._repairing = asyncio.create_task(self._repair(gap))
                 break
-            if self._is_checkpoint:
+            finished, self._current = self._current, None
+            if isinstance(finished, Checkpoint):
                 self._hooks.passed()
             if time.monotonic() > deadline:
                 if self._turn:
@@ -94,16 +92,22 @@ class Feed:
         self._hooks.decoded()
         self._moved.set()
 
-    def _offer(self, item: bytes | StreamPosition) -> Gap | None:
-        return self.streams.feed(item) if isinstance(item, bytes) else self.streams.check(item)
-
     def _consume(self) -> Gap | None:
-        current, offer = self._current, self._offer
-        while current:
-            if gap := offer(current[0]):
+        """Go on with the current item, to its end or to what shows a gap."""
+        if isinstance(self._current, list):
+            self._place, gap = self._streams.feed_all(self._current, self._place)
+            return gap
+        while self._current and self._place < len(self._current.positions):
+            if gap := self._offer_next():
                 return gap
-            current.popleft()
+            self._place += 1
         return None
+
+    def _offer_next(self) -> Gap | None:
+        assert self._current
+        if isinstance(self._current, Checkpoint):
+            return self._streams.check(self._current.positions[self._place])
+        return self._streams.feed(self._current[self._place])
 
     async def _repair(self, first: Gap) -> None:
         gap: Gap | None = first
@@ -114,12 +118,10 @@ class Feed:
                 self._hooks.lost(gap)
                 break
             for packet in packets:
-                self.streams.feed(packet)
-            before, gap = gap, self._offer(self._current[0])
+                self._streams.feed(packet)
+            before, gap = gap, self._offer_next()
             attempt = attempt + 1 if gap == before else 0
-        self._current.popleft()
-        if not self._current and self._is_checkpoint:
-            self._hooks.passed()
+        self._place += 1
         self._repairing = None
         self.advance()
 
@@ -127,6 +129,6 @@ class Feed:
         self.suspended = True
         if self._repairing:
             self._repairing.cancel()
-        self._current.clear()
+        self._current = None
         self.inbox.clear()
         self._moved.set()

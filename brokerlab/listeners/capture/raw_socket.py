@@ -14,7 +14,8 @@ BATCH = 512
 FIRST_CLIENT_PORT = 1024
 """Lower ports of the virtual IP carry the controller's probes."""
 
-_ETH_P_ALL, _SOL_PACKET, _ADD_MEMBERSHIP, _STATISTICS, _PROMISCUOUS = 3, 263, 1, 6, 1
+SOL_PACKET = 263
+_ETH_P_ALL, _ADD_MEMBERSHIP, _STATISTICS, _PROMISCUOUS = 3, 1, 6, 1
 _SO_ATTACH_FILTER, _SO_RCVBUFFORCE = 26, 33
 _LARGEST_PACKET = 1 << 17
 
@@ -72,7 +73,7 @@ class Capture:
             raw.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, BUFFER_BYTES)
             # Plain copies are not addressed to this host.
             member = struct.pack("iHH8x", socket.if_nametoindex(interface), _PROMISCUOUS, 0)
-            raw.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, member)
+            raw.setsockopt(SOL_PACKET, _ADD_MEMBERSHIP, member)
             raw.bind((interface, _ETH_P_ALL))
         except OSError as error:
             raw.close()
@@ -101,7 +102,7 @@ class Capture:
 
         It sent those of the chain back all the same, so clients may have confirms for them.
         """
-        return int(struct.unpack("II", self._socket.getsockopt(_SOL_PACKET, _STATISTICS, 8))[1])
+        return int(struct.unpack("II", self._socket.getsockopt(SOL_PACKET, _STATISTICS, 8))[1])
 
     def close(self) -> None:
         self._socket.close()

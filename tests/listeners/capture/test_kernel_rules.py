@@ -10,7 +10,7 @@ import pytest
 
 import brokerlab
 from brokerlab.listeners.capture import admission, forwarding, kernel_table
-from brokerlab.listeners.capture.raw_socket import Capture
+from brokerlab.listeners.capture.ring import Ring
 from brokerlab.protocols import chain
 from brokerlab.protocols.packets import ACK, ETH_IP, End, Segment
 from brokerlab.testbed.host.processes import wait_until
@@ -127,7 +127,7 @@ def test_a_tagged_frame_is_captured_once_and_sent_back_even_after_a_flush(networ
 
     with wire, network.inside("b1"):
         address = IPv4Address(settings.virtual_ip)
-        with contextlib.closing(Capture("b1-eth0", address, 5672)) as capture:
+        with contextlib.closing(Ring("b1-eth0", address, 5672)) as capture:
             assert is_sent_back()
             assert (capture.read(), capture.dropped()) == ([segment.packet()], 0)
         with forwarding.installed(settings):
