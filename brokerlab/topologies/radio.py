@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 from typing import Literal, NamedTuple
 
@@ -25,6 +25,14 @@ def scatter(sensors: int, gateways: int, area: tuple[float, float], seed: int) -
         for prefix, kind, count in kinds
         for number in range(1, count + 1)
     ]
+
+
+def scatter_gateways(sensors: Sequence[Site], count: int, seed: int) -> list[Site]:
+    """Uniformly random gateways, in the least rectangle that holds the sensors."""
+    xs, ys = [site.x for site in sensors], [site.y for site in sensors]
+    left, bottom = min(xs), min(ys)
+    sites = scatter(0, count, (max(xs) - left, max(ys) - bottom), seed)
+    return [site._replace(x=left + site.x, y=bottom + site.y) for site in sites]
 
 
 class Radio:

@@ -15,11 +15,17 @@ from pydantic import (
 )
 
 from brokerlab.formats.channel import ConfigPath
-from brokerlab.formats.documents import Misplaced
+from brokerlab.formats.documents import Misplaced, blaming
 from brokerlab.formats.units import Metres
 from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
-from brokerlab.topologies.radio import Kind, Radio, Site, scatter
-from brokerlab.topologies.site_file import MAX_GATEWAYS, MAX_METRES, MAX_SENSORS, read_sites
+from brokerlab.topologies.radio import Kind, Radio, Site, scatter, scatter_gateways
+from brokerlab.topologies.site_file import (
+    MAX_GATEWAYS,
+    MAX_METRES,
+    MAX_SENSORS,
+    Positions,
+    read_positions,
+)
 from brokerlab.topologies.topology import Topology
 
 SWITCH = "s1"
@@ -28,8 +34,6 @@ MAX_PAIRS = 5_000_000
 OWN_HOSTS = 250
 """Up to this many sensors, each has a host. More share `SHARED_HOSTS` of them."""
 SHARED_HOSTS = 100
-
-_SCATTERED = ("sensors", "gateways", "area")
 
 Length = Annotated[Metres, Field(ge=0.01, le=MAX_METRES)]
 
@@ -62,7 +66,7 @@ class SensorField(Plan):
     range: Length = 100
     area: tuple[Length, Length] = (600, 400)
     positions: Annotated[ConfigPath, AfterValidator(Path.absolute)] | None = None
-    """A CSV file of sites, in place of `sensors`, `gateways` and `area`."""
+    """A file of sites, in place of `sensors` and `area`, and of `gateways` if it has any."""
     sensor_hosts: int | None = Field(default=None, ge=1, le=OWN_HOSTS)
     """How many hosts the sensors share. By default each has its own, while those last."""
     brokers: int = Field(default=2, ge=1, le=MAX_BROKERS)
@@ -71,13 +75,9 @@ class SensorField(Plan):
     @model_validator(mode="after")
     def _affordable(self) -> Self:
         if self.positions:
-            for key in self.model_fields_set.intersection(_SCATTERED):
+            for key in self.model_fields_set.intersection(self._said_by_file):
                 raise Misplaced((key,), "`positions` already says this; give one or the other")
-            try:
-                sites = self._sites
-            except ValueError as error:
-                raise Misplaced(("positions",), str(error)) from None
-            near, pairs = Radio(sites, self.range).crowding()
+            near, pairs = Radio(self._sites(seed=1), self.range).crowding()
         else:
             share = math.prod(min(1, math.sqrt(math.pi) * self.range / side) for side in self.area)
             near, pairs = self.gateways * share, self.sensors * self.gateways * share
@@ -92,18 +92,33 @@ class SensorField(Plan):
 
     @model_serializer(mode="wrap")
     def _as_laid_out(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        unused = _SCATTERED if self.positions else ()
-        return {key: value for key, value in dump(self).items() if key not in unused}
+        return {key: value for key, value in dump(self).items() if key not in self._said_by_file}
 
     @cached_property
-    def _sites(self) -> list[Site]:
+    def _file(self) -> Positions:
         assert self.positions
-        return read_sites(self.positions)
+        with blaming("positions"):
+            return read_positions(self.positions)
+
+    @property
+    def _said_by_file(self) -> tuple[str, ...]:
+        """The keys whose place `positions` takes."""
+        if not self.positions:
+            return ()
+        has_gateways = self._file.sites[0].kind == "gateway"
+        return ("sensors", "area", "gateways") if has_gateways else ("sensors", "area")
+
+    def _sites(self, seed: int) -> list[Site]:
+        if not self.positions:
+            return scatter(self.sensors, self.gateways, self.area, seed)
+        if "gateways" in self._said_by_file:
+            return self._file.sites
+        return scatter_gateways(self._file.sites, self.gateways, seed) + self._file.sites
 
     def lay_out(self, topology: Topology, seed: int) -> None:
-        sites = (
-            self._sites if self.positions else scatter(self.sensors, self.gateways, self.area, seed)
-        )
+        sites = self._sites(seed)
+        if self.positions:
+            topology.warnings += self._file.warnings
         layout = topology.graph.graph["field"] = Layout(Radio(sites, self.range), {})
         topology.add_switch(SWITCH)
         for number in range(1, self.brokers + 1):

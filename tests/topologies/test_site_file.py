@@ -1,6 +1,9 @@
 import pytest
 
-from brokerlab.topologies.site_file import read_sites
+from brokerlab.formats.errors import BadInput
+from brokerlab.topologies.kinds import sensor_field
+from brokerlab.topologies.sensor_field import SensorField, layout_of
+from brokerlab.topologies.site_file import read_positions
 
 SITES = [("g1", "gateway", 1.5, -2), ("n1", "sensor", 3, 4), ("n2", "sensor", 0, 1000)]
 
@@ -16,7 +19,7 @@ SITES = [("g1", "gateway", 1.5, -2), ("n1", "sensor", 3, 4), ("n2", "sensor", 0,
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
     (tmp_path / "f.csv").write_bytes(content)
-    assert read_sites(tmp_path / "f.csv") == SITES
+    assert read_positions(tmp_path / "f.csv") == (SITES, [])
 
 
 @pytest.mark.parametrize(
@@ -36,9 +39,54 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
             'kind,x,y,n\nsensor,1,2,"\n' + "sensor,1,2\n" * 20_000, "f.csv:2: .* quote", id="long"
         ),
         ("name,kind,x,y\ng2,gateway,1,2\n", "this one is g1 and not g2"),
+        ("1 2 3 4\n", "f.csv:1: a bare list has the columns"),
+        ("1.5 2 0\n", "f.csv:1: '1.5' is no new id"),
+        ("1 2 3\n1 4 5\n", "f.csv:2: '1' is no new id"),
+        ("1 2 3\n2 4\n", "f.csv:2: `y` is ''"),
+        ("1 2 ?\n2 4 5\n", "f.csv:1: this row does not end"),
+        ("id lat lon\n1 52.1 4.3\n", "f.csv:1: .* not degrees"),
+        ("type,x,y\ngateway,1,2\n", "f.csv:2: .* name that column `kind`"),
+        ('x,y,note\n1,2,"north\n3,4,\n', "f.csv:2: a quote"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line(tmp_path, content, message):
     (tmp_path / "f.csv").write_text(content)
     with pytest.raises(ValueError, match=message):
-        read_sites(tmp_path / "f.csv")
+        read_positions(tmp_path / "f.csv")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1 3 4\n2 0 1000",
+        "# the x and y of each mote\r\n\r\n  1\t3.0  4\r\n% moved\r\n  2\t0\t1e3 # roof\r\n",
+        "1,3,4\n2, 0, 1000\n",
+        "1;3,0;4\n2;0;1000\n",
+        "3\t4\n0\t1000\n",
+        "# id y x\n1 4 3\n2 1000 0\n",
+        "Mote,X,Y,Z\na,3,4,9\nb,0,1000,9\n",
+        "NAME : two\nDIMENSION : 2\nNODE_COORD_SECTION\n1 3 4\n2 0 1000\nEOF\n",
+    ],
+)
+def test_a_file_with_no_kind_holds_sensors(tmp_path, content):
+    (tmp_path / "f.txt").write_text(content)
+    assert read_positions(tmp_path / "f.txt") == (SITES[1:], [])
+
+
+def test_gateways_are_placed_among_the_sensors_by_the_seed(tmp_path):
+    path = tmp_path / "f.txt"
+    path.write_text("0 100 -50\n1 140 -20\n")
+
+    def gateways(seed):
+        sites = layout_of(sensor_field(positions=path, gateways=3, seed=seed)).radio.sites
+        return [(x, y) for _, kind, x, y in sites.values() if kind == "gateway"]
+
+    assert gateways(1) == gateways(1) != gateways(2)
+    assert [100 <= x <= 140 and -50 <= y <= -20 for x, y in gateways(1)] == [True] * 3
+    assert SensorField(positions=path, gateways=3).model_dump()["gateways"] == 3
+    assert sensor_field(positions=path).warnings == [
+        "f.txt:1: sensors are numbered by row, so id 0 is n1"
+    ]
+    path.write_text("kind,x,y\ngateway,0,0\nsensor,1,1\n")
+    with pytest.raises(BadInput, match="gateways: `positions` already says this"):
+        gateways(1)
