@@ -143,6 +143,21 @@ def queue_limit(settings: Mapping[str, str]) -> int:
     return int(queued) + 0xFFFF if queued.isdecimal() and int(queued) else 1 << 62
 
 
+def weakening(settings: Mapping[str, str]) -> list[str]:
+    """The keys that let a broker drop a message which it would keep with the lab's defaults."""
+    queued = number_setting(settings, "max_queued_messages")
+    weak = {
+        "persistence": settings.get("persistence") in ("false", "0"),
+        "autosave_interval": number_setting(settings, "autosave_interval") != 1,
+        "max_queued_messages": 0 < queued < int(DEFAULTS["max_queued_messages"]),
+        "persistent_client_expiration": session_expiry_s(settings) > 0,
+        "max_qos": settings.get("max_qos") == "0",
+    }
+    limits = ("max_queued_bytes", "memory_limit", "message_size_limit")
+    weak |= {key: number_setting(settings, key) > 0 for key in limits}
+    return [key for key in settings if weak.get(key)]
+
+
 def password_entry(login: Login) -> str:
     salt = secrets.token_bytes(12)
     digest = hashlib.pbkdf2_hmac("sha512", login.password.encode(), salt, _ITERATIONS)

@@ -46,7 +46,7 @@ def check(
             hint = suggestion(plugin, (p for p in install.plugins if p.startswith("rabbitmq_")))
             raise Misplaced(("plugins", index), f"{title} has no {plugin!r}; {hint}")
     for key, value in config.items():
-        if reason := _why_ignored(install, key, value):
+        if reason := why_ignored(install, key, value):
             raise Misplaced(("config", key), f"{title} ignores `{key}`: {reason}; remove it")
     sections = {key: definitions[key] for key in _CHECKED_SECTIONS if definitions.get(key)}
     if not (config or sections):
@@ -60,7 +60,8 @@ def check(
         raise Misplaced((key, *inner), cause)
 
 
-def _why_ignored(install: Install, key: str, value: str) -> str | None:
+def why_ignored(install: Install, key: str, value: str) -> str | None:
+    """Why this release does nothing with a setting that it accepts. None if it acts on it."""
     if (key, value) in _HOLDS_ANYWAY:
         return None
     for family, (since, reason) in _IGNORED.items():

@@ -63,7 +63,7 @@ def validate(file: File, overrides: Overrides = None) -> None:
     from brokerlab.systems.table import load_scenario
 
     scenario = load_scenario(file, overrides or ())
-    for line in scenario.missing_here():
+    for line in (*scenario.scenario.warnings, *scenario.missing_here()):
         say(f"warning: {line}")
     print(f"{file}: valid")
 

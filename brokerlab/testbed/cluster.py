@@ -1,6 +1,8 @@
 """A cluster: its settings, checked against the mode and the broker that they choose."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Self
 
 from pydantic import model_validator
@@ -58,7 +60,23 @@ class Cluster(ClusterSettings):
     def check_installed(self) -> None:
         """Raise Misplaced for a setting that this machine's broker would ignore or refuse."""
         if self.has_brokers:
-            BROKERS[self.broker].check_installed(self, is_clustered=self.is_clustered)
+            with self._blaming_file():
+                BROKERS[self.broker].check_installed(self, is_clustered=self.is_clustered)
+
+    def warnings(self) -> list[str]:
+        """What of this section has no effect, or an effect that its writer may not expect."""
+        found = [f"`cluster.{key}` has no effect with these settings" for key in self.idle_keys()]
+        if isinstance(self.config, dict):
+            return found
+        if left_out := self.config_file.warning:
+            found.append(left_out)
+        if weak := BROKERS[self.broker].weakening(self.broker_settings):
+            keys = ", ".join(f"`{key}`" for key in weak)
+            found.append(
+                f"{self.config.name} lets a broker drop messages that it has acknowledged, which "
+                f"the lab's defaults do not: {keys}"
+            )
+        return found
 
     def idle_keys(self) -> list[str]:
         """The keys that were changed from their defaults, to no effect.
@@ -83,9 +101,22 @@ class Cluster(ClusterSettings):
             raise Misplaced(("replication",), cause)
         if self.ports:
             self._check_ports(self.ports)
-        for key, value in self.config.items():
-            self._check_setting(key, value)
+        with self._blaming_file():
+            for key, value in self.broker_settings.items():
+                self._check_setting(key, value)
         return self
+
+    @contextlib.contextmanager
+    def _blaming_file(self) -> Iterator[None]:
+        """Add the file and line to a complaint of a setting that comes from a file."""
+        try:
+            yield
+        except Misplaced as error:
+            if isinstance(self.config, dict) or error.place[:-1] != ("config",):
+                raise
+            key = str(error.place[-1])
+            line = self.config_file.lines[key]
+            raise Misplaced(("config",), f"{self.config}:{line}: {key}: {error}") from None
 
     def _check_ports(self, ports: list[int]) -> None:
         first = self.kind.client_port(self.tls)

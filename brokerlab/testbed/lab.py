@@ -115,9 +115,7 @@ class Lab:
             self.folder, self.history = context.folder, context.history
             self.private, self.credentials = context.private, context.credentials
             self.events, self.journal = context.events, context.journal
-            for key in self.cluster.idle_keys():
-                self.events.warn(f"`cluster.{key}` has no effect with these settings")
-            for warning in self.topology.warnings:
+            for warning in (*self.cluster.warnings(), *self.topology.warnings):
                 self.events.warn(warning)
             if self.cluster.tls:
                 context.tls = self._issue_certificate()

@@ -1,14 +1,25 @@
 """The keys of a scenario's `cluster:` section, which are also a Lab's keyword arguments."""
 
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
-from brokerlab.brokers import definitions, installs, mosquitto
+from brokerlab.brokers import config_files, definitions, installs, mosquitto
+from brokerlab.brokers.config_files import ConfigFile
 from brokerlab.brokers.haproxy import Tuning
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.controller_config import PolicyName, Port, Probes, Weight
-from brokerlab.formats.documents import Model, Options, Text
+from brokerlab.formats.documents import Model, Options, Text, blaming
+from brokerlab.formats.errors import CannotRun
 
 
 def _definitions(path: ConfigPath) -> ConfigPath:
@@ -32,6 +43,13 @@ def _install(path: ConfigPath) -> ConfigPath:
     return path.absolute()
 
 
+def _keys_or_file(value: object, _: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
+    """Chooses first, since a union would report its errors for both."""
+    if isinstance(value, str | Path):
+        return TypeAdapter(ConfigPath).validate_python(value, context=info.context).absolute()
+    return TypeAdapter(dict[str, Text]).validate_python(value)
+
+
 class ClusterSettings(Model):
     """Each key is checked alone here, and against the others in `Cluster`."""
 
@@ -50,10 +68,31 @@ class ClusterSettings(Model):
     queue_type: Literal["quorum", "classic"] = "quorum"
     definitions: Annotated[ConfigPath, AfterValidator(_definitions)] | None = None
     rabbitmq: Annotated[ConfigPath, AfterValidator(_install)] | None = None
-    config: dict[str, Text] = Field(default_factory=dict)
+    config: Annotated[dict[str, Text] | Path, WrapValidator(_keys_or_file)] = Field(
+        default_factory=dict
+    )
+    """Settings of rabbitmq.conf or mosquitto.conf, or such a file."""
     plugins: list[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]] = Field(default_factory=list)
     password_file: Annotated[ConfigPath, AfterValidator(_passwords)] | None = None
     acl_file: Annotated[ConfigPath, AfterValidator(_acl)] | None = None
+
+    @cached_property
+    def config_file(self) -> ConfigFile:
+        """What was read of the file that `config` names."""
+        assert isinstance(self.config, Path)
+        with blaming("config"):
+            if self.broker == "mosquitto":
+                return config_files.read_mosquitto(self.config)
+            try:
+                install = installs.choose(self.rabbitmq)
+            except CannotRun:  # A file can be checked on a machine that could not run it.
+                install = None
+            return config_files.read_rabbitmq(self.config, self.plugins, install)
+
+    @property
+    def broker_settings(self) -> dict[str, str]:
+        """The settings of `config` that every broker gets."""
+        return self.config if isinstance(self.config, dict) else self.config_file.settings
 
     @property
     def replicates_by_listener(self) -> bool:

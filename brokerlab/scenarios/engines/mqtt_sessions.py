@@ -70,7 +70,7 @@ def _authority(stage: Stage) -> Path | None:
 
 
 def _limits(stage: Stage) -> mqtt.MqttLimits:
-    settings = stage.lab.cluster.config
+    settings = stage.lab.cluster.broker_settings
     return mqtt.MqttLimits(
         queued_messages=mosquitto.number_setting(settings, "max_queued_messages"),
         queued_bytes=mosquitto.number_setting(settings, "max_queued_bytes"),

@@ -35,7 +35,7 @@ def recordable(value: Any, place: _Place = ()) -> Any:
     match place:
         case ("workloads", _, "env", *_):
             return value if _LAB_VARIABLE.fullmatch(str(value)) else NOT_RECORDED
-        case ("workloads", _, "ready", "log") | ("cluster", "config", *_):
+        case ("workloads", _, "ready", "log") | ("cluster", "config", _, *_):
             return NOT_RECORDED
         case (_, "options", *_):
             return value if value is None or _is_figure(value) else NOT_RECORDED

@@ -127,6 +127,11 @@ class Scenario(Extras):
             return self.cluster.fit(topology)
 
     @property
+    def warnings(self) -> list[str]:
+        """What its cluster and topology say, and a run does not honour."""
+        return [*self.cluster.warnings(), *self.network.warnings]
+
+    @property
     def is_simulated(self) -> bool:
         return "simulated" in (self.engine, *(section.chosen_engine for section in self.sections))
 

@@ -42,7 +42,9 @@ class Taps(Activity):
             client_numbers=(numbers.start, numbers.stop),
             tls=TlsPaths(*map(str, astuple(lab.tls))) if lab.tls else None,
             acl_file=str(lab.cluster.acl_file) if lab.cluster.acl_file else None,
-            message_size_limit=mosquitto.number_setting(lab.cluster.config, "message_size_limit"),
+            message_size_limit=mosquitto.number_setting(
+                lab.cluster.broker_settings, "message_size_limit"
+            ),
             call_queues=tuple(stage.call_queues),
         )
         argument = msgspec.json.encode(plan).decode()

@@ -1,6 +1,6 @@
 """The base class of a lab's brokers, one on each broker host. Each product is a subclass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from brokerlab.brokers.kinds import Kind
@@ -29,6 +29,11 @@ class Brokers(Component):
     @classmethod
     def check_installed(cls, settings: ClusterSettings, *, is_clustered: bool) -> None:
         """Raise Misplaced for a setting that this machine's broker would ignore or refuse."""
+
+    @staticmethod
+    def weakening(settings: Mapping[str, str]) -> list[str]:
+        """The keys that let a broker drop what it would keep with the lab's defaults."""
+        return []
 
     @property
     def version(self) -> str:

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import time
+from collections.abc import Mapping
 from functools import cached_property
 
 from paho.mqtt.client import Client
@@ -60,7 +61,11 @@ class Mosquitto(Brokers):
     @classmethod
     def check_installed(cls, settings: ClusterSettings, *, is_clustered: bool) -> None:
         if program := shutil.which("mosquitto", path=requirements.search_path()):
-            mosquitto_check.check(program, settings.config)
+            mosquitto_check.check(program, settings.broker_settings)
+
+    @staticmethod
+    def weakening(settings: Mapping[str, str]) -> list[str]:
+        return mosquitto.weakening(settings)
 
     @cached_property
     def version(self) -> str:
@@ -68,7 +73,9 @@ class Mosquitto(Brokers):
         return str(re.findall(r"\d+(?:\.\d+)+", usage)[0])
 
     def listener_settings(self, host: str) -> dict[str, object]:
-        own = mosquitto.listener_settings(self.settings.config, self.context.private / host)
+        own = mosquitto.listener_settings(
+            self.settings.broker_settings, self.context.private / host
+        )
         return super().listener_settings(host) | own
 
     def start(self) -> None:
@@ -78,7 +85,7 @@ class Mosquitto(Brokers):
                 host,
                 context.private / host,
                 context.login,
-                settings.config,
+                settings.broker_settings,
                 passwords=settings.password_file,
                 acl=settings.acl_file,
                 hub=context.topology.address(self._hub) if host in self._spokes else None,

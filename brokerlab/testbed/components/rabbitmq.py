@@ -64,7 +64,7 @@ class RabbitMQ(Brokers):
         install = installs.choose(settings.rabbitmq)
         queue_type = settings.queue_type if is_clustered else None
         loaded = definitions.for_lab(_read_definitions(settings), Login(), queue_type=queue_type)
-        rabbitmq_check.check(install, settings.plugins, settings.config, loaded)
+        rabbitmq_check.check(install, settings.plugins, settings.broker_settings, loaded)
 
     @property
     def version(self) -> str:
@@ -86,7 +86,7 @@ class RabbitMQ(Brokers):
     @property
     def management_url(self) -> str:
         """Where a broker's own host finds its management API."""
-        config = self.settings.config
+        config = self.settings.broker_settings
         port = config.get("management.tcp.port", "15672")
         return f"http://127.0.0.1:{port}{config.get('management.path_prefix', '').rstrip('/')}"
 
@@ -102,7 +102,7 @@ class RabbitMQ(Brokers):
 
     def start(self) -> None:
         context, settings = self.context, self.settings
-        plugins, config = settings.plugins, settings.config
+        plugins, config = settings.plugins, settings.broker_settings
         if self.has_listeners and _MANAGEMENT not in plugins:
             # Listeners read policies there, and need neither remote access nor metrics.
             plugins = [*plugins, _MANAGEMENT]
