@@ -10,6 +10,7 @@ from brokerlab.scenarios.verdict import Verdict
 from brokerlab.systems.table import CHECKERS, EXTENSIONS
 from brokerlab.testbed import lab
 from brokerlab.testbed.extension import Extension
+from brokerlab.testbed.faults.targets import COMMAND, tidy
 from brokerlab.testbed.host.processes import Process
 from brokerlab.topologies.topology import Topology
 
@@ -52,6 +53,10 @@ class Lab(lab.Lab):
         process = super().start(host, argv, **options)
         if self._watch and host in self._watched and not options.get("essential"):
             self._programs.append(process)
+        if host and (name := options.get("name")) and not options.get("instrument"):
+            target = COMMAND + tidy(name)
+            self.context.commands[target] = host
+            self.context.processes[target].append(process)
         return process
 
     def verdict(self, **expect: object) -> Verdict:

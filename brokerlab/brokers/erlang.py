@@ -56,6 +56,22 @@ end,
 Queues = [Q || Q <- rabbit_amqqueue:list(), amqqueue:get_type(Q) == rabbit_quorum_queue],
 {all_running} andalso lists:all(Settled, Queues).
 """
+_MEMORY_ALARM = """
+Alarm = {{resource_limit, memory, node()}},
+rabbit:is_running() andalso begin
+    case {{lists:keymember(Alarm, 1, rabbit_alarm:get_alarms()), {wanted}}} of
+        {{false, true}} -> rabbit_alarm:set_alarm({{Alarm, []}});
+        {{true, false}} -> rabbit_alarm:clear_alarm(Alarm);
+        _ -> ok
+    end,
+    lists:keymember(Alarm, 1, rabbit_alarm:get_alarms()) == {wanted}
+end.
+"""
+
+
+def memory_alarm(is_on: bool) -> str:
+    """Raises or clears the node's memory alarm, and is true if the node runs and has done so."""
+    return _MEMORY_ALARM.format(wanted=str(is_on).lower())
 
 
 def all_running(members: Sequence[str]) -> str:

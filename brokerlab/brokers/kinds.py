@@ -30,6 +30,8 @@ class Kind(NamedTuple):
     clusters: bool
     """Whether it can form a cluster of its own."""
     not_in_queue: tuple[str, ...] = ()
+    has_alarms: bool = False
+    """Whether it has a memory alarm, which blocks publishers."""
     max_qos: int = 1
     max_window: int = 1 << 62
 

@@ -79,6 +79,12 @@ class Node:
             "RUNNING_UNDER_SYSTEMD": "true",
         }
 
+    @property
+    def tool_env(self) -> dict[str, str]:
+        """For `rabbitmqctl` and its siblings: this install's scripts, and the cookie in `HOME`."""
+        scripts = self.install.program("rabbitmqctl").parent
+        return self.env | {"PATH": f"{scripts}{os.pathsep}{self.install.search_path}"}
+
     def config(self) -> str:
         settings = {
             "listeners.tcp.default": f"0.0.0.0:{PORT}",

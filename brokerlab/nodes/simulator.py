@@ -18,7 +18,7 @@ TICK_S = 0.0001
 PAUSED_BACKLOG = 256
 """The messages that wait for a paused node, about as in a socket's buffer. Later ones are lost."""
 
-_ENDING = ("kill", "drain")
+_ENDING = ("kill", "drain", "restart", "power-off")
 _CUTTING = ("link-down", "blackhole", "partition")
 
 

@@ -15,6 +15,8 @@ from brokerlab.formats.errors import BadInput
 from brokerlab.formats.events.journal import Journal
 from brokerlab.formats.events.log import E, EventLog
 from brokerlab.testbed.host.processes import Process, wait_until
+from brokerlab.testbed.host.supervisor import Supervisor
+from brokerlab.testbed.host.toggles import Tell, Toggle
 from brokerlab.testbed.network.network import Network
 from brokerlab.topologies.topology import Topology
 
@@ -38,7 +40,15 @@ class Context:
         self.login = Login()
         self.tls: TlsFiles | None = None
         self.processes: dict[str, list[Process]] = defaultdict(list)
-        """The programs that `kill` and `freeze` hit, by fault target."""
+        """The programs that `kill`, `restart` and `freeze` hit, by fault target."""
+        self.commands: dict[str, str] = {}
+        """The host of each target `command:NAME`."""
+        self.instruments: set[Process] = set()
+        """The programs that keep the lab's record, and so outlive their host's power."""
+        self.on_power_off: list[Callable[[str], None]] = []
+        """Each is given a host that has just lost its power, to drop what that would have lost."""
+        self.supervisor = Supervisor()
+        self.toggles: dict[str, Toggle] = {}
         self.down: Counter[str] = Counter()
         """For each target, how many faults now keep it from working."""
         self.components: list[object] = []
@@ -71,6 +81,12 @@ class Context:
 
     def is_down(self, target: str) -> bool:
         return self.down[target] > 0
+
+    def toggle(self, name: str, tell: Tell, *, is_forgotten: bool = False) -> Toggle:
+        """The toggle of this name, which is made on first use."""
+        if name not in self.toggles:
+            self.toggles[name] = Toggle(tell, is_forgotten=is_forgotten)
+        return self.toggles[name]
 
     def inside(self, host: str | None) -> contextlib.AbstractContextManager[None]:
         """Sockets that this thread opens meanwhile belong to the host, and stay there."""

@@ -15,6 +15,7 @@ from brokerlab.formats.documents import Misplaced, from_arguments
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.events.log import RawEvent
 from brokerlab.testbed.cluster import Cluster
+from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.component import Component, Frontend
 from brokerlab.testbed.components.controllers import Controllers
 from brokerlab.testbed.context import Context
@@ -125,9 +126,10 @@ class Lab:
                 port_forwarding.reach_out(self.network, self._extras.reach)
             for component in self._components:
                 stack.callback(component.stop)
+            stack.callback(self._injector.close)
             self._start_components()
             stack.enter_context(
-                registry.announcing(self.network, self.cluster.mode, self.folder, self.variables)
+                registry.announcing(self.network, self.cluster.mode, self.folder, self._shells)
             )
             self._stack = stack.pop_all()
         return self
@@ -196,6 +198,18 @@ class Lab:
             variables["BROKERLAB_CA"] = str(self.tls.ca)
         return variables
 
+    def variables_on(self, host: str | None) -> dict[str, str]:
+        """What a tool finds in its environment. On a broker, the broker's own tools work too."""
+        variables = self.variables
+        if host and host in self.topology.brokers:
+            for brokers in self.context.components_of(Brokers):
+                variables |= brokers.tool_variables(host)
+        return variables
+
+    @property
+    def _shells(self) -> dict[str, dict[str, str]]:
+        return {node: self.variables_on(node) for node in self.network.mininet}
+
     @property
     def mininet(self) -> Any:
         """The underlying `mininet.net.Mininet`."""
@@ -210,7 +224,8 @@ class Lab:
         timeout: float | None = None,
     ) -> subprocess.CompletedProcess[str]:
         """Run a program on a host, as root, and return its exit code and output."""
-        return self.network.run(host, argv, env={**self.variables, **(env or {})}, timeout=timeout)
+        env = {**self.variables_on(host), **(env or {})}
+        return self.network.run(host, argv, env=env, timeout=timeout)
 
     def start(
         self,
@@ -222,9 +237,13 @@ class Lab:
         cwd: Path | None = None,
         as_caller: bool = False,
         essential: bool = False,
+        instrument: bool = False,
     ) -> Process:
-        """Start a program on a host and leave it running, with its output in logs/`name`.log."""
-        return self.network.start(
+        """Start a program on a host and leave it running, with its output in logs/`name`.log.
+
+        An `instrument` keeps the lab's record, so a `power-off` takes only its connections.
+        """
+        process = self.network.start(
             host,
             argv,
             name=name or f"{host}-{len(self.network.processes)}",
@@ -233,14 +252,25 @@ class Lab:
             as_caller=as_caller,
             essential=essential,
         )
+        if instrument:
+            self.context.instruments.add(process)
+        return process
 
     def inside(self, host: str | None) -> contextlib.AbstractContextManager[None]:
         """Sockets that this thread opens meanwhile belong to the host, and stay there."""
         return self.network.inside(host)
 
-    def inject(self, do: str, target: str, **settings: object) -> Fault:
-        """Apply a fault now. It stays until its `heal` is called. `degrade` takes settings."""
-        return self._injector.inject(do, target, **settings)
+    def inject(self, do: str, target: str, *, hold: bool = False, **settings: object) -> Fault:
+        """Apply a fault now. It stays until its `heal` is called. Write `from` as `from_`.
+
+        A `reset` is over when this returns, and so is a `restart` unless `hold` keeps it stopped.
+        """
+        return self._injector.inject(do, target, hold=hold, **settings)
+
+    @property
+    def is_healing(self) -> bool:
+        """Whether a restart that was healed still waits for its program to stop."""
+        return self._injector.is_healing
 
     def steer_to(self, state: State, target: str) -> bool:
         """Whether the state that a fault's `when:` asks for holds. Ask again until it does."""
@@ -254,7 +284,7 @@ class Lab:
         """Open Mininet's prompt, and return when the user leaves it."""
         from brokerlab.testbed.interactive.prompt import Prompt
 
-        Prompt(self.context, self._injector, self._extensions, self.variables, {"lab": self})
+        Prompt(self.context, self._injector, self._extensions, self._shells, {"lab": self})
 
     def wait_for(
         self, event: str, *, after: int = 0, timeout: float = 60, **fields: object

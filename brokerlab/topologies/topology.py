@@ -1,17 +1,18 @@
 """What a network is: its nodes, links, ports and addresses. Nothing here starts anything."""
 
+import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Interface
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import networkx as nx
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
-from brokerlab.formats.documents import Model, suggestion
+from brokerlab.formats.documents import Misplaced, Model, Text, suggestion
 from brokerlab.formats.errors import BadInput
-from brokerlab.formats.units import BitsPerSecond, Seconds, Share
+from brokerlab.formats.units import DURATION, SIZE, BitsPerSecond, Seconds, Share
 
 HostRole = Literal["client", "broker", "proxy", "gateway", "sensor", "server"]
 """A `server` runs a program of a system that is built on the testbed."""
@@ -36,6 +37,21 @@ _MAX_PORT = 65_279
 _TAKEN_INTERFACES = ("lo", "all", "default")
 
 
+def _queue_limit(text: str) -> tuple[float, str]:
+    if packets := re.fullmatch(r"0*([1-9]\d{0,5}) *(p|packets?)?", text.strip().lower()):
+        return int(packets[1]), "packets"
+    for dimension, unit in (DURATION, "seconds"), (SIZE, "bytes"):
+        with contextlib.suppress(ValueError):
+            if text.strip()[-1:].isalpha() and (amount := dimension.parse(text)):
+                return amount, unit
+    raise ValueError("give 1 to 999999 packets, a time like 20ms, or a size like 64kB")
+
+
+def _checked_queue(text: str) -> str:
+    _queue_limit(text)
+    return text
+
+
 class Shaping(Model):
     """What a link does to the packets of each direction."""
 
@@ -43,6 +59,27 @@ class Shaping(Model):
     delay: Seconds = Field(default=0, le=10)
     jitter: Seconds = Field(default=0, le=10)
     loss: Share = Field(default=0, le=1)
+    burst: float | None = Field(default=None, ge=1, le=100_000)
+    """The mean length of a run of lost packets. Without it, each is lost independently."""
+    queue: Annotated[Text, AfterValidator(_checked_queue)] | None = None
+    """What may wait for the bandwidth: a number of packets, a time or a size."""
+
+    @property
+    def queue_limit(self) -> tuple[float, str] | None:
+        """An amount of `packets`, `seconds` or `bytes`."""
+        return _queue_limit(self.queue) if self.queue else None
+
+    def check_effect(self, beneath: Iterable["Shaping"]) -> None:
+        """Raise Misplaced if its `burst` or `queue` could not work on top of any of these."""
+        results = [each.overridden(self) for each in beneath]
+        if self.queue and not any(each.bandwidth for each in results):
+            raise Misplaced(("queue",), "nothing queues on a link without a `bandwidth`; give one")
+        if not self.burst:
+            return
+        if not (loss := max((each.loss for each in results), default=0)):
+            raise Misplaced(("burst",), "this shapes a link's `loss`; give that too")
+        if loss < 1 and self.burst < (least := round(loss / (1 - loss), 6)):
+            raise Misplaced(("burst",), f"to lose {loss * 100:g}%, it must be at least {least:g}")
 
     @property
     def given(self) -> dict[str, Any]:
@@ -271,6 +308,16 @@ def side_of(graph: "nx.Graph[str]", nodes: Collection[str]) -> set[str]:
     role = {node: graph.nodes[node]["role"] for node in graph}
     attached = {host for node in nodes if role[node] == "switch" for host in graph[node]}
     return {*nodes, *(host for host in attached if role[host] not in ("switch", "plain-switch"))}
+
+
+def hosts_apart(
+    graph: "nx.Graph[str]", nodes: Collection[str], others: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The hosts on each side of a partition between chosen nodes. One in both is on the first."""
+    hosts = [node for node in graph if graph.nodes[node]["role"] in get_args(HostRole)]
+    near = side_of(graph, nodes)
+    far = side_of(graph, others) - near
+    return [host for host in hosts if host in near], [host for host in hosts if host in far]
 
 
 def crossing(graph: "nx.Graph[str]", nodes: Collection[str]) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@ import random
 import networkx as nx
 import pytest
 
+from brokerlab.formats.events.run import FaultInjected
 from brokerlab.scenarios.checkers.reach import isolated
 from tests.scenarios.script import CONSUMER, DRAIN, PUBLISHER, Script, ns
 
@@ -303,5 +304,5 @@ def test_many_clients_give_a_distribution(tmp_path):
 def test_a_killed_switch_cuts_off_the_clients_behind_it():
     network = nx.Graph([("h1", "s1"), ("s1", "s2"), ("h2", "s2"), ("b1", "s2")])
     nx.set_node_attributes(network, {"s1": "switch", "s2": "switch", "b1": "broker"}, "role")
-    assert isolated(network, ["b1"], [("kill", "s1")]) == {"h1", "s1"}
-    assert isolated(network, ["b1"], [("kill", "b1")]) == set()
+    assert isolated(network, ["b1"], [FaultInjected(0, "kill", "s1", 0)]) == {"h1", "s1"}
+    assert isolated(network, ["b1"], [FaultInjected(0, "kill", "b1", 0)]) == set()

@@ -16,6 +16,7 @@ class Journal:
         self._readers: defaultdict[str, EventReader] = defaultdict(lambda: EventReader(path))
         self._lines: defaultdict[str, list[bytes]] = defaultdict(list)
         self._decoded: defaultdict[type, list[Any]] = defaultdict(list)
+        self._times: defaultdict[str, list[int]] = defaultdict(list)
         self._lock = threading.Lock()
 
     def events(self, *kinds: type[E]) -> list[E]:
@@ -33,6 +34,13 @@ class Journal:
         with self._lock:
             found = [json.loads(line) for tag in tags for line in self._read(tag)]
         return sorted(found, key=lambda event: event["t"])
+
+    def first_time(self, tag: str, since: int) -> int | None:
+        """When the first event of this name came, from a time on."""
+        with self._lock:
+            times = self._times[tag]
+            times += (header(line).t for line in self._read(tag)[len(times) :])
+            return min((t for t in times if t >= since), default=None)
 
     def _read(self, tag: str) -> list[bytes]:
         needle = f'"event":{json.dumps(tag)}'.encode()

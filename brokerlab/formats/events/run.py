@@ -54,10 +54,33 @@ class FaultInjected(Event, tag="fault"):
     delay: float | str | None = None
     jitter: float | str | None = None
     loss: float | str | None = None
+    burst: float | None = None
+    queue: str | None = None
+    direction: str | None = None
+    """`to` or `from` the target. A link is seen from the first node of its name."""
+    apart: str | None = None
+    """The nodes that a partition cut its target from, with commas between. None for all."""
+    host: str | None = None
+    """Where the command runs, if it hit one."""
+
+    @property
+    def title(self) -> str:
+        """Such as `kill of b1`, `blackhole to h1` or `partition of b1 from b2`."""
+        apart = f" from {self.apart}" if self.apart else ""
+        return f"{self.do} {self.direction or 'of'} {self.target}{apart}"
 
 
 class FaultHealed(Event, tag="heal"):
     number: int
+
+
+class FaultMissed(Event, tag="fault-missed"):
+    """A fault was still waiting for its event when the load ended."""
+
+    do: str
+    target: str
+    after: str
+    at_s: float
 
 
 class LinkBytes(Event, tag="link-bytes"):
@@ -91,8 +114,12 @@ class CommandEnded(Event, tag="command-ended"):
     code: int | None
     tail: str = ""
     """The end of its log, if it ended badly."""
+    target: str | None = None
+    """`command:NAME`, if it has a name."""
+    by_fault: bool = False
+    """Whether a fault had it stopped when the run ended."""
 
     @property
     def is_as_expected(self) -> bool:
-        """Whether it exited with 0 or, in the background, stayed up."""
-        return self.code == (None if self.background else 0)
+        """Whether it exited with 0 or, in the background, stayed up. Or else a fault ended it."""
+        return self.by_fault or self.code == (None if self.background else 0)

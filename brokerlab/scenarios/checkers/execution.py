@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from brokerlab.formats.events.log import WarningEvent
-from brokerlab.formats.events.run import CommandEnded, Problem, RunAborted
+from brokerlab.formats.events.run import CommandEnded, FaultMissed, Problem, RunAborted
 from brokerlab.formats.events.verdict import PolicyFailed
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
@@ -19,6 +19,11 @@ def check_run(evidence: Evidence) -> Iterator[Finding]:
     history = evidence.history
     for problem in history.events(Problem):
         yield failure(problem.text)
+    for missed in history.events(FaultMissed):
+        yield unknown(
+            f"{missed.do} of {missed.target} never fired: no `{missed.after}` event came between "
+            f"{missed.at_s:g} s and the end of the load"
+        )
     for aborted in history.events(RunAborted):
         # Any other code is Ctrl-C's or the machine's, which says nothing of what was under test.
         yield failure(aborted.text) if aborted.exit_code == 1 else unknown(aborted.text)

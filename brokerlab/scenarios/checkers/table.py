@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from brokerlab.scenarios.checkers import bounds, execution, recovery
+from brokerlab.scenarios.checkers import bounds, execution, recovery, returns
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding
 
@@ -28,6 +28,7 @@ CHECKERS = (
     Checker("commands", execution.has_commands, execution.check_commands),
     Checker("clients", execution.has_built_in_clients, execution.check_built_in_clients),
     Checker("never_recovered", recovery.is_required, recovery.check_recovered),
+    Checker("came_back", returns.is_required, returns.check_returns),
     *map(_count, bounds.MEANINGS),
     Checker("outage", recovery.is_bounded, recovery.check_outage),
     Checker("observed", bounds.needs_observation, bounds.check_observed),

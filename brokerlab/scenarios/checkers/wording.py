@@ -31,4 +31,4 @@ def _name_client(client: Client) -> str:
 
 
 def name_fault(history: History, fault: FaultInjected) -> str:
-    return f"{fault.do} of {fault.target} at {history.offset_ms(fault.t) / 1000:.1f} s"
+    return f"{fault.title} at {history.offset_ms(fault.t) / 1000:.1f} s"

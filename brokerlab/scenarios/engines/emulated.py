@@ -6,12 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from brokerlab.formats.events.log import EventLog
+from brokerlab.formats.events.log import Event, EventLog
 from brokerlab.formats.events.run import (
     Environment,
     LinkBytes,
     LoadStopped,
-    Problem,
     TimeZero,
     Usage,
 )
@@ -138,6 +137,7 @@ class _Execution:
             progress_lines.catch_up()
             next_s = min(now + _POLL_S, self._agenda.next_s(end_s))
             time.sleep(max(0, next_s - self._elapsed_s()))
+        self._agenda.close()
         self._events.write(LoadStopped())
         self._sample_links()
         self._sample_usage()
@@ -158,6 +158,7 @@ class _Execution:
         load.result()
 
     def wind_down(self) -> None:
+        self._lab.wait_until(lambda: not self._lab.is_healing, "the last restart")
         for activity in self._activities:
             activity.stop_sending()
         for activity in self._activities:
@@ -177,7 +178,9 @@ class _Execution:
         return (time.monotonic_ns() - self._zero) / 1e9
 
     def _has_work(self) -> bool:
-        return bool(self._agenda) or any(a.holds_run_open for a in self._activities)
+        if self._agenda or self._lab.is_healing:
+            return True
+        return any(a.holds_run_open for a in self._activities)
 
     def may_fire(self, firing: Firing, waited_s: float) -> bool:
         assert firing.when
@@ -189,10 +192,13 @@ class _Execution:
         return self._lab.steer_to(firing.when, firing.target)
 
     def inject(self, firing: Firing) -> Heal:
-        return self._lab.inject(firing.do, firing.target, **firing.shaping.given).heal
+        return self._lab.inject(firing.do, firing.target, hold=True, **firing.settings).heal
 
-    def report(self, problem: Problem) -> None:
-        self._events.write(problem)
+    def has_happened(self, event: str, since_s: float) -> bool:
+        return self._lab.journal.first_time(event, self._zero + round(since_s * 1e9)) is not None
+
+    def report(self, event: Event) -> None:
+        self._events.write(event)
 
     def _sample_links(self, now_s: float = 0) -> float:
         self._events.write(LinkBytes(self._lab.link_bytes()))

@@ -11,10 +11,10 @@ from brokerlab.formats.events import amqp
 from brokerlab.formats.events.clients import ClientStarted
 from brokerlab.formats.events.controller import BrokerJoinFailed, BrokerJoining, BrokerServing
 from brokerlab.formats.events.log import EventReader, header
-from brokerlab.formats.events.run import BrokerCount
+from brokerlab.formats.events.run import BrokerCount, FaultInjected
 from brokerlab.formats.operations import Recorder
 from brokerlab.scenarios.checkers.fates.amqp.account import needs_routing, topology_of
-from brokerlab.scenarios.checkers.reach import isolated
+from brokerlab.scenarios.checkers.reach import isolated, named_by
 from brokerlab.scenarios.clients.drain import Drain, DrainedQueue
 from brokerlab.scenarios.engines import mqtt_sessions
 from brokerlab.scenarios.history import History
@@ -48,9 +48,12 @@ def drain(stage: Stage) -> None:
 
 def _fit_host(stage: Stage) -> str:
     lab, topology = stage.lab, stage.topology
-    cuts = [(fault.do, fault.target) for fault in lab.faults if not fault.healed]
+    cuts = [
+        each for each in lab.journal.events(FaultInjected) if not lab.faults[each.number].healed
+    ]
     unfit = isolated(topology.graph, topology.brokers, cuts)
     unfit |= {name for fault in lab.faults for name in fault.stops}
+    unfit |= {name for fault in cuts if fault.apart for name in named_by(fault)}
     hosts = topology.named("client", "gateway")
     return next((host for host in hosts if host not in unfit), hosts[0])
 

@@ -55,7 +55,7 @@ class Progress:
     def _describe(self, event: Event) -> str:
         match event:
             case FaultInjected():
-                self._faults[event.number] = f"{event.do} of {event.target}"
+                self._faults[event.number] = event.title
                 return self._faults[event.number]
             case FaultHealed():
                 return f"{self._faults.get(event.number, 'a fault')} healed"

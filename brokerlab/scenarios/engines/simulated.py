@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable
 from itertools import count
 
+from brokerlab.formats.events.journal import Journal
 from brokerlab.formats.events.log import Event, EventLog
-from brokerlab.formats.events.run import FaultHealed, FaultInjected, LoadStopped, Problem, TimeZero
+from brokerlab.formats.events.run import FaultHealed, FaultInjected, LoadStopped, TimeZero
 from brokerlab.scenarios.engines.timeline import Heal, fault_timeline
 from brokerlab.scenarios.model.faults import Firing
 from brokerlab.scenarios.model.scenario import Scenario
+from brokerlab.testbed.faults.settings import Settings
 from brokerlab.testbed.faults.targets import NoTarget
 
 _STEP_S = 0.25
@@ -33,6 +35,8 @@ class _Execution:
         self._scenario, self._events, self._progress = scenario, events, progress
         [section] = scenario.leading_sections
         self._simulation = section.simulate(scenario, events)
+        assert events.path
+        self._journal = Journal(events.path)
         self._fault_numbers = count()
         self._reported_at = time.monotonic()
 
@@ -41,20 +45,24 @@ class _Execution:
         while not simulation.is_ready():
             self._run_until(simulation.now_s + _STEP_S)
         zero_s, end_s = simulation.now_s, scenario.duration_s or 0
+        self._zero = self._now_ns()
         self._write(TimeZero())
         agenda = fault_timeline(scenario.faults, scenario.seed, self)
         while agenda.now_s < end_s:
             next_s = agenda.next_s(end_s)
             self._run_until(zero_s + next_s)
             agenda.advance(next_s, end_s)
+        agenda.close()
         self._write(LoadStopped())
         simulation.finish()
 
     def inject(self, firing: Firing) -> Heal:
-        if not (hit := self._simulation.inject(firing.do, firing.target)):
+        settings = Settings.model_validate(firing.settings)
+        if not (hit := self._simulation.inject(firing.do, firing.target, settings)):
             raise NoTarget(f"the target {firing.target} matched nothing when its fault fired")
         number = next(self._fault_numbers)
-        self._write(FaultInjected(number, firing.do, hit.target, applied=self._now_ns()))
+        details = settings.model_dump(mode="json") | {"apart": hit.apart or settings.apart}
+        self._write(FaultInjected(number, firing.do, hit.target, self._now_ns(), **details))
 
         def heal() -> None:
             self._write(FaultHealed(number))
@@ -65,8 +73,12 @@ class _Execution:
     def may_fire(self, firing: Firing, waited_s: float) -> bool:
         return True  # A simulated scenario has no `when`.
 
-    def report(self, problem: Problem) -> None:
-        self._write(problem)
+    def has_happened(self, event: str, since_s: float) -> bool:
+        t = self._journal.first_time(event, self._zero + round(since_s * 1e9))
+        return t is not None and t <= self._now_ns()  # A system may write an event ahead of time.
+
+    def report(self, event: Event) -> None:
+        self._write(event)
 
     def _run_until(self, at_s: float) -> None:
         simulation = self._simulation

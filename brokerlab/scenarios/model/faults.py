@@ -3,15 +3,16 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
-from brokerlab.formats.documents import Misplaced
+from brokerlab.formats.documents import Misplaced, suggestion
+from brokerlab.formats.events.names import event_names
 from brokerlab.scenarios.workloads.base import Offset, Period
 from brokerlab.testbed.faults import kinds
 from brokerlab.testbed.faults.cluster_health import State
-from brokerlab.topologies.topology import Shaping
+from brokerlab.testbed.faults.settings import Settings
 
 MAX_FAULTS = 10_000
 CALM_S = 1.0
@@ -31,8 +32,15 @@ Choices = Annotated[
 """A word, or a list of words from which the seed picks one each time."""
 
 
-class Fault(Shaping):
-    """One entry under `faults:`. The link settings that it inherits are for `degrade`."""
+def _event(name: str) -> str:
+    name, known = name.strip().lower(), event_names()
+    if name not in known:
+        raise ValueError(f"no event is named {name!r}; {suggestion(name, known)}")
+    return name
+
+
+class Fault(Settings):
+    """One entry under `faults:`."""
 
     at: Offset
     do: Choices
@@ -44,6 +52,8 @@ class Fault(Shaping):
     """Each firing comes up to this much later than its time, by the seed."""
     when: State | None = None
     """Each firing waits for this, and all later faults and the end move back by as much."""
+    after: Annotated[str, AfterValidator(_event)] | None = None
+    """Each firing waits for the first event of this name past its time. No other fault waits."""
 
     @model_validator(mode="after")
     def _spaced(self) -> Self:
@@ -58,10 +68,11 @@ class Fault(Shaping):
             raise Misplaced(("every",), cause)
         return self
 
-    def shaping_for(self, do: str) -> Shaping:
-        """Among several choices, the settings are for `degrade` alone."""
-        shaped = [word for word in self.do if word in kinds.KINDS and kinds.KINDS[word].shapes]
-        return Shaping() if shaped and do not in shaped else Shaping().overridden(self)
+    def settings_for(self, do: str) -> dict[str, Any]:
+        """Among several choices of `do`, each setting is for those that take it."""
+        takes = {word: kinds.KINDS[word].takes for word in self.do if word in kinds.KINDS}
+        for_others = {key for keys in takes.values() for key in keys} - set(takes.get(do, ()))
+        return {key: value for key, value in self.stated.items() if key not in for_others}
 
     @property
     def latest_s(self) -> float:
@@ -77,8 +88,10 @@ class Firing:
     do: str
     target: str
     lasts_s: float | None
-    shaping: Shaping
+    settings: dict[str, Any]
+    """By the keys that a file uses."""
     when: State | None
+    after: str | None = None
 
 
 def timetable(entries: Sequence[Fault], seed: int) -> list[Firing]:
@@ -89,5 +102,6 @@ def timetable(entries: Sequence[Fault], seed: int) -> list[Firing]:
         for turn in range(entry.repeat):
             at_s = entry.at + turn * (entry.every or 0) + times.random() * entry.within
             do, target = picks.choice(entry.do), picks.choice(entry.target)
-            firings.append(Firing(at_s, do, target, entry.lasts, entry.shaping_for(do), entry.when))
+            settings = entry.settings_for(do)
+            firings.append(Firing(at_s, do, target, entry.lasts, settings, entry.when, entry.after))
     return sorted(firings, key=lambda firing: firing.at_s)

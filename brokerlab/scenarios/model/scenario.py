@@ -1,5 +1,6 @@
 """The scenario file: what it may say, and the checks that need more than one of its parts."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from pydantic import (
 
 from brokerlab.formats import documents, user_code
 from brokerlab.formats.channel import ConfigPath
-from brokerlab.formats.documents import Document, Misplaced, blaming, one_of
+from brokerlab.formats.documents import Document, Misplaced, Place, blaming, one_of
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.scenarios.model.expect import ANY, NEEDS, Count, Expect
 from brokerlab.scenarios.model.faults import MAX_FAULTS, Fault
@@ -35,8 +36,9 @@ from brokerlab.testbed.cluster import Cluster, from_word
 from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.extras import Extras
 from brokerlab.testbed.faults import kinds, targets
+from brokerlab.testbed.faults.settings import Settings
 from brokerlab.topologies.kinds import AnyPlan
-from brokerlab.topologies.topology import Topology
+from brokerlab.topologies.topology import Shaping, Topology
 
 DEFAULT_DURATION_S = 10
 MAX_PROCESSES = 500
@@ -83,6 +85,8 @@ class Scenario(Extras):
         with blaming("cluster"):
             self.cluster.check(self.network)
         self._check_engine()
+        self._check_links()
+        self._check_names()
         for section in self.sections:
             section.check(self)
         for index, workload in enumerate(self.workloads):
@@ -181,18 +185,57 @@ class Scenario(Extras):
             raise Misplaced(("engine",), cause)
 
     def _check_fault(self, fault: Fault, do: str, target: str) -> None:
-        shaping = fault.shaping_for(do)
+        self._check_hit(do, target, Settings.model_validate(fault.settings_for(do)))
+        if fault.when and self.is_simulated:
+            raise Misplaced(("when",), "waiting for brokers needs `engine: emulated`")
+        if fault.when in ("leader", "follower"):
+            lab = self.network, self.cluster, self.extensions, self._command_targets
+            if targets.kind_of(target, *lab) != "broker":
+                raise Misplaced(("when",), f"only a broker can be a {fault.when}; try `whole`")
+
+    def _check_hit(self, do: str, target: str, settings: Settings) -> None:
         if self.is_simulated:
-            self.leading_sections[0].check_simulated_fault(do, target, self)
-            if shaping.given:
-                raise Misplaced((next(iter(shaping.given)),), f"`{do}` takes no settings")
-            if fault.when:
-                raise Misplaced(("when",), "waiting for brokers needs `engine: emulated`")
-            return
-        kinds.check(do, target, self.network, self.cluster, shaping, self.extensions)
-        kind = targets.kind_of(target, self.network, self.cluster, self.extensions)
-        if fault.when in ("leader", "follower") and kind != "broker":
-            raise Misplaced(("when",), f"only a broker can be a {fault.when}; try `whole`")
+            kinds.check_settings(do, settings)
+            self.leading_sections[0].check_simulated_fault(do, target, settings, self)
+        else:
+            commands = self._command_targets
+            kinds.check(do, target, self.network, self.cluster, settings, self.extensions, commands)
+
+    @property
+    def _command_targets(self) -> list[str]:
+        commands = (each for each in self.workloads if isinstance(each, Command))
+        return [command.target for command in commands if command.target]
+
+    def fault_targets(self) -> dict[str, list[str]]:
+        """Every target that a fault could have, with the kinds that hit it. Groups are left out."""
+        names = targets.candidates(self.network, self.cluster, self.extensions)
+        names += self._command_targets
+        names += (name for section in self.sections for name in section.fault_targets(self))
+        found: dict[str, list[str]] = {}
+        for name, do in product(dict.fromkeys(names), kinds.KINDS):
+            with contextlib.suppress(Misplaced):
+                self._check_hit(do, name, Settings(loss=1) if do == "degrade" else Settings())
+                found.setdefault(name, []).append(do)
+        return found
+
+    def _check_names(self) -> None:
+        taken = set()
+        for index, workload in enumerate(self.workloads):
+            if isinstance(workload, Command) and workload.name:
+                if workload.name in taken:
+                    cause = f"two commands are named {workload.name}"
+                    raise Misplaced(("workloads", index, "name"), cause)
+                taken.add(workload.name)
+
+    def _check_links(self) -> None:
+        network, plan = self.network, self.topology
+        places: dict[Place, Shaping] = {("links",): plan.links}
+        places |= {("shape", name): shaping for name, shaping in plan.shape.items()}
+        for place, shaping in places.items():
+            if shaping.burst or shaping.queue:
+                link = network.link(str(place[-1]).lower())
+                with blaming("topology", *place):
+                    shaping.check_effect(map(network.shaping_of, [link] if link else network.links))
 
     def _check_bounds(self) -> None:
         measures = self.measures

@@ -9,6 +9,7 @@ from brokerlab.formats.events.log import EventLog
 from brokerlab.scenarios.workloads.base import Activity, Stage, Workload
 from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.extension import Extension
+from brokerlab.testbed.faults.settings import Settings
 from brokerlab.topologies.plans import Plan
 from brokerlab.topologies.topology import Topology
 
@@ -41,6 +42,8 @@ class Hit(NamedTuple):
 
     target: str
     heal: Callable[[], None]
+    apart: str | None = None
+    """The nodes that its `from` matched."""
 
 
 class Simulation(ABC):
@@ -58,7 +61,7 @@ class Simulation(ABC):
     def run_until(self, at_s: float) -> None: ...
 
     @abstractmethod
-    def inject(self, do: str, target: str) -> Hit | None:
+    def inject(self, do: str, target: str, settings: Settings) -> Hit | None:
         """Apply a fault now. None if its target matches nothing."""
 
     def finish(self) -> None:
@@ -100,8 +103,14 @@ class Section(Model):
         """Check that the scenario can hold it. An error's place starts at the top of the file."""
 
     @abstractmethod
-    def check_simulated_fault(self, do: str, target: str, scenario: ScenarioView) -> None:
-        """Check that its simulation can apply a fault. An error's place is `do` or `target`."""
+    def check_simulated_fault(
+        self, do: str, target: str, settings: Settings, scenario: ScenarioView
+    ) -> None:
+        """Check that its simulation can apply a fault. An error's place is a key of the fault."""
+
+    def fault_targets(self, scenario: ScenarioView) -> list[str]:
+        """Its own names for targets, besides the topology's and its extension's selectors."""
+        return []
 
     @abstractmethod
     def emulate(self, scenario: ScenarioView, stage: Stage) -> Activity: ...

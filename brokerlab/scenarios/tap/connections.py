@@ -83,11 +83,15 @@ class Connections:
         self._apply_resets(t - _RESET_GRACE_NS)
 
     def finish(self, t: int) -> None:
+        self.lose_all(t)
+        self._host.clients.finish()
+
+    def lose_all(self, t: int) -> None:
+        """Every connection is over on this host, with no packet to say so."""
         self._apply_resets(t)
         self._t = t
         for stream in list(self._streams.live.values()):
             self._abort(stream)
-        self._host.clients.finish()
 
     def _apply_resets(self, until: int) -> None:
         for flow_key in [key for key, reset in self._resets.items() if reset.t <= until]:

@@ -21,7 +21,7 @@ from brokerlab.scenarios.tap.amqp import AmqpTap
 from brokerlab.scenarios.tap.connections import LOWER_THE_LOAD, Connections
 from brokerlab.scenarios.tap.link import Link, Reader, TappedHost
 from brokerlab.scenarios.tap.mqtt import MqttTap
-from brokerlab.scenarios.tap.plan import TapPlan
+from brokerlab.scenarios.tap.plan import POWER_OFF, TapPlan
 from brokerlab.scenarios.tap.tls import TlsConnections
 
 _SIOCGSTAMPNS = 0x8907
@@ -72,9 +72,13 @@ class _Tap:
         with contextlib.suppress(FileNotFoundError):  # The first request turns the stamps on.
             self._arrival_ns()
         self._report_ready()
-        while not signal.sigtimedwait([signal.SIGTERM], _PAUSE_S):
+        while True:
+            caught = signal.sigtimedwait([signal.SIGTERM, POWER_OFF], _PAUSE_S)
             self._catch_up()
-        self._catch_up()
+            if caught and caught.si_signo == POWER_OFF:
+                self._connections.lose_all(time.monotonic_ns())
+            elif caught:
+                break
         self._connections.finish(time.monotonic_ns())
 
     def _catch_up(self) -> None:
@@ -104,5 +108,5 @@ class _Tap:
 
 
 if __name__ == "__main__":
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, POWER_OFF])
     _Tap(msgspec.json.decode(sys.argv[1], type=TapPlan)).run()

@@ -1,6 +1,11 @@
 """What a tap's process is told."""
 
+import signal
+
 import msgspec
+
+POWER_OFF = getattr(signal, "SIGUSR1", 0)  # Windows has none, and still validates files.
+"""The signal that tells a tap that its host has lost all its connections."""
 
 
 class TlsPaths(msgspec.Struct, frozen=True):

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
@@ -11,7 +12,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from brokerlab.formats.documents import Misplaced, Place
-from brokerlab.formats.events.run import CommandEnded, CommandStarted
+from brokerlab.formats.events.run import CommandEnded, CommandStarted, Problem
 from brokerlab.scenarios.workloads.base import (
     Activity,
     Failed,
@@ -23,6 +24,7 @@ from brokerlab.scenarios.workloads.base import (
     check_host,
 )
 from brokerlab.scenarios.workloads.readiness import Ready, from_word
+from brokerlab.testbed.faults.targets import COMMAND
 from brokerlab.testbed.host import requirements
 from brokerlab.testbed.host.processes import Process
 from brokerlab.topologies.topology import Topology
@@ -30,6 +32,8 @@ from brokerlab.topologies.topology import Topology
 _OURS = "BROKERLAB_(?:URL|BROKER_URLS|RUN_DIR|CA)"
 _REFERENCE = re.compile(rf"\$(?:({_OURS})\b|\{{({_OURS})\}})")
 _READY_POLL_S = 0.05
+_READY_AGAIN_POLL_S = 0.25
+"""During the load, which a probe should not disturb."""
 
 
 def _variable(name: str) -> str:
@@ -38,8 +42,16 @@ def _variable(name: str) -> str:
     return name
 
 
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][\w.-]{0,39}", name.lower(), re.ASCII):
+        raise ValueError("use a letter or digit, then up to 39 of those, `-`, `_` or `.`")
+    return name.lower()
+
+
 class Command(Workload):
     kind: Literal["command"]
+    name: Annotated[str, AfterValidator(_name)] | None = None
+    """Makes it the fault target `command:NAME`."""
     host: NodeName
     run: list[Word] = Field(min_length=1)
     env: dict[Annotated[Word, AfterValidator(_variable)], Word] = Field(default_factory=dict)
@@ -62,6 +74,10 @@ class Command(Workload):
         return self
 
     @property
+    def target(self) -> str | None:
+        return self.name and COMMAND + self.name
+
+    @property
     def start_s(self) -> float:
         return self.start
 
@@ -73,7 +89,9 @@ class Command(Workload):
         check_host(("host",), self.host, topology.hosts, topology)
 
     def prepare(self, stage: Stage) -> Activity:
-        return _Running(self, stage, stage.process_name("command", self.host))
+        if self.target:
+            stage.lab.context.commands[self.target] = self.host
+        return _Running(self, stage, stage.process_name("command", self.name or self.host))
 
     def environment(self, ours: dict[str, str]) -> dict[str, str]:
         """The command's own variables, with ours expanded in them. Any other `$` is text."""
@@ -111,43 +129,85 @@ class _Running(Activity):
     name: str
     process: Process | None = None
     over: bool = False
+    started: int = 0
+    """The latest of its starts that has been recorded."""
+    is_ready: Callable[[], bool] | None = None
+    """Its `ready` check, from each start until it passes."""
+    checked_s: float = 0
 
     def wait_ready(self) -> None:
-        if not (ready := self.command.ready):
-            return
-        lab, process = self.stage.lab, self._launch()
+        if self.command.ready and (cause := self._await_ready(self._launch())):
+            raise Failed(cause)  # Only the first line is recorded.
+
+    def _await_ready(self, process: Process) -> str | None:
+        """Returns why it did not become ready in time, if it did not."""
+        lab, ready = self.stage.lab, self.command.ready
+        if not (ready and self.is_ready):
+            return None
         lab.progress(f"waiting for {self.name} to be ready")
-        is_ready = ready.watcher(
-            process,
-            lambda argv: self._start(argv, f"{self.name}-probe"),
-            lambda: bool(lab.open_ports(self.command.host)),
-        )
-        deadline = time.monotonic() + ready.within
         while True:
             lab.check()
             code = process.poll()
-            if is_ready():
-                return
-            if code is not None or time.monotonic() > deadline:
+            if self._passes_check():
+                return None
+            if code is not None or time.monotonic() > process.started / 1e9 + ready.within:
                 why = f"within {ready.within:g} s" if code is None else f"when it exited ({code})"
                 reason = f"{self.name} was not ready {why}; see logs/{process.log.name}"
-                raise Failed(f"{reason}\n{process.tail()}")  # Only the first line is recorded.
+                return f"{reason}\n{process.tail()}"
             time.sleep(_READY_POLL_S)
+
+    def _passes_check(self) -> bool:
+        self.checked_s = time.monotonic()
+        if self.is_ready and self.is_ready():
+            self.is_ready = None
+        return not self.is_ready
 
     def begin(self) -> None:
         self.poll(0)
 
     def poll(self, elapsed_s: float) -> None:
+        if not (process := self.process):
+            if elapsed_s >= self.command.start and not self._is_held:
+                self._launch()
+        elif not self.over:
+            self._note_start(process)
+            if (code := process.own_exit()) is not None:
+                self._record(code)
+            elif time.monotonic() > self.checked_s + _READY_AGAIN_POLL_S and not self._is_held:
+                self._passes_check()
+
+    @property
+    def _is_held(self) -> bool:
+        """Whether a fault has it stopped or frozen, or keeps it from starting."""
+        lab, command = self.stage.lab, self.command
         if self.process:
-            if not self.over and (code := self.process.poll()) is not None:
-                self._record(self.process, code)
-        elif elapsed_s >= self.command.start:
-            self._launch()
+            return lab.context.supervisor.holds(self.process)
+        return any(
+            fault.target == command.target
+            or (fault.target == command.host and fault.do == "power-off")
+            for fault in lab.faults
+            if not fault.healed
+        )
 
     def _launch(self) -> Process:
-        self.process = self._start(self.command.run, self.name)
-        self.stage.events.write(CommandStarted(self.name, self.command.host))
-        return self.process
+        process = self.process = self._start(self.command.run, self.name)
+        if target := self.command.target:
+            self.stage.lab.context.processes[target].append(process)
+        self._note_start(process)
+        return process
+
+    def _note_start(self, process: Process) -> None:
+        """Record its first start, or one that followed a fault."""
+        if self.started == process.started:
+            return
+        command, self.started = self.command, process.started
+        self.stage.events.write(CommandStarted(self.name, command.host), self.started)
+        if command.ready:
+            self.is_ready = command.ready.watcher(
+                process,
+                lambda argv: self._start(argv, f"{self.name}-probe"),
+                lambda: bool(self.stage.lab.open_ports(command.host)),
+            )
 
     def _start(self, argv: list[str], name: str) -> Process:
         return self.stage.lab.start(
@@ -161,24 +221,40 @@ class _Running(Activity):
 
     @property
     def holds_run_open(self) -> bool:
-        return not self.process or not (self.command.background or self.over)
+        """One that a fault has stopped does not: the fault's heal does, if it has one."""
+        is_unfinished = not self.process or not (self.command.background or self.over)
+        return is_unfinished and not self._is_held
 
     def stop_sending(self) -> None:
         self.poll(self.command.start)
         if not self.command.background:
             self._end(grace_s=0)
 
+    def finish_sending(self) -> None:
+        """A program that was started again after a fault has to become ready again."""
+        process = self.process
+        if process and not (self.over or self._is_held) and (cause := self._await_ready(process)):
+            self.stage.events.write(Problem("after a fault, " + cause.partition("\n")[0]))
+
     def stop(self) -> None:
         self.poll(self.command.start)
         self._end(grace_s=2)
 
     def _end(self, grace_s: float) -> None:
-        if self.process and not self.over:
+        if self.over:
+            return
+        is_held, code = self._is_held, None
+        if self.process:
+            code = self.process.poll() if is_held else None
             self.process.stop(grace_s)
-            self._record(self.process, None)
+        else:
+            self.stage.events.warn(f"{self.name} never ran, since a fault kept it from starting")
+        self._record(code, by_fault=is_held)
 
-    def _record(self, process: Process, code: int | None) -> None:
+    def _record(self, code: int | None, *, by_fault: bool = False) -> None:
         """`code` is None for a command that was still running when its time was up."""
         self.over = True
         command = self.command
-        self.stage.events.write(CommandEnded(self.name, command.host, command.background, code))
+        event = CommandEnded(self.name, command.host, command.background, code)
+        event.target, event.by_fault = command.target, by_fault
+        self.stage.events.write(event)

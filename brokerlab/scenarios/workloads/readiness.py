@@ -40,13 +40,13 @@ class Ready(Model):
     ) -> Callable[[], bool]:
         """A function that tells, without blocking, whether the program is ready."""
         if pattern := self.log:
-            return lambda: bool(re.search(pattern, program.log.read_text(errors="replace"), re.M))
+            return lambda: bool(re.search(pattern, program.output(), re.M))
         if not self.run:
             return connected
         probe = start(self.run)
 
         def probed() -> bool:
-            if code := probe.poll():
+            if code := probe.own_exit():
                 probe.start()
             return code == 0
 

@@ -10,7 +10,7 @@ import msgspec
 
 from brokerlab.brokers import mosquitto
 from brokerlab.formats.events.verdict import BreakUnnoticed
-from brokerlab.scenarios.tap.plan import TapPlan, TlsPaths
+from brokerlab.scenarios.tap.plan import POWER_OFF, TapPlan, TlsPaths
 from brokerlab.scenarios.workloads import unnoticed_breaks
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.scenarios.workloads.workers import await_exit, await_ready
@@ -26,6 +26,11 @@ class Taps(Activity):
         self._stage, self._hosts = stage, list(hosts)
         self._processes = [self._launch(host) for host in self._hosts]
         await_ready(self._processes, stage)
+        stage.lab.context.on_power_off.append(self._tell_of_power_off)
+
+    def _tell_of_power_off(self, host: str) -> None:
+        if host in self._hosts:
+            self._processes[self._hosts.index(host)].signal(POWER_OFF)
 
     def _launch(self, host: str) -> Process:
         stage, lab = self._stage, self._stage.lab
@@ -49,7 +54,7 @@ class Taps(Activity):
         )
         argument = msgspec.json.encode(plan).decode()
         argv = [sys.executable, "-Pm", "brokerlab.scenarios.tap.main", argument]
-        return lab.start(host, argv, name=name, essential=True)
+        return lab.start(host, argv, name=name, essential=True, instrument=True)
 
     def _servers(self) -> dict[str, str | None]:
         lab, topology = self._stage.lab, self._stage.topology

@@ -35,7 +35,7 @@ class Workers(Activity):
         worker = [sys.executable, "-Pm", "brokerlab.scenarios.clients.worker"]
         argv = [*worker, str(stage.lab.history), str(path), name]
         group = self._receivers if kind == "consumer" else self._senders
-        group.append(stage.lab.start(host, argv, name=name, essential=True))
+        group.append(stage.lab.start(host, argv, name=name, essential=True, instrument=True))
 
     def wait_ready(self) -> None:
         await_ready(self._senders + self._receivers, self.stage)

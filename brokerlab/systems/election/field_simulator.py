@@ -36,7 +36,7 @@ class FieldSimulator(Simulator):
             self.call(name, "resign")
         super().inject(fault, name)
         self.trace.disruptions.append(Disruption(self.now, name, 1))
-        if fault == "link-down" and is_gateway:
+        if fault in ("link-down", "power-off") and is_gateway:
             gateways = [site.name for site in self.radio.sites.values() if site.kind == "gateway"]
             self.transmit(gateways, Delivery(APP, "down", {"gateway": name}))
 

@@ -13,6 +13,7 @@ from brokerlab.systems.election.settings import Choice
 from brokerlab.systems.election.trace import OUTAGES
 from brokerlab.systems.election.workload import Readings
 from brokerlab.testbed.faults import targets
+from brokerlab.testbed.faults.settings import Settings
 from brokerlab.topologies.plans import Plan
 from brokerlab.topologies.sensor_field import Layout, SensorField, layout_of
 
@@ -70,6 +71,8 @@ class Election(Choice, Section):
             raise Misplaced(("election", "profile"), f"keepalived is a real program, and {remedy}")
         if scenario.topology.links.bandwidth:
             raise Misplaced(("topology", "links", "bandwidth"), f"a bandwidth {remedy}")
+        if scenario.topology.links.burst:
+            raise Misplaced(("topology", "links", "burst"), f"loss in bursts {remedy}")
         if scenario.topology.shape:
             raise Misplaced(("topology", "shape"), f"shaping single links {remedy}")
         for index, workload in enumerate(scenario.workloads):
@@ -79,11 +82,15 @@ class Election(Choice, Section):
             cause = f"nodes times seconds come to {size:,.0f}; the limit is {MAX_NODE_SECONDS:,}"
             raise Misplaced(("duration",), cause)
 
-    def check_simulated_fault(self, do: str, target: str, scenario: ScenarioView) -> None:
+    def check_simulated_fault(
+        self, do: str, target: str, settings: Settings, scenario: ScenarioView
+    ) -> None:
         """The simulator has sensors and gateways, each with one link, and nothing else to hit."""
         network = scenario.network
         if do not in OUTAGES:
-            raise Misplaced(("do",), f"the simulator's faults are {', '.join(OUTAGES)}")
+            raise Misplaced(("do",), f"the simulator has no `{do}`, only {', '.join(OUTAGES)}")
+        for key in settings.stated:
+            raise Misplaced((key,), f"`{key}` needs `engine: emulated`")
         try:
             kind = targets.kind_of(target, network, scenario.cluster, [self.extension])
         except ValueError as error:

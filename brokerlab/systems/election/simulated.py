@@ -15,6 +15,7 @@ from brokerlab.systems.election.field_log import NS, laid_out
 from brokerlab.systems.election.field_simulator import FieldSimulator
 from brokerlab.systems.election.settings import Choice
 from brokerlab.testbed.faults import targets
+from brokerlab.testbed.faults.settings import Settings
 from brokerlab.topologies.sensor_field import layout_of
 from brokerlab.topologies.topology import Shaping
 
@@ -73,7 +74,7 @@ class SimulatedField(Simulation):
         with self._running_nodes():
             self._simulator.run(at_s)
 
-    def inject(self, do: str, target: str) -> Hit | None:
+    def inject(self, do: str, target: str, settings: Settings) -> Hit | None:
         simulator, target = self._simulator, targets.tidy(target)
         word, _, sensor = target.partition(":")
         link = self._network.link(target)

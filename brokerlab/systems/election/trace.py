@@ -10,7 +10,7 @@ from brokerlab.systems.election.algorithms.base import ELECTED, by_number
 from brokerlab.systems.election.census import Census, take_census
 from brokerlab.topologies.radio import Radio
 
-OUTAGES = ("link-down", "blackhole", "partition", "kill", "freeze", "drain")
+OUTAGES = ("link-down", "blackhole", "partition", "kill", "restart", "power-off", "freeze", "drain")
 """The faults that take a node out of the field."""
 
 

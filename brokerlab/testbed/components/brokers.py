@@ -55,6 +55,14 @@ class Brokers(Component):
         """How many messages a broker has been sent, if it says."""
         return None
 
+    def set_alarm(self, host: str, is_on: bool) -> bool:
+        """Raise or clear a broker's memory alarm. Returns whether it was there to do so."""
+        raise NotImplementedError
+
+    def tool_variables(self, host: str) -> dict[str, str]:
+        """What lets a broker's own command-line tools find it from its host."""
+        return {}
+
     def place_leaders(self, allowed: Sequence[str]) -> bool:
         """Start moving queue leaders to these brokers, and return whether all are there."""
         return True

@@ -1,10 +1,12 @@
 """The lab's controllers, which run in its own namespace and reach the switches on loopback."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from brokerlab.controller_apps.admin import requests
 from brokerlab.formats.controller_config import ControllerConfig
+from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events.controller import (
     BrokerEvicted,
     BrokerServing,
@@ -139,11 +141,23 @@ class VirtualIp(Controllers, Frontend):
 
     def command(self, command: Literal["drain", "add", "promote"], broker: str) -> None:
         """Do what the admin command of that name does, once a controller is there to do it."""
-        context = self.context
-        name = context.wait_until(self.active, f"a controller that can {command} {broker}", 10)
-        request = requests.Request(command=command, broker=broker, force=True)
-        with context.inside(None):
-            requests.ask(self.config(name).admin, context.credentials, request)
+        name = self.context.wait_until(self.active, f"a controller that can {command} {broker}", 10)
+        self._ask(name, requests.Request(command=command, broker=broker, force=True))
+
+    def set_drained(self, broker: str, is_drained: bool) -> bool:
+        """Drain a broker or let it return. Returns whether a controller was there to do it."""
+        request = requests.Request(
+            command="drain" if is_drained else "add", broker=broker, force=True
+        )
+        if name := self.active():
+            with contextlib.suppress(BrokerlabError):
+                self._ask(name, request)
+                return True
+        return False
+
+    def _ask(self, controller: str, request: requests.Request) -> None:
+        with self.context.inside(None):
+            requests.ask(self.config(controller).admin, self.context.credentials, request)
 
 
 def masters(journal: Journal) -> list[str]:

@@ -1,5 +1,6 @@
 """The lab's listeners, one beside each broker."""
 
+import re
 import time
 
 from brokerlab.formats.errors import CannotRun
@@ -9,10 +10,11 @@ from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.component import BROKERLAB, Component
 from brokerlab.testbed.components.controllers import VirtualIp
 from brokerlab.testbed.context import Context
-from brokerlab.testbed.host.processes import Died
+from brokerlab.testbed.host.processes import Died, run_tool
 from brokerlab.topologies.topology import VIRTUAL_IP
 
 _PEER_PORT = 6656
+_KERNEL_TABLE = re.compile(" brokerlab_(chain|admission)_")
 
 
 class Listeners(Component):
@@ -47,11 +49,20 @@ class Listeners(Component):
         )
 
     def start(self) -> None:
+        self.context.on_power_off.append(self._drop_kernel_tables)
         for broker in self.context.topology.brokers:
             name = f"listener-{broker}"
             argv = [*BROKERLAB, "listener", str(self.write_config(name, self.config(broker)))]
             process = self.context.network.start(broker, argv, name=name)
             self.context.processes[f"listener-of:{broker}"].append(process)
+
+    def _drop_kernel_tables(self, host: str) -> None:
+        """A listener's nftables rules outlive it, but not its host."""
+        if host in self.context.topology.brokers:
+            with self.context.inside(host):
+                tables = run_tool("nft", "list", "tables").splitlines()
+                script = [f"delete {table}\n" for table in tables if _KERNEL_TABLE.search(table)]
+                run_tool("nft", "-f", "-", stdin="".join(script))
 
     def settle(self, timeout_s: float) -> None:
         self._wait_until_idle(timeout_s)

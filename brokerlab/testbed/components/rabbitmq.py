@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+import shutil
 import subprocess
 import threading
 from collections.abc import Sequence
@@ -41,6 +42,7 @@ class RabbitMQ(Brokers):
         greeting=rabbitmq.GREETING,
         answer=rabbitmq.CONNECTION_START,
         clusters=True,
+        has_alarms=True,
     )
 
     def __init__(
@@ -78,6 +80,16 @@ class RabbitMQ(Brokers):
             return True
         question = erlang.settle_leaders(list(self._nodes), allowed)
         return all(self.evaluate(host, question) == "true" for host in self._nodes)
+
+    def set_alarm(self, host: str, is_on: bool) -> bool:
+        if not shutil.which("erl_call", path=self.install.search_path):
+            raise CannotRun("`alarm` needs Erlang's `erl_call` on the PATH")
+        if any(map(self.context.supervisor.holds, self.context.processes[host])):
+            return False
+        return self.evaluate(host, erlang.memory_alarm(is_on)) == "true"
+
+    def tool_variables(self, host: str) -> dict[str, str]:
+        return self._nodes[host].tool_env
 
     def published(self, host: str) -> int | None:
         count = self.evaluate(host, erlang.MESSAGES_RECEIVED)

@@ -11,6 +11,8 @@ State = Literal["whole", "leader", "follower"]
 
 def is_whole(context: Context) -> bool:
     """Whether every broker serves, and every component is healthy."""
+    if any(toggle.is_yet_to_clear for toggle in list(context.toggles.values())):
+        return False
     if context.components_of(Brokers):
         serving = context.component(Frontend).serving()
         if set(serving) != set(context.topology.brokers):

@@ -1,99 +1,129 @@
 """The kinds of fault: what each can hit, how it is applied, and how it is undone."""
 
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from brokerlab.formats.documents import Misplaced, suggestion
 from brokerlab.testbed.cluster import Cluster
+from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.controllers import VirtualIp
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension, Undo
-from brokerlab.testbed.faults import targets
-from brokerlab.topologies.topology import Shaping, Topology, crossing, side_of
+from brokerlab.testbed.faults import power, resets, targets
+from brokerlab.testbed.faults.settings import Settings
+from brokerlab.topologies.topology import Shaping, Topology, crossing, hosts_apart, side_of
+
+Apply = Callable[[Context, str, Settings], Undo]
 
 _NODES = ("broker", "client", "gateway", "sensor", "server", "proxy", "switch", "plain-switch")
+_CONNECTED = ("broker", "client", "gateway", "server", "proxy")
 _LINKED = (*_NODES, "link")
-_PROGRAMS = ("broker", "gateway", "sensor", "server", "proxy", "listener", "controller")
+_PROGRAMS = ("broker", "gateway", "sensor", "server", "proxy", "listener", "controller", "command")
 
 
 @dataclass(frozen=True)
 class Kind:
+    """Each fault is undone by itself, so any may overlap and be healed in any order."""
+
     hits: tuple[str, ...]
-    apply: Callable[..., Undo]
-    """Takes the context and the target, and a Shaping too if it `shapes`."""
-    needs_virtual_ip: bool = False
-    shapes: bool = False
-    stacks: bool = False
-    """Whether each is undone by itself. A program has one state, which the last heal restores."""
+    apply: Apply
+    takes: tuple[str, ...] = ()
+    """The keys of its settings."""
+    needs_program: bool = False
+    """Whether it hits a broker's program, and not its host."""
+    stops: bool = True
+    """Whether its target is out of service meanwhile."""
+    ends_programs: bool = False
+    is_brief: bool = False
+    """Whether it is over at once, unless it is given a length."""
 
 
-def _link_down(context: Context, target: str) -> Undo:
+def _link_down(context: Context, target: str, settings: Settings) -> Undo:
     links = context.network.links
     links.cut(links.cables(target), 1)
     return lambda: links.cut(links.cables(target), -1)
 
 
-def _blackhole(context: Context, target: str) -> Undo:
+def _blackhole(context: Context, target: str, settings: Settings) -> Undo:
     links = context.network.links
-    links.silence(links.cables(target), 1)
-    return lambda: links.silence(links.cables(target), -1)
+    senders = links.senders(links.cables(target), target, settings.direction)
+    links.silence([senders], 1)
+    return lambda: links.silence([senders], -1)
 
 
-def _degrade(context: Context, target: str, shaping: Shaping) -> Undo:
-    return context.network.links.shape(context.topology.links_in(target), shaping)
+def _degrade(context: Context, target: str, settings: Settings) -> Undo:
+    links = context.network.links
+    cables = links.of_links(context.topology.links_in(target))
+    return links.shape_senders(links.senders(cables, target, settings.direction), settings)
 
 
-def _partition(context: Context, target: str) -> Undo:
+def _partition(context: Context, target: str, settings: Settings) -> Undo:
     topology, group = context.topology, target.split(",")
+    if settings.apart:
+        sides = hosts_apart(topology.graph, group, settings.apart.split(","))
+        if not all(sides):
+            raise targets.NoTarget(f"{target} and {settings.apart} were the same when it fired")
+        return context.network.links.separate(*sides)
     links = [topology.graph.edges[edge]["link"] for edge in crossing(topology.graph, group)]
     hosts = side_of(topology.graph, group) & set(topology.hosts)
     addresses = [address for host in hosts for address in topology.addresses(host)]
     return context.network.links.partition(links, addresses)
 
 
-def _kill(context: Context, target: str) -> Undo:
+def end_programs(context: Context, target: str, number: int) -> Undo:
+    """Send a target's programs a signal that ends them. Returns what starts them again."""
     if target in context.topology.switches:
         return context.network.stop_switch(target)
+    return context.supervisor.hold(context.processes[target], number)
+
+
+def _kill(context: Context, target: str, settings: Settings) -> Undo:
     return end_programs(context, target, signal.SIGKILL)
 
 
-def end_programs(context: Context, target: str, number: int) -> Undo:
-    """Send a target's programs a signal that ends them. Returns what starts them again."""
-    for process in context.processes[target]:
-        process.signal(number)
-
-    def restart() -> None:
-        for process in context.processes[target]:
-            process.kill()
-            process.start()
-
-    return restart
+def _restart(context: Context, target: str, settings: Settings) -> Undo:
+    return end_programs(context, target, signal.SIGTERM)
 
 
-def _freeze(context: Context, target: str) -> Undo:
-    def send(number: int) -> None:
-        for process in context.processes[target]:
-            process.signal(number)
-
-    send(signal.SIGSTOP)
-    return lambda: send(signal.SIGCONT)
+def _freeze(context: Context, target: str, settings: Settings) -> Undo:
+    return context.supervisor.hold(context.processes[target], signal.SIGSTOP)
 
 
-def _drain(context: Context, target: str) -> Undo:
-    controllers = context.component(VirtualIp)
-    controllers.command("drain", target)
-    return lambda: controllers.command("add", target)
+def _power_off(context: Context, target: str, settings: Settings) -> Undo:
+    return power.power_off(context, target)
+
+
+def _reset(context: Context, target: str, settings: Settings) -> Undo:
+    resets.reset(context, target)
+    return lambda: None
+
+
+def _drain(context: Context, target: str, settings: Settings) -> Undo:
+    tell = partial(context.component(VirtualIp).set_drained, target)
+    return context.toggle(f"drain of {target}", tell).hold()
+
+
+def _alarm(context: Context, target: str, settings: Settings) -> Undo:
+    tell = partial(context.component(Brokers).set_alarm, target)
+    return context.toggle(f"alarm of {target}", tell, is_forgotten=True).hold()
 
 
 KINDS = {
-    "link-down": Kind(_LINKED, _link_down, stacks=True),
-    "blackhole": Kind(_LINKED, _blackhole, stacks=True),
-    "degrade": Kind(_LINKED, _degrade, shapes=True, stacks=True),
-    "partition": Kind((*_NODES, "group"), _partition, stacks=True),
-    "kill": Kind((*_PROGRAMS, "switch"), _kill),
-    "freeze": Kind(_PROGRAMS, _freeze),
-    "drain": Kind(("broker",), _drain, needs_virtual_ip=True),
+    "link-down": Kind(_LINKED, _link_down),
+    "blackhole": Kind(_LINKED, _blackhole, takes=("direction",)),
+    "degrade": Kind(_LINKED, _degrade, takes=(*Shaping.model_fields, "direction"), stops=False),
+    "partition": Kind((*_NODES, "group"), _partition, takes=("from",)),
+    "kill": Kind((*_PROGRAMS, "switch"), _kill, needs_program=True, ends_programs=True),
+    "restart": Kind(
+        (*_PROGRAMS, "switch"), _restart, needs_program=True, ends_programs=True, is_brief=True
+    ),
+    "freeze": Kind(_PROGRAMS, _freeze, needs_program=True),
+    "power-off": Kind(_NODES, _power_off, ends_programs=True),
+    "reset": Kind(_CONNECTED, _reset, stops=False, is_brief=True),
+    "drain": Kind(("broker",), _drain, needs_program=True),
+    "alarm": Kind(("broker",), _alarm, needs_program=True, stops=False),
 }
 
 
@@ -102,37 +132,59 @@ def check(
     target: str,
     topology: Topology,
     cluster: Cluster,
-    shaping: Shaping | None = None,
+    settings: Settings | None = None,
     extensions: Sequence[Extension] = (),
-) -> Callable[..., Undo]:
+    commands: Collection[str] = (),
+) -> Apply:
     """What applies this fault in such a lab. Raises Misplaced, at a key, if nothing can."""
-    if not (kind := KINDS.get(do.lower())):
-        raise Misplaced(("do",), f"unknown fault {do!r}; {suggestion(do, KINDS)}")
-    given = shaping.given if shaping else {}
-    if kind.shapes and not given:
-        raise Misplaced(("do",), f"say what changes, with any of {', '.join(Shaping.model_fields)}")
-    if given and not kind.shapes:
-        raise Misplaced((next(iter(given)),), f"`{do}` takes no settings; only `degrade` does")
+    do, settings, topology = do.lower(), settings or Settings(), cluster.fit(topology)
+    kind = check_settings(do, settings)
     try:
-        hit = targets.kind_of(target, cluster.fit(topology), cluster, extensions)
+        hit = targets.kind_of(target, topology, cluster, extensions, commands)
     except ValueError as error:
         raise Misplaced(("target",), str(error)) from None
     added = {
         role: apply
         for extension in extensions
         for (name, role), apply in extension.faults.items()
-        if name == do.lower()
+        if name == do
     }
     if hit in added:
-        return added[hit]
-    if kind.needs_virtual_ip and not cluster.behaviour.has_virtual_ip:
-        raise Misplaced(("do",), f"`{do}` needs `mode: sdc`")
+        return lambda context, name, _: added[hit](context, name)
+    if do == "drain" and not cluster.behaviour.has_virtual_ip:
+        raise Misplaced(("do",), "`drain` needs `mode: sdc`")
+    if do == "alarm" and not cluster.kind.has_alarms:
+        raise Misplaced(("do",), f"`alarm` is RabbitMQ's; {cluster.kind.title} has no memory alarm")
     if hit == "shared-sensor":
         cause = f"{target} shares another sensor's host; a fault hits a host with all its sensors"
         raise Misplaced(("target",), cause)
     if hit not in kind.hits:
         able = ", ".join([*kind.hits, *added])
         raise Misplaced(("target",), f"{target} is a {hit}, and `{do}` hits one of: {able}")
-    if hit == "broker" and not cluster.has_brokers and not kind.stacks:
-        raise Misplaced(("target",), f"with `cluster: none`, {target} runs nothing to {do}")
+    if hit == "broker" and kind.needs_program and not cluster.has_brokers:
+        cause = f"with `cluster: none`, {target} runs no broker for `{do}` to hit"
+        raise Misplaced(("target",), f"{cause}; give a command a `name`, and hit `command:NAME`")
+    if settings.apart is not None:
+        try:
+            targets.check_apart(target, settings.apart, topology, cluster, extensions)
+        except ValueError as error:
+            raise Misplaced(("from",), str(error)) from None
+    if settings.burst or settings.queue:
+        name = targets.tidy(target)
+        is_named = name in topology.graph or hit == "link"
+        links = topology.links_in(name) if is_named else topology.links
+        settings.check_effect(map(topology.shaping_of, links))
     return kind.apply
+
+
+def check_settings(do: str, settings: Settings) -> Kind:
+    """The kind of that name, if it takes these settings. Raises Misplaced."""
+    if not (kind := KINDS.get(do)):
+        raise Misplaced(("do",), f"unknown fault {do!r}; {suggestion(do, KINDS)}")
+    for key in settings.stated:
+        if key not in kind.takes:
+            takers = " and ".join(f"`{name}`" for name, each in KINDS.items() if key in each.takes)
+            raise Misplaced((key,), f"`{do}` takes no `{key}`, which is for {takers}")
+    if do == "degrade" and not settings.given:
+        raise Misplaced(("do",), f"say what changes, with any of {', '.join(Shaping.model_fields)}")
+    return kind

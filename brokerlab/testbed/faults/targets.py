@@ -1,6 +1,6 @@
 """What a fault is aimed at: checked before a run, and resolved when the fault fires."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BrokerlabError
@@ -9,7 +9,9 @@ from brokerlab.testbed.components.component import Frontend
 from brokerlab.testbed.components.controllers import Controllers
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension, Selector
-from brokerlab.topologies.topology import Topology
+from brokerlab.topologies.topology import Topology, hosts_apart
+
+COMMAND = "command:"
 
 
 class NoTarget(BrokerlabError):
@@ -55,19 +57,27 @@ def tidy(target: str) -> str:
 
 
 def kind_of(
-    target: str, topology: Topology, cluster: Cluster, extensions: Sequence[Extension] = ()
+    target: str,
+    topology: Topology,
+    cluster: Cluster,
+    extensions: Sequence[Extension] = (),
+    commands: Collection[str] = (),
 ) -> str:
-    """A node's role, or else link, group, listener or controller. Raises ValueError."""
+    """A node's role, or else link, group, listener, controller or command. Raises ValueError."""
     target, selectors, mode = tidy(target), _selectors(extensions), cluster.behaviour
     word, _, node = target.partition(":")
     controllers = mode.controller_names(topology) if mode.has_virtual_ip else []
     if "," in target:
         for member in target.split(","):
-            if kind_of(member, topology, cluster, extensions) in ("link", "listener", "controller"):
-                raise ValueError(f"a group holds nodes, and {member} is not one")
+            _check_node(member, topology, cluster, extensions)
         return "group"
     if target in topology.graph:
         return topology.role(target)
+    if target.startswith(COMMAND):
+        if target not in commands:
+            hint = suggestion(target, commands) if commands else "give the command a `name`"
+            raise ValueError(f"no command is named {node!r}; {hint}")
+        return "command"
     if selector := selectors.get(word):
         if not selector.possible(topology, cluster):
             raise ValueError(f"`{word}` needs {selector.needs}")
@@ -83,12 +93,45 @@ def kind_of(
     if target in controllers:
         return "controller"
     links = [link.name for link in topology.links]
-    hint = suggestion(word, [*topology.graph, *controllers, *links, *selectors])
+    hint = suggestion(word, [*topology.graph, *controllers, *links, *selectors, *commands])
     raise ValueError(f"no node or link is named {target!r}; {hint}")
 
 
+def _check_node(
+    name: str, topology: Topology, cluster: Cluster, extensions: Sequence[Extension]
+) -> None:
+    others = "link", "listener", "controller"
+    if name.startswith(COMMAND) or kind_of(name, topology, cluster, extensions) in others:
+        raise ValueError(f"a group holds nodes, and {name} is not one")
+
+
+def check_apart(
+    target: str, apart: str, topology: Topology, cluster: Cluster, extensions: Sequence[Extension]
+) -> None:
+    """Raise ValueError unless a partition's `from` names hosts that its target does not."""
+    group, others = tidy(target).split(","), tidy(apart).split(",")
+    for name in others:
+        _check_node(name, topology, cluster, extensions)
+    if all(name in topology.graph for name in (*group, *others)):
+        near, far = hosts_apart(topology.graph, group, others)
+        if not (near and far):
+            raise ValueError(f"{apart if near else target} has no host on its own side of the cut")
+
+
+def candidates(
+    topology: Topology, cluster: Cluster, extensions: Sequence[Extension] = ()
+) -> list[str]:
+    """Every node, link, controller and selector that such a lab may have."""
+    names = [*topology.graph, *(link.name for link in topology.links)]
+    names += cluster.behaviour.controller_names(topology)
+    for word, selector in _selectors(extensions).items():
+        nodes = topology.named(*selector.takes)
+        names += [f"{word}:{node}" for node in nodes] if selector.takes else [word]
+    return names
+
+
 def resolve(target: str, context: Context, extensions: Sequence[Extension] = ()) -> str:
-    """The name of the node, link, listener or controller that a checked target matches now."""
+    """The name of the node, link or program that a checked target matches now."""
     target = tidy(target)
     word, _, node = target.partition(":")
     if "," in target:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +26,17 @@ T = TypeVar("T")
 
 class Died(CannotRun):
     """A program of the lab ended unexpectedly."""
+
+
+@dataclass
+class _Run:
+    """One start of a program. Another thread may replace it, so its facts are kept together."""
+
+    popen: "subprocess.Popen[bytes]"
+    started: int
+    log_offset: int
+    exit_expected: bool = False
+    is_gone: bool = False
 
 
 class Process:
@@ -48,6 +60,9 @@ class Process:
         """
         self.name = name
         self.log = log
+        self.host: str | None = None
+        self.is_retired = False
+        """Whether it was stopped for good, so that no heal starts it again."""
         self._argv, self._env, self._cwd, self._urgent = argv, env, cwd, urgent
         self._descriptors, self._output = descriptors, output
         self.start()
@@ -55,7 +70,8 @@ class Process:
     def start(self) -> None:
         log = files.open_log(self.log)
         try:
-            self._popen = subprocess.Popen(
+            started, offset = time.monotonic_ns(), os.fstat(log).st_size
+            popen = subprocess.Popen(
                 self._argv,
                 stdin=subprocess.DEVNULL,
                 stdout=log if self._output is None else self._output,
@@ -67,37 +83,72 @@ class Process:
             )
         finally:
             os.close(log)
+        self._run = _Run(popen, started, offset)
         if self._urgent:
             with contextlib.suppress(OSError):  # Some containers forbid it; the lab still works.
                 os.setpriority(os.PRIO_PGRP, self.pid, URGENT_NICENESS)
                 # Where the kernel shares time between sessions first, only this has an effect.
                 Path(f"/proc/{self.pid}/autogroup").write_text(str(URGENT_NICENESS))
-        self.exit_expected = False
-        """Whether we ended it."""
+
+    def restart(self) -> None:
+        """Kill what is left of it, and start it again once that has freed its ports."""
+        self.kill()
+        with contextlib.suppress(CannotRun):  # A zombie whose parent is elsewhere holds no port.
+            wait_until(lambda: self.is_gone, f"the end of {self.name}", 2)
+        self.start()
 
     @property
     def pid(self) -> int:
-        return self._popen.pid
+        return self._run.popen.pid
+
+    @property
+    def started(self) -> int:
+        """The time of its latest start."""
+        return self._run.started
+
+    def output(self) -> str:
+        """What it has logged since its latest start."""
+        return self.log.read_bytes()[self._run.log_offset :].decode(errors="replace")
 
     def poll(self) -> int | None:
         """Its exit code, or None while it runs."""
-        return self._popen.poll()
+        return self._run.popen.poll()
+
+    def own_exit(self) -> int | None:
+        """Its exit code, if it has ended and we did not end it."""
+        run = self._run
+        code = run.popen.poll()
+        return None if run.exit_expected else code
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether all of its process group has exited."""
+        run = self._run
+        if not run.is_gone and run.popen.poll() is not None:
+            try:
+                os.killpg(run.popen.pid, 0)
+            except ProcessLookupError:
+                run.is_gone = True
+        return run.is_gone
 
     def wait(self, timeout_s: float | None = None) -> int:
-        return self._popen.wait(timeout_s)
+        return self._run.popen.wait(timeout_s)
 
     def signal(self, number: int) -> None:
         """Signal its whole process group."""
-        self.exit_expected |= number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, number)
+        run = self._run
+        run.exit_expected |= number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+        if not run.is_gone:  # Its number may be another's by now.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(run.popen.pid, number)
 
     def kill(self) -> None:
         self.signal(signal.SIGKILL)
         self.wait()
 
     def stop(self, grace_s: float = 2) -> None:
-        """Ask it to end, and kill it if it does not."""
+        """Ask it to end for good, and kill it if it does not."""
+        self.is_retired = True
         self.signal(signal.SIGTERM)
         self.signal(signal.SIGCONT)
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -108,9 +159,11 @@ class Process:
         """The CPU seconds that it has used and the bytes that it holds, while it runs."""
         if self.poll() is not None:
             return None
-        process = psutil.Process(self.pid)
-        times = process.cpu_times()
-        return times.user + times.system, process.memory_info().rss
+        with contextlib.suppress(psutil.NoSuchProcess):  # Another thread saw it end just now.
+            process = psutil.Process(self.pid)
+            times = process.cpu_times()
+            return times.user + times.system, process.memory_info().rss
+        return None
 
     def tail(self) -> str:
         with self.log.open("rb") as log:
@@ -122,7 +175,7 @@ class Process:
         return "\n".join(f"    {line}" for line in lines[-TAIL_LINES:])
 
     def check(self) -> None:
-        if not self.exit_expected and (code := self.poll()) is not None:
+        if (code := self.own_exit()) is not None:
             how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             tail = self.tail()
             log = f"The end of {self.log.name}:\n{tail}" if tail else f"{self.log.name} is empty."

@@ -7,13 +7,17 @@ from collections.abc import Mapping, Sequence
 from mininet.cli import CLI
 from mininet.log import setLogLevel
 
-from brokerlab.formats.documents import suggestion
+from brokerlab.formats.documents import Model, from_arguments, suggestion
 from brokerlab.formats.errors import BadInput, BrokerlabError
 from brokerlab.testbed.components.component import Frontend
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.faults import targets
 from brokerlab.testbed.faults.injector import Injector
+
+
+class _Hold(Model):
+    hold: bool
 
 
 class Prompt(CLI):  # type: ignore[misc]
@@ -26,10 +30,10 @@ class Prompt(CLI):  # type: ignore[misc]
         context: Context,
         injector: Injector,
         extensions: Sequence[Extension],
-        variables: Mapping[str, str],
+        variables: Mapping[str, Mapping[str, str]],
         python_names: Mapping[str, object],
     ) -> None:
-        """Clients' shells get the `variables`, and the command `py` gets the `python_names`."""
+        """Hosts' shells get their `variables`, and the command `py` gets the `python_names`."""
         self._context = context
         self._injector = injector
         self._frontend = context.component(Frontend)
@@ -38,9 +42,9 @@ class Prompt(CLI):  # type: ignore[misc]
             for name, command in extension.prompt_commands.items():
                 bound = functools.partial(command, context)
                 setattr(self, f"do_{name}", functools.update_wrapper(bound, command))
-        exports = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-        for client in context.topology.clients:
-            context.network.mininet[client].cmd("export", *exports)
+        for host in context.topology.named("client", "broker"):
+            for name, value in variables[host].items():  # A terminal takes only short lines.
+                context.network.mininet[host].cmd("export", f"{name}={shlex.quote(value)}")
         setLogLevel("output")
         print("Try `inject link-down b1`, `brokers` and `heal`; `help` lists the rest.")
         super().__init__(context.network.mininet)
@@ -67,7 +71,8 @@ class Prompt(CLI):  # type: ignore[misc]
         if len(words) < 2 or not all("=" in word for word in words[2:]):
             raise BadInput("write it like: inject link-down b1, or inject degrade h1 delay=50ms")
         settings = dict(word.split("=", 1) for word in words[2:])
-        print(self._injector.inject(words[0], words[1], **settings))
+        hold = from_arguments(_Hold, "inject", hold=settings.pop("hold", False)).hold
+        print(self._injector.inject(words[0], words[1], hold=hold, **settings))
 
     def do_heal(self, line: str) -> None:
         """Undo every fault, or those of one target: heal b1"""

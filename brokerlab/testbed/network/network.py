@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -39,6 +40,7 @@ class Network:
         self.processes: list[Process] = []
         self._logs = logs
         self._essential: list[Process] = []
+        self._switch_stops: Counter[str] = Counter()
         self._managed = {
             host: str(IPv4Address(MANAGEMENT_ADDRESS) + number)
             for number, host in enumerate(topology.named("broker", "gateway"), 1)
@@ -93,10 +95,17 @@ class Network:
             descriptors=descriptors,
             output=output,
         )
+        process.host = host
         self.processes.append(process)
         if essential:
             self._essential.append(process)
         return process
+
+    def end(self, process: Process) -> None:
+        """Kill a program that is no longer needed, and forget it."""
+        process.kill()
+        self.processes = [each for each in self.processes if each is not process]
+        self._essential = [each for each in self._essential if each is not process]
 
     def run(
         self,
@@ -133,12 +142,15 @@ class Network:
             raise
 
     def stop_switch(self, switch: str) -> Callable[[], None]:
-        """Take a switch away with its rules. Returns what brings it back, empty."""
+        """Take a switch away with its rules. It comes back, empty, when each stop is undone."""
         self.ovs.remove_bridge(switch)
+        self._switch_stops[switch] += 1
 
         def restore() -> None:
-            self.ovs.add_bridges([switch])
-            self.links.resume(switch)
+            self._switch_stops[switch] -= 1
+            if not self._switch_stops[switch]:
+                self.ovs.add_bridges([switch])
+                self.links.resume(switch)
 
         return restore
 

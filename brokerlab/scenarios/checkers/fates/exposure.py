@@ -1,15 +1,15 @@
 """Whether a fault could have taken a message while it waited in a queue."""
 
-import re
 from bisect import bisect_right
 from functools import cache
 from typing import NamedTuple
 
 from brokerlab.formats.events.run import FaultInjected
+from brokerlab.scenarios.checkers.reach import named_by
 from brokerlab.scenarios.history import NEVER, History
 
-_HOLD_NO_MESSAGES = {"client", "controller", "sensor", "gateway", "server", "command"}
-_GRADUAL = {"degrade", "alarm"}
+_HOLD_NO_MESSAGES = {"client", "controller", "sensor", "gateway", "server"}
+_GRADUAL = {"degrade", "alarm", "restart"}
 """Faults that may set off a failover at any time while they last."""
 
 
@@ -22,6 +22,11 @@ class Hazard(NamedTuple):
     broker: str | None
     """The one broker that it hit, if it hit one and no other."""
     is_gradual: bool
+
+
+def _is_gradual(fault: FaultInjected) -> bool:
+    """A cut that leaves some paths open may be noticed late, or again and again."""
+    return fault.do in _GRADUAL or bool(fault.apart or fault.direction)
 
 
 class Exposure:
@@ -43,14 +48,15 @@ class Exposure:
         self._starts = sorted(hazard.start for hazard in self.hazards)
 
     def _hazard(self, fault: FaultInjected) -> Hazard | None:
-        roles = {"command": "command"} | self._history.run.nodes
-        names = [fault.target] if fault.target in roles else re.split(r"[-,:]", fault.target)
+        if fault.host:
+            return None  # It hit a command.
+        roles, names = self._history.run.nodes, named_by(fault)
         brokers = [name for name in names if roles.get(name) == "broker"]
         if not brokers and any(roles.get(name) in _HOLD_NO_MESSAGES for name in names):
             return None
         broker = brokers[0] if len(brokers) == 1 else None
         healed = self._history.healed(fault)
-        return Hazard(fault.t, fault.applied, healed, broker, fault.do in _GRADUAL)
+        return Hazard(fault.t, fault.applied, healed, broker, _is_gradual(fault))
 
     def next_fault(self, t: int) -> int:
         place = bisect_right(self._starts, t)
@@ -61,7 +67,7 @@ class Exposure:
         until = NEVER
         for fault in self._history.faults:
             healed = self._history.healed(fault)
-            if fault.t <= t < (healed if fault.do in _GRADUAL else fault.applied):
+            if fault.t <= t < (healed if _is_gradual(fault) else fault.applied):
                 return t
             until = min(until, *(each for each in (fault.t, healed, NEVER) if each >= t))
         return until
@@ -77,7 +83,7 @@ class Exposure:
         return any(
             fault.t <= until and since <= self._history.healed(fault)
             for fault in self._history.faults
-            if host in re.split(r"[-,:]", fault.target)
+            if host in named_by(fault)
         )
 
     def during(self, publisher: int | None, since: int, until: int) -> list[Hazard]:

@@ -2,9 +2,9 @@
 
 from brokerlab.formats.events.run import FaultInjected
 from brokerlab.scenarios.checkers.fates.exposure import Exposure
+from brokerlab.scenarios.checkers.reach import ENDING
 from brokerlab.scenarios.history import NEVER, History
 
-_ERASING = ("kill", "restart", "power-off")
 _LINGER_NS = 1_000_000_000
 """How long after a fault a cluster may still be failing over."""
 
@@ -17,7 +17,7 @@ class Faults:
         self.on_storage = [
             fault
             for fault in history.faults
-            if fault.t in hazards and (len(history.brokers) > 1 or fault.do in _ERASING)
+            if fault.t in hazards and (len(history.brokers) > 1 or fault.do in ENDING)
         ]
         self._storage_spans = [_span(history, fault) for fault in self.on_storage]
         cluster = history.scenario.get("cluster") or {}
@@ -26,7 +26,7 @@ class Faults:
 
     def leaves_last_save(self, fault: FaultInjected) -> bool:
         """Whether all that outlives it of a session is what its broker last wrote to disk."""
-        return fault.do in _ERASING and not self._has_copies
+        return fault.do in ENDING and not self._has_copies
 
     def could_break(self, start: int, end: int) -> bool:
         """Whether one was at work at some time from `start` to `end`."""
@@ -38,8 +38,8 @@ class Faults:
 
 
 def _span(history: History, fault: FaultInjected) -> tuple[int, int]:
-    """A fault that is never healed has done its harm at once, unless it spoils a link."""
+    """A fault that is never healed has done its harm at once, unless it lets some packets by."""
     healed = history.healed(fault)
-    if healed == NEVER and fault.do != "degrade":
+    if healed == NEVER and not (fault.do == "degrade" or fault.apart or fault.direction):
         healed = fault.applied
     return fault.t, healed + _LINGER_NS

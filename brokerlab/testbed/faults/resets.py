@@ -1,0 +1,50 @@
+"""The `reset` fault: every TCP connection between a host and another ends in a reset."""
+
+import time
+
+from brokerlab.testbed.context import Context
+from brokerlab.testbed.host import sockets
+from brokerlab.testbed.host.sockets import TcpSocket
+from brokerlab.testbed.network.network import MANAGEMENT_ADDRESS
+
+_CROSSING_S = 0.25
+"""How long the resets may take to reach the host."""
+
+
+def reset(context: Context, host: str) -> None:
+    """The end that accepted a connection is aborted, so the end that opened it gets a real reset.
+
+    Where none arrives, since the other host is out of reach, the host's own end is aborted too.
+    """
+    with context.inside(host):
+        own = sockets.listed()
+        ports = {each.local[1] for each in own if each.is_listening}
+        connections = [each for each in own if _leaves_host(each)]
+        sockets.abort(each for each in connections if each.local[1] in ports)
+    opened = {each for each in connections if each.local[1] not in ports}
+    ends = {each.local for each in opened}
+    for server in _servers(context, opened):
+        with context.inside(server):
+            sockets.abort(each for each in sockets.listed() if each.peer in ends)
+    deadline = time.monotonic() + _CROSSING_S
+    with context.inside(host):
+        while (opened := opened.intersection(sockets.listed())) and time.monotonic() < deadline:
+            time.sleep(0.002)
+        sockets.abort(opened)
+
+
+def _leaves_host(end: TcpSocket) -> bool:
+    """Whether it is a connection over the lab's links, and not the management link or loopback."""
+    peer = end.peer[0]
+    is_local = peer.startswith("127.") or peer in (end.local[0], MANAGEMENT_ADDRESS)
+    return not (end.is_listening or is_local)
+
+
+def _servers(context: Context, opened: set[TcpSocket]) -> list[str]:
+    """The hosts that may hold the other ends. Any broker may be behind the virtual IP."""
+    topology, peers = context.topology, {each.peer[0] for each in opened}
+    return [
+        host
+        for host in topology.hosts
+        if topology.role(host) == "broker" or peers.intersection(topology.addresses(host))
+    ]
