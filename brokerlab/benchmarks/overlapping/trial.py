@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from brokerlab.benchmarks.overlapping import schedule
 from brokerlab.benchmarks.overlapping.clients import Consumer, Publisher
@@ -135,7 +136,7 @@ class _Trial:
             if each in applied:
                 applied[each].heal()
             else:
-                change = dict([each.change]) if each.change else {}
+                change: dict[str, Any] = dict([each.change]) if each.change else {}
                 applied[each] = self._lab.inject(each.do, targets[each.part][each.rank], **change)
                 self._outcome.faults += 1
         return applied

@@ -85,7 +85,8 @@ def isolated(
         if not {a, b} & set(brokers) and cut & {a, b, f"{a}-{b}", f"{b}-{a}"}:
             left.remove_edge(a, b)
     # A host is also out if it is partitioned from all that stands at the cluster's address.
-    entries = {node for node, role in network.nodes(data="role") if role == "proxy"} or set(brokers)
+    proxies = {node for node in network if network.nodes[node].get("role") == "proxy"}
+    entries = proxies or set(brokers)
     parted = {host for host, others in apart.items() if entries and entries <= others}
     return (_reaching(network, brokers) - _reaching(left, brokers)) | (parted - set(brokers))
 

@@ -61,7 +61,8 @@ class _Execution:
         if not (hit := self._simulation.inject(firing.do, firing.target, settings)):
             raise NoTarget(f"the target {firing.target} matched nothing when its fault fired")
         number = next(self._fault_numbers)
-        details = settings.model_dump(mode="json") | {"apart": hit.apart or settings.apart}
+        details = settings.model_dump(mode="json")
+        details["apart"] = hit.apart or settings.apart
         self._write(FaultInjected(number, firing.do, hit.target, self._now_ns(), **details))
 
         def heal() -> None:

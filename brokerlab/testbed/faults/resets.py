@@ -37,7 +37,7 @@ def _leaves_host(end: TcpSocket) -> bool:
     """Whether it is a connection over the lab's links, and not the management link or loopback."""
     peer = end.peer[0]
     is_local = peer.startswith("127.") or peer in (end.local[0], MANAGEMENT_ADDRESS)
-    return not (end.is_listening or is_local)
+    return end.is_open and not is_local
 
 
 def _servers(context: Context, opened: set[TcpSocket]) -> list[str]:

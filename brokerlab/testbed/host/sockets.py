@@ -13,7 +13,8 @@ from brokerlab.formats.errors import CannotRun
 _SOCK_DIAG, _LIST, _DESTROY = 4, 20, 21
 _REQUEST, _ACKNOWLEDGE, _DUMP = 0x1, 0x4, 0x300
 _ERROR, _DONE = 2, 3
-_ALL_STATES, _LISTEN = 0xFFFFFFFF, 10
+_ALL_STATES = 0xFFFFFFFF
+_ESTABLISHED, _SYN_RECEIVED, _CLOSE_WAIT, _LISTEN = 1, 3, 8, 10
 _HEADER = struct.Struct("IHHII")
 _QUERY = struct.Struct("BBxxI48s")
 _ANSWER = struct.Struct("BBxx48s")
@@ -25,10 +26,19 @@ Endpoint = tuple[str, int]
 class TcpSocket(NamedTuple):
     local: Endpoint
     peer: Endpoint
-    is_listening: bool
+    state: int
     family: int
     identity: bytes
     """With the kernel's cookie, so that it is never taken for a later socket with the same ends."""
+
+    @property
+    def is_listening(self) -> bool:
+        return self.state == _LISTEN
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is a connection that its program has not closed."""
+        return self.state in (_ESTABLISHED, _SYN_RECEIVED, _CLOSE_WAIT)
 
 
 def listed() -> list[TcpSocket]:
@@ -42,7 +52,7 @@ def listed() -> list[TcpSocket]:
                 part = slice(0, 4) if family == socket.AF_INET else slice(12, 16)
                 own, peer = (socket.inet_ntoa(address[part]) for address in addresses)
                 ends = (own, port), (peer, peer_port)
-                found.append(TcpSocket(*ends, state == _LISTEN, family, identity))
+                found.append(TcpSocket(*ends, state, family, identity))
     return found
 
 
