@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,10 @@ TLS_SETTINGS = (
     *("ssl_options.verify", "ssl_options.fail_if_no_peer_cert", "ssl_options.password"),
 )
 
+_TOOLS = (
+    *("rabbitmqctl", "rabbitmq-diagnostics", "rabbitmq-queues"),
+    *("rabbitmq-plugins", "rabbitmq-streams", "rabbitmq-upgrade"),
+)
 # Idle schedulers otherwise spin, and several brokers share a few cores.
 _ERLANG_FLAGS = "+sbwt none +sbwtdcpu none +sbwtdio none"
 # How soon a cluster notices a silent node: Raft's detector, then Erlang's own connection.
@@ -79,11 +84,16 @@ class Node:
             "RUNNING_UNDER_SYSTEMD": "true",
         }
 
-    @property
-    def tool_env(self) -> dict[str, str]:
-        """For `rabbitmqctl` and its siblings: this install's scripts, and the cookie in `HOME`."""
-        scripts = self.install.program("rabbitmqctl").parent
-        return self.env | {"PATH": f"{scripts}{os.pathsep}{self.install.search_path}"}
+    def write_tools(self) -> Path:
+        """A folder with `rabbitmqctl` and its siblings, which reach this node with no flags."""
+        folder = self.folder / "bin"
+        folder.mkdir()
+        variables = [f"{name}={value}" for name, value in self.env.items()]
+        for name in _TOOLS:
+            command = shlex.join(["env", *variables, str(self.install.program(name))])
+            (folder / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+            (folder / name).chmod(0o700)
+        return folder
 
     def config(self) -> str:
         settings = {

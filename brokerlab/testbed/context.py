@@ -47,6 +47,8 @@ class Context:
         """The programs that keep the lab's record, and so outlive their host's power."""
         self.on_power_off: list[Callable[[str], None]] = []
         """Each is given a host that has just lost its power, to drop what that would have lost."""
+        self.tools: dict[str, str] = {}
+        """By host, a folder of tools that goes first on a user's PATH there."""
         self.supervisor = Supervisor()
         self.toggles: dict[str, Toggle] = {}
         self.down: Counter[str] = Counter()

@@ -15,7 +15,6 @@ from brokerlab.formats.documents import Misplaced, from_arguments
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.events.log import RawEvent
 from brokerlab.testbed.cluster import Cluster
-from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.component import Component, Frontend
 from brokerlab.testbed.components.controllers import Controllers
 from brokerlab.testbed.context import Context
@@ -129,7 +128,9 @@ class Lab:
             stack.callback(self._injector.close)
             self._start_components()
             stack.enter_context(
-                registry.announcing(self.network, self.cluster.mode, self.folder, self._shells)
+                registry.announcing(
+                    self.network, self.cluster.mode, self.folder, self.variables, context.tools
+                )
             )
             self._stack = stack.pop_all()
         return self
@@ -198,18 +199,6 @@ class Lab:
             variables["BROKERLAB_CA"] = str(self.tls.ca)
         return variables
 
-    def variables_on(self, host: str | None) -> dict[str, str]:
-        """What a tool finds in its environment. On a broker, the broker's own tools work too."""
-        variables = self.variables
-        if host and host in self.topology.brokers:
-            for brokers in self.context.components_of(Brokers):
-                variables |= brokers.tool_variables(host)
-        return variables
-
-    @property
-    def _shells(self) -> dict[str, dict[str, str]]:
-        return {node: self.variables_on(node) for node in self.network.mininet}
-
     @property
     def mininet(self) -> Any:
         """The underlying `mininet.net.Mininet`."""
@@ -224,7 +213,8 @@ class Lab:
         timeout: float | None = None,
     ) -> subprocess.CompletedProcess[str]:
         """Run a program on a host, as root, and return its exit code and output."""
-        env = {**self.variables_on(host), **(env or {})}
+        path = requirements.search_path(self.context.tools.get(host or ""))
+        env = {**self.variables, "PATH": path, **(env or {})}
         return self.network.run(host, argv, env=env, timeout=timeout)
 
     def start(
@@ -284,7 +274,7 @@ class Lab:
         """Open Mininet's prompt, and return when the user leaves it."""
         from brokerlab.testbed.interactive.prompt import Prompt
 
-        Prompt(self.context, self._injector, self._extensions, self._shells, {"lab": self})
+        Prompt(self.context, self._injector, self._extensions, self.variables, {"lab": self})
 
     def wait_for(
         self, event: str, *, after: int = 0, timeout: float = 60, **fields: object

@@ -140,6 +140,12 @@ def test_capture_fills_a_pipe_and_never_overwrites_a_file(shell, tmp_path):
     assert (again.returncode, b"File exists" in again.stderr) == (2, True)
 
 
+def test_rabbitmqctl_needs_no_flags_through_exec_or_at_the_prompt(shell):
+    asked = shell.command("exec", "b2", "--", "rabbitmqctl", "eval", "node().")
+    assert subprocess.run(asked, capture_output=True, text=True).stdout == "rabbit@b2\n"
+    assert "rabbit@b3" in shell.type("b3 rabbitmq-diagnostics ping")
+
+
 def test_a_slip_at_the_prompt_is_explained_and_the_lab_goes_on(shell):
     assert "did you mean 'kill'?" in shell.type("inject kil b1")
     assert "no OpenFlow switch is named 's7'" in shell.type("flows s7")

@@ -520,3 +520,22 @@ def test_a_nack_as_a_queue_ends_is_no_sign_of_a_fault(tmp_path, ended_ms_ago, ve
     worker.publish(b"offline", exchange="events", **NACK)
     worker.close()
     assert recovery(wire.end()) == verdict
+
+
+@pytest.mark.parametrize(
+    ("healed", "back", "verdict", "outage_ms"),
+    [(1500, 1600, "pass", 600), (1500, None, "fail", None), (None, None, "pass", None)],
+)
+def test_a_killed_command_is_out_until_it_works_again(tmp_path, healed, back, verdict, outage_ms):
+    run = Programs(tmp_path, consumer=False)
+    run.flow(0, 1000, to=DRAIN)
+    hit = {"do": "kill", "target": "command:my-b1", "host": "h1"}
+    run.at(999, "fault", number=1, applied=ns(1000), **hit)
+    if healed:
+        run.at(healed, "heal", number=1)
+    if back:
+        run.at(1000, "disconnected", client=PUBLISHER, cause="the program hung up", hung_up=True)
+        run.at(back, "connected", client=PUBLISHER, server="b1")
+        run.flow(back, 2000, to=DRAIN, confirm=0.1)
+    run.at(2000 if back else 1000, "client-left", client=PUBLISHER)
+    assert run.outcome(2000) == (verdict, outage_ms)

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import brokerlab
-from brokerlab.testbed.faults import injector
+from brokerlab.testbed.faults import injector, resets
 from brokerlab.testbed.host import sockets
 
 pytestmark = pytest.mark.root
@@ -187,12 +187,13 @@ def connect(lab, client, server):
 
 
 @pytest.mark.parametrize("target", ["h1", "b1"])
-def test_a_reset_reaches_the_clients_of_its_target_and_no_others(lab, target):
+def test_a_reset_reaches_the_clients_of_its_target_and_no_others(lab, target, monkeypatch):
+    monkeypatch.setattr(resets, "_CROSSING_S", PATIENCE_S)
     serve(lab, "b1")
     serve(lab, "b2")
     with connect(lab, "h1", "b1") as hit, connect(lab, "h2", "b2") as spared:
         assert lab.inject("reset", target).healed
-        with pytest.raises((ConnectionResetError, ConnectionAbortedError)):
+        with pytest.raises(ConnectionResetError):
             hit.recv(1)
         with lab.inside("b1"):
             lab.wait_until(lambda: all(s.is_listening for s in sockets.listed()), "the far end")

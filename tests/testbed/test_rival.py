@@ -21,6 +21,25 @@ def declare(lab, queue):
         connection.channel().queue_declare(queue, durable=True)
 
 
+def assert_an_alarm_blocks_publishers_until_its_last_heal(lab, brokers):
+    parameters, news = pika.URLParameters(lab.url), []
+    parameters.ssl_options = pika.SSLOptions(
+        ssl.create_default_context(cafile=lab.tls.ca), lab.address
+    )
+    with lab.inside("h1"), pika.BlockingConnection(parameters) as connection:
+        connection.add_on_connection_blocked_callback(lambda *_: news.append("blocked"))
+        connection.add_on_connection_unblocked_callback(lambda *_: news.append("unblocked"))
+        channel = connection.channel()
+        first, second = lab.inject("alarm", "b1"), lab.inject("alarm", "b1")
+        channel.basic_publish("", "typed", b"waits")
+        lab.wait_until(lambda: connection.process_data_events() or news, "the block")
+        first.heal()
+        assert brokers.evaluate("b1", "length(rabbit_alarm:get_alarms()).", 30) == "1"
+        second.heal()
+        lab.wait_until(lambda: connection.process_data_events() or news[1:], "its end")
+    assert news == ["blocked", "unblocked"]
+
+
 def test_queues_have_all_their_replicas_however_they_were_declared(tmp_path):
     queue = {"vhost": "/", "durable": True, "auto_delete": False}
     queues = [
@@ -38,6 +57,7 @@ def test_queues_have_all_their_replicas_however_they_were_declared(tmp_path):
         declare(lab, "while-cut-off")
         cut.heal()
         lab.wait_until(lambda: lab.steer_to("whole", "b3"), "every replica to run")
+        assert_an_alarm_blocks_publishers_until_its_last_heal(lab, brokers)
         listed = brokers.control("b1", "list_queues", "name", "online")
     assert {each["name"]: len(each["online"]) for each in listed} == {
         "typed": 3,

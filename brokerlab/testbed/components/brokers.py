@@ -59,10 +59,6 @@ class Brokers(Component):
         """Raise or clear a broker's memory alarm. Returns whether it was there to do so."""
         raise NotImplementedError
 
-    def tool_variables(self, host: str) -> dict[str, str]:
-        """What lets a broker's own command-line tools find it from its host."""
-        return {}
-
     def place_leaders(self, allowed: Sequence[str]) -> bool:
         """Start moving queue leaders to these brokers, and return whether all are there."""
         return True

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from brokerlab.controller_apps.admin import requests
+from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events.controller import (
@@ -121,6 +122,10 @@ class VirtualIp(Controllers, Frontend):
         context.wait_until(
             lambda: self.serving() == context.topology.brokers, "all brokers to serve", 60
         )
+
+    @property
+    def tables(self) -> Tables:
+        return Tables.starting_at(self.config(self.names[0]).first_table)
 
     def serving(self) -> list[str]:
         journal = self.context.journal

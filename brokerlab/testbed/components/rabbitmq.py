@@ -88,9 +88,6 @@ class RabbitMQ(Brokers):
             return False
         return self.evaluate(host, erlang.memory_alarm(is_on)) == "true"
 
-    def tool_variables(self, host: str) -> dict[str, str]:
-        return self._nodes[host].tool_env
-
     def published(self, host: str) -> int | None:
         count = self.evaluate(host, erlang.MESSAGES_RECEIVED)
         return int(count) if count else None
@@ -138,6 +135,7 @@ class RabbitMQ(Brokers):
                 tls=context.tls,
             )
             node.write(at_boot)
+            context.tools[host] = str(node.write_tools())
             process = context.network.start(
                 host, node.argv, name=host, env=node.env, cwd=node.folder, inherit_env=False
             )

@@ -1,5 +1,6 @@
 """The kinds of fault: what each can hit, how it is applied, and how it is undone."""
 
+import contextlib
 import signal
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.controllers import VirtualIp
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension, Undo
-from brokerlab.testbed.faults import power, resets, targets
+from brokerlab.testbed.faults import power, resets, targets, virtual_ip
 from brokerlab.testbed.faults.settings import Settings
 from brokerlab.topologies.topology import Shaping, Topology, crossing, hosts_apart, side_of
 
@@ -65,7 +66,10 @@ def _partition(context: Context, target: str, settings: Settings) -> Undo:
         sides = hosts_apart(topology.graph, group, settings.apart.split(","))
         if not all(sides):
             raise targets.NoTarget(f"{target} and {settings.apart} were the same when it fired")
-        return context.network.links.separate(*sides)
+        undo = contextlib.ExitStack()
+        undo.callback(virtual_ip.separate(context, *sides))
+        undo.callback(context.network.links.separate(*sides))
+        return undo.close
     links = [topology.graph.edges[edge]["link"] for edge in crossing(topology.graph, group)]
     hosts = side_of(topology.graph, group) & set(topology.hosts)
     addresses = [address for host in hosts for address in topology.addresses(host)]

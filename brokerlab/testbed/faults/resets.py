@@ -3,6 +3,7 @@
 import time
 
 from brokerlab.testbed.context import Context
+from brokerlab.testbed.faults import virtual_ip
 from brokerlab.testbed.host import sockets
 from brokerlab.testbed.host.sockets import TcpSocket
 from brokerlab.testbed.network.network import MANAGEMENT_ADDRESS
@@ -22,10 +23,14 @@ def reset(context: Context, host: str) -> None:
         connections = [each for each in own if _leaves_host(each)]
         sockets.abort(each for each in connections if each.local[1] in ports)
     opened = {each for each in connections if each.local[1] not in ports}
-    ends = {each.local for each in opened}
-    for server in _servers(context, opened):
-        with context.inside(server):
-            sockets.abort(each for each in sockets.listed() if each.peer in ends)
+    translated = virtual_ip.broker_ends(context) if opened else {}
+    far_ends = {translated.get(each.local, (each.peer, each.local)) for each in opened}
+    addresses = {local[0] for local, _ in far_ends}
+    for server in context.topology.hosts:
+        if addresses.intersection(context.topology.addresses(server)):
+            with context.inside(server):
+                listed = sockets.listed()
+                sockets.abort(each for each in listed if (each.local, each.peer) in far_ends)
     deadline = time.monotonic() + _CROSSING_S
     with context.inside(host):
         while (opened := opened.intersection(sockets.listed())) and time.monotonic() < deadline:
@@ -38,13 +43,3 @@ def _leaves_host(end: TcpSocket) -> bool:
     peer = end.peer[0]
     is_local = peer.startswith("127.") or peer in (end.local[0], MANAGEMENT_ADDRESS)
     return end.is_open and not is_local
-
-
-def _servers(context: Context, opened: set[TcpSocket]) -> list[str]:
-    """The hosts that may hold the other ends. Any broker may be behind the virtual IP."""
-    topology, peers = context.topology, {each.peer[0] for each in opened}
-    return [
-        host
-        for host in topology.hosts
-        if topology.role(host) == "broker" or peers.intersection(topology.addresses(host))
-    ]

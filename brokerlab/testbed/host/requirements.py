@@ -34,10 +34,10 @@ NOT_LINUX = "a lab needs Linux; use a virtual machine, WSL 2 or a privileged con
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/sbin")
 
 
-def search_path() -> str:
+def search_path(first: str | None = None) -> str:
     """PATH, with the folders of system programs that a user's often lacks."""
     folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    return os.pathsep.join(dict.fromkeys([*folders, *_SYSTEM_FOLDERS]))
+    return os.pathsep.join(dict.fromkeys([*([first] if first else []), *folders, *_SYSTEM_FOLDERS]))
 
 
 def missing(programs: Mapping[str, str]) -> list[str]:

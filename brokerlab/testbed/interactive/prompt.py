@@ -30,10 +30,10 @@ class Prompt(CLI):  # type: ignore[misc]
         context: Context,
         injector: Injector,
         extensions: Sequence[Extension],
-        variables: Mapping[str, Mapping[str, str]],
+        variables: Mapping[str, str],
         python_names: Mapping[str, object],
     ) -> None:
-        """Hosts' shells get their `variables`, and the command `py` gets the `python_names`."""
+        """Hosts' shells get the `variables`, and the command `py` gets the `python_names`."""
         self._context = context
         self._injector = injector
         self._frontend = context.component(Frontend)
@@ -42,9 +42,11 @@ class Prompt(CLI):  # type: ignore[misc]
             for name, command in extension.prompt_commands.items():
                 bound = functools.partial(command, context)
                 setattr(self, f"do_{name}", functools.update_wrapper(bound, command))
+        exports = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
         for host in context.topology.named("client", "broker"):
-            for name, value in variables[host].items():  # A terminal takes only short lines.
-                context.network.mininet[host].cmd("export", f"{name}={shlex.quote(value)}")
+            context.network.mininet[host].cmd("export", *exports)
+        for host, folder in context.tools.items():
+            context.network.mininet[host].cmd("export", f'PATH={shlex.quote(folder)}:"$PATH"')
         setLogLevel("output")
         print("Try `inject link-down b1`, `brokers` and `heal`; `help` lists the rest.")
         super().__init__(context.network.mininet)

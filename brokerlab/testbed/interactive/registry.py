@@ -36,19 +36,20 @@ class RunningLab:
     """A process on each node, as the lab sees it."""
     links: dict[str, tuple[str, str]]
     """Each link's switch, and the interface there."""
-    env: dict[str, dict[str, str]]
-    """What a command on each node finds in its environment."""
+    env: dict[str, str]
+    tools: dict[str, str]
+    """By node, a folder that goes first on the PATH there."""
 
     def run(self, node: str, argv: Sequence[str]) -> int:
         """Run a command on a node, with our files and signals. It ends when the lab does."""
         if node not in self.nodes:
             raise BadInput(f"no node is named {node!r}; {suggestion(node, self.nodes)}")
-        env = {**os.environ, "PATH": requirements.search_path(), **self.env[node]}
-        if not shutil.which(argv[0], path=env["PATH"]):
-            raise BadInput(f"no program {argv[0]!r} is on the PATH; sudo has a PATH of its own")
+        env = {**os.environ, **self.env, "PATH": requirements.search_path(self.tools.get(node))}
         from brokerlab.testbed.host import init_process
 
         syscalls.join(self.pid)
+        if not shutil.which(argv[0], path=env["PATH"]):
+            raise BadInput(f"no program {argv[0]!r} is on the PATH; sudo has a PATH of its own")
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, init_process.SIGNALS)
         if not (child := os.fork()):
             syscalls.signal_when_parent_dies(signal.SIGKILL)
@@ -73,18 +74,22 @@ def _peer(connection: socket.socket) -> tuple[int, int]:
 
 @contextlib.contextmanager
 def announcing(
-    network: Network, mode: str, folder: Path, variables: Mapping[str, Mapping[str, str]]
+    network: Network,
+    mode: str,
+    folder: Path,
+    variables: Mapping[str, str],
+    tools: Mapping[str, str],
 ) -> Iterator[None]:
-    """Let other terminals find this lab meanwhile. `variables` are by node."""
+    """Let other terminals find this lab meanwhile."""
     name, links = secrets.token_hex(3), network.topology.links
-    ovs = {"OVS_RUNDIR": os.environ["OVS_RUNDIR"]}
     description = {
         "id": name,
         "mode": mode,
         "folder": str(folder),
         "nodes": {name: node.pid for name, node in network.mininet.items()},
         "links": {link.name: (link.far.node, link.far.interface) for link in links},
-        "env": {node: {**own, **ovs} for node, own in variables.items()},
+        "env": {**variables, "OVS_RUNDIR": os.environ["OVS_RUNDIR"]},
+        "tools": tools,
     }
     answer = json.dumps(description).encode()
     with network.inside(OUTSIDE):

@@ -121,7 +121,7 @@ class Links:
     def separate(self, near: Collection[str], far: Collection[str]) -> Callable[[], None]:
         """Drop the packets between two sets of hosts, and no others. Returns the undo function.
 
-        The rules are on both sides' links, since on a client's link a broker has the virtual IP.
+        The rules are on both sides' links, since a switch may rewrite an address on the way.
         """
         topology, rules = self._topology, []
         sides = [

@@ -32,6 +32,8 @@ class OpenVSwitch:
         self._controllers: Sequence[str] = ()
         self._learning = False
         self._pinned: dict[tuple[str, int], Sequence[str]] = {}
+        self.removed: set[str] = set()
+        """The switches that a fault has taken away."""
         self.datapath = chosen_datapath()
         self.daemons: list[Process] = []
 
@@ -79,6 +81,7 @@ class OpenVSwitch:
                 words += ["--", "add-port", switch, end.interface]
                 words += ["--", "set", "interface", end.interface, f"ofport_request={end.port}"]
         self.vsctl(*words)
+        self.removed -= set(switches)
         openflow = [switch for switch in switches if switch in self._topology.switches]
         if self._controllers:
             self._attach(openflow)
@@ -91,10 +94,19 @@ class OpenVSwitch:
     def pin(self, switch: str, cookie: int, rules: Sequence[str]) -> None:
         """Replace the rules with this cookie, in one step. They return with a restarted switch."""
         self._pinned[switch, cookie] = rules
+        if not rules:
+            del self._pinned[switch, cookie]
+        if switch in self.removed:
+            return
         lines = [f"delete cookie={cookie}/-1", *(f"add cookie={cookie},{rule}" for rule in rules)]
         self.ofctl("--bundle", "add-flows", switch, "-", stdin="\n".join(lines))
 
+    def purge_cache(self) -> None:
+        """Make changed rules apply from the next packet on."""
+        run_tool("ovs-appctl", "revalidator/purge")
+
     def remove_bridge(self, switch: str) -> None:
+        self.removed.add(switch)
         self.vsctl("--if-exists", "del-br", switch)
 
     def connect(self, controllers: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from brokerlab.formats.events.clients import Closed, Connected
 from brokerlab.formats.events.mqtt import MqttConnected
 from brokerlab.scenarios.checkers.outage.waits import Break
-from brokerlab.scenarios.checkers.reach import stopped_brokers
+from brokerlab.scenarios.checkers.reach import ENDING, stopped_brokers
 from brokerlab.scenarios.history import NEVER, Client, History
 
 
@@ -33,7 +33,21 @@ def connections(history: History, client: Client) -> list[Connection]:
             found.append(
                 Connection(opening, end.t, "hung up" if end.hung_up else "broken", replaced)
             )
-    return found
+    return _with_kills(history, client, found) if client.wire else found
+
+
+def _with_kills(history: History, client: Client, own: list[Connection]) -> list[Connection]:
+    """A program's connection was broken if it ended with the program, and came back with it."""
+    for fault in history.faults:
+        if fault.do in ENDING and client.host == (fault.host or fault.target):
+            healed = history.healed(fault)
+            own = [
+                each._replace(ending="broken")
+                if fault.t <= each.ended <= healed < each.replaced < NEVER
+                else each
+                for each in own
+            ]
+    return own
 
 
 def built_in_breaks(history: History, client: Client) -> list[Break]:
