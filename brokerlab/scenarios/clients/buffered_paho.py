@@ -68,6 +68,9 @@ class BufferedPaho(paho.Client):
         self._in_messages.clear()
         return messages
 
+    def next_packet_id(self) -> int:
+        return self._mid_generate()
+
     def _create_socket(self) -> Any:
         return self.buffers
 

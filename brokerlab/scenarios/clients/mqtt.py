@@ -1,7 +1,7 @@
 """One MQTT 5 connection of a built-in client. A queue is a topic.
 
-paho-mqtt speaks the protocol, so that the clients share no codec with the listeners that they
-test.
+paho-mqtt speaks the protocol, apart from the two packets in `mqtt_packets`, so that the clients
+share no codec with the listeners that they test.
 """
 
 import time
@@ -16,6 +16,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from brokerlab.brokers.mosquitto import PORT
+from brokerlab.scenarios.clients import mqtt_packets
 from brokerlab.scenarios.clients.buffered_paho import PING, BufferedPaho
 from brokerlab.scenarios.clients.connection import Connection
 
@@ -44,12 +45,14 @@ class MqttConnection(Connection):
         """Whether `close` ends the session too."""
         self.resumed = False
         """Whether the broker had the session."""
-        self.on_message: Callable[[int, paho.MQTTMessage], None] = self._deliver_body
+        self.on_message: Callable[[int, paho.MQTTMessage], None] | None = None
+        """Gets each delivery whole, in the place of `on_delivery`."""
         self._session, self._qos, self._expiry_s = session, qos, expiry_s
         self._window = min(window or _MAX_WINDOW, _MAX_WINDOW)
         self._published = self._read_at = 0
         self._numbers: dict[int, int] = {}
         """The number of each unanswered publish, by packet id."""
+        self._unread = b""
         self._paused = False
         """A session's backlog follows the CONNACK, and stays unread until `start_reading`."""
         client = self._client = BufferedPaho(session, lambda: self._replies.put_nowait(True))
@@ -57,7 +60,7 @@ class MqttConnection(Connection):
         client.on_connect, client.on_disconnect = self._connected, self._disconnected
         client.on_publish = self._answered
         client.on_subscribe = lambda _, __, ___, codes, ____: self._replies.put_nowait(codes[0])
-        client.on_message = lambda _, __, message: self.on_message(self._read_at, message)
+        client.on_message = lambda _, __, message: self._deliver(message)
 
     async def open(self, url: str, ca: str | Path | None = None) -> None:
         parts = urlsplit(url)
@@ -94,6 +97,9 @@ class MqttConnection(Connection):
 
     def message(self, queue: str, body: bytes) -> bytes:
         self._published += 1
+        if self._qos == 1:
+            self._numbers[packet_id := self._client.next_packet_id()] = self._published
+            return mqtt_packets.publish(queue, packet_id, body)
         self._numbers[self._client.publish(queue, body, self._qos).mid] = self._published
         return self._client.buffers.take()
 
@@ -118,17 +124,45 @@ class MqttConnection(Connection):
     def data_received(self, data: bytes) -> None:
         client = self._client
         self._read_at = time.monotonic_ns()
-        client.buffers.feed(data)
-        while client.buffers.unread and not self._paused and not client.loop_read():
-            for message in client.unreleased():
-                self.on_message(self._read_at, message)
+        data, start = self._unread + data, 0
+        while not self._paused and (bounds := mqtt_packets.bounds(data, start)):
+            body, end = bounds
+            if not self._read_plain(data[start], data[body:end]):
+                self._read_with_paho(data[start:end])
+            start = end
+        self._unread = data[start:]
         client.loop_write()
         if answers := client.buffers.take():
             self.write(answers)
         self.on_ready()
 
-    def _deliver_body(self, t: int, message: paho.MQTTMessage) -> None:
-        self.on_delivery(t, bytes(message.payload))
+    def _read_plain(self, first: int, body: bytes) -> bool:
+        """Handle a packet if `mqtt_packets` can read it."""
+        if first == mqtt_packets.PUBACK:
+            packet_id, taken = mqtt_packets.read_puback(body)
+            if number := self._numbers.pop(packet_id, None):
+                self.on_answer(self._read_at, number, False, taken)
+            return True
+        is_plain = first == mqtt_packets.PUBLISH and not self.on_message
+        if not (is_plain and (delivery := mqtt_packets.read_publish(body))):
+            return False
+        self.on_delivery(self._read_at, delivery[1])
+        self._client.buffers.send(mqtt_packets.puback(delivery[0]))
+        return True
+
+    def _read_with_paho(self, packet: bytes) -> None:
+        client = self._client
+        client.buffers.feed(packet)
+        while client.buffers.unread and not client.loop_read():
+            for message in client.unreleased():
+                self._deliver(message)
+        self._paused |= client.socket() is None  # paho has hung up
+
+    def _deliver(self, message: paho.MQTTMessage) -> None:
+        if self.on_message:
+            self.on_message(self._read_at, message)
+        else:
+            self.on_delivery(self._read_at, bytes(message.payload))
 
     def _connected(
         self, _: object, __: object, flags: paho.ConnectFlags, code: ReasonCode, ___: object
