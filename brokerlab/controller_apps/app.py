@@ -56,7 +56,8 @@ class ClusterApp(OFPHandler):  # type: ignore[misc]
         super().__init__()
         self._sessions = sessions
         self._loop = asyncio.get_running_loop()
-        self._features: dict[Any, Any] = {}
+        self._handshakes: dict[Any, list[Any]] = {}
+        """Each switch's features and ports, as the events that brought them."""
         self._introduced: dict[Any, int] = {}
         """Each switch that the other apps know, and in which generation they were told."""
         self._backlog: queue.SimpleQueue[tuple[Any, str | None]] = queue.SimpleQueue()
@@ -86,7 +87,9 @@ class ClusterApp(OFPHandler):  # type: ignore[misc]
             if isinstance(event, ofp_event.EventOFPStateChange) and state == MAIN_DISPATCHER:
                 call(sessions.connected, datapath)
         elif message.msg_type == ofp.OFPT_FEATURES_REPLY:
-            self._features[datapath] = event
+            self._handshakes[datapath] = [event]
+        elif state == CONFIG_DISPATCHER and isinstance(event, ofp_event.EventOFPPortDescStatsReply):
+            self._handshakes.get(datapath, []).append(event)
         elif _ours_alone(message):
             call(sessions.received, message)
             return
@@ -97,19 +100,20 @@ class ClusterApp(OFPHandler):  # type: ignore[misc]
         if datapath in self._introduced and (sessions.master or state == DEAD_DISPATCHER):
             self._pass_on(event, state)
         if state == DEAD_DISPATCHER:
-            self._features.pop(datapath, None)
+            self._handshakes.pop(datapath, None)
             self._introduced.pop(datapath, None)
             call(sessions.disconnected, datapath)
 
     def _introduce(self, datapath: Any, generation: int) -> None:
-        if (features := self._features.get(datapath)) is None:
+        if (handshake := self._handshakes.get(datapath)) is None:
             return
         # Once only: an app that greets a switch by emptying it makes us read that switch again.
         if self._introduced.get(datapath) != generation:
             self._introduced[datapath] = generation
             connected = ofp_event.EventOFPStateChange(datapath)
             connected.state = MAIN_DISPATCHER
-            self._pass_on(features, CONFIG_DISPATCHER)
+            for event in handshake:
+                self._pass_on(event, CONFIG_DISPATCHER)
             self._pass_on(connected, MAIN_DISPATCHER)
         self._pass_on(EventMastered(datapath), MAIN_DISPATCHER)
 

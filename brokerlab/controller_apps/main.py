@@ -20,7 +20,7 @@ from brokerlab.controller_apps.admin.listeners import Listeners
 from brokerlab.controller_apps.admin.metrics import Metrics
 from brokerlab.controller_apps.handover.app import HandoverApp
 from brokerlab.controller_apps.openflow.datapaths import HANDSHAKE_S, SwitchConnection
-from brokerlab.controller_apps.ryu_apps import loader, threads
+from brokerlab.controller_apps.ryu_apps import loader
 from brokerlab.controller_apps.switch_connections import SwitchConnections
 from brokerlab.controller_apps.virtual_ip import policies
 from brokerlab.formats import channel, documents
@@ -74,7 +74,6 @@ class _Prepared(NamedTuple):
 
 
 def _prepare(config: ControllerConfig) -> _Prepared:
-    threads.install()
     cluster, credentials = config.cluster, config.credentials
     return _Prepared(
         policies.load(cluster.policy, cluster.options) if cluster else policies.Primary(),
@@ -124,6 +123,8 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
         with _listening("metrics", config.metrics):
             start_http_server(config.metrics.port, config.metrics.host, metrics.registry)
         app.start(sessions, others)
+        if rest := loader.rest_interface():
+            rest.serve(_listen("rest", config.rest))
         server = await loop.create_server(
             SwitchConnection,
             sock=_listen("openflow", config.openflow),

@@ -198,6 +198,8 @@ class ControllerConfig(Model):
     metrics: Address = Field(default="127.0.0.1:9654")  # type: ignore[assignment]
     apps: list[AppFile] = Field(default_factory=list)
     """Python files of other os-ken or Ryu apps to run in this process."""
+    rest: Address = Field(default="127.0.0.1:8080")  # type: ignore[assignment]
+    """Where those apps serve their REST interface, if they have one."""
     events: ConfigPath | None = None
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -60,7 +60,7 @@ def run(path: Path) -> ModuleType:
     finally:
         for name in sys.modules.keys() - known:
             file = Path(getattr(sys.modules[name], "__file__", None) or "")
-            if file.suffix == ".py" and file.is_relative_to(path.parent) and _is_users(file):
+            if file.suffix == ".py" and file.is_relative_to(path.parent) and is_users(file):
                 _imported[name] = file.absolute()
     return module
 
@@ -78,6 +78,11 @@ def files_read() -> set[Path]:
     return {*_imported.values(), *_opened}
 
 
+def note_read(paths: Iterable[Path]) -> None:
+    """Count these among `files_read`: a user's code read them in another process."""
+    _opened.update(filter(is_users, paths))
+
+
 def forget() -> None:
     """Have the next `run` import the user's modules afresh, as a new process would."""
     for name in _imported:
@@ -86,7 +91,8 @@ def forget() -> None:
     _opened.clear()
 
 
-def _is_users(path: Path) -> bool:
+def is_users(path: Path) -> bool:
+    """Whether a file is neither the system's nor of an installed package."""
     installed = any(path.absolute().is_relative_to(folder) for folder in _INSTALLED)
     return not installed and "site-packages" not in path.parts
 
@@ -106,5 +112,5 @@ def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
     while frame and not frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX):
         frame = frame.f_back
     path = Path(os.fsdecode(name)).absolute()
-    if frame and path.suffix != ".pyc" and _is_users(path):
+    if frame and path.suffix != ".pyc" and is_users(path):
         _opened.add(path)

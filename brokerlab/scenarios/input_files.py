@@ -38,7 +38,7 @@ def find(file: ScenarioFile) -> InputFiles:
     for named in file.scenario.inputs:
         certain.update(_files_under(named))
 
-    passed_on = [section.get("options") for section in _sections(settings)]
+    passed_on = [each.get(key) for each in _sections(settings) for key in ("options", "run")]
     passed_on += [each.get(key) for each in workloads for key in ("run", "env", "ready")]
     words = {word for text in _texts(passed_on) for word in (text, *_WORD.findall(text))}
     mentioned = {path for word in words for path in _meanings(word, file.folder, is_argument=True)}

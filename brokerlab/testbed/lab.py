@@ -17,9 +17,10 @@ from brokerlab.formats.events.log import RawEvent
 from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.components.component import Component, Frontend
 from brokerlab.testbed.components.controllers import Controllers
+from brokerlab.testbed.components.own_controller import OwnController
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension
-from brokerlab.testbed.extras import Extras
+from brokerlab.testbed.extras import ControllerSettings, Extras
 from brokerlab.testbed.faults.cluster_health import State
 from brokerlab.testbed.faults.injector import Fault, Injector
 from brokerlab.testbed.host import requirements
@@ -36,9 +37,10 @@ T = TypeVar("T")
 class Lab:
     """A context manager that is ready for clients once entered, and leaves nothing behind.
 
-    `settings` are the keys of a scenario's `cluster:` section; `apps`, `reach` and `capture` are
-    its keys of those names. With a `folder`, the history and the logs are kept there. Entering a
-    process's first lab forks it into new namespaces, where only the calling thread goes on.
+    `settings` are the keys of a scenario's `cluster:` section; `apps`, `controller`, `reach` and
+    `capture` are its keys of those names. With a `folder`, the history and the logs are kept there.
+    Entering a process's first lab forks it into new namespaces, where only the calling thread
+    goes on.
 
     A scenario's runner has begun the history in `folder`, and says so with `history_exists`.
     """
@@ -51,6 +53,7 @@ class Lab:
         progress: Callable[[str], None] = lambda step: None,
         cluster: Cluster | None = None,
         apps: Sequence[str | Path] = (),
+        controller: ControllerSettings | Mapping[str, object] | None = None,
         reach: Sequence[int] = (),
         capture: Sequence[str] = (),
         extensions: Sequence[Extension] | None = None,
@@ -58,11 +61,15 @@ class Lab:
         **settings: object,
     ) -> None:
         self.cluster = cluster or from_arguments(Cluster, "Lab", **settings)
-        self._extras = from_arguments(Extras, "Lab", apps=apps, reach=reach, capture=capture)
+        self._extras = from_arguments(
+            Extras, "Lab", apps=apps, controller=controller, reach=reach, capture=capture
+        )
         try:
             self.cluster.check(topology)
             self.topology = self.cluster.fit(topology)
             self._captured = self._extras.captured(self.topology)
+            has_virtual_ip = self.cluster.behaviour.has_virtual_ip
+            self._extras.check_controllers(self.topology, has_virtual_ip=has_virtual_ip)
         except Misplaced as error:
             raise _bad_argument(error) from None
         if extensions is None:
@@ -88,6 +95,9 @@ class Lab:
         for extension in self._extensions:
             controller |= extension.controller_settings(self.topology)
         components = self.cluster.behaviour.components(self.context, controller)
+        if self._extras.controller:
+            components = [each for each in components if not isinstance(each, Controllers)]
+            components.append(OwnController(self.context, self._extras.controller))
         for extension in self._extensions:
             components += extension.components(self.context)
         return components

@@ -113,8 +113,8 @@ def test_the_shipped_ryu_app_runs_a_network_alone(tmp_path):
     ("source", "complaint"),
     [
         ("x = 1", "defines no subclass"),
-        ("from ryu.app.wsgi import route", "app.py:2: ImportError: os-ken, which stands in for"),
-        ("from ryu.app import simple_switch_13", "copy simple_switch_13.py from Ryu"),
+        ("from ryu.app.wsgi import websocket", "app.py:2: ImportError: ryu.app.wsgi serves REST"),
+        ("from ryu.app import ofctl_rest", "copy ofctl_rest.py from Ryu"),
         ("class Old(RyuApp):\n    OFP_VERSIONS = [1]", "lacks OpenFlow 1.3"),
     ],
 )

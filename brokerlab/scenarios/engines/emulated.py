@@ -45,6 +45,7 @@ def lab_for(
         progress=progress,
         cluster=scenario.cluster,
         apps=scenario.apps,
+        controller=scenario.controller,
         reach=scenario.reach,
         capture=scenario.capture,
         history_exists=history_exists,

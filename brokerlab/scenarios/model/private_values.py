@@ -22,11 +22,15 @@ _NUMBER_OR_TRUTH = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|true|fals
 def recordable(value: Any, place: _Place = ()) -> Any:
     """A copy of a scenario's data, or of its part at `place`, without the private values."""
     match place:
-        case ("workloads", _, "run") | ("workloads", _, "ready", "run"):
+        case ("workloads", _, "run") | ("workloads", _, "ready", "run") | ("controller", "run"):
             if not isinstance(value, list):
                 return NOT_RECORDED
             return value if len(value) <= 1 else [value[0], NOT_RECORDED]
-        case ("workloads", _, "run", index) | ("workloads", _, "ready", "run", index):
+        case (
+            ("workloads", _, "run", index)
+            | ("workloads", _, "ready", "run", index)
+            | ("controller", "run", index)
+        ):
             return value if index == "0" else NOT_RECORDED
     if isinstance(value, dict):
         return {key: recordable(item, (*place, str(key).lower())) for key, item in value.items()}

@@ -82,6 +82,7 @@ class Scenario(Extras):
     @model_validator(mode="after")
     def _check_parts_together(self) -> Self:
         self.captured(self.network)
+        self.check_controllers(self.network, has_virtual_ip=self.cluster.behaviour.has_virtual_ip)
         with blaming("cluster"):
             self.cluster.check(self.network)
         self._check_engine()
@@ -162,7 +163,7 @@ class Scenario(Extras):
         """Plain data with every default filled in, which reads back as the same scenario."""
         data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
         extras = {
-            key: value for key in (*Extras.model_fields, "inputs") if (value := data.pop(key))
+            key: value for key in (*Extras.model_fields, "inputs") if (value := data.pop(key, None))
         }
         return data | extras
 
@@ -320,6 +321,10 @@ class ScenarioFile:
             raise BadInput(document.blame(place, cause))
         user_code.forget()
         scenario = document.validate(scenario_model(*sections))
+        try:
+            scenario.check_programs()
+        except Misplaced as error:
+            raise BadInput(document.blame(error.place, str(error))) from None
         try:
             scenario.cluster.check_installed()
         except Misplaced as error:

@@ -21,10 +21,11 @@ from brokerlab.formats.events.journal import Journal
 from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.component import BROKERLAB, Component, Frontend
 from brokerlab.testbed.context import Context
+from brokerlab.testbed.network import port_forwarding
 from brokerlab.testbed.network.network import MANAGEMENT_ADDRESS
 from brokerlab.topologies.topology import VIRTUAL_IP
 
-_OPENFLOW, _LISTENERS, _ADMIN, _METRICS = 6653, 6654, 6655, 9654
+_OPENFLOW, _LISTENERS, _ADMIN, _METRICS, _REST = 6653, 6654, 6655, 9654, 8080
 _PORT_STEP = 10
 
 
@@ -49,6 +50,7 @@ class Controllers(Component):
                 "listeners": f"{self._listeners_address}:{_LISTENERS + shift}",
                 "admin": f"127.0.0.1:{_ADMIN + shift}",
                 "metrics": f"127.0.0.1:{_METRICS + shift}",
+                "rest": f"127.0.0.1:{_REST + shift}",
                 "credentials": self.context.credentials,
                 "events": self.context.history,
                 **self._settings,
@@ -70,6 +72,17 @@ class Controllers(Component):
             "the controller to start",
         )
         context.network.ovs.connect([f"tcp:{self.config(name).openflow}" for name in self.names])
+        if "apps" in self._settings:
+            self._share_rest_interface()
+
+    def _share_rest_interface(self) -> None:
+        """If the apps serve one, put it on the loopback of each client that has its port free."""
+        network = self.context.network
+        if network.listens(None, _REST):
+            clients = [
+                host for host in network.topology.clients if not network.listens(host, _REST)
+            ]
+            port_forwarding.forward(network, clients, None, [_REST], "rest")
 
     def wait(self) -> None:
         context = self.context

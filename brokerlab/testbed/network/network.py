@@ -171,6 +171,12 @@ class Network:
             if state == _ESTABLISHED and remote.startswith(peer)
         ]
 
+    def listens(self, host: str | None, port: int) -> bool:
+        """Whether a program takes connections on this TCP port of a host's loopback."""
+        with self.inside(host), socket.socket() as probe:
+            probe.settimeout(10)
+            return not probe.connect_ex(("127.0.0.1", port))
+
     def link_bytes(self) -> dict[str, int]:
         """What each link has carried so far, both directions summed."""
         totals = {}

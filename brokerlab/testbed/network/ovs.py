@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -113,6 +114,11 @@ class OpenVSwitch:
         """Point every OpenFlow switch at these targets, such as `tcp:127.0.0.1:6653`."""
         self._controllers = controllers
         self._attach(self._topology.switches)
+
+    def is_connected(self) -> bool:
+        """Whether every switch has shaken hands with a controller."""
+        log = self.daemons[-1].log.read_text(errors="replace")  # The database is 5 s behind.
+        return set(re.findall(r"(\w+)<->\S+: connected", log)) >= set(self._topology.switches)
 
     def learn(self) -> None:
         """Do without a controller: every OpenFlow switch acts as a plain one."""

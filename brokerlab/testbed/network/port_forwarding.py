@@ -12,13 +12,21 @@ _LOOPBACK = "127.0.0.1"
 
 def reach_out(network: Network, ports: Sequence[int]) -> None:
     """Make these ports of the machine's loopback appear on the loopback of every client."""
+    forward(network, network.topology.clients, OUTSIDE, ports, "reach")
+
+
+def forward(
+    network: Network, hosts: Sequence[str | None], to: str | None, ports: Sequence[int], name: str
+) -> None:
+    """Carry connections to these ports of each host's loopback on to the loopback of `to`."""
     forwards: dict[socket.socket, tuple[str, int]] = {}
-    for host in network.topology.clients:
+    for host in hosts:
         with network.inside(host):
             forwards |= {
                 socket.create_server((_LOOPBACK, port)): (_LOOPBACK, port) for port in set(ports)
             }
-    _relay(network, OUTSIDE, forwards, "reach")
+    if forwards:
+        _relay(network, to, forwards, name)
 
 
 def let_in(network: Network, host: str, destination: tuple[str, int]) -> tuple[str, int]:
@@ -31,7 +39,7 @@ def let_in(network: Network, host: str, destination: tuple[str, int]) -> tuple[s
 
 
 def _relay(
-    network: Network, host: str, forwards: Mapping[socket.socket, tuple[str, int]], name: str
+    network: Network, host: str | None, forwards: Mapping[socket.socket, tuple[str, int]], name: str
 ) -> None:
     routes = [f"{server.fileno()}:{address}:{port}" for server, (address, port) in forwards.items()]
     argv = [sys.executable, "-IS", tcp_relay.__file__, *routes]
