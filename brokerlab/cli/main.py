@@ -10,7 +10,17 @@ from collections.abc import Callable
 
 import typer
 
-from brokerlab.cli import admin, bench, live_lab, machine, report, republish, scenario, services
+from brokerlab.cli import (
+    admin,
+    bench,
+    hunt,
+    live_lab,
+    machine,
+    report,
+    republish,
+    scenario,
+    services,
+)
 from brokerlab.formats import files
 from brokerlab.formats.errors import BrokerlabError
 
@@ -25,6 +35,7 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Callable[..., object]]] = {
     "Experiments": [scenario.run, scenario.validate, scenario.sweep, bench.bench, scenario.schema],
+    "Searching for faults": [hunt.hunt],
     "An interactive lab": [
         live_lab.shell,
         live_lab.ps,

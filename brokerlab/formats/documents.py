@@ -161,6 +161,8 @@ class Document:
     origins: dict[Place, str] = field(default_factory=dict)
     sha256: str = ""
     """Of the file as it was read."""
+    original: Path | None = None
+    """The file from whose folder its paths start, if that is another."""
 
     def blame(self, place: Sequence[str | int], cause: str) -> str:
         """One line of an error. Steps that the file does not have are passed over."""
@@ -204,8 +206,9 @@ class Document:
                 self.origins[place] = origin
 
     def validate(self, model: type[M]) -> M:
+        folder = (self.original or Path(self.name)).parent
         try:
-            return model.model_validate(self.data, context={"folder": Path(self.name).parent})
+            return model.model_validate(self.data, context={"folder": folder})
         except ValidationError as failure:
             lines = dict.fromkeys(self.blame(*explain(error)) for error in failure.errors())
             raise BadInput("\n".join(list(lines)[:20])) from None

@@ -29,6 +29,11 @@ def marked(run_folder: Path) -> Iterator[None]:
         path.unlink(missing_ok=True)
 
 
+def unmark(run_folder: Path) -> None:
+    """Remove the mark that a process left when it died."""
+    (run_folder / _MARK).unlink(missing_ok=True)
+
+
 def state(run_folder: Path) -> State:
     """Another machine's run counts as running, since its lock may not show here."""
     try:

@@ -25,7 +25,7 @@ class Provenance:
         self._certain, mentioned = input_files.find(file)
         self._stamps = {path: _stamp(path) for path in mentioned}
         self.source = Source(
-            file=str(file.folder / file.path.name),
+            file=os.path.normpath(file.path.absolute()),
             sha256=file.document.sha256,
             brokerlab=code_version(),
             settings=_settings_hash(file),

@@ -11,7 +11,7 @@ from brokerlab.controller_apps.membership.failover import Failover
 from brokerlab.controller_apps.membership.roster import LISTENER_SILENT_S, Roster
 from brokerlab.controller_apps.virtual_ip.probes import UNKNOWN
 from brokerlab.formats.control import Holders, Join
-from brokerlab.formats.events.controller import BrokerEvicted
+from brokerlab.formats.events.controller import BrokerEvicted, BrokersAwaited
 
 STANDBY_PATIENCE_S = 1.0
 """How long an origin that is back, and has lost nothing, waits for a standby to take over."""
@@ -84,12 +84,13 @@ def _warn_of_wait(roster: Roster, awaited: set[str] | frozenset[str]) -> None:
         if is_blocked_standby(roster, name):
             roster.warn_once(name, explain_blocked(roster, name))
         elif roster.status(name) and roster.well_for_s(name) > LISTENER_SILENT_S:
-            roster.warn_once(
-                name,
+            text = (
                 f"{name} is up but may have missed messages: clients are refused until "
                 f"{' and '.join(sorted(awaited))} can be read, with a listener. Only if that host "
-                f"is gone for good, run `brokerlab promote {name}`",
+                f"is gone for good, run `brokerlab promote {name}`"
             )
+            if roster.warn_once(name, text):
+                roster.out.emit(BrokersAwaited(sorted(awaited)))
 
 
 def is_readable(roster: Roster, name: str) -> bool:

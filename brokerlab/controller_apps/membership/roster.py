@@ -267,7 +267,10 @@ class Roster:
         self.next_epoch()
         self.records[name].standing, self.watches[name].changed_at = standing, self.now
 
-    def warn_once(self, name: str, text: str) -> None:
-        if text not in self.watches[name].warned:
-            self.watches[name].warned.add(text)
-            self.out.warn(text)
+    def warn_once(self, name: str, text: str) -> bool:
+        """Returns whether this was the first time."""
+        if text in self.watches[name].warned:
+            return False
+        self.watches[name].warned.add(text)
+        self.out.warn(text)
+        return True

@@ -63,6 +63,12 @@ class BrokerJoinFailed(ControllerEvent, tag="broker-join-failed"):
     cause: str
 
 
+class BrokersAwaited(ControllerEvent, tag="brokers-awaited"):
+    """Clients are refused until these can be read, since no other copy is known to be complete."""
+
+    brokers: list[str]
+
+
 class ConnectionOpened(ControllerEvent, tag="connection-opened"):
     client: str
     port: int

@@ -15,6 +15,7 @@ from brokerlab.formats.events.run import (
     Usage,
 )
 from brokerlab.scenarios.engines import final_drain
+from brokerlab.scenarios.engines.overtime import Overtime
 from brokerlab.scenarios.engines.progress import Progress
 from brokerlab.scenarios.engines.timeline import Heal, fault_timeline
 from brokerlab.scenarios.model.faults import Firing
@@ -66,6 +67,7 @@ def perform(
         if scenario.faults:
             progress("the file's faults are left out: inject your own at the prompt")
         scenario = scenario.model_copy(update={"faults": (), "duration": MAX_DURATION_S})
+    is_elastic = scenario.overtime or any(fault.when for fault in scenario.faults)
     with lab_for(scenario, run_folder, progress, history_exists=True) as lab:
         events.write(Environment(lab.environment()))
         stage = Stage(
@@ -75,7 +77,7 @@ def perform(
             scenario_folder=file.folder,
             run_folder=run_folder,
             seed=scenario.seed,
-            duration_s=None if any(f.when for f in scenario.faults) else scenario.duration_s,
+            duration_s=None if is_elastic else scenario.duration_s,
             shared_queues=scenario.cluster.is_clustered,
         )
         try:
@@ -114,7 +116,10 @@ class _Execution:
         final_drain.prepare(stage)
 
     def load(self) -> None:
-        end_s = self._scenario.duration_s or math.inf
+        end_s, overtime = self._scenario.duration_s or math.inf, None
+        if limit_s := self._scenario.overtime:
+            overtime = Overtime(self._lab, end_s, limit_s)
+            end_s += limit_s
         progress_lines = Progress(self._stage.run_folder / "history.jsonl", self._progress)
         self._sample_usage()
         self._sample_links()
@@ -128,7 +133,10 @@ class _Execution:
             self._lab.check()
             for activity in self._activities:
                 activity.poll(now)
-            over = self._agenda.now_s >= end_s if end_s < math.inf else not self._has_work()
+            if overtime:
+                over = overtime.is_over(self._agenda.now_s, has_work=self._has_work())
+            else:
+                over = self._agenda.now_s >= end_s if end_s < math.inf else not self._has_work()
             if over or self._prompt_left:
                 break
             if now >= links_due:

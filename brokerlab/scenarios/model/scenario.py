@@ -1,8 +1,7 @@
 """The scenario file: what it may say, and the checks that need more than one of its parts."""
 
-import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
@@ -20,12 +19,13 @@ from pydantic import (
     model_validator,
 )
 
-from brokerlab.formats import documents, user_code
+from brokerlab.formats import user_code
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.documents import Document, Misplaced, Place, blaming, one_of
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.scenarios.model.expect import ANY, NEEDS, Count, Expect
 from brokerlab.scenarios.model.faults import MAX_FAULTS, Fault
+from brokerlab.scenarios.model.originals import read_with_original
 from brokerlab.scenarios.model.private_values import places_not_recorded
 from brokerlab.scenarios.model.section import Engine, Section
 from brokerlab.scenarios.workloads.base import Period, Workload
@@ -67,10 +67,14 @@ class Scenario(Extras):
     engine: Engine | None = None
     workloads: tuple[AnyWorkload, ...] = Field(default=(), max_length=MAX_PROCESSES)
     duration: Period | None = None
+    overtime: Period | None = None
+    """How long a lab may run past `duration`, to recover and to let its commands finish."""
     faults: tuple[Fault, ...] = Field(default=(), max_length=MAX_FAULTS)
     expect: Expect = Field(default_factory=Expect)
     inputs: tuple[Annotated[ConfigPath, AfterValidator(_existing)], ...] = ()
     """Further files and folders that its programs read."""
+    original: str | None = Field(default=None, exclude=True)
+    """The file that this is a copy of: paths start from its folder, and it has the secrets."""
 
     @field_validator("version")
     @classmethod
@@ -86,6 +90,8 @@ class Scenario(Extras):
         with blaming("cluster"):
             self.cluster.check(self.network)
         self._check_engine()
+        if self.overtime and not self.duration_s:
+            raise Misplaced(("overtime",), "it counts from the end of `duration`; set that too")
         self._check_links()
         self._check_names()
         for section in self.sections:
@@ -214,10 +220,17 @@ class Scenario(Extras):
         names += (name for section in self.sections for name in section.fault_targets(self))
         found: dict[str, list[str]] = {}
         for name, do in product(dict.fromkeys(names), kinds.KINDS):
-            with contextlib.suppress(Misplaced):
-                self._check_hit(do, name, Settings(loss=1) if do == "degrade" else Settings())
+            if self.allows(do, name, {"loss": 1} if do == "degrade" else {}):
                 found.setdefault(name, []).append(do)
         return found
+
+    def allows(self, do: str, target: str, settings: Mapping[str, object]) -> bool:
+        """Whether a fault with these further keys could stand in the file."""
+        try:
+            self._check_hit(do, target, Settings.model_validate(dict(settings)))
+        except ValueError:
+            return False
+        return True
 
     def _check_names(self) -> None:
         taken = set()
@@ -313,7 +326,7 @@ class ScenarioFile:
         cls, path: Path, overrides: Sequence[str] = (), sections: Sequence[type[Section]] = ()
     ) -> Self:
         """Read and check a file, which may have these systems' `sections`."""
-        document = documents.read(path)
+        document = read_with_original(path)
         for assignment in overrides:
             document.assign(assignment)
         for place in places_not_recorded(document.data):
@@ -338,8 +351,14 @@ class ScenarioFile:
         return self.scenario.name or self.path.stem
 
     @property
+    def original(self) -> Path:
+        """The file itself, unless it names another as its `original`."""
+        return self.document.original or self.path
+
+    @property
     def folder(self) -> Path:
-        return Path(os.path.normpath(self.path.absolute().parent))
+        """Where its paths start, and its commands run."""
+        return Path(os.path.normpath(self.original.absolute().parent))
 
     def missing_here(self) -> list[str]:
         """What the scenario names and this machine lacks, each with its place in the file."""

@@ -77,6 +77,8 @@ class Section(Model):
     workload_kinds: ClassVar[Mapping[str, type[Workload]]] = {}
     bounds: ClassVar[Mapping[str, str]] = {}
     """The counts that it adds to `expect`, each with what a scenario needs to measure it."""
+    lasting_bounds: ClassVar[tuple[str, ...]] = ()
+    """Those of them that have no default, and that a hunt holds to 0 once its faults are over."""
     extension: ClassVar[Extension] = Extension()
     """What it adds to a lab, its fault targets included."""
     drives: ClassVar[tuple[str, ...]] = ()
@@ -110,6 +112,10 @@ class Section(Model):
 
     def fault_targets(self, scenario: ScenarioView) -> list[str]:
         """Its own names for targets, besides the topology's and its extension's selectors."""
+        return []
+
+    def spare_targets(self, scenario: ScenarioView) -> list[str]:
+        """The targets of which any one may be gone for good, with the verdict still owed."""
         return []
 
     @abstractmethod

@@ -30,6 +30,7 @@ class Election(Choice, Section):
     key: ClassVar = "election"
     workload_kinds: ClassVar = {"readings": Readings}
     bounds: ClassVar = {"orphans": "a sensor field", "unanswered": "a `readings` workload"}
+    lasting_bounds: ClassVar = ("orphans",)
     extension: ClassVar = FieldExtension()
 
     @classmethod
@@ -42,6 +43,9 @@ class Election(Choice, Section):
 
     def measures(self, scenario: ScenarioView) -> set[str]:
         return {"orphans"}
+
+    def spare_targets(self, scenario: ScenarioView) -> list[str]:
+        return scenario.network.named("gateway")
 
     def check(self, scenario: ScenarioView) -> None:
         layout = layout_of(scenario.network)

@@ -93,6 +93,14 @@ class Controllers(Component):
             "the switches to connect",
         )
 
+    def is_healthy(self) -> bool:
+        """Whether one is master. What it said before it was last started does not count."""
+        if not (name := self.active()):
+            return False
+        [process] = self.context.processes[name]
+        claims = self.context.journal.events(ControllerActive)
+        return any(claim.by == name and claim.t > process.started for claim in claims)
+
     def active(self) -> str | None:
         """The controller that is master now, if any is."""
         running = (name for name in masters(self.context.journal) if not self.context.is_down(name))

@@ -118,6 +118,12 @@ def check_apart(
             raise ValueError(f"{apart if near else target} has no host on its own side of the cut")
 
 
+def depends_on_the_moment(target: str, extensions: Sequence[Extension] = ()) -> bool:
+    """Whether it is a selector that may match another target each time, or none."""
+    word = target.partition(":")[0]
+    return word != "listener-of" and word in _selectors(extensions)
+
+
 def candidates(
     topology: Topology, cluster: Cluster, extensions: Sequence[Extension] = ()
 ) -> list[str]:

@@ -1,0 +1,1 @@
+"""`brokerlab hunt`: the search for a schedule of faults that fails a scenario."""

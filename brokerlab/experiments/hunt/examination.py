@@ -1,0 +1,160 @@
+"""What is done with a failure: repeat it in fresh labs, shrink it, and count how often it comes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from brokerlab.experiments.hunt import shrinking
+from brokerlab.experiments.hunt.outcomes import Outcome
+from brokerlab.experiments.hunt.record import Examined, Tried
+from brokerlab.experiments.hunt.schedule import Trial, describe, renamed, scaled
+from brokerlab.experiments.hunt.trial_files import PATIENT_CALM_S
+from brokerlab.experiments.hunt.trials import Started, Trials
+
+CONFIRMATIONS = 10
+RELIABLE = 8
+"""A find that fails in so many of its confirmations ends the hunt."""
+SLOW_RECOVERY = "it passes when it is given more time to recover"
+
+_REPEATS = 3
+_MAX_TUNING_RUNS = 8
+"""For options and times, in a lab. Fewer faults are worth any number of runs."""
+
+
+@dataclass
+class _Tally:
+    failures: int = 0
+    runs: int = 0
+
+
+class Examination:
+    """In a simulation, which `is_exact`, one run of a trial says all about it."""
+
+    def __init__(
+        self, suspect: Tried, trials: Trials, say: Callable[[str], None], *, is_exact: bool
+    ) -> None:
+        self._suspect, self._trials, self._say, self._is_exact = suspect, trials, say, is_exact
+        self._check = suspect.outcome.checks[0]
+        self._calm_s = suspect.calm_s
+        self._failed: dict[str, tuple[Started, Outcome]] = {}
+        """A failing run of each trial, by its description."""
+        self._runs = 0
+
+    def conclude(self) -> Examined:
+        try:
+            examined = self._conclude()
+            self._failed.pop(describe(examined.trial), None)
+            return examined
+        finally:
+            for started, _ in self._failed.values():
+                started.discard()
+
+    def _conclude(self) -> Examined:
+        suspect = self._suspect
+        trial = self._repeated()
+        if trial is None:
+            # A lost message is lost, however seldom. A recovery may have been slow just once.
+            is_find = suspect.outcome.is_about_messages
+            remark = "it did not come again in fresh labs"
+            found = (
+                suspect.trial,
+                self._calm_s,
+                0,
+                _REPEATS,
+                suspect.outcome.reasons,
+                suspect.folder,
+            )
+            return Examined(suspect.number, is_find, remark, *found)
+        if not self._stays_wrong(trial):
+            return Examined(suspect.number, False, SLOW_RECOVERY, trial, self._calm_s)
+        stages = self._shrunk(trial)
+        if stages[0] != trial and not self._stays_wrong(stages[0]):
+            self._say("that one only recovers slowly; shrinking again, with more time to recover")
+            self._calm_s = PATIENT_CALM_S
+            stages = self._shrunk(trial)
+        best, tally = self._most_reliable(stages)
+        started, outcome = self._failed[describe(best)]
+        counts = tally.failures, tally.runs
+        folder = str(Path(*started.folder.parts[-2:]))
+        return Examined(
+            suspect.number, True, "", best, self._calm_s, *counts, outcome.reasons, folder
+        )
+
+    def _repeated(self) -> Trial | None:
+        """The first of these that fails again: the likeliest schedule alone, or the whole trial."""
+        trial, outcome = self._suspect.trial, self._suspect.outcome
+        alone = (renamed(trial[outcome.culprit], outcome.swaps),)
+        self._say("repeating it in a fresh lab")
+        for _ in range(1 if self._is_exact else _REPEATS):
+            for candidate in [alone] if alone == trial else [alone, trial]:
+                if self._fails(candidate):
+                    return candidate
+        return None
+
+    def _stays_wrong(self, trial: Trial) -> bool:
+        if self._calm_s >= PATIENT_CALM_S:
+            return True
+        self._say(f"repeating it with {PATIENT_CALM_S:g} s to recover")
+        return any(self._fails(trial, PATIENT_CALM_S) for _ in range(_REPEATS))
+
+    def _shrunk(self, trial: Trial) -> list[Trial]:
+        """The smallest trial, and the one with as few faults and their first options and times."""
+        for simpler in (shrinking.fewer_schedules, shrinking.fewer_faults):
+            trial = shrinking.shrink(trial, simpler, self._is_as_good)
+        fewest, limit = trial, self._runs + _MAX_TUNING_RUNS
+        for simpler in (shrinking.fewer_options, shrinking.rounder_times, shrinking.shorter_faults):
+            trial = shrinking.shrink(
+                trial,
+                simpler,
+                lambda each: (self._is_exact or self._runs < limit) and self._is_as_good(each),
+            )
+        return [trial] if trial == fewest else [trial, fewest]
+
+    def _is_as_good(self, trial: Trial) -> bool:
+        """In a lab it must fail twice, so that no step trades a sure failure for a lucky one."""
+        if not all(self._fails(trial) for _ in range(1 if self._is_exact else 2)):
+            return False
+        self._say(f"shrunk to: {describe(trial)}")
+        return True
+
+    def _most_reliable(self, stages: list[Trial]) -> tuple[Trial, _Tally]:
+        """If none is reliable, the last is tried at half the pace, which widens most races."""
+        slower = tuple(scaled(schedule, 2) for schedule in stages[-1])
+        tallies = []
+        for trial in [*stages, slower]:
+            tally = self._confirm(trial)
+            if tally.failures >= RELIABLE or self._is_exact:
+                return trial, tally
+            if describe(trial) in self._failed:
+                tallies.append((trial, tally))
+        return max(tallies, key=lambda each: each[1].failures / each[1].runs)
+
+    def _confirm(self, trial: Trial) -> _Tally:
+        """It stops once the trial can no longer prove reliable."""
+        self._say(f"confirming in {CONFIRMATIONS} fresh runs: {describe(trial)}")
+        tally = _Tally()
+        while (
+            tally.runs < CONFIRMATIONS and tally.runs - tally.failures <= CONFIRMATIONS - RELIABLE
+        ):
+            count = min(self._trials.jobs, CONFIRMATIONS - tally.runs)
+            tally.failures += sum(self._run([trial] * count, self._calm_s))
+            tally.runs += count
+            self._say(f"  {tally.failures} of {tally.runs} failed")
+        return tally
+
+    def _fails(self, trial: Trial, calm_s: float | None = None) -> bool:
+        return self._run([trial], calm_s or self._calm_s)[0]
+
+    def _run(self, trials: list[Trial], calm_s: float) -> list[bool]:
+        """Whether each failed the same check as the suspect."""
+        self._runs += len(trials)
+        alike = []
+        for started, outcome in self._trials.run(trials, calm_s):
+            alike.append(self._check in outcome.checks)
+            if alike[-1] and calm_s == self._calm_s:
+                if earlier := self._failed.get(describe(started.trial)):
+                    earlier[0].discard()
+                self._failed[describe(started.trial)] = started, outcome
+            else:
+                started.discard()
+        return alike

@@ -1,0 +1,219 @@
+"""A hunt from start to end: a run without faults, the search, and what is done with failures."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+
+from brokerlab.experiments.hunt import hunt_folder, traces
+from brokerlab.experiments.hunt.account import Account
+from brokerlab.experiments.hunt.examination import RELIABLE, SLOW_RECOVERY, Examination
+from brokerlab.experiments.hunt.record import Baseline, Examined, Record, Tried
+from brokerlab.experiments.hunt.schedule import describe
+from brokerlab.experiments.hunt.search import Search
+from brokerlab.experiments.hunt.targets import targets_of
+from brokerlab.experiments.hunt.trial_files import PATIENT_CALM_S, TrialFiles
+from brokerlab.experiments.hunt.trials import Started, Trials
+from brokerlab.experiments.run_processes import Children
+from brokerlab.experiments.simulation_pool import Simulations
+from brokerlab.formats.errors import BadInput, CannotRun
+from brokerlab.formats.events.run import CommandEnded
+from brokerlab.scenarios import folder
+from brokerlab.scenarios.history import History
+from brokerlab.scenarios.model.private_values import recordable_setting
+from brokerlab.scenarios.provenance import Provenance
+from brokerlab.scenarios.runner import demand_machine
+from brokerlab.systems.table import load_scenario
+
+_MAX_UNJUDGED_IN_A_ROW = 8
+_KEPT_OF_A_SORT = 5
+"""Of the run folders of trials that neither passed nor failed."""
+_USUAL_JOBS = 2
+
+
+class Hunt:
+    """Making one checks its input and starts nothing."""
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        seed: int | None = None,
+        kinds: Collection[str] = (),
+        out: Path | None = None,
+        overrides: Sequence[str] = (),
+        say: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        self._file = file = load_scenario(path, overrides)
+        for setting in overrides:
+            if (shown := recordable_setting(setting)) != setting:
+                cause = f"found.yaml could not hold this value; write it in {path}"
+                raise BadInput(f"--set {shown}: {cause}")
+        if not (file.scenario.workloads or file.scenario.sections):
+            raise BadInput(f"{path}: nothing in it could fail; give it `workloads`")
+        self._seed = file.scenario.seed if seed is None else seed
+        self._targets = targets_of(file.scenario, kinds)
+        self._files, self._provenance, self._say = TrialFiles(file), Provenance(file), say
+        settings = [self._provenance.source["settings"], file.scenario.seed, self._seed]
+        self._identity = hashlib.sha256(json.dumps([settings, sorted(kinds)]).encode()).hexdigest()
+        self.out = out or Path("runs", f"{folder.slug(file.name)}-hunt-{self._identity[:8]}")
+        self._record = Record(self.out)
+        self._told_at = 0.0
+
+    @property
+    def account(self) -> Account:
+        return Account(self._record, self._targets)
+
+    @property
+    def find(self) -> Examined | None:
+        return self._record.best_find()
+
+    def run(self, for_s: float, jobs: int | None = None) -> None:
+        """Search for so long, or until there is a reliable find. Examining one takes extra time."""
+        demand_machine(self._file)
+        # A user's programs may share files outside their lab, so only built-in loads run abreast.
+        jobs = jobs or (min(_USUAL_JOBS, os.cpu_count() or 1) if self._files.is_steady else 1)
+        with hunt_folder.claimed(self.out, self._identity, self._provenance, self._say) as record:
+            self._record = record
+            pool = Simulations(jobs) if self._file.scenario.is_simulated else Children(jobs)
+            trials = Trials(self._files, self.out / hunt_folder.TRIALS, pool, jobs)
+            try:
+                with pool:
+                    self._take_baseline(trials)
+                    self._search(trials, for_s)
+            finally:
+                trials.discard_unread()
+                if record.all(Tried):
+                    hunt_folder.write_page(self.out, self._file.name, self.account, self.find)
+
+    def _take_baseline(self, trials: Trials) -> None:
+        scenario = self._file.scenario
+        if scenario.faults:
+            self._say("the file's own faults are left out")
+        if scenario.expect.outage:
+            self._say("`expect.outage` is left out: a hunt's faults may last longer than any bound")
+        if not self._record.all(Baseline):
+            self._say("running the scenario without faults")
+            self._record.add(self._run_without_faults(trials))
+        [baseline] = self._record.all(Baseline)
+        self._files.load_s, self._files.added_bounds = baseline.load_s, baseline.added_bounds
+        trials.routine = set(baseline.routine)
+        for name in baseline.added_bounds:
+            self._say(f"`expect.{name}` is held to 0 once the faults are over")
+
+    def _run_without_faults(self, trials: Trials) -> Baseline:
+        [(started, outcome)] = trials.run([()], 0)
+        result = started.result.result()
+        if outcome.verdict != "passed" and self._files.added_bounds:
+            started.discard()
+            self._files.added_bounds = []
+            return self._run_without_faults(trials)
+        if outcome.verdict != "passed":
+            could_run = result["exit_code"] in (0, 1)
+            what = "fails" if outcome.verdict == "failed" else "cannot be judged"
+            lines = [f"{self._file.path}: it {what} with no fault at all; see {started.folder}"]
+            lines += (f"  - {reason}" for reason in outcome.reasons)
+            raise (BadInput if could_run else CannotRun)("\n".join(lines))
+        history = History.read(started.folder)
+        if {check["name"] for check in result["checks"] or []} <= {"run"}:
+            raise BadInput(f"{self._file.path}: nothing in it is checked; see {started.folder}")
+        ends = [event.t for event in history.events(CommandEnded) if not event.background]
+        load_s = (max(ends, default=history.stop) - history.zero) / 1e9
+        source = self._provenance.after_run()
+        routine = traces.labels(started.folder, history.zero + 1)
+        started.discard()
+        return Baseline(source, round(load_s, 1), routine, self._files.added_bounds)
+
+    def _search(self, trials: Trials, for_s: float) -> None:
+        files, earlier = self._files, self._record.all(Tried)
+        search = Search(
+            self._targets,
+            self._seed,
+            span_s=files.span_s,
+            per_lab=files.schedules_per_lab,
+            may_wait=files.is_steady,
+        )
+        for tried in earlier:
+            _learn(search, tried)
+        if earlier:
+            self._say(f"resuming after {len(self.account.judged):,} schedules")
+        numbers = count(max((tried.number for tried in earlier), default=0) + 1)
+        before_s = max((tried.searched_s for tried in earlier), default=0)
+        running: dict[int, tuple[Started, float]] = {}
+        searched_s = 0.0
+        while not self._examine_failures(trials):
+            began = time.monotonic()
+            while len(running) < trials.jobs and searched_s < for_s:
+                number, calm_s = next(numbers), self._calm_s()
+                running[number] = trials.start(search.trial(number), calm_s), calm_s
+            if not running:
+                return
+            number = self._next_to_read(running)
+            started, calm_s = running.pop(number)
+            outcome = trials.outcome(started)
+            searched_s += time.monotonic() - began
+            place = str(started.folder.relative_to(self.out))
+            tried = Tried(number, started.trial, outcome, calm_s, before_s + searched_s, place)
+            self._record.add(tried)
+            self._tell(tried, _learn(search, tried), for_s - searched_s)
+            self._tidy(tried, started)
+
+    def _next_to_read(self, running: dict[int, tuple[Started, float]]) -> int:
+        """Simulations are read in their order, so that the seed fixes the whole hunt."""
+        if self._file.scenario.is_simulated:
+            return min(running)
+        numbers = {started.result: number for number, (started, _) in running.items()}
+        return min(map(numbers.__getitem__, wait(numbers, return_when=FIRST_COMPLETED).done))
+
+    def _calm_s(self) -> float:
+        """It grows with each failure that turned out to be a slow recovery."""
+        slow = sum(each.remark == SLOW_RECOVERY for each in self._record.all(Examined))
+        return min(self._files.usual_calm_s + 5 * slow, PATIENT_CALM_S)
+
+    def _examine_failures(self, trials: Trials) -> bool:
+        """Returns whether there is a find that is good enough to end the hunt."""
+        is_exact = self._file.scenario.is_simulated
+        for suspect in self._record.unexamined():
+            if self.find and self.find.failures >= RELIABLE:
+                break
+            examined = Examination(suspect, trials, self._say, is_exact=is_exact).conclude()
+            self._record.add(examined)
+            if examined is self.find:
+                hunt_folder.write_find(self.out, examined, self._files)
+            if examined.failures < RELIABLE:
+                self._say(f"{examined.remark or 'it does not fail reliably'}; the search goes on")
+        return bool(self.find and self.find.failures >= RELIABLE)
+
+    def _tell(self, tried: Tried, news: int, left_s: float) -> None:
+        """Simulations pass too quickly to read, so at most one a second is shown."""
+        if tried.outcome.verdict == "passed" and time.monotonic() < self._told_at + 1:
+            return
+        self._told_at = time.monotonic()
+        outcome, left = tried.outcome, timedelta(seconds=max(round(left_s), 0))
+        what = describe(tried.trial) if len(tried.trial) == 1 else f"{len(tried.trial)} schedules"
+        self._say(
+            f"[run {tried.number}, {left} left] {outcome.verdict}, {news} new sequences: {what}"
+        )
+        if outcome.verdict in ("failed", "unjudged"):
+            self._say("\n".join(f"  - {reason}" for reason in outcome.reasons))
+
+    def _tidy(self, tried: Tried, started: Started) -> None:
+        """Remove a run folder that shows nothing new, and give up if no run can be judged."""
+        verdicts = [each.outcome.verdict for each in self._record.all(Tried)]
+        verdict = tried.outcome.verdict
+        if verdict == "passed" or (
+            verdict != "failed" and verdicts.count(verdict) > _KEPT_OF_A_SORT
+        ):
+            started.discard()
+        if verdicts[-_MAX_UNJUDGED_IN_A_ROW:] == ["unjudged"] * _MAX_UNJUDGED_IN_A_ROW:
+            cause = tried.outcome.reasons[0]
+            raise CannotRun(f"{_MAX_UNJUDGED_IN_A_ROW} runs in a row could not be judged: {cause}")
+
+
+def _learn(search: Search, tried: Tried) -> int:
+    return sum(map(search.learn, tried.trial, tried.outcome.traces))

@@ -1,0 +1,73 @@
+"""What a schedule led to, as short sequences of events with their names and figures left out.
+
+It knows no system: any event counts that a run without faults does not have.
+"""
+
+import re
+import zlib
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from brokerlab.formats.events.log import EventReader, RawEvent
+from brokerlab.formats.events.run import FaultHealed, FaultInjected
+
+_WORD = re.compile(r"[\w:-]{1,24}")
+_HASH = re.compile(r"[0-9a-f]{8,}")
+_RUN_LENGTH = 3
+_OWN_EVENTS = (FaultInjected.tag(), FaultHealed.tag())
+
+
+class Trace(msgspec.Struct):
+    sequences: list[int] = []
+    """A hash of each run of up to three events."""
+    events: list[str] = []
+    """The names of those that the faults brought about."""
+
+
+def labels(run: Path, since: int) -> list[str]:
+    """The labels that a run has from this time on."""
+    return sorted({label for t, label in _labelled(run) if t >= since})
+
+
+def traces(run: Path, starts: Sequence[int], end: int, routine: Collection[str]) -> list[Trace]:
+    """One for each of the schedules that began at these times."""
+    periods: list[list[str]] = [[] for _ in starts]
+    for t, label in sorted(_labelled(run), key=lambda event: event[0]):
+        if starts and starts[0] <= t < end and label not in routine:
+            period = periods[bisect_right(starts, t) - 1]
+            if label not in period[-2:]:  # Many clients or nodes do the same at once.
+                period.append(label)
+    return list(map(_trace, periods))
+
+
+def _trace(period: list[str]) -> Trace:
+    names = [label.partition(" ")[0] for label in period]
+    sequences = {
+        zlib.crc32("\n".join(period[first : last + 1]).encode())
+        for last, name in enumerate(names)
+        if name not in _OWN_EVENTS
+        for first in range(max(last + 1 - _RUN_LENGTH, 0), last + 1)
+    }
+    return Trace(sorted(sequences), sorted(set(names) - set(_OWN_EVENTS)))
+
+
+def _labelled(run: Path) -> Iterator[tuple[int, str]]:
+    for line in EventReader(run / "history.jsonl").lines():
+        if b'"age_us"' not in line:  # A batch of messages.
+            event: RawEvent = msgspec.json.decode(line)
+            name, t = event.pop("event"), event.pop("t")
+            yield t, " ".join([name, *_words(event)])
+
+
+def _words(fields: RawEvent) -> Iterator[str]:
+    """Its truth values, and its texts that are single words, such as a cause or a state."""
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from _words(value)
+        elif value is True or value is None:
+            yield f"{key}={value}"
+        elif isinstance(value, str) and _WORD.fullmatch(value) and not _HASH.fullmatch(value):
+            yield re.sub(r"\d+", "", value)

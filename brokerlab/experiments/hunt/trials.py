@@ -1,0 +1,79 @@
+"""Runs trials, each as a scenario file of its own, through the pool that a sweep would use."""
+
+import shutil
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Protocol
+
+from brokerlab.experiments.hunt.outcomes import Outcome, read_outcome
+from brokerlab.experiments.hunt.schedule import Trial
+from brokerlab.experiments.hunt.trial_files import TrialFiles
+from brokerlab.formats import files
+from brokerlab.formats.errors import BadInput, CannotRun
+from brokerlab.scenarios.result import Result
+
+
+class Pool(Protocol):
+    def submit(self, file: Path, out: Path) -> Future[Result]:
+        """Run a scenario file into a new folder."""
+
+
+@dataclass(frozen=True)
+class Started:
+    trial: Trial
+    folder: Path
+    """Its run folder. Its scenario file lies beside that, under the same name."""
+    result: Future[Result]
+
+    @property
+    def file(self) -> Path:
+        return self.folder.with_suffix(".yaml")
+
+    def discard(self) -> None:
+        self.file.unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Trials:
+    def __init__(self, trial_files: TrialFiles, folder: Path, pool: Pool, jobs: int) -> None:
+        self.files, self.jobs = trial_files, jobs
+        self.routine: Collection[str] = ()
+        """The labels of the events that a run has without any fault."""
+        self._folder, self._pool = files.make_subfolder(folder), pool
+        taken = [int(path.stem) for path in folder.iterdir() if path.stem.isdecimal()]
+        self._numbers = count(max(taken, default=0) + 1)
+        self._unread: list[Started] = []
+
+    def start(self, trial: Trial, calm_s: float) -> Started:
+        folder = self._folder / str(next(self._numbers))
+        self.files.write(folder.with_suffix(".yaml"), trial, calm_s)
+        self._unread.append(
+            Started(trial, folder, self._pool.submit(folder.with_suffix(".yaml"), folder))
+        )
+        return self._unread[-1]
+
+    def outcome(self, started: Started) -> Outcome:
+        """Wait for it. A lab that could not run is `unjudged`."""
+        try:
+            outcome = read_outcome(
+                started.folder, started.result.result(), started.trial, self.routine
+            )
+        except files.DiskFull:
+            raise
+        except (BadInput, CannotRun) as error:
+            # Further lines may quote a program's output, which no record may hold.
+            outcome = Outcome("unjudged", [str(error).partition("\n")[0]])
+        self._unread.remove(started)
+        return outcome
+
+    def run(self, trials: Sequence[Trial], calm_s: float) -> list[tuple[Started, Outcome]]:
+        started = [self.start(trial, calm_s) for trial in trials]
+        return [(each, self.outcome(each)) for each in started]
+
+    def discard_unread(self) -> None:
+        """Once the pool has ended: remove what an interruption left."""
+        for started in self._unread:
+            started.discard()
