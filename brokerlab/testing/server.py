@@ -73,6 +73,7 @@ class _Commands:
     def recover(self) -> None:
         lab = self._lab
         self.heal([fault.number for fault in lab.faults])
+        lab.wait_until(lambda: not lab.is_healing, "the restarts")
         brokers = lab.topology.brokers
         lab.wait_until(lambda: lab.serving() == brokers, "all brokers to serve", START_TIMEOUT_S)
 

@@ -4,6 +4,7 @@ import pytest
 
 from brokerlab.formats.errors import BadInput
 from brokerlab.scenarios import runner
+from brokerlab.systems.election.field_log import FieldLog
 from brokerlab.systems.table import CHECKERS, load_scenario
 
 FIELD = "topology: {kind: sensor-field, sensors: 10}\nengine: simulated\nduration: 4s\n"
@@ -35,6 +36,24 @@ def test_a_fault_that_never_fired_gives_no_pass(tmp_path):
     result = simulate(tmp_path, "[{at: 1s, do: kill, target: g1, after: broker-joining}]")
     assert (result["verdict"], result["exit_code"], result["faults"]) == ("unknown", 1, [])
     assert "kill of g1 never fired: no `broker-joining` event" in result["reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "loses_sensors"),
+    [
+        ("do: blackhole, direction: from", True),
+        ("do: partition, from: [{others}]", True),
+        ("do: partition, from: n1", False),
+    ],
+)
+def test_the_simulator_cuts_one_way_or_from_some_nodes(tmp_path, fault, loses_sensors):
+    network = load(tmp_path, FIELD).scenario.network
+    others = ", ".join(network.named("gateway", "sensor", "shared-sensor"))
+    faults = f"[{{at: 1s, target: busiest-leader, {fault.format(others=others)}}}]"
+    file = load(tmp_path, f"{FIELD}faults: {faults}")
+    run = runner.run(file, tmp_path / "out", lambda text: None, CHECKERS)
+    leader = run.result["faults"][0]["target"]
+    assert (leader not in FieldLog(run.history).trace().leaders().values()) == loses_sensors
 
 
 def test_the_simulator_refuses_by_name_what_it_lacks(tmp_path):

@@ -57,7 +57,7 @@ class FaultInjected(Event, tag="fault"):
     burst: float | None = None
     queue: str | None = None
     direction: str | None = None
-    """`to` or `from` the target. A link is seen from the first node of its name."""
+    """`to` or `from` the target. A link is seen from the first node in `target`."""
     apart: str | None = None
     """The nodes that a partition cut its target from, with commas between. None for all."""
     host: str | None = None

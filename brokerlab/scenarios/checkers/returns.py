@@ -13,8 +13,8 @@ from brokerlab.scenarios.checkers.reach import ENDING, cut_off
 from brokerlab.scenarios.checkers.wording import name_fault
 from brokerlab.scenarios.history import NEVER, Client, History
 
-_TAP_LAG_NS = 1_000_000_000
-"""How late a tap may learn of a power-off."""
+_LAG_NS = 1_000_000_000
+"""How far apart the end of a program and that of its connections may be recorded."""
 
 
 def is_required(evidence: Evidence) -> bool:
@@ -50,8 +50,16 @@ def _left_by(history: History, fault: FaultInjected) -> list[Client]:
     """The clients that left for the last time as a fault ended their programs."""
     if fault.do not in ENDING:
         return []
-    until = max(history.healed(fault), fault.applied + _TAP_LAG_NS)
-    return [each for each in _programs(history, fault) if fault.t <= each.left <= until < NEVER]
+    until = max(history.healed(fault), fault.applied + _LAG_NS)
+    left = [each for each in _programs(history, fault) if fault.t <= each.left <= until < NEVER]
+    return [each for each in left if not (fault.host and _has_finished(history, fault, each))]
+
+
+def _has_finished(history: History, fault: FaultInjected, client: Client) -> bool:
+    """Whether another command of its host exited as it left, so that it was that one's."""
+    others = (end for end in history.events(CommandEnded) if end.target != fault.target)
+    exits = (end.t for end in others if end.host == client.host and end.code is not None)
+    return any(client.left <= t <= client.left + _LAG_NS for t in exits)
 
 
 def _is_owed(history: History, fault: FaultInjected) -> bool:

@@ -96,9 +96,10 @@ class FieldLog:
         """The nodes that a fault takes out of the field.
 
         A node has one link, so a fault on that is a fault on the node. A partition's group is out
-        too: it reaches neither the rest of the field nor the brokers.
+        too: it reaches neither the rest of the field nor the brokers. One that is cut only from
+        some nodes stays in.
         """
-        if fault.do not in OUTAGES:
+        if fault.do not in OUTAGES or fault.apart:
             return []
         field = self._source.events(FieldLaidOut)[-1]
         names = [site.name for site in field.sites]

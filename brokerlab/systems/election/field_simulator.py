@@ -1,5 +1,6 @@
 """A field in the simulator: its radio decides who hears whom."""
 
+from collections.abc import Callable, Iterable
 from random import Random
 
 from brokerlab.nodes.node import Node
@@ -8,6 +9,9 @@ from brokerlab.systems.election.algorithms.base import APP, AUDIENCES, Algorithm
 from brokerlab.systems.election.census import Census
 from brokerlab.systems.election.trace import Disruption, Trace
 from brokerlab.topologies.radio import Radio, Site
+
+Drops = Callable[[str, str], bool]
+"""Whether a message from one node to another is lost."""
 
 
 class FieldSimulator(Simulator):
@@ -21,6 +25,8 @@ class FieldSimulator(Simulator):
         )
         self.radio = radio
         self.trace = Trace(self.changes, self.sent)
+        self.filters: list[Drops] = []
+        """Each sees every message, for each of its receivers."""
         self._algorithm = algorithm
 
     def place(self, site: Site) -> None:
@@ -43,6 +49,26 @@ class FieldSimulator(Simulator):
     def heal(self, fault: str, name: str) -> None:
         self.trace.disruptions.append(Disruption(self.now, name, -1))
         super().heal(fault, name)
+
+    def cut(self, drops: Drops, out: Iterable[str]) -> Callable[[], None]:
+        """Lose some messages, which takes the nodes `out` out of the field. Returns the heal."""
+        names = list(out)
+
+        def record(change: int) -> None:
+            self.trace.disruptions += (Disruption(self.now, name, change) for name in names)
+
+        def heal() -> None:
+            self.filters.remove(drops)
+            record(-1)
+
+        self.filters.append(drops)
+        record(1)
+        return heal
+
+    def transmit(self, receivers: Iterable[str], delivery: Delivery) -> None:
+        for drops in self.filters:
+            receivers = [name for name in receivers if not drops(delivery.sender, name)]
+        super().transmit(receivers, delivery)
 
     def census(self) -> Census:
         return self.trace.census(self.radio)

@@ -90,22 +90,32 @@ class Election(Choice, Section):
         self, do: str, target: str, settings: Settings, scenario: ScenarioView
     ) -> None:
         """The simulator has sensors and gateways, each with one link, and nothing else to hit."""
-        network = scenario.network
         if do not in OUTAGES:
             raise Misplaced(("do",), f"the simulator has no `{do}`, only {', '.join(OUTAGES)}")
-        for key in settings.stated:
-            raise Misplaced((key,), f"`{key}` needs `engine: emulated`")
+        if settings.apart is None:
+            self._check_simulated_target("target", do, target, scenario)
+            return
+        for key, group in ("target", target), ("from", settings.apart):
+            for name in group.split(","):
+                self._check_simulated_target(key, do, name, scenario)
+        if set(targets.tidy(settings.apart).split(",")) <= set(targets.tidy(target).split(",")):
+            raise Misplaced(("from",), "name some node that the target does not")
+
+    def _check_simulated_target(
+        self, key: str, do: str, target: str, scenario: ScenarioView
+    ) -> None:
+        network = scenario.network
         try:
             kind = targets.kind_of(target, network, scenario.cluster, [self.extension])
         except ValueError as error:
-            raise Misplaced(("target",), str(error)) from None
+            raise Misplaced((key,), str(error)) from None
         if (link := network.link(targets.tidy(target))) and do in ("link-down", "blackhole"):
             kind = network.role(link.near.node)
         if kind not in ("gateway", "sensor", "shared-sensor"):
             cause = f"{target} is a {kind}, and the simulator has only sensors and gateways"
-            raise Misplaced(("target",), cause)
+            raise Misplaced((key,), cause)
         if do == "drain" and kind != "gateway":
-            raise Misplaced(("target",), f"{target} is a sensor, and `drain` hits a gateway")
+            raise Misplaced((key,), f"{target} is a sensor, and `drain` hits a gateway")
 
     # The engines' parts are imported late: checking a file needs neither.
 

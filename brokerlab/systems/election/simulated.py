@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from itertools import product
 
 from brokerlab.formats import user_code
 from brokerlab.formats.errors import CannotRun
@@ -16,7 +17,7 @@ from brokerlab.systems.election.field_simulator import FieldSimulator
 from brokerlab.systems.election.settings import Choice
 from brokerlab.testbed.faults import targets
 from brokerlab.testbed.faults.settings import Settings
-from brokerlab.topologies.sensor_field import layout_of
+from brokerlab.topologies.sensor_field import SWITCH, layout_of
 from brokerlab.topologies.topology import Shaping
 
 _ROWS_PER_EVENT = 10_000
@@ -76,15 +77,16 @@ class SimulatedField(Simulation):
 
     def inject(self, do: str, target: str, settings: Settings) -> Hit | None:
         simulator, target = self._simulator, targets.tidy(target)
-        word, _, sensor = target.partition(":")
+        if settings.apart:
+            return self._separate(target, targets.tidy(settings.apart))
         link = self._network.link(target)
-        node: str | None = link.near.node if link else target
-        if word == "busiest-leader":
-            node = simulator.trace.busiest_leader()
-        elif word == "leader-of":
-            node = simulator.trace.leaders().get(sensor)
-        if node is None:
+        if not (node := link.near.node if link else self._resolve(target)):
             return None
+        if settings.direction:
+            # A link is seen from the node that is written first, which may be the switch.
+            is_mute = (settings.direction == "from") != target.startswith(f"{SWITCH}-")
+            lift = simulator.cut(lambda sender, to: node == (sender if is_mute else to), [node])
+            return Hit(target if link else node, lift)
 
         def heal() -> None:
             with self._running_nodes():
@@ -93,6 +95,21 @@ class SimulatedField(Simulation):
         with self._running_nodes():
             simulator.inject(do, node)
         return Hit(link.name if link else node, heal)
+
+    def _resolve(self, target: str) -> str | None:
+        word, _, sensor = target.partition(":")
+        if word == "busiest-leader":
+            return self._simulator.trace.busiest_leader()
+        return self._simulator.trace.leaders().get(sensor) if word == "leader-of" else target
+
+    def _separate(self, target: str, apart: str) -> Hit | None:
+        near, far = ([self._resolve(n) or "" for n in side.split(",")] for side in (target, apart))
+        far = [name for name in far if name not in near]
+        if not far or "" in near + far:
+            return None
+        pairs = {*product(near, far), *product(far, near)}
+        heal = self._simulator.cut(lambda *pair: pair in pairs, [])
+        return Hit(",".join(near), heal, ",".join(far))
 
     @contextlib.contextmanager
     def _running_nodes(self) -> Iterator[None]:
