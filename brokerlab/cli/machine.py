@@ -10,13 +10,17 @@ import typer
 from brokerlab.formats.errors import BadInput, CannotRun
 
 
-def setup() -> None:
+def setup(
+    packages: Annotated[
+        list[str] | None, typer.Argument(help="More packages, such as an example's servers.")
+    ] = None,
+) -> None:
     """Install the system packages that labs need, on Debian or Ubuntu. It starts no service."""
     from brokerlab.testbed.host import requirements
 
     if sys.platform != "linux":
         raise CannotRun(requirements.NOT_LINUX)
-    if subprocess.run(["bash", requirements.SETUP_SCRIPT]).returncode:
+    if subprocess.run(["bash", requirements.SETUP_SCRIPT, "--also", *(packages or ())]).returncode:
         raise typer.Exit(CannotRun.exit_code)
     doctor()
 

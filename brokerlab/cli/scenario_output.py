@@ -16,7 +16,17 @@ from brokerlab.scenarios.checkers.wording import shortened
 if TYPE_CHECKING:
     from brokerlab.scenarios.run_folder import Run
 
-_SHOWN = ("faults", "outages", "messages", "queues", "latency", "factory", "commands", "links")
+_SHOWN = (
+    "faults",
+    "outages",
+    "messages",
+    "queues",
+    "latency",
+    "factory",
+    "metrics",
+    "commands",
+    "links",
+)
 _STYLES = {"pass": "bold green", "fail": "bold red", "unknown": "bold yellow"}
 _MAX_ROWS = 12
 _PIPED_WIDTH = 240

@@ -136,7 +136,7 @@ def _row(key: str, own: dict[int, Figures], baseline: dict[int, Figures]) -> _Ro
 
 def _medians(rows: dict[tuple[str, str], _Row], names: list[str]) -> Table:
     lines = []
-    for key, label in tables.headlines(REPORTS).items():
+    for key, label in tables.headlines(REPORTS, (key for key, _ in rows)).items():
         for name in names:
             if row := rows.get((key, name)):
                 measured = f"{row.own.count} of {row.own.count + row.unmeasured}"

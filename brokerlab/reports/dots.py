@@ -19,7 +19,9 @@ _LOG_RATIO = 50
 def dot_plot(
     groups: Mapping[str, Sequence[Mapping[str, float | None]]], systems: Sequence[SystemTables] = ()
 ) -> Figure | None:
-    labels_by_key = headlines(systems)
+    labels_by_key = headlines(
+        systems, (key for runs in groups.values() for run in runs for key in run)
+    )
     panels = {
         key: [[v for run in runs if (v := run.get(key)) is not None] for runs in groups.values()]
         for key in labels_by_key
@@ -65,7 +67,8 @@ def _panel(axes: Axes, groups: list[list[float]]) -> None:
         axes.set_xlim(min(finite) / 2, max(finite) * 3)
         drawing.plain_log_ticks(axes.xaxis)
     else:
-        top = max(finite, default=0) * 1.2 or 1
-        axes.set_xlim(-0.05 * top, top)
+        bottom, top = min([0, *finite]) * 1.2, max([0, *finite]) * 1.2
+        span = top - bottom or 1
+        axes.set_xlim(bottom - 0.05 * span, bottom + span)
         whole = all(isinstance(value, int) for value in finite)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=whole, steps=[1, 2, 5, 10]))

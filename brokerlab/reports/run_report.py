@@ -70,7 +70,7 @@ def _page(
             "Dotted lines are faults. A message's latency is drawn at the time it was due, and a "
             "lost message at the time it was confirmed.",
             svgs.get("timeline"),
-            pick("faults", "outages", "factory", "commands"),
+            pick("faults", "outages", "factory", "metrics", "commands"),
         ),
         Section("Messages", tables=pick("messages", "losses", "queues", "latency", "load")),
         *system_sections,
@@ -118,6 +118,6 @@ def _headlines(result: Result, systems: Sequence[SystemReport]) -> dict[str, str
     found = tables.figures(result, systems)
     return {
         label: spell(found[key])
-        for key, label in tables.headlines(systems).items()
+        for key, label in tables.headlines(systems, found).items()
         if found.get(key) is not None and key != "imbalance"
     }

@@ -10,6 +10,8 @@ from brokerlab.scenarios.result import Queue, Result, section
 
 NOT_MEASURED = "-"
 _MANY_CLIENTS = 5
+_METRIC = "metrics."
+_LEADING_METRICS = 12
 _WORST_FATES = ("lost", "unknown", "vanished", "missed", "left", "settled")
 _FATES_ALWAYS_SHOWN = ("settled", "left", "lost", "vanished", "missed")
 
@@ -61,8 +63,11 @@ class SystemTables(Protocol):
         """Under names that begin with its key. What never ended is infinite."""
 
 
-def headlines(systems: Iterable[SystemTables] = ()) -> dict[str, str]:
-    return HEADLINES | {key: label for each in systems for key, label in each.headlines.items()}
+def headlines(systems: Iterable[SystemTables] = (), keys: Iterable[str] = ()) -> dict[str, str]:
+    """The labels of the figures that pages lead with, the first metrics among `keys` included."""
+    metrics = [key for key in dict.fromkeys(keys) if key.startswith(_METRIC)][:_LEADING_METRICS]
+    own = {key: label for each in systems for key, label in each.headlines.items()}
+    return HEADLINES | own | {key: key.removeprefix(_METRIC) for key in metrics}
 
 
 def of_system(result: Result, system: SystemTables) -> dict[str, Table]:
@@ -157,6 +162,7 @@ def of_result(result: Result) -> dict[str, Table]:
                 "messaging_ms": "messaging (ms)",
             },
         ),
+        "metrics": Table("Metrics", ["metric", "value"], list(result["metrics"].items())),
         "commands": listing("Commands", commands, {"name": "command", "exit_code": "exit code"}),
         "links": listing(
             "Links, both directions",
@@ -232,6 +238,7 @@ def figures(result: Result, systems: Iterable[SystemTables] = ()) -> dict[str, f
         "load": result["load"],
         "imbalance": result["imbalance"],
         "factory": result["factory"],
+        "metrics": result["metrics"],
         "busiest_link_mbit": max((link["mean_mbit"] for link in result["links"]), default=None),
     }
     flat = dict(_flat(nested, ""))

@@ -59,6 +59,8 @@ class Client:
     """Whether it is a user's program, seen by the tap."""
     confirming: bool = True
     polling: bool = False
+    command: str = ""
+    """The command whose lines in $BROKERLAB_OPS it stands for, if it is known only from those."""
     left: int = NEVER
     excused: bool = False
     connected: list[Connected] = field(default_factory=list)
@@ -71,6 +73,8 @@ class Client:
         return [event for event in self.ended if isinstance(event, Disconnected)]
 
     def __str__(self) -> str:
+        if self.command:
+            return f"the {self.role} in {self.command}"
         return ("a program's" if self.wire else "the") + f" {self.role} on {self.host}"
 
 

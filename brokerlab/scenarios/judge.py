@@ -8,7 +8,7 @@ import msgspec
 
 from brokerlab.formats.events.run import CommandEnded, Environment, RunAborted
 from brokerlab.formats.events.source import RunSource
-from brokerlab.scenarios.checkers import factory, load, messages
+from brokerlab.scenarios.checkers import factory, load, messages, ops
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding
 from brokerlab.scenarios.checkers.ledger import Ledger
@@ -95,6 +95,7 @@ def _measure(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) 
             for event in history.events(CommandEnded)
         ],
         factory=factory.summary(history),
+        metrics=ops.metrics(history),
     )
 
 

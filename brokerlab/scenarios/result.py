@@ -161,6 +161,7 @@ class Measurements(TypedDict):
     components: list[Component]
     commands: list[Command]
     factory: Factory | None
+    metrics: dict[str, int | float]
 
 
 class Result(Measurements):
@@ -192,6 +193,7 @@ def read_result(path: Path) -> Result:
             raise BadInput(f"{path}: is of version {stored['version']}; upgrade brokerlab")
         if stored["version"] == 1:
             _upgrade_version_1(stored)
+        stored.setdefault("metrics", {})
         if missing := Result.__required_keys__ - stored.keys():
             raise KeyError(min(missing))
     except OSError as error:

@@ -98,7 +98,7 @@ def fault(text):
         (PUBLISHER + "expect: {orphans: 0}\n", 4, "it needs a sensor field"),
         (PUBLISHER + "expect: {duplicated: 0}\n", 4, "it needs a consumer"),
         (PUBLISHER + "expect: {lost: -1}\n", 4, "greater than or equal to 0"),
-        (COMMAND + "expect: {lost: 0}\ncluster: none\n", 4, "it needs a publisher"),
+        (COMMAND + "expect: {outage: 1s}\ncluster: none\n", 4, "it needs a fault"),
     ],
 )
 def test_bad_input_is_refused_with_file_line_and_cause(load, text, line, cause):

@@ -53,9 +53,8 @@ def check(name: str, evidence: Evidence) -> Iterator[Finding]:
         yield from check_observed(evidence)
     elif not any(_traffic(evidence, kind) for kind in meaning.traffic):
         yield unknown(
-            f"{name}: not measured, since {meaning.lack} at the cluster's address. "
-            f"Check that the workloads do their work through $BROKERLAB_URL, or drop `{name}` "
-            "from `expect`"
+            f"{name}: not measured, since {meaning.lack}. Check that the workloads do their work "
+            f"through $BROKERLAB_URL or report it in $BROKERLAB_OPS, or drop `{name}` from `expect`"
         )
     elif (count is None or count + _undecided(name, evidence) > bound) and doubts(evidence):
         yield from check_observed(evidence)

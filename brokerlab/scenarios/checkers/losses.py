@@ -44,7 +44,11 @@ class Losses:
         unnamed = 0 if len(numbers) == 1 else NONE
         brokers = np.full(len(self.rows), unnamed)
         for publisher, own in places(self._ledger.publishers(self.rows)).items():
-            connections = history.clients[publisher].connected
+            client = self._ledger.clients[publisher]
+            if client.command:
+                brokers[own] = NONE
+                continue
+            connections = client.connected
             servers = [numbers.get(history.broker_of(each), unnamed) for each in connections]
             latest = np.searchsorted([each.t for each in connections], self.confirmed[own], "right")
             brokers[own] = np.array([unnamed, *servers])[latest]
@@ -118,7 +122,7 @@ class Losses:
         for queue, row, publisher, at_ms, broker, fault in zip(
             *(column.tolist() for column in columns), strict=True
         ):
-            name, host = ledger.message_id(row), history.clients[publisher].host
+            name, host = ledger.message_id(row), ledger.clients[publisher].host
             yield ledger.queues[queue], name, host, at_ms, brokers[broker], faults[fault]
 
     def _fault_names(self) -> list[str | None]:

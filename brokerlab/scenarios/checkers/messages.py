@@ -6,7 +6,6 @@ from typing import SupportsInt
 import numpy as np
 from numpy.typing import NDArray
 
-from brokerlab.formats.events.messages import Drained
 from brokerlab.scenarios.checkers.fates.account import Fate
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import NEVER, History, Ints, milliseconds
@@ -15,11 +14,10 @@ from brokerlab.scenarios.result import Messages, Percentiles
 
 def counts(history: History, ledger: Ledger) -> Messages:
     """The run's totals. One that was not measured is None."""
-    publishing, consuming = history.with_role("publisher"), history.with_role("consumer")
+    publishing, consuming = ledger.with_role("publisher"), ledger.with_role("consumer")
     sent, confirmed = ledger.sent < NEVER, ledger.confirmed < NEVER
     refused = (ledger.refused < NEVER) & ~confirmed
-    # A run that was cut short has no drain, and lacks its clients' last batches.
-    drained = bool(history.events(Drained))
+    drained = ledger.is_final
     recent = history.run.v > 1
 
     def count(basis: object, value: SupportsInt) -> int | None:
@@ -42,15 +40,15 @@ def counts(history: History, ledger: Ledger) -> Messages:
         vanished=count_fate(publishing and recent, Fate.VANISHED, ~confirmed),
         missed=count_fate(publishing and recent, Fate.MISSED, sent),
         duplicated=count(consuming, ledger.delivery_is_duplicate.sum()),
-        reordered=count(consuming, _reordered(history, ledger)),
+        reordered=count(consuming, _reordered(ledger)),
         unexpected=count(drained and not ledger.is_blind, ledger.unexpected),
     )
 
 
-def _reordered(history: History, ledger: Ledger) -> int:
+def _reordered(ledger: Ledger) -> int:
     """First deliveries that came after a later message of the same publisher and queue."""
     total = 0
-    for consumer in history.with_role("consumer"):
+    for consumer in ledger.with_role("consumer"):
         own = ledger.deliveries_to(consumer.number)
         firsts = ledger.delivery_is_first[own]
         rows, queues = ledger.delivery_row[own][firsts], ledger.delivery_queue[own][firsts]
@@ -76,7 +74,7 @@ def _percentiles(waits: Ints) -> Percentiles:
 
 
 def throughput_per_s(history: History, ledger: Ledger) -> float | None:
-    if not history.with_role("publisher") or not history.duration_s:
+    if not ledger.with_role("publisher") or not history.duration_s:
         return None
     in_time = (ledger.confirmed >= history.zero) & (ledger.confirmed <= history.stop)
     return round(int(in_time.sum()) / history.duration_s, 1)
@@ -92,7 +90,7 @@ def repeats(history: History, ledger: Ledger) -> list[dict[str, int | None]]:
     within 100 ms before the fault or after it, up to the prefetch of each connection that broke.
     """
     times = [fault.t for fault in history.faults]
-    if not history.with_role("consumer"):
+    if not ledger.with_role("consumer"):
         return [{"duplicated": None, "in_flight": None} for _ in times]
     extra = ledger.delivery_time[ledger.delivery_is_duplicate]
     unanswered = ledger.sent[(ledger.confirmed == NEVER) & (ledger.refused == NEVER)]
@@ -100,7 +98,7 @@ def repeats(history: History, ledger: Ledger) -> list[dict[str, int | None]]:
     for start, end in pairwise([*times, NEVER]):
         recent = start - _IN_FLIGHT_NS
         in_flight = int(((unanswered >= recent) & (unanswered < end)).sum())
-        for consumer in history.with_role("consumer"):
+        for consumer in ledger.with_role("consumer"):
             delivered = ledger.delivery_time[ledger.deliveries_to(consumer.number)]
             for loss in consumer.disconnected:
                 if start <= loss.t < end:

@@ -4,7 +4,6 @@ from typing import cast
 
 import numpy as np
 
-from brokerlab.formats.events.messages import Drained
 from brokerlab.scenarios.checkers.fates.account import NO_QUEUE, Fate
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import NEVER, History
@@ -21,7 +20,7 @@ def queues(history: History, ledger: Ledger) -> list[Queue] | None:
     unmeasured = set() if (ledger.confirmed < NEVER).any() else {Fate.LOST}
     if history.run.v == 1:
         unmeasured |= {Fate.VANISHED, Fate.MISSED}
-    if ledger.is_blind or not history.events(Drained):
+    if ledger.is_blind or not ledger.is_final:
         unmeasured |= {Fate.LEFT, *missing}
     found = []
     for name, counts in sorted(zip(ledger.queues, table.tolist(), strict=True)):

@@ -7,7 +7,8 @@ from itertools import permutations
 
 import networkx as nx
 
-from brokerlab.formats.events.run import FaultInjected
+from brokerlab.formats.events.ops import OpsReported
+from brokerlab.formats.events.run import CommandEnded, FaultInjected
 from brokerlab.formats.units import SHARE
 from brokerlab.scenarios.history import NEVER, History
 from brokerlab.topologies.topology import crossing, hosts_apart
@@ -45,13 +46,23 @@ def spares(history: History, fault: FaultInjected, host: str) -> bool:
 def cut_off(history: History) -> dict[str, int]:
     """The hosts that were cut off for good, each with the time of the fault that did it."""
     since: dict[str, int] = {}
-    lasting = []
+    lasting, servers = [], _servers(history)
     for fault in history.faults:
         if history.healed(fault) == NEVER:
             lasting.append(fault)
-            for host in isolated(history.network, history.brokers, lasting):
+            for host in isolated(history.network, servers, lasting):
                 since.setdefault(host, fault.t)
     return since
+
+
+def _servers(history: History) -> list[str]:
+    """The brokers. With no cluster, the hosts of background commands that report no messages."""
+    if (history.scenario.get("cluster") or {}).get("mode") != "none":
+        return history.brokers
+    clients = {event.command for event in history.events(OpsReported)}
+    ends = history.events(CommandEnded)
+    hosts = {end.host for end in ends if end.background and end.name not in clients}
+    return sorted(hosts) or history.brokers
 
 
 def _effect(fault: FaultInjected) -> str:

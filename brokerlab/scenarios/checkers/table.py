@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from brokerlab.scenarios.checkers import bounds, execution, recovery, returns
+from brokerlab.scenarios.checkers import bounds, execution, ops, recovery, returns
 from brokerlab.scenarios.checkers.evidence import Evidence
 from brokerlab.scenarios.checkers.findings import Finding
 
@@ -26,6 +26,7 @@ def _count(name: str) -> Checker:
 CHECKERS = (
     Checker("run", lambda evidence: True, execution.check_run),
     Checker("commands", execution.has_commands, execution.check_commands),
+    Checker("ops", ops.has_lines, ops.check_lines),
     Checker("clients", execution.has_built_in_clients, execution.check_built_in_clients),
     Checker("never_recovered", recovery.is_required, recovery.check_recovered),
     Checker("came_back", returns.is_required, returns.check_returns),

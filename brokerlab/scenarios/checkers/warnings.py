@@ -17,7 +17,7 @@ def warnings(evidence: Evidence) -> Iterator[str]:
     yield from _unprovoked_disconnections(history)
     yield from _never_logged_in(history)
     if history.faults:
-        hosts = {client.host for client in history.clients.values()}
+        hosts = {client.host for client in evidence.ledger.clients.values()}
         for host in sorted(hosts & cut_off(history).keys()):
             yield f"{host} was cut off for good, so its clients count only until then"
     yield from evidence.ledger.warnings

@@ -23,6 +23,7 @@ from brokerlab.scenarios.model.scenario import Scenario, ScenarioFile
 from brokerlab.scenarios.workloads.base import MAX_DURATION_S, Activity, Failed, Stage
 from brokerlab.scenarios.workloads.command import Command
 from brokerlab.scenarios.workloads.loopback import LoopbackWatch
+from brokerlab.scenarios.workloads.ops_files import OpsFiles
 from brokerlab.scenarios.workloads.taps import Taps
 from brokerlab.testbed.host.processes import Died
 from brokerlab.testbed.lab import Lab
@@ -101,7 +102,9 @@ def _activities(scenario: Scenario, stage: Stage) -> list[Activity]:
     servers = [host for host in watched if host in stage.topology.named("broker", "proxy")]
     # A tap would take the connections that a proxy forwards for a program's.
     tapped = [host for host in watched if stage.topology.role(host) != "proxy"]
-    return [*systems, *workloads, Taps(stage, tapped), LoopbackWatch(stage, servers)]
+    has_background = any(isinstance(w, Command) and w.background for w in scenario.workloads)
+    ops = [OpsFiles(stage, has_background)] if stage.ops_files else []
+    return [*systems, *workloads, *ops, Taps(stage, tapped), LoopbackWatch(stage, servers)]
 
 
 class _Execution:
@@ -172,6 +175,8 @@ class _Execution:
             activity.stop_sending()
         for activity in self._activities:
             activity.finish_sending()
+        for activity in self._activities:
+            activity.after_load()
         if self._stage.queues:
             self._progress("waiting for the last deliveries, then draining the queues")
             self._lab.settle()

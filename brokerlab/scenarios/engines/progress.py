@@ -11,6 +11,7 @@ from brokerlab.formats.events.controller import BrokerEvicted, BrokerServing
 from brokerlab.formats.events.log import Event, EventReader, WarningEvent
 from brokerlab.formats.events.messages import Confirmed, Foreign, Received, Sent
 from brokerlab.formats.events.mqtt import MqttDelivered, MqttPublished
+from brokerlab.formats.events.ops import OpsReported
 from brokerlab.formats.events.run import CommandEnded, FaultHealed, FaultInjected, Problem, TimeZero
 
 _COUNTED: dict[type[Event], str] = {
@@ -22,6 +23,7 @@ _COUNTED: dict[type[Event], str] = {
     MqttPublished: "sent",
     MqttDelivered: "received",
 }
+_REPORTED = {"send": "sent", "confirm": "confirmed", "receive": "received"}
 _TOLD = (
     *(FaultInjected, FaultHealed, BrokerEvicted, BrokerServing),
     *(CommandEnded, WarningEvent, Problem),
@@ -37,10 +39,12 @@ class Progress:
         self._next_count_s = 1.0
 
     def catch_up(self) -> None:
-        for event in self._reader.read(TimeZero, *_COUNTED, *_TOLD):
+        for event in self._reader.read(TimeZero, OpsReported, *_COUNTED, *_TOLD):
             if isinstance(event, TimeZero):
                 self._zero = event.t
                 self._say("running")
+            elif isinstance(event, OpsReported):
+                self._counts.update(_REPORTED[op] for _, op, _, _ in event.ops if op in _REPORTED)
             elif isinstance(event, Batch):
                 self._counts[_COUNTED[type(event)]] += len(event.age_us)
             elif self._zero:

@@ -11,14 +11,14 @@ ANY: Final = "any"
 """Written for a count, lifts its default bound."""
 
 NEEDS = {
-    "lost": "a publisher or a command that uses the cluster",
-    "vanished": "a publisher or a command that uses the cluster",
+    "lost": "a publisher or a command",
+    "vanished": "a publisher or a command",
     "missed": "a command that uses an MQTT cluster",
-    "unexpected": "a publisher, a consumer or a command that uses the cluster",
-    "duplicated": "a consumer or a command that uses the cluster",
-    "reordered": "a consumer or a command that uses the cluster",
-    "never_recovered": "a fault, and a publisher, a consumer or a command that uses the cluster",
-    "outage": "a fault, and a publisher, a consumer or a command that uses the cluster",
+    "unexpected": "a publisher, a consumer or a command",
+    "duplicated": "a consumer or a command",
+    "reordered": "a consumer or a command",
+    "never_recovered": "a fault, and a publisher, a consumer or a command",
+    "outage": "a fault, and a publisher, a consumer or a command",
 }
 """What a scenario must have for each bound to be measured."""
 

@@ -15,7 +15,7 @@ from brokerlab.formats.units import DURATION
 NOT_RECORDED = "<not recorded>"
 
 _Place = tuple[str, ...]
-_LAB_VARIABLE = re.compile(r"\$\{?BROKERLAB_(URL|BROKER_URLS|RUN_DIR|CA)\}?")
+_LAB_VARIABLE = re.compile(r"\$\{?BROKERLAB_(URL|BROKER_URLS|RUN_DIR|CA|OPS|WORK_DIR)\}?")
 _NUMBER_OR_TRUTH = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|true|false", re.IGNORECASE)
 
 

@@ -157,7 +157,7 @@ class Scenario(Extras):
     def measures(self) -> set[str]:
         """The keys of `expect` that this scenario measures."""
         measured = {name for workload in self.workloads for name in workload.measures}
-        if self.cluster.has_brokers and any(isinstance(each, Command) for each in self.workloads):
+        if any(isinstance(each, Command) for each in self.workloads):
             measured |= Command.watched
         if self.is_simulated:  # Brokers and their clients exist only in a lab.
             measured = set()

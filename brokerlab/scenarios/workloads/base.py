@@ -54,6 +54,8 @@ class Stage:
     """Those to drain at the end."""
     subscribers: dict[int, tuple[str, int]] = field(default_factory=dict)
     """The queue and QoS of each built-in client that consumes, by its number."""
+    ops_files: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The host of each command and the path of its $BROKERLAB_OPS, by its name."""
     _clients: int = 0
     _names: dict[str, int] = field(default_factory=dict)
 
@@ -95,6 +97,9 @@ class Activity:
 
     def finish_sending(self) -> None:
         """Wait, for a bounded time, for the answers to what was sent."""
+
+    def after_load(self) -> None:
+        """Read back what was sent, in a bounded time."""
 
     def stop(self) -> None:
         """Stop receiving too, and end. The drain comes next."""

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from brokerlab.formats.documents import Misplaced, Place
 from brokerlab.formats.events.run import CommandEnded, CommandStarted, Problem
+from brokerlab.scenarios.workloads import ops_files
 from brokerlab.scenarios.workloads.base import (
     Activity,
     Failed,
@@ -29,8 +30,9 @@ from brokerlab.testbed.host import requirements
 from brokerlab.testbed.host.processes import Process
 from brokerlab.topologies.topology import Topology
 
-_OURS = "BROKERLAB_(?:URL|BROKER_URLS|RUN_DIR|CA)"
+_OURS = "BROKERLAB_(?:URL|BROKER_URLS|RUN_DIR|CA|OPS|WORK_DIR)"
 _REFERENCE = re.compile(rf"\$(?:({_OURS})\b|\{{({_OURS})\}})")
+_AFTER_LOAD_S = 120
 _READY_POLL_S = 0.05
 _READY_AGAIN_POLL_S = 0.25
 """During the load, which a probe should not disturb."""
@@ -57,6 +59,8 @@ class Command(Workload):
     env: dict[Annotated[Word, AfterValidator(_variable)], Word] = Field(default_factory=dict)
     background: bool = False
     start: Offset = 0
+    after_load: bool = False
+    """Starts it when the load is over, while the background commands still run."""
     ready: (
         Annotated[
             Ready, BeforeValidator(from_word, json_schema_input_type=Ready | Literal["connected"])
@@ -65,12 +69,14 @@ class Command(Workload):
     ) = None
 
     watched: ClassVar = frozenset({"lost", "unexpected", "duplicated", "reordered", "outage"})
-    """The keys of `expect` that the tap can measure for it."""
+    """The keys of `expect` that the tap or its own lines can measure for it."""
 
     @model_validator(mode="after")
     def _one_start(self) -> Self:
         if self.ready and self.start:
             raise Misplaced(("start",), "a command with `ready` starts before time zero")
+        if self.after_load and (self.ready or self.start or self.background):
+            raise Misplaced(("after_load",), "cannot go with `start`, `ready` or `background`")
         return self
 
     @property
@@ -83,7 +89,7 @@ class Command(Workload):
 
     @property
     def ends_by_itself(self) -> bool:
-        return not self.background
+        return not (self.background or self.after_load)
 
     def check(self, topology: Topology) -> None:
         check_host(("host",), self.host, topology.hosts, topology)
@@ -91,7 +97,9 @@ class Command(Workload):
     def prepare(self, stage: Stage) -> Activity:
         if self.target:
             stage.lab.context.commands[self.target] = self.host
-        return _Running(self, stage, stage.process_name("command", self.name or self.host))
+        name = stage.process_name("command", self.name or self.host)
+        running = _AfterLoad if self.after_load else _Running
+        return running(self, stage, name, ops_files.variables(stage, name, self.host))
 
     def environment(self, ours: dict[str, str]) -> dict[str, str]:
         """The command's own variables, with ours expanded in them. Any other `$` is text."""
@@ -127,6 +135,8 @@ class _Running(Activity):
     command: Command
     stage: Stage
     name: str
+    own: dict[str, str]
+    """The lab's variables that are for it alone."""
     process: Process | None = None
     over: bool = False
     started: int = 0
@@ -214,7 +224,7 @@ class _Running(Activity):
             self.command.host,
             argv,
             name=name,
-            env=self.command.environment(self.stage.lab.variables),
+            env=self.own | self.command.environment(self.stage.lab.variables | self.own),
             cwd=self.stage.scenario_folder,
             as_caller=True,
         )
@@ -258,3 +268,30 @@ class _Running(Activity):
         event = CommandEnded(self.name, command.host, command.background, code)
         event.target, event.by_fault = command.target, by_fault
         self.stage.events.write(event)
+
+
+class _AfterLoad(_Running):
+    """Runs once, between the end of the load and that of the background commands."""
+
+    def poll(self, elapsed_s: float) -> None:
+        if self.process:
+            super().poll(elapsed_s)
+
+    @property
+    def holds_run_open(self) -> bool:
+        return False
+
+    def stop_sending(self) -> None:
+        """It has yet to start."""
+
+    def after_load(self) -> None:
+        self.stage.lab.progress(f"running {self.name}")
+        deadline = time.monotonic() + _AFTER_LOAD_S
+        super().poll(0)
+        while self.process and not self.over and time.monotonic() < deadline:
+            time.sleep(_READY_POLL_S)
+            self.stage.lab.check()
+            self.poll(0)
+        if self.process and not self.over:
+            cause = f"did not end within {_AFTER_LOAD_S} s; see logs/{self.process.log.name}"
+            raise Failed(f"{self.name} {cause}")

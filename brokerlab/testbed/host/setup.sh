@@ -3,6 +3,7 @@
 # will do. Running it again does only what is missing. It leaves no new service running or enabled.
 #
 # With --python, it also checks the Python that a virtual environment is about to be made from.
+# With --also, it installs the packages that follow too, such as the servers of an example.
 set -euo pipefail
 
 refuse() {
@@ -105,6 +106,7 @@ install_without_services() (
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >/dev/null
 )
 
+if [ "${1:-}" = --also ]; then PACKAGES+=("${@:2}"); fi
 missing=()
 for package in "${PACKAGES[@]}"; do is_installed "$package" || missing+=("$package"); done
 python=

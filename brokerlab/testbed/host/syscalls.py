@@ -24,12 +24,35 @@ _GET_FLAGS, _SET_FLAGS, _UP = 0x8913, 0x8914, 1
 _SET_QUEUE_LENGTH, _TAP_QUEUE_FRAMES = 0x8943, 10_000
 _SET_TUN_INTERFACE, _BARE_TAP = 0x400454CA, 0x1002
 _INTERFACE_REQUEST = struct.Struct("16sH22x")
+_MODIFIED = 2
+_INOTIFY_EVENT = struct.Struct("i12x")
 
 
-def _call(function: str, *arguments: int | str | None) -> None:
+def _call(function: str, *arguments: int | str | None) -> int:
     encoded = [os.fsencode(value) if isinstance(value, str) else value for value in arguments]
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*encoded):
+    returned: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*encoded)
+    if returned < 0:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
+    return returned
+
+
+class WriteWatch:
+    """An inotify instance, which `select` finds readable once one of its files was written to."""
+
+    def __init__(self) -> None:
+        self._descriptor = _call("inotify_init1", os.O_CLOEXEC)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def add(self, path: str) -> int:
+        """Watch a file, and return the number that `written` gives for it."""
+        return _call("inotify_add_watch", self._descriptor, path, _MODIFIED)
+
+    def written(self) -> set[int]:
+        """Blocks until there is one. If the kernel's queue overflowed, some are missing."""
+        events = _INOTIFY_EVENT.iter_unpack(os.read(self._descriptor, 1 << 16))
+        return {number for (number,) in events if number >= 0}
 
 
 def unshare(namespaces: int) -> None:

@@ -95,6 +95,18 @@ class Account:
     nacked_by_limit: Ints = field(default_factory=_no_rows)
     """The messages that were nacked on their way to a queue that refuses when it is full."""
 
+    def extend(self, other: "Account") -> None:
+        """Add an account of other messages, whose queues are numbered from 0 too."""
+        debts = other.debts._replace(queue=other.debts.queue + len(self.queues))
+        deliveries = other.deliveries._replace(queue=other.deliveries.queue + len(self.queues))
+        self.debts = Debts(*map(np.concatenate, zip(self.debts, debts, strict=True)))
+        self.deliveries = Deliveries(
+            *map(np.concatenate, zip(self.deliveries, deliveries, strict=True))
+        )
+        self.queues += other.queues
+        self.unexpected += other.unexpected
+        self.warnings += other.warnings
+
 
 class Rows:
     """Builds a table a row at a time, in 8 bytes for each value: `Debts(*rows.columns())`."""

@@ -1,11 +1,13 @@
 """The table of all messages that were sent, with the broker's answer to each."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brokerlab.formats.events.messages import Confirmed, Digested, MessageIds, Refused, Sent
+from brokerlab.scenarios.checkers.fates.reported_messages import Message
 from brokerlab.scenarios.history import NEVER, History, Ints
 
 
@@ -80,6 +82,27 @@ class Publishes:
             for event in self._history.events(MessageIds)
             for publisher, seq, name in zip(event.publisher, event.seq, event.id, strict=True)
         }
+
+    @property
+    def next_publisher(self) -> int:
+        """The first number that `append` can give to a client."""
+        return len(self._counts)
+
+    def append(self, clients: int, messages: Sequence[tuple[int, Message]]) -> None:
+        """Add so many clients, and their reported messages, each after its publisher, in order."""
+        publishers = np.array([number for number, _ in messages], np.int64) - self.next_publisher
+        first_row = len(self.sent)
+        self._given_ids |= {row: each.id for row, (_, each) in enumerate(messages, first_row)}
+        self.digests = np.r_[self.digests, np.full(len(messages), -1)]
+        self._counts = np.r_[self._counts, np.bincount(publishers, minlength=clients + 1)]
+        self._starts = np.cumsum(self._counts) - self._counts
+        times = [(each.sent, each.confirmed, each.refused) for _, each in messages]
+        sent, confirmed, refused = np.array(times, np.int64).reshape(-1, 3).T
+        self.sent, self.due = np.r_[self.sent, sent], np.r_[self.due, sent]
+        self.confirmed, self.refused = (
+            np.r_[self.confirmed, confirmed],
+            np.r_[self.refused, refused],
+        )
 
     def _by_row(self, table: dict[str, Ints], column: str) -> Ints:
         rows, known = self.rows(table)

@@ -18,6 +18,7 @@ from brokerlab.scenarios.checkers.outage.connections import Successors
 from brokerlab.scenarios.checkers.outage.consumers import Consumers
 from brokerlab.scenarios.checkers.outage.publishers import publisher_waits
 from brokerlab.scenarios.checkers.outage.refusals import Refusals
+from brokerlab.scenarios.checkers.outage.reported import reported_waits
 from brokerlab.scenarios.checkers.outage.waits import (
     STALL_FACTOR,
     STALL_FLOOR_NS,
@@ -138,6 +139,7 @@ def _waits_by_host_and_role(
     refusals, publishers = Refusals(history, ledger), history.with_role("publisher")
     waits = [publisher_waits(history, ledger, each, successors, refusals) for each in publishers]
     waits += map(consumers.waits, history.with_role("consumer"))
+    waits += reported_waits(history, ledger)
     last_active: defaultdict[str, int] = defaultdict(int)
     for each in waits:
         if each.client.wire:
