@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
@@ -151,9 +151,20 @@ class Simulator:
             timeout = self._clock.timeout(max(0, due - self.now), (name, due))
             timeout.callbacks.append(self._fire_timers)
 
-    def transmit(self, receivers: Iterable[str], delivery: Delivery) -> None:
-        """Put a message on the medium."""
-        medium, chance, now = self.medium, self._random.random, self.now
+    def drop_in_flight(self, names: Collection[str]) -> None:
+        """Lose the messages that are on their way to or from these nodes."""
+        for arrivals in self._arrivals.values():
+            arrivals[:] = [
+                (receiver, delivery)
+                for receiver, delivery in arrivals
+                if receiver not in names and delivery.sender not in names
+            ]
+
+    def transmit(
+        self, receivers: Iterable[str], delivery: Delivery, medium: Medium | None = None
+    ) -> None:
+        """Put a message on the medium, or on one of its own."""
+        medium, chance, now = medium or self.medium, self._random.random, self.now
         soonest, spread = (now + medium.delay) / TICK_S, medium.jitter / TICK_S
         if medium.repeat:
             copies = [(name, 2 if chance() < medium.repeat else 1) for name in receivers]

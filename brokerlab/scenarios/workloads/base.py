@@ -111,6 +111,8 @@ class Workload(Model):
     kind: str
     measures: ClassVar[frozenset[str]] = frozenset()
     """The keys of `expect` that it can measure."""
+    is_simulated: ClassVar[bool] = False
+    """Whether its system runs it in the simulator too."""
 
     @property
     def start_s(self) -> float:

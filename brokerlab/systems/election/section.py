@@ -80,7 +80,7 @@ class Election(Choice, Section):
         if scenario.topology.shape:
             raise Misplaced(("topology", "shape"), f"shaping single links {remedy}")
         for index, workload in enumerate(scenario.workloads):
-            if not isinstance(workload, Readings | Clients):
+            if not (isinstance(workload, Readings | Clients) or workload.is_simulated):
                 raise Misplaced(("workloads", index), f"a `{workload.kind}` {remedy}")
         if (size := len(layout.radio.sites) * (scenario.duration_s or 0)) > MAX_NODE_SECONDS:
             cause = f"nodes times seconds come to {size:,.0f}; the limit is {MAX_NODE_SECONDS:,}"

@@ -52,7 +52,7 @@ class SimulatedField(Simulation):
             start=start_s or 0,
         )
         self._changes_written = 0
-        if scenario.workloads:
+        if not all(workload.is_simulated for workload in scenario.workloads):
             events.warn("the simulator has no broker, so the workloads did not run")
         events.write(laid_out(layout.radio, {}), t=0)
         events.write(ElectionStarted(choice.pace.still_s), t=round((start_s or 0) * NS))

@@ -93,7 +93,9 @@ def kind_of(
     if target in controllers:
         return "controller"
     links = [link.name for link in topology.links]
-    hint = suggestion(word, [*topology.graph, *controllers, *links, *selectors, *commands])
+    words = [name for name, each in selectors.items() if each.possible(topology, cluster)]
+    known = dict.fromkeys([*topology.graph, *controllers, *links, *words, *commands])
+    hint = suggestion(word, known)
     raise ValueError(f"no node or link is named {target!r}; {hint}")
 
 

@@ -1,0 +1,113 @@
+"""Measures and judges a ledger, from either engine's history and the chains beside it."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
+from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.checkers.system import SystemOutcome
+from brokerlab.scenarios.history import NEVER, History, Ints, milliseconds
+from brokerlab.scenarios.model.expect import ANY
+from brokerlab.scenarios.result import Percentiles
+from brokerlab.systems.footprint import chain_files, events
+from brokerlab.systems.footprint.audit import Audit, some
+from brokerlab.systems.footprint.plan import MG_PER_KG
+from brokerlab.systems.footprint.progress import Progress
+from brokerlab.systems.footprint.result import DelegateResult, FootprintResult, OutageResult
+
+
+class FootprintChecker:
+    key = "footprint"
+
+    def check(self, history: History, ledger: Ledger) -> SystemOutcome:
+        if not (founded := history.first(events.LedgerFounded)):
+            return SystemOutcome()
+        files = (
+            chain_files.load(history.folder, founded.charter.delegates) if history.folder else {}
+        )
+        audit = Audit(history, files)
+        result = _measure(history, founded, audit)
+        if not history.first(events.ChainsSaved):
+            return SystemOutcome(result, [unknown("the run ended before it saved the chains")])
+        return SystemOutcome(result, [*audit.findings(), *_check_progress(history, result)])
+
+
+def acknowledgements(history: History) -> tuple[Ints, Ints]:
+    """When each acknowledged activity was reported and acknowledged, in order of the second."""
+    reported = {event.id: event.t for event in history.events(events.ActivityReported)}
+    first = {e.id: e.t for e in reversed(history.events(events.ActivityAcknowledged))}
+    order = sorted(first.keys() & reported.keys(), key=first.__getitem__)
+    starts, ends = ([times[activity] for activity in order] for times in (reported, first))
+    return np.array(starts, np.int64), np.array(ends, np.int64)
+
+
+def _check_progress(history: History, result: FootprintResult) -> Iterator[Finding]:
+    bound = history.scenario["expect"].get("unanswered", 0)
+    if result["unanswered"] > (math.inf if bound == ANY else bound):
+        lasting = {f"{f.do} of {f.target}" for f in history.faults if history.healed(f) == NEVER}
+        yield failure(
+            f"unanswered: the ledger stopped with {result['unanswered']:,} activities waiting; "
+            f"expected at most {bound:,}" + (f". Never healed: {some(lasting)}" if lasting else "")
+        )
+    elif not result["acknowledged"]:
+        yield unknown("no activity was acknowledged, so the run shows nothing of the ledger")
+
+
+def _measure(history: History, founded: events.LedgerFounded, audit: Audit) -> FootprintResult:
+    saved = history.first(events.ChainsSaved)
+    starts, ends = acknowledgements(history)
+    unanswered = Progress(history).unanswered()
+    reports = history.events(events.ActivityReported)
+    waiting_since = min((event.t for event in reports if event.id in unanswered), default=NEVER)
+    took_s = (ends.max(initial=history.stop) - history.zero) / 1e9
+    views = [e for e in history.events(events.ViewChanged) if e.delegate in founded.honest]
+    ranks = (
+        [milliseconds(t) for t in np.percentile(ends - starts, (50, 99, 100))] if len(ends) else []
+    )
+    p50, p99, longest = ranks or (None, None, None)
+
+    def from_chains(count: int) -> int | None:
+        return count if saved else None
+
+    return FootprintResult(
+        reported=len({event.id for event in reports}),
+        acknowledged=len(audit.acknowledged),
+        refused=len({event.id for event in history.events(events.ActivityRefused)}),
+        unanswered=len(unanswered),
+        recorded=from_chains(len({each.id for each in audit.transactions})),
+        lost=from_chains(len(audit.lost)),
+        repeated=from_chains(len(audit.repeated)),
+        forks=from_chains(len(audit.forks)),
+        blocks=from_chains(len(audit.ledger)),
+        view_changes=len({(event.height, event.view) for event in views}),
+        acknowledged_per_s=round(float(len(ends) / took_s), 3) if took_s > 0 else None,
+        latency_ms=Percentiles(p50=p50, p99=p99, max=longest),
+        outages=_outages(history, starts, ends, waiting_since),
+        delegates=[
+            DelegateResult(
+                id=name,
+                host=founded.hosts[name],
+                behaviour=founded.byzantine.get(name, "honest"),
+                height=saved.heights[name] if saved else None,
+            )
+            for name in founded.charter.delegates
+        ],
+        scores_kg={user: mg / MG_PER_KG for user, mg in sorted(audit.scores_mg.items())},
+    )
+
+
+def _outages(history: History, starts: Ints, ends: Ints, waiting_since: int) -> list[OutageResult]:
+    """For each fault, the longest wait for any acknowledgement that overlaps it up to the next."""
+    starts, ends = np.append(starts, waiting_since), np.append(ends, NEVER)
+    oldest_waiting = np.minimum.accumulate(starts[::-1])[::-1]
+    began = np.maximum(oldest_waiting, np.append(0, ends[:-1]))
+    outages = []
+    for fault in history.faults:
+        until = min((other.t for other in history.faults if other.t > fault.t), default=NEVER)
+        longest = (ends - began)[(ends > fault.t) & (began < until)].max(initial=0)
+        ms = milliseconds(longest) if longest < NEVER // 2 else None
+        at_ms = history.offset_ms(fault.t)
+        outages.append(OutageResult(do=fault.do, target=fault.target, at_ms=at_ms, ms=ms))
+    return outages

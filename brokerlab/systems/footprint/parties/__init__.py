@@ -1,0 +1,1 @@
+"""The users, the authorities and the delegates, as pure state machines."""
