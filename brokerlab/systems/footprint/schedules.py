@@ -57,7 +57,7 @@ def judge(seed: int, equivocators: bool = False) -> Outcome:
 
 
 def _rules(random: Random, equivocators: bool) -> Rules:
-    count = random.choice((4, 4, 4, 4, 5, 7))
+    count = random.choice((3, 4, 6, 7) if equivocators else (4, 4, 4, 4, 5, 7))
     names, most = delegate_names(count), tolerated(count)
     byzantine: dict[str, Behaviour] = {
         name: random.choice(get_args(Behaviour))

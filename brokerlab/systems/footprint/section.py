@@ -40,6 +40,9 @@ class Footprint(Rules, Section):
     def measures(self, scenario: ScenarioView) -> set[str]:
         return {"unanswered"}
 
+    def spare_targets(self, scenario: ScenarioView) -> list[str]:
+        return self.names if len(self.byzantine) < tolerated(self.delegates) else list(self.faulty)
+
     def check(self, scenario: ScenarioView) -> None:
         trades = [(i, w) for i, w in enumerate(scenario.workloads) if isinstance(w, Trade)]
         if len(trades) != 1:
