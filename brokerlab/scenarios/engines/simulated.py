@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import count
 
 from brokerlab.formats.events.journal import Journal
-from brokerlab.formats.events.log import Event, EventLog
+from brokerlab.formats.events.log import Event, EventLog, WarningEvent
 from brokerlab.formats.events.run import FaultHealed, FaultInjected, LoadStopped, TimeZero
 from brokerlab.scenarios.engines.timeline import Heal, fault_timeline
 from brokerlab.scenarios.model.faults import Firing
@@ -42,6 +42,8 @@ class _Execution:
 
     def run(self) -> None:
         simulation, scenario = self._simulation, self._scenario
+        for warning in scenario.network.warnings:
+            self._write(WarningEvent(warning))
         while not simulation.is_ready():
             self._run_until(simulation.now_s + _STEP_S)
         zero_s, end_s = simulation.now_s, scenario.duration_s or 0
