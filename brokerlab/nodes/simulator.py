@@ -160,11 +160,12 @@ class Simulator:
                 if receiver not in names and delivery.sender not in names
             ]
 
-    def transmit(
-        self, receivers: Iterable[str], delivery: Delivery, medium: Medium | None = None
-    ) -> None:
-        """Put a message on the medium, or on one of its own."""
-        medium, chance, now = medium or self.medium, self._random.random, self.now
+    def transmit(self, receivers: Iterable[str], delivery: Delivery) -> None:
+        """Put a message on the medium. A subclass may drop or divert it."""
+        self.carry(receivers, delivery, self.medium)
+
+    def carry(self, receivers: Iterable[str], delivery: Delivery, medium: Medium) -> None:
+        chance, now = self._random.random, self.now
         soonest, spread = (now + medium.delay) / TICK_S, medium.jitter / TICK_S
         if medium.repeat:
             copies = [(name, 2 if chance() < medium.repeat else 1) for name in receivers]

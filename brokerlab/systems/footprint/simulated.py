@@ -73,7 +73,7 @@ class SimulatedLedger(Simulation):
             settings = settings.model_copy(update={"direction": opposite})
         hosts = [link.near.node] if link else self._hosts(target)
         for index, host in enumerate(hosts):
-            if self._field and do in OUTAGES and not settings.stated and self._is_in_field(host):
+            if self._field and do in OUTAGES and not settings.apart and self._is_in_field(host):
                 if not (hit := self._field.inject(do, host, settings)):
                     undo.close()
                     return None
@@ -84,7 +84,9 @@ class SimulatedLedger(Simulation):
             return None
         others = self._parties(apart) if apart else None
         undo.callback(self._simulator.strike(do, self._parties(hosts), settings, others))
-        name = link.name if link else ",".join(hosts)
+        name = ",".join(hosts)
+        if link:
+            name = target if settings.direction else link.name
         return Hit(name, undo.close, ",".join(apart) if apart else None)
 
     def finish(self) -> None:

@@ -112,11 +112,9 @@ class LedgerSimulator(Simulator):
             return losses(settings.loss, settings.burst, self._random)
         return (self._random.random() < settings.loss for _ in repeat(None))
 
-    def transmit(
-        self, receivers: Iterable[str], delivery: Delivery, medium: Medium | None = None
-    ) -> None:
+    def transmit(self, receivers: Iterable[str], delivery: Delivery) -> None:
         for receiver in receivers:
-            path = medium or self.medium
+            path = self.medium
             for each in self._impairments:
                 if delivery.sender in each.senders and receiver in each.receivers:
                     if next(each.is_lost):
@@ -126,4 +124,4 @@ class LedgerSimulator(Simulator):
                     spread = delay + jitter - least
                     path = replace(path, delay=path.delay + least, jitter=path.jitter + spread)
             else:
-                super().transmit([receiver], delivery, path)
+                self.carry([receiver], delivery, path)
