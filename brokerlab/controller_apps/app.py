@@ -26,17 +26,11 @@ MAX_BACKLOG = 10_000
 _SHARED = {ofp.OFPT_PORT_STATUS, ofp.OFPT_BARRIER_REPLY, ofp.OFPT_ECHO_REPLY, ofp.OFPT_ERROR}
 
 
-def _tagged(item: Any) -> bool:
-    return bool(item.cookie & rules.TAG_MASK == rules.TAG)
-
-
 def _lists_flows(message: Any) -> bool:
     return bool(message.msg_type == ofp.OFPT_MULTIPART_REPLY and message.type == ofp.OFPMP_FLOW)
 
 
 def _ours_alone(message: Any) -> bool:
-    if message.msg_type == ofp.OFPT_PACKET_IN:
-        return _tagged(message) or message.reason == codec.BEAT_REASON
     if message.msg_type == ofp.OFPT_MULTIPART_REPLY:
         return bool(message.xid & ~0xFF == codec.DUMP_XID)
     return bool(message.msg_type == ofp.OFPT_ROLE_REPLY)
@@ -78,6 +72,12 @@ class ClusterApp(OFPHandler):  # type: ignore[misc]
         ):
             self._backlog.put((event, state))
 
+    def take_own(self, datapath: Any, raw: bytes) -> bool:
+        """Whether a message is one of our frequent ones, which os-ken then need not parse."""
+        if message := codec.decode_own(datapath.id, raw):
+            self._loop.call_soon(self._sessions.received, datapath, message)
+        return message is not None
+
     def send_event_to_observers(self, event: Any, state: str | None = None) -> None:
         # Called later, a fault in our logic ends the process and is not blamed on the switch.
         call, sessions = self._loop.call_soon, self._sessions
@@ -91,12 +91,12 @@ class ClusterApp(OFPHandler):  # type: ignore[misc]
         elif state == CONFIG_DISPATCHER and isinstance(event, ofp_event.EventOFPPortDescStatsReply):
             self._handshakes.get(datapath, []).append(event)
         elif _ours_alone(message):
-            call(sessions.received, message)
+            call(sessions.parsed, message)
             return
         elif message.msg_type in _SHARED:
-            call(sessions.received, message)
+            call(sessions.parsed, message)
         elif _lists_flows(message):
-            message.body = [flow for flow in message.body if not _tagged(flow)]
+            message.body = [flow for flow in message.body if not rules.is_ours(flow.cookie)]
         if datapath in self._introduced and (sessions.master or state == DEAD_DISPATCHER):
             self._pass_on(event, state)
         if state == DEAD_DISPATCHER:

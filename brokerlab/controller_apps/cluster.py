@@ -5,6 +5,7 @@ have answered, nothing more of theirs can reach it, and the listeners are told. 
 waits until its broker's listener has applied all that the old ones did.
 """
 
+import itertools
 from collections.abc import Iterator
 from random import Random
 
@@ -16,12 +17,12 @@ from brokerlab.controller_apps.openflow.rules import (
     Found,
     Outbox,
     PacketIn,
-    Rule,
+    RuleSet,
     SwitchPort,
 )
 from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.controller_apps.placement import Placement
-from brokerlab.controller_apps.virtual_ip import chain
+from brokerlab.controller_apps.virtual_ip import chain, switch_placement
 from brokerlab.controller_apps.virtual_ip.client_list import ClientList
 from brokerlab.controller_apps.virtual_ip.connections import Connections
 from brokerlab.controller_apps.virtual_ip.next_hops import NextHops
@@ -31,7 +32,7 @@ from brokerlab.controller_apps.virtual_ip.pipeline import (
     TO_CLIENT,
     Pipeline,
 )
-from brokerlab.controller_apps.virtual_ip.policies import Policy
+from brokerlab.controller_apps.virtual_ip.policies import Policy, SwitchPolicy
 from brokerlab.controller_apps.virtual_ip.segments import Segments
 from brokerlab.controller_apps.virtual_ip.traffic import POLL_S
 from brokerlab.controller_apps.virtual_ip.view_barrier import CACHE_LAG_S, ViewBarrier
@@ -52,6 +53,9 @@ FENCE_S = 0.1
 """The longest wait for a broker's clients to answer. Some may have died with it."""
 REPEATS_S = (0.004, 0.012, 0.025, CACHE_LAG_S)
 """When SYNs go again after a member has left the chain: a switch's cache may still visit it."""
+AUDIT_S, AUDIT_PARTS = 1.0, 32
+"""A switch's report of a connection that it placed can be lost. So the ports that it has chosen
+are read, a part at a time, since all at once could hold up a failover."""
 
 _NOTE, _NEXT_HOPS_NOTE = 2, 4
 
@@ -90,6 +94,7 @@ class Cluster:
         self._fences: dict[str, float] = {}
         """Evicted brokers whose clients have yet to answer, each with the end of the wait."""
         self._polled = float("-inf")
+        self._audited, self._audits = now, itertools.count()
         self._has_listeners = config.has_listeners
 
     @property
@@ -123,11 +128,15 @@ class Cluster:
 
     def audit(self, dpid: int, dump: list[Found], prune: bool, now: float) -> None:
         """Bring what we know of the connections and what a switch holds of them into line."""
+        self.adopt(dump, now)
+        self.connections.reconcile(dpid, dump, prune)
+
+    def adopt(self, dump: list[Found], now: float) -> None:
+        """Take over the connections in a dump that we did not know, or end them."""
         sites = {probe.site.address: probe.site for probe in self.probes.values()}
         self.connections.adopt(dump, sites, now)
         serving = self.members.serving()
         self.connections.strand_where(lambda c: bool(c.site and c.site.name not in serving), now)
-        self.connections.reconcile(dpid, dump, prune)
 
     def counted(self, dpid: int, dump: list[Found], now: float) -> None:
         for site in self.health.sites():
@@ -150,50 +159,54 @@ class Cluster:
         if segment.target.ip == self.pipeline.address:
             self.connections.sent_from_new_mac(segment)
 
-    def segment_seen(self, packet: PacketIn, segment: Segment, now: float) -> None:
-        tables, segments = self._tables, self.segments
+    def segment_seen(self, packet: PacketIn, segment: Segment, now: float) -> bool:
+        """Returns whether it calls for a `step`. A good answer, or a mere report, does not."""
+        tables, segments, health = self._tables, self.segments, self.health
         if is_tag(segment.target.mac):
             if packet.table == tables.rewrite:
                 segments.missed_in_chain(packet, segment, now)
-            else:
-                self.health.frame_returned(segment)
-            return
+                return True
+            return health.frame_returned(segment)
         probe = None
         if segment.target.port not in self.pipeline.ports:
-            probe = self.health.probe_at(segment.source.ip)
+            probe = health.probe_at(segment.source.ip)
             if probe is None or probe.site.place != packet.place:
                 if not probe and packet.table == tables.rewrite and not segment.flags & RST:
                     self._out.send(packet.place, segment.reset().frame())
-                return
-            probe.heard(self.health.clock(probe))
+                return False
+            probe.heard(health.clock(probe))
         if packet.table == tables.sort:
             if probe and segment.size:
-                probe.wrote(self.health.clock(probe))
+                probe.wrote(health.clock(probe))
         elif probe and segment.target.port in PROBE_PORTS:
             if packet.table == tables.rewrite:
-                probe.answered(segment, self.health.clock(probe))
-        elif packet.table == tables.flags:
-            segments.reported(segment, now)
+                probe.answered(segment, health.clock(probe))
+            return health.has_news_of(probe)
+        elif packet.table in (tables.flags, tables.pick):
+            segments.reported(packet, segment, now)
             if probe and segment.flags & (FIN | RST):
                 probe.hurry(now)
         elif packet.table == tables.remap:
-            self._placed_by_switch(segment, packet.registers["reg1"], now)
+            return self._placed_by_switch(packet, segment, now)
         elif not probe and segment.flags & (SYN | ACK | RST) == SYN:
             self._next_hops.client_came(segment.source.ip, segment.source.mac)
             segments.requested(packet, segment, self.members.taking_clients(), now)
         else:
-            refusal = segments.missed(packet, segment, now)
+            refusal = segments.missed(packet, segment, self._placement.slots, now)
             if refusal and probe and segment.source.port == self.pipeline.ports[0]:
                 probe.refused()
+        return packet.table == tables.rewrite
 
-    def _placed_by_switch(self, syn: Segment, mapped: int, now: float) -> None:
+    def _placed_by_switch(self, packet: PacketIn, syn: Segment, now: float) -> bool:
         for probe in self.probes.values():
             if probe.site.mac == syn.target.mac:
                 self.members.used()
                 self._next_hops.client_came(syn.source.ip, syn.source.mac)
-                self.segments.placed_by_switch(syn, probe.site, mapped, now)
+                known = self.segments.placed_by_switch(packet, syn, probe.site, now)
                 if probe.site.name not in self.members.serving():
-                    self.connections.fence(probe.site, now)
+                    self.connections.strand(known, now)
+                    return True
+        return False
 
     def round_done(self, dpid: int, period_s: float, now: float) -> None:
         for site in self.health.round_done(dpid, period_s):
@@ -220,6 +233,10 @@ class Cluster:
             self._polled = now
             for dpid in {site.place.dpid for site in self.health.sites()}:
                 self._out.tell(dpid, Dump(self._tables.rewrite))
+        if now - self._audited >= AUDIT_S:
+            self._audited, part = now, (next(self._audits) % AUDIT_PARTS, AUDIT_PARTS - 1)
+            for dpid in self.homes():
+                self._out.tell(dpid, Dump(self._tables.taken, (("reg1", part),)))
 
     def step(self, now: float) -> None:
         """Act on everything that has been seen since the last step."""
@@ -246,6 +263,7 @@ class Cluster:
             if now < deadline and connections.resets.awaits_clients_of(name)
         }
         self._placement.place_waiting(now)
+        self._placement.update_slots(now)
         health.listen_to_suspects(connections.counts)
         self._follow_chain(now)
         self._publish(now)
@@ -276,11 +294,12 @@ class Cluster:
     def barrier_done(self, dpid: int, number: int, now: float) -> None:
         self._views.answered(dpid, number, now)
 
-    def reported(self, status: Status, now: float) -> None:
-        """Take a listener's status in."""
-        self.members.reported(status, now)
+    def reported(self, status: Status, now: float) -> bool:
+        """Take a listener's status in. Returns whether it calls for a `step`."""
+        is_news = self.members.reported(status, now)
         for stream, reason in status.unfollowed.items():
             self.reset_unfollowed(stream, reason, now)
+        return is_news
 
     def reset_unfollowed(self, stream: int, reason: str, now: float) -> None:
         """Reset, at both ends, a connection that a listener cannot follow, if it is still open."""
@@ -295,28 +314,26 @@ class Cluster:
     def state(self, now: float) -> object:
         """Differs whenever `rules` would."""
         clients = self._placement.shut_out.addresses(now), self._next_hops.routers
-        return (
-            self.members.epoch,
-            self.health.sites(),
-            self.health.chain(),
-            self._placement.slots(),
-            clients,
-        )
+        brokers = self.health.sites(), self.health.chain(), self._placement.slots
+        return self.members.epoch, brokers, clients
 
-    def rules(self, dpid: int, now: float) -> Iterator[Rule]:
+    def rules(self, dpid: int, now: float) -> Iterator[RuleSet]:
         pipeline, sites, paths = self.pipeline, self.health.sites(), self._fabric.paths
-        yield from pipeline.rules(dpid, sites, paths)
+        yield RuleSet("virtual IP", (sites, paths), pipeline.rules(dpid, sites, paths))
         if pipeline.mirror:
-            yield from chain.rules(pipeline, dpid, sites, self.health.chain(), paths)
-        yield from pipeline.flag_rules(self._policy.in_switch)
-        if self._policy.in_switch:
-            slots = [
-                site for site in self._placement.slots() if paths.joined(dpid, site.place.dpid)
-            ]
-            yield from pipeline.placement_rules(dpid, slots)
-            yield from map(pipeline.ask_controller, self._placement.shut_out.addresses(now))
+            chained = self.health.chain()
+            chain_rules = chain.rules(pipeline, dpid, sites, chained, paths)
+            yield RuleSet("chain", (sites, chained, paths), chain_rules)
+        if isinstance(self._policy, SwitchPolicy):
+            yield RuleSet("placing", sites, switch_placement.standing_rules(pipeline, dpid, sites))
+            slots = [site for site in self._placement.slots if paths.joined(dpid, site.place.dpid)]
+            slot_rules = switch_placement.slot_rules(pipeline, dpid, slots, self._has_listeners)
+            yield RuleSet("slots", slots, slot_rules)
+            shut_out = self._placement.shut_out.addresses(now)
+            asking = (switch_placement.ask_controller(pipeline, address) for address in shut_out)
+            yield RuleSet("shut out", shut_out, asking)
         places = {site.name: [site.address, site.mac, *site.place] for site in sites}
         note = self.members.note() | {"address": pipeline.address, "sites": places}
         note["numbers"] = {site.name: site.number for site in sites}
-        yield self._tables.note(_NOTE, note)
-        yield self._tables.note(_NEXT_HOPS_NOTE, self._next_hops.routers)
+        notes = (_NOTE, note), (_NEXT_HOPS_NOTE, self._next_hops.routers)
+        yield RuleSet("notes", notes, itertools.starmap(self._tables.note, notes))

@@ -5,7 +5,8 @@
     claiming -> reading -> running     the switch has granted the role, and then listed its rules
     any -> asking                      the switch knows a newer master
 
-The caller reports what switches do, and calls `step` after that and at `next_due`.
+The caller reports what switches do, and calls `step` after that and at `next_due`. Most messages
+only say that all is as it was, and after those `replies` is enough.
 """
 
 import math
@@ -116,19 +117,21 @@ class Controller:
         if self.master and switch and switch.stage == "running":
             self.master.switch_down(dpid)
 
-    def received(self, dpid: int, message: messages.Message, now: float) -> None:
+    def received(self, dpid: int, message: messages.Message, now: float) -> bool:
+        """Take a switch's message in. Returns whether it calls for a `step`."""
         if (switch := self._switches.get(dpid)) is None:
-            return
+            return False
         switch.heard = now
         master = self.master if switch.stage == "running" else None
         match message:
             case rules.PacketIn() if master:
-                master.packet_in(message, now)
+                return master.packet_in(message, now)
             case rules.PacketIn() if switch.stage == "reading":
                 if len(switch.early) < MAX_EARLY_PACKETS:
                     switch.early.append(message)
             case messages.Beat():
                 self._beat_heard(switch, message, now)
+                return bool(self._out.commands)
             case messages.PortChanged(port, carrier):
                 switch.carriers[port] = carrier
                 if master:
@@ -139,6 +142,7 @@ class Controller:
                 master.cluster.health.packets_counted(rules.SwitchPort(dpid, port), received)
             case messages.EchoReply() if switch.stage == "standby":
                 switch.answered = True
+                return False
             case messages.DumpReply(table, dump) if master:
                 master.dumped(dpid, table, dump, now)
             case messages.DumpReply(table, dump) if switch.stage == "reading":
@@ -151,6 +155,12 @@ class Controller:
             case messages.NotMaster() if switch.stage in ("reading", "running"):
                 self._mastership.step_down()
                 self._follow_mastership(now)
+        return True
+
+    def replies(self) -> Decisions:
+        """Hand over what the messages since the last step have led to, and decide nothing."""
+        done = self.master.replies() if self.master else rules.Outbox()
+        return Decisions(done.commands, done.events)
 
     def step(self, now: float) -> Decisions:
         """Decide, and hand over all that is to be done, in order."""

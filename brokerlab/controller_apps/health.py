@@ -54,6 +54,8 @@ class Health:
         self.kept_side: frozenset[int] | None = None
         """In a split network: the switches whose brokers go on serving."""
         self._kept_for: object = None
+        self._standbys: list[str] = []
+        """The brokers that are well, and have none of the cluster's clients."""
         self._searched = float("-inf")
         self._searched_for: Hashable = None
         self._clocks: defaultdict[int, float] = defaultdict(float)
@@ -110,8 +112,12 @@ class Health:
                 elif not probe or record.standing == "out":
                     self.locate(name, arp.sender_mac, place)
 
-    def frame_returned(self, segment: Segment) -> None:
-        """A host has sent back a tagged frame: a probe, or a client's."""
+    def has_news_of(self, probe: Probe) -> bool:
+        """Whether a broker had a trouble when it was last judged, or has one now."""
+        return bool(self.troubles.get(probe.site.name) or probe.trouble(self.clock(probe), 1, 1))
+
+    def frame_returned(self, segment: Segment) -> bool:
+        """A host has sent back a tagged frame: a probe, or a client's. Returns if that is news."""
         for probe in self.probes.values():
             if probe.forwarding and probe.site.mac == segment.source.mac:
                 clock = self.clock(probe)
@@ -120,13 +126,15 @@ class Health:
                     probe.forwarding.probe_returned(segment.seq, clock)
                 else:
                     probe.forwarding.frame_returned(clock)
+                return self.has_news_of(probe)
+        return False
 
     def round_done(self, dpid: int, period_s: float) -> list[BrokerLocation]:
         """Advance a switch's clock and probe its brokers. Returns those."""
         self._clocks[dpid] += min(period_s, self._config.probes.interval)
         asked = [s for s in self.sites() if s.place.dpid == dpid and self._fabric.is_edge(s.place)]
         for site in asked:
-            self.probes[site.name].ask(self._clocks[dpid])
+            self.probes[site.name].ask(self._clocks[dpid], site.name in self._standbys)
         return asked
 
     def search(self, now: float) -> None:
@@ -187,6 +195,7 @@ class Health:
             probe.count_clients(load, self.clock(probe), evicted=records[name].standing == "out")
         self.troubles = troubles = {name: self._trouble(name) for name in records}
         well = [name for name in self._members.serving() if troubles[name] is None]
+        self._standbys = [name for name in well if clients and not counts[name]]
         for name, record in records.items():
             if counts[name] or not well:
                 continue

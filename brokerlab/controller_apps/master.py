@@ -18,6 +18,8 @@ from brokerlab.controller_apps.openflow.rules import (
     Outbox,
     PacketIn,
     Remove,
+    Rule,
+    RuleSet,
     fingerprint,
 )
 from brokerlab.controller_apps.openflow.tables import ENTRY, ROUTE_PRIORITY, Tables
@@ -27,7 +29,6 @@ from brokerlab.formats.events.controller import SwitchLost
 from brokerlab.protocols import packets
 
 EVERY_TABLE = 255
-AUDIT_S = 30.0
 SMALL_NETWORK = 20
 """With more switches, changes of links and hosts that come close together wait for each other."""
 
@@ -46,7 +47,8 @@ class Master:
             self.cluster = Cluster(
                 config.cluster, policy, tables, self.fabric, generation << 20, rng, out, now
             )
-        self._in_switch = policy.in_switch
+        self._made: dict[tuple[int, str], tuple[object, dict[int, Rule]]] = {}
+        """Each switch's sets of rules, by cookie, with what they were made from."""
         self._installed: dict[int, set[int]] = {}
         self._inherited: dict[int, set[int]] = {}
         self._state: tuple[object, ...] = ()
@@ -54,7 +56,7 @@ class Master:
         """The paths and the cluster's state that the standing rules were last made for."""
         self._purge = CachePurge(tables.admit, rng)
         self._purged_for: object = None
-        self._started = self._audited = now
+        self._started = now
         self._reconciled = float("-inf")
         self._unaudited: set[int] = set()
         self._auditing: set[int] = set()
@@ -81,19 +83,21 @@ class Master:
         self._auditing.discard(dpid)
         self._out.emit(SwitchLost(dpid))
 
-    def packet_in(self, packet: PacketIn, now: float) -> None:
+    def packet_in(self, packet: PacketIn, now: float) -> bool:
+        """Returns whether it calls for a `step`."""
         if packet.table == self._tables.admit:
             self.fabric.host_seen(packets.source_mac(packet.frame), packet.place)
             if self.cluster and isinstance(first := packets.parse(packet.frame), packets.Segment):
                 self.cluster.new_host_sent(first)
-            return
+            return True
         match packets.parse(packet.frame):
             case packets.Signal(payload) if packet.table == ENTRY:
                 self.fabric.discovered(packet.place, payload)
             case packets.Arp() as arp if self.cluster:
                 self.cluster.arp_seen(packet.place, arp)
             case packets.Segment() as segment if self.cluster:
-                self.cluster.segment_seen(packet, segment, now)
+                return self.cluster.segment_seen(packet, segment, now)
+        return True
 
     def round_done(self, dpid: int, period_s: float, now: float) -> None:
         self.fabric.round_done(dpid, period_s)
@@ -104,6 +108,8 @@ class Master:
         if self.cluster and table == EVERY_TABLE:
             self._auditing.discard(dpid)
             self.cluster.audit(dpid, dump, True, now)
+        elif self.cluster and table == self._tables.taken:
+            self.cluster.adopt(dump, now)
         elif self.cluster:
             self.cluster.counted(dpid, dump, now)
 
@@ -116,10 +122,6 @@ class Master:
         self.cluster.tick(now)
         if not self._auditing:  # a rule removed now would still be in the dump, and come back
             self.cluster.connections.tidy(now)
-        if self._in_switch and now - self._audited > AUDIT_S:
-            # A switch's report of a connection that it placed can be lost.
-            self._audited = now
-            self._unaudited.update(self._installed)
         if self._settled(now):
             for dpid in self._unaudited & self._installed.keys():
                 self._auditing.add(dpid)
@@ -135,8 +137,12 @@ class Master:
         """Decide, and hand over all that is to be done. Changes of standing rules come first."""
         if self.cluster:
             self.cluster.step(now)
-        commands = [*self._reconcile(now), *self._out.commands, *self._purge_caches()]
-        done = Outbox([pair for pair in commands if pair[0] in self._installed], self._out.events)
+        self._out.commands = [*self._reconcile(now), *self._out.commands, *self._purge_caches()]
+        return self.replies()
+
+    def replies(self) -> Outbox:
+        commands = [pair for pair in self._out.commands if pair[0] in self._installed]
+        done = Outbox(commands, self._out.events)
         self._out.commands, self._out.events = [], []
         return done
 
@@ -148,6 +154,19 @@ class Master:
         self._purged_for, purge = changes, self._purge.commands()
         return [(dpid, command) for dpid in self._installed for command in purge]
 
+    def _wanted(self, dpid: int, now: float) -> dict[int, Rule]:
+        """A switch's standing rules, by cookie."""
+        sets = [RuleSet("fabric", self.fabric.version, self.fabric.rules(dpid, self._switching))]
+        if self.cluster:
+            sets += self.cluster.rules(dpid, now)
+        wanted: dict[int, Rule] = {}
+        for name, made_from, rules in sets:
+            made = self._made.get((dpid, name))
+            if made is None or made[0] != made_from:
+                made = self._made[dpid, name] = made_from, {fingerprint(one): one for one in rules}
+            wanted |= made[1]
+        return wanted
+
     def _reconcile(self, now: float) -> Iterator[tuple[int, Command]]:
         settled = self._settled(now)
         cluster = self.cluster and self.cluster.state(now)
@@ -158,10 +177,7 @@ class Master:
             return
         self._state, self._ways, self._reconciled = state, (self.fabric.paths, cluster), now
         for dpid, installed in self._installed.items():
-            rules = list(self.fabric.rules(dpid, self._switching))
-            if self.cluster:
-                rules += self.cluster.rules(dpid, now)
-            wanted = {fingerprint(rule): rule for rule in rules}
+            wanted = self._wanted(dpid, now)
             # Later tables first, so that no packet is sent to one that is still empty.
             # In each, exceptions before the rule that they are an exception to.
             new = wanted.keys() - installed

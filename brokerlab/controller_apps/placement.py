@@ -1,6 +1,7 @@
 """Which broker a new connection goes to, and when it has to wait or is refused."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from brokerlab.controller_apps.fabric.switching import Fabric
 from brokerlab.controller_apps.health import Health
@@ -8,7 +9,12 @@ from brokerlab.controller_apps.membership.brokers import Membership
 from brokerlab.controller_apps.openflow.rules import Outbox
 from brokerlab.controller_apps.virtual_ip.connections import Connection, Connections
 from brokerlab.controller_apps.virtual_ip.pipeline import BrokerLocation
-from brokerlab.controller_apps.virtual_ip.policies import Candidate, LeastConnections, Policy
+from brokerlab.controller_apps.virtual_ip.policies import (
+    Candidate,
+    LeastConnections,
+    Policy,
+    SwitchPolicy,
+)
 from brokerlab.controller_apps.virtual_ip.segments import Segments
 from brokerlab.controller_apps.virtual_ip.shut_out import ShutOut
 from brokerlab.controller_apps.virtual_ip.traffic import Traffic
@@ -36,6 +42,8 @@ class Placement:
         self._policy_failed = False
         self.traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
         self.shut_out = ShutOut(out)
+        self.slots: list[BrokerLocation] = []
+        """The brokers that switches may choose by themselves."""
 
     def _usable(self) -> list[BrokerLocation]:
         names, sites = self._members.taking_clients(), self._health.sites()
@@ -45,15 +53,16 @@ class Placement:
         """Whether a broker's new clients must wait. In a broken chain their SYNs would be lost."""
         return self._members.holding(name) or self._health.is_chain_broken_for(name)
 
-    def slots(self) -> list[BrokerLocation]:
-        """The brokers that switches may choose by themselves, each once per unit of weight.
-
-        There are none during a failover, when the controller has to hold new connections.
-        """
-        usable = self._usable() if self._policy.in_switch else []
-        if any(self._is_holding(site.name) for site in usable):
-            return []
-        return [site for site in usable for _ in range(self._members.records[site.name].weight)]
+    def update_slots(self, now: float) -> None:
+        """There are none during a failover, when the controller has to hold new connections."""
+        self.slots = []
+        if not isinstance(self._policy, SwitchPolicy) or self._members.is_starting():
+            return
+        usable = {site.name: site for site in self._usable()}
+        if usable and not any(map(self._is_holding, usable)):
+            self._members.used()  # since no controller may be there to see the first client
+            chosen = self._policy.slots(self._candidates(usable, now))
+            self.slots = [usable[candidate.name] for candidate in chosen]
 
     def place_waiting(self, now: float) -> None:
         connections = self._connections
@@ -90,13 +99,17 @@ class Placement:
         elif not self._members.expects_service():
             self._segments.refuse(known, now)
 
-    def _choose(self, known: Connection, names: list[str], now: float) -> str:
+    def _candidates(self, names: Iterable[str], now: float) -> list[Candidate]:
         candidates = []
         for name in names:
             count, traffic = self._connections.counts[name], self.traffic[name]
             young = min(count, traffic.unmeasured(now))
             weight = self._members.records[name].weight
             candidates.append(Candidate(name, weight, count, traffic.bits_per_s, young))
+        return candidates
+
+    def _choose(self, known: Connection, names: list[str], now: float) -> str:
+        candidates = self._candidates(names, now)
         client = known.client.ip, known.client.port
         try:
             return names[candidates.index(self._policy.choose(client, tuple(candidates)))]

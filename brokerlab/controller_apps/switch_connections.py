@@ -34,7 +34,7 @@ class SwitchConnections:
         self._datapaths: dict[int, Any] = {}
         self._partial_dumps: dict[int, list[rules.Found]] = {}
         self._now, self._real_now = 0.0, time.monotonic()
-        self._step_pending = False
+        self._step_pending = self._must_decide = False
         self._timer: asyncio.TimerHandle | None = None
         self.view: View | None = None
         self.clients: Clients | None = None
@@ -70,44 +70,46 @@ class SwitchConnections:
         if datapath := self._datapaths.pop(dpid, None):
             datapath.close()
 
-    def received(self, message: Any) -> None:
-        dpid = message.datapath.id
-        if self._datapaths.get(dpid) is message.datapath and (decoded := self._decode(message)):
-            self._controller.received(dpid, decoded, self.now())
-            self.wake()
+    def received(self, datapath: Any, message: messages.Message) -> None:
+        dpid = datapath.id
+        if self._datapaths.get(dpid) is not datapath:
+            return
+        if isinstance(message, messages.DumpReply):
+            self._partial_dumps.setdefault(dpid, []).extend(message.rules)
+            if message.has_more:
+                return
+            message = messages.DumpReply(message.table, self._partial_dumps.pop(dpid))
+        self.wake(decide=self._controller.received(dpid, message, self.now()))
 
-    def _decode(self, message: Any) -> messages.Message | None:
+    def parsed(self, message: Any) -> None:
+        """Take a message that os-ken has parsed."""
+        datapath = message.datapath
         if decoded := codec.decode(message):
-            return decoded
-        dpid = message.datapath.id
-        if message.msg_type == ofp.OFPT_PORT_STATUS:
+            self.received(datapath, decoded)
+        elif message.msg_type == ofp.OFPT_PORT_STATUS:
             carrier = message.reason != ofp.OFPPR_DELETE and self._usable(message.desc)
-            return messages.PortChanged(message.desc.port_no, carrier)
-        if message.msg_type == ofp.OFPT_MULTIPART_REPLY and message.type == ofp.OFPMP_FLOW:
-            self._partial_dumps.setdefault(dpid, []).extend(map(codec.found, message.body))
-            if not message.flags & ofp.OFPMPF_REPLY_MORE:
-                return messages.DumpReply(message.xid & 0xFF, self._partial_dumps.pop(dpid))
+            self.received(datapath, messages.PortChanged(message.desc.port_no, carrier))
         elif message.msg_type == ofp.OFPT_ERROR:
             kind = ofp.ofp_error_code_to_str(message.type, message.code)
-            text = f"switch {dpid:#x} refused a message: {kind} ({bytes(message.data).hex()})"
-            self._emit(ControllerWarning(text))
-        return None
+            cause = f"{kind} ({bytes(message.data).hex()})"
+            self._emit(ControllerWarning(f"switch {datapath.id:#x} refused a message: {cause}"))
 
     def _usable(self, port: Any) -> bool:
         name = port.name.decode(errors="replace")
         ignored = any(fnmatchcase(name, pattern) for pattern in self._config.ignore_ports)
         return codec.has_carrier(port) and not ignored
 
-    def wake(self) -> None:
-        """Take a step, once whatever else is waiting has been read."""
+    def wake(self, decide: bool = True) -> None:
+        """Take a step or only send replies, once whatever else is waiting has been read."""
+        self._must_decide |= decide
         if not self._step_pending:
             self._step_pending = True
             self._loop.call_soon(self._step)
 
     def _step(self) -> None:
-        self._step_pending = False
-        controller = self._controller
-        decided = controller.step(self.now())
+        controller, decide = self._controller, self._must_decide
+        self._step_pending = self._must_decide = False
+        decided = controller.step(self.now()) if decide else controller.replies()
         self._send(decided.commands)
         if controller.view is not self.view:
             self.view = controller.view
@@ -122,6 +124,8 @@ class SwitchConnections:
         for dpid in decided.mastered:
             if datapath := self._datapaths.get(dpid):
                 self.on_mastered(datapath, controller.generation)
+        if not decide:
+            return
         if self._timer:
             self._timer.cancel()
         wait_s = max(SHORTEST_WAIT_S, controller.next_due - self.now())

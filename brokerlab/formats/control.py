@@ -17,6 +17,8 @@ MAX_MESSAGE_BYTES = 1 << 25
 END_MARKER_FLAGS = 0x20
 """Of a made-up TCP segment that follows the last packets of an evicted broker's connections, with
 `Member.ended` as its sequence number. The view itself takes another way, and may overtake them."""
+TRUSTED_DSCP = 0b101011
+"""In a SYN-ACK: the listener vouches for the broker that sent it. The value is for local use."""
 
 Standing = Literal["serving", "joining", "out"]
 CopyState = Literal["new", "in-sync", "catching-up", "stale"]

@@ -117,6 +117,14 @@ class LifeCycle:
             obstacle=self._store_failure,
         )
 
+    @property
+    def trusted_process(self) -> int:
+        """The broker's process, if it may take new clients with no controller's word. Else 0."""
+        holders = self._wanted.holders
+        if holders is None or holders.processes.get(self._name) != self._process:
+            return 0
+        return self._process if self.state == "in-sync" or holders.origins == {self._name} else 0
+
     def member(self, name: str) -> Member:
         return self.view.members.get(name) or Member()
 

@@ -18,6 +18,7 @@ from brokerlab.listeners.broker_process import BrokerProcess
 from brokerlab.listeners.capture.reader import CaptureReader
 from brokerlab.listeners.capture.repair_buffer import RepairBuffer
 from brokerlab.listeners.capture.ring import Ring
+from brokerlab.listeners.capture.vouching import Vouching
 from brokerlab.listeners.controller_client import ControllerClient
 from brokerlab.listeners.evidence_file import EvidenceFile
 from brokerlab.listeners.job_runner import JobRunner
@@ -56,6 +57,7 @@ class Listener:
         self._tasks = tasks
         self._capture = CaptureReader(capture, self._take)
         self._broker = BrokerProcess(config.brokers[config.broker].address, config.port)
+        self._vouching = Vouching(config)
         self._life = life_cycle.LifeCycle(
             config.broker, random.getrandbits(48), evidence_file.evidence
         )
@@ -128,6 +130,7 @@ class Listener:
                 self._local.events.write(action)
         if self._life.status() != before:
             self._controllers.report()
+        self._vouching.vouch_for(self._life.trusted_process)
 
     async def _store(self, evidence: Evidence) -> None:
         try:

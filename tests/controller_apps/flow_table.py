@@ -31,7 +31,7 @@ _ARP = _ETHERNET | {
 }
 _OFFSETS = _TCP | _ICMP | _ARP
 _REGISTERS = ("metadata", *(f"reg{number}" for number in range(8)))
-_BLANK = dict.fromkeys([*_OFFSETS, *_REGISTERS, "ip_proto", "tcp_flags", "pkt_mark"], 0)
+_BLANK = dict.fromkeys([*_OFFSETS, *_REGISTERS, "ip_proto", "ip_dscp", "tcp_flags", "pkt_mark"], 0)
 _IP_TCP_HEADERS = struct.Struct("!23xB2xIIHH9xB")
 
 
@@ -70,6 +70,7 @@ def _fields(frame, in_port):
     elif kind == packets.ETH_IP and frame[23] == packets.IP_TCP:
         names = "ip_proto", "ipv4_src", "ipv4_dst", "tcp_src", "tcp_dst", "tcp_flags"
         fields.update(zip(names, _IP_TCP_HEADERS.unpack_from(frame), strict=True))
+        fields["ip_dscp"] = frame[15] >> 2
     elif kind == packets.ETH_IP:
         fields["ip_proto"] = frame[23]
         layout = _ICMP if frame[23] == packets.IP_ICMP else _IP
@@ -139,8 +140,12 @@ class FlowTables:
                 return entry
         return None
 
-    def dump(self, table=EVERY_TABLE):
-        return [_found(entry) for entry in self.entries(table)]
+    def dump(self, table=EVERY_TABLE, match=()):
+        return [
+            found
+            for found in map(_found, self.entries(table))
+            if all(found.match[name] & mask == value for name, (value, mask) in match)
+        ]
 
 
 def _found(entry):
@@ -288,8 +293,8 @@ class Switch:
                 self.tables.remove(cookie, rule)
             case rules.Barrier(number):
                 reply = messages.BarrierReply(number)
-            case rules.Dump(table):
-                reply = messages.DumpReply(table, self.tables.dump(table))
+            case rules.Dump(table, match):
+                reply = messages.DumpReply(table, self.tables.dump(table, match))
             case rules.CountPackets(port):
                 reply = messages.PacketCount(port, self.received[port])
             case rules.Echo():

@@ -4,6 +4,7 @@ from collections import deque
 from random import Random
 
 from brokerlab.controller_apps.controller import Controller
+from brokerlab.controller_apps.openflow.rules import PacketIn
 from brokerlab.controller_apps.virtual_ip import policies
 from brokerlab.controller_apps.virtual_ip.pipeline import COPY_MACS
 from brokerlab.formats.controller_config import ControllerConfig, VirtualCluster
@@ -25,7 +26,7 @@ class Host:
     def __init__(self, name, number, dpid):
         self.name, self.dpid, self.port = name, dpid, number
         self.mac, self.ip = f"02:00:00:00:00:{number:02x}", f"10.0.0.{number}"
-        self.forwards = True
+        self.forwards, self.refuses = True, False
         self.loses = lambda: False
         self.held = None
         """As a list, it collects the frames that come, until `Network.release`."""
@@ -45,7 +46,9 @@ class Host:
         elif packet.target.mac == self.mac:
             how = "delivered"
             ends = packet.target, packet.source
-            if packet.flags == SYN:
+            if packet.flags == SYN and self.refuses:
+                yield packet.reset().frame()
+            elif packet.flags == SYN:
                 yield Segment(*ends, SYN | ACK, 0, packet.next_seq).frame()
             elif is_probe and packet.flags & FIN:
                 yield Segment(*ends, FIN | ACK, 1, packet.next_seq).frame()
@@ -78,6 +81,7 @@ class Network:
         self.deaf = set()
         """Switches whose commands wait."""
         self.after_command = lambda: None
+        self.loses_reports = False
         self._arrivals, self._inbox, self._commands = deque(), deque(), []
         self.start_controller()
         self.wait(0.7)
@@ -134,7 +138,7 @@ class Network:
         for effect in effects:
             if isinstance(effect, Frame):
                 self._arrivals.append((self.peers[dpid, effect.port], effect.frame))
-            else:
+            elif not (self.loses_reports and isinstance(effect.message, PacketIn)):
                 self._inbox.append((dpid, effect.message))
 
     def carry(self):

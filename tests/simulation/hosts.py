@@ -6,7 +6,7 @@ has one request open at a time and repeats it, which stands for TCP's retransmis
 
 import itertools
 
-from brokerlab.formats.control import END_MARKER_FLAGS, Evidence
+from brokerlab.formats.control import END_MARKER_FLAGS, TRUSTED_DSCP, Evidence
 from brokerlab.protocols import chain, packets
 from brokerlab.protocols.packets import ACK, FIN, RST, SYN, Arp, End, Segment
 
@@ -100,6 +100,8 @@ class BrokerHost(Host):
         self.evidence, self.saved = Evidence(), set()
         self.seen, self.confirmed_here = set(), set()
         self.forwards = False
+        self.refused_under = 0
+        """The process that its listener vouched for when its kernel last refused a connection."""
         self.listener_stopped = self.disk_full = self.firewalled = self.overflowing = 0
 
     @property
@@ -134,17 +136,25 @@ class BrokerHost(Host):
         if self.listener and min(packet.source.port, packet.target.port) >= 1024:
             self.listener.capture(packet)
 
+    def _accept(self, syn_ack):
+        frame = bytearray(syn_ack.frame())
+        if self.listener and self.listener.life.trusted_process not in (0, self.refused_under):
+            frame[15] = TRUSTED_DSCP << 2
+        self.world.network.from_host(self, bytes(frame))
+
     def _serve(self, packet):
         broker, port = self.broker, packet.source.port
         ends = packet.target, packet.source
         if packet.flags & RST:
             broker.connections.pop(port, None)
         elif not broker.process:
+            if packet.flags == SYN and self.listener:
+                self.refused_under = self.listener.life.trusted_process
             self.send(packet.reset())
         elif packet.flags == SYN:
             if port >= 1024:
                 broker.connections[port] = {}
-            self.send(Segment(*ends, SYN | ACK, 0, packet.next_seq))
+            self._accept(Segment(*ends, SYN | ACK, 0, packet.next_seq))
         elif port < 1024:
             self.send(Segment(*ends, ACK if broker.frozen else ACK | FIN, 1, packet.next_seq))
         elif port not in broker.connections:

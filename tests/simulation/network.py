@@ -52,19 +52,18 @@ class ControllerProcess(Process):
 
     def received(self, dpid, session, messages):
         if self.sessions.get(dpid) is session:
-            for message in messages:
-                self.core.received(dpid, message, self.now())
-            self._wake(0)
+            urgencies = [self.core.received(dpid, message, self.now()) for message in messages]
+            if any(urgencies):
+                self._wake(0)
+            else:
+                self._carry_out(self.core.replies())
 
     def reported(self, listener, status):
         if self.listeners.get(status.broker) is not listener:
             self.listeners[status.broker] = listener
             self._announce(listener)
-        if self.cluster:
-            known = self.cluster.members.watches[status.broker].status
-            self.cluster.reported(status, self.now())
-            if status != known:
-                self._wake(0)
+        if self.cluster and self.cluster.reported(status, self.now()):
+            self._wake(0)
 
     def listener_left(self, listener):
         if self.listeners.get(listener.host.name) is listener:
@@ -89,7 +88,10 @@ class ControllerProcess(Process):
         if due != self._due:
             return
         self._due = None
-        decided = self.core.step(self.now())
+        self._carry_out(self.core.step(self.now()))
+        self._wake(max(0.001, self.core.next_due - self.now()))
+
+    def _carry_out(self, decided):
         self.network.world.decided(self, decided.events)
         for dpid, session in list(self.sessions.items()):
             if commands := [command for target, command in decided.commands if target == dpid]:
@@ -102,7 +104,6 @@ class ControllerProcess(Process):
             self.view = self.core.view
             for listener in list(self.listeners.values()):
                 self._announce(listener)
-        self._wake(max(0.001, self.core.next_due - self.now()))
 
 
 class Network:

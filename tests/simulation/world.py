@@ -106,9 +106,8 @@ class World:
         return bool(holders.reserves) and (holders.origin_restarted or is_unheard)
 
     def accepted(self, host):
-        """docs/replication.md lists the two cases in which no controller can know of a restart."""
-        is_unled = self.shape.policy == "hash" and not any(each.view for each in self.masters())
-        if not (is_unled or host.broker.restarted_between_probes):
+        """docs/replication.md lists the case in which nothing can know of a restart in time."""
+        if not host.broker.restarted_between_probes:
             self.ledger.serves(host)
 
     def delivering(self, message):

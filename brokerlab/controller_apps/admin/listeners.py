@@ -68,5 +68,4 @@ class Listeners:
             if switches.clients:
                 writer.write(control.encode(switches.clients))
         if switches.master and switches.master.cluster:
-            switches.master.cluster.reported(status, switches.now())
-            switches.wake()
+            switches.wake(decide=switches.master.cluster.reported(status, switches.now()))

@@ -12,6 +12,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from brokerlab.controller_apps.membership import joins, note, recovery
 from brokerlab.controller_apps.membership.failover import Failover
 from brokerlab.controller_apps.membership.roster import LISTENER_SILENT_S, Record, Roster, Watch
@@ -36,6 +38,7 @@ class Membership:
         self._failover = Failover(roster)
         self._first_epoch = first_epoch
         self._recalled = 0
+        self._is_used = False
         self.records, self.watches = roster.records, roster.watches
 
     @property
@@ -138,9 +141,12 @@ class Membership:
     def lacks_listener(self, name: str) -> bool:
         return self._config.has_listeners and self.watches[name].status is None
 
-    def reported(self, status: Status, now: float) -> None:
+    def reported(self, status: Status, now: float) -> bool:
+        """Take a listener's status in. Returns whether it has changed in more than its figures."""
         if (watch := self.watches.get(status.broker)) is None:
-            return
+            return False
+        figures = {"lag_ms": status.lag_ms, "spooled_bytes": status.spooled_bytes}
+        is_news = watch.status is None or replace(watch.status, **figures) != status
         for queue in sorted(set(status.unreplicated).difference(self.unreplicated())):
             self._roster.out.warn(
                 f"the queue {queue} is not replicated: it is a stream, or of a plugin's type"
@@ -149,6 +155,7 @@ class Membership:
         self._roster.first_heard_at = min(self._roster.first_heard_at, now)
         if status.epoch > self.epoch:  # our wall clock is behind an earlier master's
             self._first_epoch = self._roster.epoch = status.epoch + 1
+        return is_news
 
     def unreplicated(self) -> list[str]:
         """The queues whose type no listener can replicate."""
@@ -159,8 +166,15 @@ class Membership:
         if watch := self.watches.get(name):
             watch.status, watch.listener_lost = None, True
 
+    def is_starting(self) -> bool:
+        """Whether no client has come, and a broker that may be the better one has yet to serve."""
+        awaited = (r.cause == "starting" and not r.drained for r in self.records.values())
+        is_unused = self._roster.holders.unused if self._config.has_listeners else not self._is_used
+        return is_unused and any(awaited)
+
     def used(self) -> None:
         """A client is about to be served."""
+        self._is_used = True
         if self._roster.holders.unused:
             self._roster.change_holders(unused=False)
 

@@ -1,119 +1,85 @@
-"""Commands as os-ken's OpenFlow 1.3 messages, and a switch's messages as plain data.
+"""Commands as OpenFlow 1.3 messages, and a switch's messages as plain data.
 
-TCP flags, registers and learning are Open vSwitch's extensions, so no other switch will do.
+Those that come with each probe or connection are packed and unpacked here. os-ken does the rest.
 """
 
 import struct
-from functools import lru_cache
+from collections.abc import Iterator
 from typing import Any
 
-from os_ken.ofproto import nicira_ext, ofproto_protocol
+from os_ken.ofproto import ofproto_protocol
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from brokerlab.controller_apps.openflow import messages, rules
-from brokerlab.protocols import packets
+from brokerlab.controller_apps.openflow import messages, parts, rules
 
-BEAT_REASON = ofp.OFPR_INVALID_TTL
-"""The reason for a packet-in that standbys subscribe to. No rule of ours could give it."""
+DUMP_XID = 0xB1AB0000
+"""With the table in its low byte, this tells our requests from those of other apps."""
 
 _PROTOCOL = ofproto_protocol.ProtocolDesc(ofp.OFP_VERSION)
-_PACKET_OUT = struct.Struct("!BBHIIIH6x")
-_SYMMETRIC_L3L4 = 2
-_BITS = {"eth_type": 16, "ip_proto": 8, "eth_dst": 48}
-_NO_GENERATION = 2**64 - 1
+_HEADER = struct.Struct("!BBHI")
+_PACKET_OUT = struct.Struct("!IIH6x")
+"""The buffer, the port that it came by, and the size of the actions."""
+_PACKET_IN = struct.Struct("!14xBBQ")
+"""The reason, the table and the cookie."""
+_FLOW_MOD = struct.Struct("!QQBB4xHIII4x")
+"""The cookie and its mask, the table, the command, the priority, and three that we leave open."""
+_INSTRUCTION = struct.Struct("!HH4x")
+_MULTIPART = struct.Struct("!4xIHH4x")
+"""The request's id, the kind of reply, and its flags."""
+_FLOW_STATS = struct.Struct("!HB9xH10xQ8xQ")
+"""The entry's size, and its rule's table, priority, cookie and count of bytes."""
+_WHOLE_COOKIE = _NO_GENERATION = 2**64 - 1
 _ROLES: dict[int, rules.Role] = {
     ofp.OFPCR_ROLE_MASTER: "master",
     ofp.OFPCR_ROLE_SLAVE: "slave",
     ofp.OFPCR_ROLE_EQUAL: "equal",
 }
 _ROLE_NUMBERS = {None: ofp.OFPCR_ROLE_NOCHANGE} | {role: n for n, role in _ROLES.items()}
+_ALL_RULES = rules.Rule(ofp.OFPTT_ALL, 0, (), ())
 
 
-def _flow_spec(kind: Any, part: rules.Set | rules.Copy) -> Any:
-    if isinstance(part, rules.Copy):
-        return kind(src=(part.source, 0), dst=(part.target, 0), n_bits=part.bits)
-    value = part.value
-    if isinstance(value, str):
-        value = packets.mac_number(value) if ":" in value else packets.ip_number(value)
-    return kind(src=value, dst=(part.field, 0), n_bits=_BITS.get(part.field, 32))
-
-
-def _action(action: rules.Action) -> Any:
-    match action:
-        case rules.Output(port):
-            return parser.OFPActionOutput(port, ofp.OFPCML_NO_BUFFER)
-        case rules.Set(field, value):
-            return parser.OFPActionSetField(**{field: value})
-        case rules.SetBit(field, bit):
-            return parser.NXActionRegLoad(nicira_ext.ofs_nbits(bit, bit), field, 1)
-        case rules.Resubmit(table):
-            return parser.NXActionResubmitTable(table_id=table)
-        case rules.Copy(source, target, bits):
-            return parser.NXActionRegMove(source, target, bits)
-        case rules.Hash(target, bits, count, basis):
-            modulo, span = nicira_ext.NX_MP_ALG_MODULO_N, nicira_ext.ofs_nbits(0, bits - 1)
-            return parser.NXActionMultipath(
-                _SYMMETRIC_L3L4, basis, modulo, count - 1, 0, span, target
-            )
-        case rules.Learn(table, priority, cookie, match, loads):
-            specs = [_flow_spec(parser.NXFlowSpecMatch, part) for part in match]
-            specs += [_flow_spec(parser.NXFlowSpecLoad, part) for part in loads]
-            return parser.NXActionLearn(table, specs, priority=priority, cookie=cookie)
-        case rules.Note(data):
-            return parser.NXActionNote(list(data))
-        case rules.ToEveryController():
-            return parser.NXActionController(ofp.OFPCML_NO_BUFFER, 0, BEAT_REASON)
-
-
-class _Encoded(parser.OFPAction):  # type: ignore[misc]
-    """An action that os-ken has serialized once. Most recur, and it is slow at them."""
-
-    def __init__(self, action: rules.Action) -> None:
-        self.wire = bytearray()
-        _action(action).serialize(self.wire, 0)
-        self.wire += bytes(-len(self.wire) % 8)
-        self.len = len(self.wire)
-
-    def serialize(self, buffer: bytearray, offset: int) -> None:
-        buffer.extend(bytes(max(0, offset - len(buffer))))  # its header is written afterwards
-        buffer[offset : offset + self.len] = self.wire
-
-
-_encoded = lru_cache(maxsize=4096)(_Encoded)
-
-
-def _message(command: rules.Command) -> Any:
+def encode(command: rules.Command) -> bytes:
     match command:
+        case rules.Send(frame, actions, in_port):
+            wire = parts.encode_actions(actions)
+            fixed = _PACKET_OUT.pack(ofp.OFP_NO_BUFFER, in_port, len(wire))
+            return _with_header(ofp.OFPT_PACKET_OUT, fixed + wire + frame)
         case rules.Add(rule, cookie):
-            encoded = list(map(_encoded, rule.actions))
-            return parser.OFPFlowMod(
-                _PROTOCOL,
-                cookie=cookie,
-                table_id=rule.table,
-                priority=rule.priority,
-                match=parser.OFPMatch(**dict(rule.match)),
-                instructions=[parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, encoded)],
-            )
-        case rules.Remove(cookie, held):
-            return parser.OFPFlowMod(
-                _PROTOCOL,
-                cookie=cookie,
-                cookie_mask=2**64 - 1,
-                table_id=held.table if held else ofp.OFPTT_ALL,
-                command=ofp.OFPFC_DELETE_STRICT if held else ofp.OFPFC_DELETE,
-                priority=held.priority if held else 0,
-                out_port=ofp.OFPP_ANY,
-                out_group=ofp.OFPG_ANY,
-                match=parser.OFPMatch(**dict(held.match if held else ())),
-            )
+            wire = parts.encode_actions(rule.actions)
+            instruction = _INSTRUCTION.pack(ofp.OFPIT_APPLY_ACTIONS, _INSTRUCTION.size + len(wire))
+            return _flow_mod(ofp.OFPFC_ADD, rule, cookie, 0, instruction + wire)
+        case rules.Remove(cookie, rule):
+            how = ofp.OFPFC_DELETE_STRICT if rule else ofp.OFPFC_DELETE
+            return _flow_mod(how, rule or _ALL_RULES, cookie, _WHOLE_COOKIE)
+    return _serialized(_request(command))
+
+
+def _with_header(kind: int, body: bytes) -> bytes:
+    return _HEADER.pack(ofp.OFP_VERSION, kind, _HEADER.size + len(body), 0) + body
+
+
+def _flow_mod(how: int, rule: rules.Rule, cookie: int, mask: int, rest: bytes = b"") -> bytes:
+    left_open = ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY
+    fixed = _FLOW_MOD.pack(cookie, mask, rule.table, how, rule.priority, *left_open)
+    return _with_header(ofp.OFPT_FLOW_MOD, fixed + parts.encode_match(rule.match) + rest)
+
+
+def _serialized(message: Any) -> bytes:
+    message.serialize()
+    return bytes(message.buf)
+
+
+def _request(command: rules.Command) -> Any:
+    match command:
         case rules.Barrier(number):
             barrier = parser.OFPBarrierRequest(_PROTOCOL)
             barrier.set_xid(number)
             return barrier
-        case rules.Dump(table):
+        case rules.Dump(table, match):
+            ours = {"cookie": rules.TAG, "cookie_mask": rules.TAG_MASK}
             request = parser.OFPFlowStatsRequest(
-                _PROTOCOL, table_id=table, cookie=rules.TAG, cookie_mask=rules.TAG_MASK
+                _PROTOCOL, table_id=table, match=parser.OFPMatch(**dict(match)), **ours
             )
             request.set_xid(DUMP_XID | table)
             return request
@@ -128,59 +94,50 @@ def _message(command: rules.Command) -> Any:
     raise ValueError(f"{command} is not an OpenFlow message")
 
 
-DUMP_XID = 0xB1AB0000
-"""With the table in its low byte, this tells our requests from those of other apps."""
+def subscription() -> bytes:
+    """The request for packet-ins as a master, for beats alone as a slave, and for port changes."""
+    beats = 1 << parts.BEAT_REASON
+    packet_ins = beats | 1 << ofp.OFPR_NO_MATCH | 1 << ofp.OFPR_ACTION
+    return _serialized(parser.OFPSetAsync(_PROTOCOL, [packet_ins, beats], [7, 7], [15, 0]))
 
 
-def encode(command: rules.Command) -> bytes:
-    if isinstance(command, rules.Send):  # by hand, as every probe is one
-        actions = b"".join(_encoded(action).wire for action in command.actions)
-        size = _PACKET_OUT.size + len(actions) + len(command.frame)
-        header = ofp.OFP_VERSION, ofp.OFPT_PACKET_OUT, size, 0, ofp.OFP_NO_BUFFER
-        return _PACKET_OUT.pack(*header, command.in_port, len(actions)) + actions + command.frame
-    message = _message(command)
-    message.serialize()
-    return bytes(message.buf)
+def decode_own(dpid: int, raw: bytes) -> messages.Message | None:
+    """A packet-in from one of our rules, or a part of a dump that we asked for. Otherwise None."""
+    if raw[1] == ofp.OFPT_PACKET_IN:
+        reason, table, cookie = _PACKET_IN.unpack_from(raw)
+        if reason == parts.BEAT_REASON or rules.is_ours(cookie):
+            registers, end = parts.decode_match(raw, _PACKET_IN.size)
+            frame = raw[end + 2 :]
+            if reason == parts.BEAT_REASON:
+                return messages.Beat(frame, bool(registers.get("reg0")))
+            place = rules.SwitchPort(dpid, registers["in_port"])
+            return rules.PacketIn(place, table, frame, registers)
+    elif raw[1] == ofp.OFPT_MULTIPART_REPLY:
+        xid, kind, flags = _MULTIPART.unpack_from(raw)
+        if kind == ofp.OFPMP_FLOW and xid & ~0xFF == DUMP_XID:
+            has_more = bool(flags & ofp.OFPMPF_REPLY_MORE)
+            return messages.DumpReply(xid & 0xFF, list(_dumped(raw)), has_more)
+    return None
 
 
-def found(stats: Any) -> rules.Found:
-    loads, note = {}, b""
-    for instruction in stats.instructions:
-        for action in getattr(instruction, "actions", ()):
-            if isinstance(action, parser.OFPActionSetField):
-                loads[action.key] = action.value
-            elif isinstance(action, parser.NXActionRegLoad):
-                loads[action.dst] = action.value
-            elif isinstance(action, parser.NXActionNote):
-                note = bytes(action.note)
-    match = dict(stats.match.items())
-    return rules.Found(
-        stats.cookie, stats.table_id, stats.priority, match, loads, note, stats.byte_count
-    )
+def _dumped(raw: bytes) -> Iterator[rules.Found]:
+    at = _MULTIPART.size
+    while at < len(raw):
+        size, table, priority, cookie, byte_count = _FLOW_STATS.unpack_from(raw, at)
+        match, end = parts.decode_match(raw, at + _FLOW_STATS.size)
+        # A rule of ours has one instruction at most, which applies its actions.
+        loads, note = parts.decode_actions(raw[end + _INSTRUCTION.size : at + size])
+        yield rules.Found(cookie, table, priority, match, loads, note, byte_count)
+        at += size
 
 
 def has_carrier(port: Any) -> bool:
     return not (port.state & ofp.OFPPS_LINK_DOWN or port.config & ofp.OFPPC_PORT_DOWN)
 
 
-def subscription() -> bytes:
-    """The request for packet-ins as a master, for beats alone as a slave, and for port changes."""
-    beats = 1 << BEAT_REASON
-    packet_ins = beats | 1 << ofp.OFPR_NO_MATCH | 1 << ofp.OFPR_ACTION
-    message = parser.OFPSetAsync(_PROTOCOL, [packet_ins, beats], [7, 7], [15, 0])
-    message.serialize()
-    return bytes(message.buf)
-
-
 def decode(message: Any) -> messages.Message | None:
-    """A message that stands alone. None for port changes, parts of dumps and other errors."""
+    """A message that os-ken has parsed. None for port changes and for other errors."""
     match message.msg_type:
-        case ofp.OFPT_PACKET_IN if message.reason == BEAT_REASON:
-            return messages.Beat(bytes(message.data), bool(message.match.get("reg0")))
-        case ofp.OFPT_PACKET_IN:
-            registers = dict(message.match.items())
-            port = rules.SwitchPort(message.datapath.id, registers["in_port"])
-            return rules.PacketIn(port, message.table_id, bytes(message.data), registers)
         case ofp.OFPT_BARRIER_REPLY:
             return messages.BarrierReply(message.xid)
         case ofp.OFPT_MULTIPART_REPLY if message.type == ofp.OFPMP_PORT_STATS and message.body:

@@ -47,7 +47,9 @@ class Datapath(controller.Datapath):  # type: ignore[misc]
         self._loop.call_soon_threadsafe(self._transport.abort)
 
     def deliver(self, raw: bytes) -> None:
-        """Hand one whole message to the observers, and then to os-ken's own handlers."""
+        """Hand one whole message to our app, or else to the observers and os-ken's handlers."""
+        if self.ofp_brick.take_own(self, raw):
+            return
         if message := ofproto_parser.msg(self, *_HEADER.unpack_from(raw), raw):
             event = ofp_event.ofp_msg_to_ev(message)
             self.ofp_brick.send_event_to_observers(event, self.state)

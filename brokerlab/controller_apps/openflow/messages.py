@@ -33,6 +33,8 @@ class EchoReply:
 class DumpReply:
     table: int
     rules: list[Found]
+    has_more: bool = False
+    """A long dump comes in parts."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """What the logic asks of a switch, as plain data. Field names are os-ken's."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -16,6 +16,11 @@ TAG = 0xB1AB << 48
 TAG_MASK = 0xFFFF << 48
 CONNECTION = 1 << 47
 """Set in the cookies of a connection's rules, which end in their broker's address."""
+
+
+def is_ours(cookie: int) -> bool:
+    return cookie & TAG_MASK == TAG
+
 
 Value = int | str | tuple[int, int] | tuple[str, str]
 """A field's value, or a value and a mask."""
@@ -110,6 +115,14 @@ def rule(table: int, priority: int, *actions: Action, **match: Value) -> Rule:
     return Rule(table, priority, tuple(match.items()), actions)
 
 
+class RuleSet(NamedTuple):
+    """Rules that change together. They are read only when what they are made from has changed."""
+
+    name: str
+    made_from: object
+    rules: Iterable[Rule]
+
+
 @lru_cache(maxsize=1 << 16)
 def fingerprint(wanted: Rule) -> int:
     """A cookie that stands for the whole rule, so that a dump is compared by cookies alone."""
@@ -166,7 +179,10 @@ class Barrier:
 
 @dataclass(frozen=True, slots=True)
 class Dump:
+    """Ask for our rules in a table, or for those of them that have this in their match."""
+
     table: int
+    match: Match = ()
 
 
 @dataclass(frozen=True, slots=True)

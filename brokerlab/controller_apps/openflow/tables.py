@@ -27,10 +27,11 @@ class Tables(NamedTuple):
     rewrite: int
     """Rewrites as the registers say, or asks the controller."""
     pick: int
-    """With the `hash` policy: chooses a broker."""
+    """Where the switch places connections: chooses a broker, and takes its acceptance."""
     remap: int
-    """With the `hash` policy: chooses a port that is not `taken`, and learns the rules."""
+    """Chooses a port that is not `taken`, and learns the way to the broker."""
     taken: int
+    """One rule for each port that the switch has chosen, which loads its client."""
     forward: int
     """Outputs by destination address, and leads tagged frames through the chain."""
     notes: int

@@ -13,6 +13,7 @@ from brokerlab.controller_apps.fabric.switching import Fabric
 from brokerlab.controller_apps.openflow.rules import (
     CONNECTION,
     Add,
+    Dump,
     Found,
     Outbox,
     Output,
@@ -21,16 +22,16 @@ from brokerlab.controller_apps.openflow.rules import (
     Rule,
     Send,
 )
+from brokerlab.controller_apps.virtual_ip.freed_ports import FreedPorts
 from brokerlab.controller_apps.virtual_ip.pipeline import (
     CONTROLLER_PORTS,
-    TO_CLIENT,
     BrokerLocation,
     Pipeline,
 )
 from brokerlab.controller_apps.virtual_ip.probes import OUR_TTL
 from brokerlab.controller_apps.virtual_ip.resets import Key, Resets, Stranded, key_of
 from brokerlab.formats.control import Client
-from brokerlab.formats.events.controller import ConnectionClosed
+from brokerlab.formats.events.controller import ConnectionClosed, ConnectionOpened
 from brokerlab.protocols import packets
 from brokerlab.protocols.packets import ACK, SYN, End, Segment
 
@@ -53,6 +54,8 @@ class Connection:
     site: BrokerLocation | None = None
     mapped: int = 0
     has_rules: bool = False
+    is_placed_by_switch: bool = False
+    """The switch passed its SYN on, and may pass the SYN-ACK on too."""
     closed_at: float | None = None
     finished: set[str] = field(default_factory=set)
     """The addresses of the ends that have sent a FIN, with their ports."""
@@ -77,6 +80,7 @@ class Connections:
         self._ports = itertools.cycle(p for p in CONTROLLER_PORTS if p not in pipeline.ports)
         # A new master must not start on the ports that the last one has just given back.
         deque(itertools.islice(self._ports, rng.randrange(len(CONTROLLER_PORTS))), 0)
+        self._freed = FreedPorts(pipeline, out)
         self._lingering: deque[tuple[float, Connection]] = deque()
         self._unchecked: deque[Connection] = deque()
         self._checked_at = 0.0
@@ -144,6 +148,7 @@ class Connections:
     def _bind(self, known: Connection, site: BrokerLocation, mapped: int) -> None:
         known.site, known.mapped = site, mapped
         self._by_broker[site.address, known.service, mapped] = known
+        self._freed.discard(site, mapped)
         self.resets.cancel((site.address, known.service, mapped))
         self.counts[site.name] += 1
 
@@ -152,10 +157,19 @@ class Connections:
             return
         if known.has_rules:
             for dpid, held in self._rules(known):
-                self._out.tell(dpid, Remove(site.cookie, held))
+                if held.table == self._pipeline.tables.lookup:
+                    self._out.tell(dpid, Remove(site.cookie, held))
+        self._freed.add(site, known.mapped)
         del self._by_broker[site.address, known.service, known.mapped]
         self.counts[site.name] -= known.closed_at is None
-        known.site, known.has_rules = None, False
+        known.site, known.has_rules, known.is_placed_by_switch = None, False, False
+
+    def accept(self, known: Connection) -> None:
+        assert known.site
+        known.syn = b""
+        del self.opening[known]
+        self.waiting.pop(known, None)
+        self._out.emit(ConnectionOpened(known.client.ip, known.client.port, known.site.name))
 
     def close(self, known: Connection, now: float) -> None:
         if known.closed_at is not None:
@@ -181,7 +195,7 @@ class Connections:
         self.close(known, now)
         known.closed_at, known.since, known.first_seq = None, now, seq
         known.finished.clear()
-        known.is_reset_by_broker = False
+        known.is_reset_by_broker = known.is_placed_by_switch = False
         self.counts[known.site.name] += 1
 
     def take(
@@ -201,7 +215,11 @@ class Connections:
         return known
 
     def fence(self, site: BrokerLocation, now: float) -> None:
-        """Cut every client off from a broker, with one message to each switch."""
+        """Cut every client off from a broker, with one message to each switch.
+
+        The dump is for those that the switch has placed, and whose report was lost.
+        """
+        self._out.tell(site.place.dpid, Dump(self._pipeline.tables.taken))
         for dpid in self._fabric.switches:
             self._out.tell(dpid, Remove(site.cookie))
         for known in list(self._by_broker.values()):
@@ -294,13 +312,20 @@ class Connections:
     def adopt(self, dump: Iterable[Found], sites: Mapping[str, BrokerLocation], now: float) -> None:
         """Take over the connections in a dump that we did not know. `sites` is by address."""
         for found in dump:
-            if found.cookie & CONNECTION and found.loads.get("reg0") == TO_CLIENT:
-                match, loads = found.match, found.loads
+            match, loads = found.match, found.loads
+            if not found.cookie & CONNECTION or "metadata" not in loads:
+                continue
+            if found.table == self._pipeline.tables.taken:
+                address, service = packets.ip_text(loads["reg5"]), loads["reg4"]
+                mapped = match["reg1"]
+            else:
                 address, service, mapped = match["ipv4_src"], match["tcp_src"], match["tcp_dst"]
-                mac, ip = packets.mac_text(loads["metadata"]), packets.ip_text(loads["reg2"])
-                client = End(mac, ip, loads["reg1"])
-                if address in sites and (ip, client.port, service) not in self._by_client:
-                    self._unchecked.append(self.take(client, service, sites[address], mapped, now))
+            if (site := sites.get(address)) is None or self._freed.has(site, mapped):
+                continue
+            ip, port = packets.ip_text(loads["reg2"]), loads["reg1"]
+            if (ip, port, service) not in self._by_client:
+                client = End(packets.mac_text(loads["metadata"]), ip, port)
+                self._unchecked.append(self.take(client, service, site, mapped, now))
 
     def reconcile(self, dpid: int, dump: Iterable[Found], prune: bool) -> None:
         """Give a switch the connections' rules that it lacks, and take those of no connection."""
@@ -322,12 +347,17 @@ class Connections:
             self._out.tell(dpid, Remove(found.cookie, orphan))
 
     def tidy(self, now: float) -> None:
+        self._freed.release(now)
         while self._lingering and now - self._lingering[0][0] >= LINGER_S:
             closed_at, known = self._lingering.popleft()
             if known.closed_at == closed_at:
                 self.strand(known, now)
         for known in [known for known in self.opening if now - known.since > OPENING_S]:
-            self.forget(known, now)
+            if known.is_placed_by_switch:  # the report of its SYN-ACK may have been lost
+                self.accept(known)
+                self._unchecked.appendleft(known)
+            else:
+                self.forget(known, now)
         if not self._unchecked and now - self._checked_at >= CHECK_EVERY_S:
             self._checked_at = now
             self._unchecked.extend(self)

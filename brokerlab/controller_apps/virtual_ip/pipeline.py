@@ -10,6 +10,12 @@ do. So the controller's and the switch's are alike, and either can be read back 
     reg1      the port to write: the mapped one, or the client's
     reg2      the client's IP address
     metadata  the client's MAC address
+
+A port that the switch chose also has a rule in `taken`. It loads the last three, and:
+
+    reg3      1
+    reg4      the port of the virtual IP
+    reg5      the broker's IP address
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,8 +30,6 @@ from brokerlab.controller_apps.openflow.rules import (
     TAG,
     Action,
     Copy,
-    Hash,
-    Learn,
     Output,
     Resubmit,
     Rule,
@@ -36,18 +40,17 @@ from brokerlab.controller_apps.openflow.rules import (
 from brokerlab.controller_apps.openflow.tables import ENTRY, ENTRY_PRIORITY, Tables
 from brokerlab.formats.control import END_MARKER_FLAGS
 from brokerlab.protocols import chain, packets
-from brokerlab.protocols.packets import ACK, ETH_ARP, ETH_IP, FIN, RST, SYN, End, Segment
+from brokerlab.protocols.packets import ETH_ARP, ETH_IP, FIN, RST, SYN, End, Segment
 
 TO_BROKER, TO_CLIENT, STEERED = 1, 2, 3
 
 PROBE_PORTS = range(1, 1024)
 CONTROLLER_PORTS = range(1024, 32768)
 SWITCH_PORTS = range(32768, 65536)
-REMAP_TRIES = 4
 
 COPY_MACS = ("02:b1:ab:01:00:00", "ff:ff:ff:ff:00:00")
 TCP: dict[str, Any] = {"eth_type": ETH_IP, "ip_proto": packets.IP_TCP}
-_LOOKUP_PRIORITY = 2
+LOOKUP_PRIORITY = 2
 REPORT = Output(CONTROLLER)
 # A switch never outputs to the port that a packet came by, and a rewritten one may need to.
 FORGET_IN_PORT = Set("in_port_nxm", 0)
@@ -113,7 +116,7 @@ class Pipeline:
 
         def lookup(source: str, port: int, target_port: int, *loads: Action) -> Rule:
             ends: dict[str, Any] = {"ipv4_src": source, "tcp_src": port, "tcp_dst": target_port}
-            return rule(self.tables.lookup, _LOOKUP_PRIORITY, *loads, **TCP | ends)
+            return rule(self.tables.lookup, LOOKUP_PRIORITY, *loads, **TCP | ends)
 
         home = site.place.dpid
         yield home, lookup(site.address, service, mapped, *self.to_client(client))
@@ -122,15 +125,17 @@ class Pipeline:
             steer = Set("reg0", STEERED), Set("eth_dst", site.mac)
             yield entry, lookup(client.ip, client.port, service, *steer)
         if mapped in SWITCH_PORTS:
-            yield home, self._taken(mapped)
+            owner = Set("reg4", service), Set("reg5", packets.ip_number(site.address))
+            yield home, self.taken(mapped, *self.to_client(client)[1:], *owner)
 
-    def _taken(self, port: int) -> Rule:
-        return rule(self.tables.taken, 1, Set("reg3", 1), reg1=port)
+    def taken(self, port: int, *loads: Action) -> Rule:
+        return rule(self.tables.taken, 1, Set("reg3", 1), *loads, reg1=port)
 
     def rules(self, dpid: int, sites: Sequence[BrokerLocation], paths: Paths) -> Iterator[Rule]:
         """What a switch holds whatever the connections."""
         tables = self.tables
         yield from self._entrance()
+        yield from self._flag_rules()
         yield rule(tables.rewrite, 0, REPORT)
         yield rule(tables.rewrite, 1, Resubmit(tables.forward), reg0=STEERED)
         for site in sites:
@@ -169,24 +174,14 @@ class Pipeline:
         )
         yield rule(tables.sort, 2, Set("reg0", 0), Resubmit(tables.flags), **TCP | ours)
 
-    def flag_rules(self, in_switch: bool) -> Iterator[Rule]:
+    def _flag_rules(self) -> Iterator[Rule]:
+        """A handshake goes to the controller, unless `switch_placement` has higher rules."""
         tables = self.tables
         onward = Resubmit(tables.lookup), Resubmit(tables.rewrite)
         yield rule(tables.flags, 0, *onward)
         for flag in (FIN, RST):
             yield rule(tables.flags, 1, REPORT, *onward, **TCP, tcp_flags=(flag, flag))
-        if not in_switch:
-            yield rule(tables.flags, 2, Resubmit(tables.rewrite), **TCP, tcp_flags=(SYN, SYN))
-            return
-        for port in self.ports:
-            place = REPORT, Resubmit(tables.lookup), Set("reg3", 0), Resubmit(tables.pick)
-            yield rule(tables.flags, 2, *place, **TCP, tcp_dst=port, tcp_flags=(SYN, SYN | ACK))
-
-    def ask_controller(self, client_ip: str) -> Rule:
-        """Keeps the switch from placing an address's new connections itself."""
-        match: dict[str, Any] = TCP | {"ipv4_src": client_ip, "eth_dst": self.mac}
-        report = Resubmit(self.tables.rewrite)
-        return rule(self.tables.flags, 3, report, **match, tcp_flags=(SYN, SYN | ACK))
+        yield rule(tables.flags, 2, Resubmit(tables.rewrite), **TCP, tcp_flags=(SYN, SYN))
 
     def deliver_to_broker(self, site: BrokerLocation) -> tuple[Action, ...]:
         return Set("eth_src", self.mac), Set("eth_dst", site.mac), Output(site.place.port)
@@ -232,73 +227,4 @@ class Pipeline:
         match |= {"ipv4_dst": self.address}
         return rule(
             self.tables.sort, 3, REPORT, Set("reg0", 0), Resubmit(self.tables.flags), **match
-        )
-
-    def placement_rules(self, dpid: int, slots: Sequence[BrokerLocation]) -> Iterator[Rule]:
-        """Let a switch place connections itself, on brokers listed once per unit of weight.
-
-        A SYN comes to `pick` with reg3 at 0, and returns with reg3 at 1 and its slot in reg1.
-        In `remap`, reg2 counts the ports tried, and reg3 says that the last one was taken.
-        """
-        tables = self.tables
-        yield rule(tables.pick, 0, Resubmit(tables.rewrite))
-        if not slots:
-            return
-        choose = (
-            Set("reg1", 0),
-            Hash("reg1", 16, len(slots), 0),
-            Set("reg3", 1),
-            Resubmit(tables.pick),
-        )
-        yield rule(tables.pick, 1, *choose, reg0=0, reg3=0, eth_dst=self.mac)
-        remap = Set("reg2", 0), Set("reg3", 1), Resubmit(tables.remap)
-        for slot, site in enumerate(slots):
-            steer = Set("reg0", STEERED), Set("eth_dst", site.mac)
-            then: tuple[Action, ...] = remap
-            if site.place.dpid != dpid:
-                then = self._learn_from_client(site, *steer), Resubmit(tables.forward)
-            yield rule(tables.pick, 1, steer[1], *then, **TCP, reg0=0, reg3=1, reg1=slot)
-        for site in dict.fromkeys(site for site in slots if site.place.dpid == dpid):
-            yield rule(tables.pick, 1, *remap, reg0=0, reg3=0, eth_dst=site.mac)
-            yield rule(tables.remap, 1, *self._commit(site), **TCP, reg3=0, eth_dst=site.mac)
-        yield rule(tables.remap, 0, Resubmit(tables.rewrite))
-        for tried in range(REMAP_TRIES):
-            draw = Set("reg1", SWITCH_PORTS.start), Hash("reg1", 15, len(SWITCH_PORTS), tried + 1)
-            check = (
-                Set("reg3", 0),
-                Resubmit(tables.taken),
-                Set("reg2", tried + 1),
-                Resubmit(tables.remap),
-            )
-            yield rule(tables.remap, 1, *draw, *check, reg3=1, reg2=tried)
-        yield from (self._taken(port) for port in self.ports if port in SWITCH_PORTS)
-
-    def _learn(
-        self, site: BrokerLocation, ends: tuple[Set | Copy, ...], *loads: Set | Copy
-    ) -> Learn:
-        match = *(Set(*pair) for pair in TCP.items()), *ends
-        return Learn(self.tables.lookup, _LOOKUP_PRIORITY, site.cookie, match, loads)
-
-    def _learn_from_client(self, site: BrokerLocation, *loads: Set | Copy) -> Learn:
-        fields = ("ipv4_src", 32), ("tcp_src", 16), ("tcp_dst", 16)
-        return self._learn(site, tuple(Copy(name, name, bits) for name, bits in fields), *loads)
-
-    def _commit(self, site: BrokerLocation) -> tuple[Action, ...]:
-        mapped = Copy("reg1", "reg1", 32)
-        return (
-            self._learn_from_client(site, Set("reg0", TO_BROKER), mapped, Set("eth_dst", site.mac)),
-            self._learn(
-                site,
-                (
-                    Set("ipv4_src", site.address),
-                    Copy("tcp_dst", "tcp_src", 16),
-                    Copy("reg1", "tcp_dst", 16),
-                ),
-                Set("reg0", TO_CLIENT),
-                Copy("tcp_src", "reg1", 16),
-                Copy("ipv4_src", "reg2", 32),
-                Copy("eth_src", "metadata", 48),
-            ),
-            Learn(self.tables.taken, 1, site.cookie, (mapped,), (Set("reg3", 1),)),
-            *(REPORT, Set("reg0", TO_BROKER), Resubmit(self.tables.rewrite)),
         )

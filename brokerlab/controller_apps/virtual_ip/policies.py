@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 from zlib import crc32
 
 from brokerlab.formats import user_code
@@ -27,23 +27,32 @@ class Candidate:
 
 
 class Policy:
-    in_switch: ClassVar[bool] = False
-
     def choose(self, client: tuple[str, int], brokers: Sequence[Candidate]) -> Candidate:
         """One of `brokers`, which is never empty and is in the config's order."""
         raise NotImplementedError
 
 
-class Primary(Policy):
+class SwitchPolicy(Policy):
+    """One that switches carry out. `choose` is asked only of connections that were held back."""
+
+    def slots(self, brokers: Sequence[Candidate]) -> list[Candidate]:
+        """Those among which a switch spreads connections evenly. One may be listed many times."""
+        raise NotImplementedError
+
+
+class Primary(SwitchPolicy):
     """All on one broker, which keeps them until it fails."""
 
     def __init__(self) -> None:
         self._last = ""
 
     def choose(self, client: tuple[str, int], brokers: Sequence[Candidate]) -> Candidate:
+        return self.slots(brokers)[0]
+
+    def slots(self, brokers: Sequence[Candidate]) -> list[Candidate]:
         chosen = max(brokers, key=lambda b: (b.connections, b.name == self._last, b.weight))
         self._last = chosen.name
-        return chosen
+        return [chosen]
 
 
 class RoundRobin(Policy):
@@ -78,13 +87,14 @@ class Bandwidth(Policy):
         return min(brokers, key=load)
 
 
-class Hash(Policy):
-    """The switch chooses. This is asked only of the connections that a failover held back."""
+class Hash(SwitchPolicy):
+    """By a hash of the connection's addresses and ports."""
 
-    in_switch = True
+    def slots(self, brokers: Sequence[Candidate]) -> list[Candidate]:
+        return [broker for broker in brokers for _ in range(broker.weight)]
 
     def choose(self, client: tuple[str, int], brokers: Sequence[Candidate]) -> Candidate:
-        slots = [broker for broker in brokers for _ in range(broker.weight)]
+        slots = self.slots(brokers)
         return slots[crc32(repr(client).encode()) % len(slots)]
 
 

@@ -67,6 +67,7 @@ class Probe:
         self.forwarding = ForwardingProbe(site, pipeline) if pipeline.mirror else None
         self._asked = self._connected = self._hurried = float("-inf")
         self.host_heard = self._process_heard = now
+        self._was_standby = False
         self._port_count: int | None = None
         self._busy_at = float("-inf")
         self._answer: str | None = UNKNOWN
@@ -152,11 +153,16 @@ class Probe:
             for frame in frames:
                 self._out.send(self.site.place, frame.ljust(MIN_FRAME, b"\0"))
 
-    def ask(self, now: float) -> None:
+    def ask(self, now: float, is_standby: bool) -> None:
+        """A standby's process has more time to answer, and is asked that much less often."""
         settings = self._settings
+        if self._was_standby and not is_standby and not self._handshakes:
+            self.wrote(now)
+        self._was_standby = is_standby
         if now - self._asked >= settings.interval - 1e-6:
             self._ask_host(now)
-        pace_s = min(settings.frozen_after / TRIES_PER_FREEZE or 1, SLOWEST_CONNECT_S)
+        limit_s = settings.frozen_after * (IDLE_PATIENCE if is_standby else 1)
+        pace_s = min(limit_s / TRIES_PER_FREEZE or 1, SLOWEST_CONNECT_S)
         if now - self._connected >= max(pace_s, settings.interval) - 1e-6:
             self._connected = now
             self._connect()

@@ -113,9 +113,11 @@ class Resets:
 
     def _questions(self, end: Stranded, now: float) -> Iterator[Segment]:
         seq, ack = self._rng.getrandbits(32), self._rng.getrandbits(32)
-        if not end.data_refused:
+        # A client that has been sent its reset is only asked whether it got it.
+        is_syn_ack_enough = end.data_refused or (end.answered and end.broker)
+        if not is_syn_ack_enough:
             yield Segment(end.virtual, end.host, ACK, seq, ack, size=1)
-        if end.data_refused or (end.broker and now - end.since >= SYN_AFTER_S):
+        if is_syn_ack_enough or (end.broker and now - end.since >= SYN_AFTER_S):
             if end.syn_ack is None:
                 end.syn_ack = self._rng.getrandbits(32)
             yield Segment(end.virtual, end.host, SYN | ACK, seq, end.syn_ack)

@@ -1,7 +1,8 @@
 """What the controller does with the segments of a connection that switches send to it.
 
-A SYN waits for a broker, and is then passed on. Rules are added only when the broker accepts, so a
-refusal never reaches the client and a half-open connection costs the switch nothing.
+A SYN waits for a broker and is then passed on, unless a switch has placed it already. It is kept
+until a broker accepts, and only then is there a rule that leads back to the client. So a refusal
+never reaches the client, and the SYN can be offered to the next broker.
 """
 
 from collections import deque
@@ -13,7 +14,7 @@ from brokerlab.controller_apps.virtual_ip.connections import Connection, Connect
 from brokerlab.controller_apps.virtual_ip.pipeline import BrokerLocation, Pipeline
 from brokerlab.controller_apps.virtual_ip.probes import OUR_TTL
 from brokerlab.controller_apps.virtual_ip.resets import Key, key_of
-from brokerlab.formats.events.controller import ConnectionOpened, ConnectionRefused
+from brokerlab.formats.events.controller import ConnectionRefused
 from brokerlab.protocols import packets
 from brokerlab.protocols.packets import ACK, FIN, RST, SYN, Segment
 
@@ -24,6 +25,10 @@ SYN_TIMEOUT_S = 1.0
 MAX_OPENING = 8192
 STUCK_S = 1.0
 """A cache that has not followed a connection's rules by then may never do so."""
+
+
+def _acks_syn(segment: Segment, known: Connection) -> bool:
+    return (segment.ack - 1) % 2**32 == known.first_seq
 
 
 class Segments:
@@ -84,25 +89,46 @@ class Segments:
         self._out.emit(ConnectionRefused(known.client.ip, known.client.port))
         self._table.forget(known, now)
 
-    def placed_by_switch(self, syn: Segment, site: BrokerLocation, mapped: int, now: float) -> None:
+    def placed_by_switch(
+        self, packet: PacketIn, syn: Segment, site: BrokerLocation, now: float
+    ) -> Connection:
         self._table.resets.cancel(key_of(syn))
         _, early = self._placing.pop(key_of(syn), (now, []))
-        known = self._table.find(syn)
+        known, mapped = self._table.find(syn), packet.registers["reg1"]
         if known is None or (known.site, known.mapped) != (site, mapped):
             known = self._table.take(syn.source, syn.target.port, site, mapped, now)
             known.first_seq = syn.seq
-            self._out.emit(ConnectionOpened(known.client.ip, known.client.port, site.name))
+            self._await_answer(known, packet)
+        else:
+            self._syn_passed(known, packet, syn, now)
         for frame in early:
             self._table.pass_on(known, frame, to_client=False)
+        return known
 
-    def reported(self, segment: Segment, now: float) -> None:
-        """Take note of a SYN, FIN or reset that the switch has also passed on by itself."""
-        known = self._table.find(segment)
-        if known is None and segment.flags & SYN and len(self._placing) < MAX_OPENING:
+    def _syn_passed(self, known: Connection, packet: PacketIn, syn: Segment, now: float) -> None:
+        if syn.seq != known.first_seq:
+            self._table.reopen(known, syn.seq, now)
+            self._await_answer(known, packet)
+        elif known.syn:
+            known.since = now
+
+    def _await_answer(self, known: Connection, syn: PacketIn) -> None:
+        known.syn, known.is_placed_by_switch = syn.frame, True
+        self._table.opening[known] = None
+
+    def reported(self, packet: PacketIn, segment: Segment, now: float) -> None:
+        """Take note of a SYN, SYN-ACK, FIN or reset that the switch has also passed on."""
+        known, is_request = self._table.find(segment), segment.flags & (SYN | ACK) == SYN
+        if known is None and is_request and len(self._placing) < MAX_OPENING:
             self._placing.setdefault(key_of(segment), (now, []))
-        if known is None or known.site is None or not known.has_rules or known.syn:
+        if known is None or known.site is None or not known.has_rules:
             return
-        if segment.flags & RST:
+        if is_request:
+            self._syn_passed(known, packet, segment, now)
+        elif known.syn:
+            if segment.flags & SYN and known in self._table.opening and _acks_syn(segment, known):
+                self._accept(known, packet, now)
+        elif segment.flags & RST:
             if known.closed_at is None and segment.source.ip == known.site.address:
                 known.is_reset_by_broker = True
             self._table.close(known, now)
@@ -110,20 +136,29 @@ class Segments:
             known.finished.add(f"{segment.source.ip}:{segment.source.port}")
             if len(known.finished) == 2:
                 self._table.close(known, now)
-        elif segment.flags & SYN and segment.seq != known.first_seq:
-            self._table.reopen(known, segment.seq, now)
-            self._out.emit(ConnectionOpened(known.client.ip, known.client.port, known.site.name))
 
-    def missed(self, packet: PacketIn, segment: Segment, now: float) -> bool:
-        """Handle a segment, not a client's SYN, that matched no rule. True if a broker refused."""
+    def missed(
+        self, packet: PacketIn, segment: Segment, slots: Collection[BrokerLocation], now: float
+    ) -> bool:
+        """Handle a segment, not a client's SYN, that matched no rule. True if a broker refused.
+
+        `slots` are the brokers that switches may choose at present.
+        """
         known = self._table.find(segment)
         from_broker = segment.target.port not in self._pipeline.ports
-        if known and known.syn and known.closed_at is None:
-            if from_broker:
-                return self._answered(known, packet, segment, now)
-            if segment.flags & RST and (segment.seq - 1) % 2**32 == known.first_seq:
-                self._table.forget(known, now)
+        opening = known if known in self._table.opening else None
+        if opening and from_broker:
+            return self._answered(opening, packet, segment, slots, now)
+        if opening and segment.flags & RST:
+            if (segment.seq - 1) % 2**32 == opening.first_seq:
+                self._table.forget(opening, now)
+        elif opening and not opening.has_rules:
+            if segment.flags & ACK:  # the switch passed a SYN-ACK just before its broker's eviction
+                self._table.forget(opening, now)
+                self._reset(packet, segment)
         elif known and known.has_rules:
+            if segment.flags & SYN and known.first_seq is None:
+                return False  # no controller has let it in yet, and its client will ask again
             # The switch's cache is behind its rules, or it has not been given them yet.
             self._reinstall(known, packet.place.dpid, now)
             self._table.pass_on(known, packet.frame, to_client=from_broker)
@@ -171,27 +206,34 @@ class Segments:
             self._accepted.popleft()
         self._placing = {k: held for k, held in self._placing.items() if now - held[0] < PLACING_S}
 
-    def _answered(self, known: Connection, packet: PacketIn, segment: Segment, now: float) -> bool:
+    def _answered(
+        self,
+        known: Connection,
+        packet: PacketIn,
+        segment: Segment,
+        slots: Collection[BrokerLocation],
+        now: float,
+    ) -> bool:
         assert known.site
-        if (segment.ack - 1) % 2**32 != known.first_seq:
+        if not _acks_syn(segment, known):
             if not segment.flags & RST:  # the broker remembers an older user of this port
                 self._reset(packet, segment)
                 self._table.pass_on(known, known.syn, to_client=False)
         elif segment.flags & RST:
             known.refused_by.add(known.site.name)
-            self._table.unbind(known)
-            self._table.waiting[known] = None
+            self._table.strand(known, now)
             return True
+        elif known.is_placed_by_switch and known.site not in slots:
+            self._table.strand(known, now)  # it must wait like those that came a moment later
         elif segment.flags & SYN:
-            if not known.has_rules:
-                self._table.install(known)
+            self._table.install(known)
             self._table.pass_on(known, packet.frame, to_client=True)
-            self._accepted.append((now, known, packet.frame))
-            known.syn = b""
-            del self._table.opening[known]
-            self._table.waiting.pop(known, None)
-            self._out.emit(ConnectionOpened(known.client.ip, known.client.port, known.site.name))
+            self._accept(known, packet, now)
         return False
+
+    def _accept(self, known: Connection, syn_ack: PacketIn, now: float) -> None:
+        self._accepted.append((now, known, syn_ack.frame))
+        self._table.accept(known)
 
     def _reset(self, packet: PacketIn, segment: Segment) -> None:
         answer = segment._replace(target=self._pipeline.end(segment.target.port)).reset()
