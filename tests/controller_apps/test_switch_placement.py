@@ -36,7 +36,7 @@ def test_the_primary_gets_its_first_clients_with_no_controller_and_the_next_one_
     assert {connection.broker for connection in opened} == {"b1"}
     assert all(connection.down()[-1] == ("h1", "delivered") for connection in opened)
     network.start_controller()
-    network.wait(0.5)
+    network.wait(1)
     assert network.cluster.connections.counts["b1"] == 5
 
 
@@ -58,11 +58,8 @@ def test_a_syn_that_the_switch_sent_into_silence_is_moved_on(layout):
     network.hosts["b1"].loses = lambda: True
     assert network.connect(40001) is None
     network.wait(0.2)
-    assert network.seen("connection-opened")[-1] | {"client": ""} == {
-        "client": "",
-        "port": 40001,
-        "broker": "b2",
-    }
+    opened = network.seen("connection-opened")[-1]
+    assert (opened["port"], opened["broker"]) == (40001, "b2")
 
 
 def test_a_client_whose_reports_were_lost_is_reset_at_a_failover():

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.testbed.components.component import BROKERLAB
 from brokerlab.testbed.components.controllers import VirtualIp
 from brokerlab.testbed.components.mosquitto import Mosquitto
@@ -121,6 +122,36 @@ def test_a_mosquitto_that_restarted_waits_for_the_standby_that_has_what_it_did_n
     cut.heal()
     wait_until_whole(lab, since, "b1", "b2")
     assert mailbox.read() == mailbox.sent
+
+
+def is_vouched_for(lab, broker):
+    return "brokerlab_vouching" in lab.run(broker, ["nft", "list", "tables"]).stdout
+
+
+def test_with_no_controller_the_primary_takes_new_clients_until_it_restarts(rig, monkeypatch):
+    lab, mailbox = rig.lab, Mailbox(rig)
+    primary = mailbox.fill()
+    lab.wait_until(lambda: is_vouched_for(lab, primary), "its listener's word")
+    lab.wait_until(lambda: "multipath" in slot_rules(lab), "the switch to place connections")
+    controller, since = lab.inject("kill", "c1"), time.monotonic_ns()
+    monkeypatch.setattr(rig, "expects_controller", False)
+    client = rig.connect()
+    client.send(mailbox.name, "late")
+    assert lab.frontend.broker_of("h1") == primary
+    client.leave()
+
+    lab.inject("kill", primary).heal()
+    lab.wait_until(lambda: lab.component(Mosquitto).answers(primary), "the broker")
+    lab.wait_until(lambda: not is_vouched_for(lab, primary), "its listener to notice")
+    with lab.inside("h1"), pytest.raises(TimeoutError):
+        socket.create_connection((str(VIRTUAL_IP), 1883), 0.3)
+    controller.heal()
+    wait_until_whole(lab, since, primary)
+    assert mailbox.read() == [*mailbox.sent, "late"]
+
+
+def slot_rules(lab):
+    return lab.network.ovs.ofctl("dump-flows", "s1", f"table={Tables.starting_at(100).pick}")
 
 
 def test_what_a_restart_took_is_merged_back_from_a_standby_whose_listener_died_too(rig):

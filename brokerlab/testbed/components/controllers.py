@@ -1,11 +1,13 @@
 """The lab's controllers, which run in its own namespace and reach the switches on loopback."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from brokerlab.controller_apps.admin import requests
 from brokerlab.controller_apps.openflow.tables import Tables
+from brokerlab.controller_apps.openflow.rules import CONNECTION, TAG, TAG_MASK
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events.controller import (
@@ -18,6 +20,7 @@ from brokerlab.formats.events.controller import (
     SwitchReady,
 )
 from brokerlab.formats.events.journal import Journal
+from brokerlab.protocols.packets import ip_number
 from brokerlab.testbed.components.brokers import Brokers
 from brokerlab.testbed.components.component import BROKERLAB, Component, Frontend
 from brokerlab.testbed.context import Context
@@ -162,8 +165,22 @@ class VirtualIp(Controllers, Frontend):
         address = self.context.topology.address(client)
         events = self.context.journal.events(ConnectionOpened)
         newest = {event.port: event for event in events if event.client == address}
-        opened = [newest[port] for port in self.open_ports(client) if port in newest]
-        return min(opened, key=lambda event: event.t).broker if opened else None
+        ports = self.open_ports(client)
+        if opened := [newest[port] for port in ports if port in newest]:
+            return min(opened, key=lambda event: event.t).broker
+        return self._placed_by_switch(address, ports)
+
+    def _placed_by_switch(self, address: str, ports: Collection[int]) -> str | None:
+        """The broker of a connection that no controller has reported, from its rule's cookie."""
+        topology, ovs = self.context.topology, self.context.network.ovs
+        brokers = {ip_number(topology.address(name)): name for name in topology.brokers}
+        match = f"cookie={TAG | CONNECTION}/{TAG_MASK | CONNECTION},tcp,nw_src={address}"
+        for switch in set(ovs.vsctl("list-br").split()).intersection(topology.switches):
+            rules = ovs.ofctl("dump-flows", switch, match)
+            for cookie, port in re.findall(r"cookie=(\w+),.*tp_src=(\d+)", rules):
+                if int(port) in ports:
+                    return brokers.get(int(cookie, 16) % 2**32)
+        return None
 
     def command(self, command: Literal["drain", "add", "promote"], broker: str) -> None:
         """Do what the admin command of that name does, once a controller is there to do it."""

@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 import brokerlab
+from brokerlab.formats.control import TRUSTED_DSCP
 from brokerlab.listeners.capture import admission, forwarding, kernel_table
 from brokerlab.listeners.capture.ring import Ring
+from brokerlab.listeners.capture.vouching import Vouching
 from brokerlab.protocols import chain
-from brokerlab.protocols.packets import ACK, ETH_IP, End, Segment
+from brokerlab.protocols.packets import ACK, ETH_IP, SYN, End, Segment
 from brokerlab.testbed.host.processes import wait_until
 from brokerlab.testbed.network.network import Network
 
@@ -104,6 +106,31 @@ def test_after_a_plain_opening_any_bytes_pass(network, protocol, first, answer):
 def test_a_connection_that_is_not_the_virtual_ips_is_left_alone(network):
     with connected(network, "amqp", "h2") as (client, broker):
         assert passes(client, broker, TLS) and passes(broker, client, TLS)
+
+
+def test_answers_are_marked_from_the_listeners_word_until_a_refusal_or_its_withdrawal(network):
+    vouching = Vouching(config(network))
+
+    def is_marked():
+        with network.inside("h1"):
+            seen = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
+        with seen, connected(network, "amqp"):
+            while not (packet := seen.recv(100))[33] & SYN:
+                pass
+            return packet[1] >> 2 == TRUSTED_DSCP
+
+    def vouch_for(process):
+        with network.inside("b1"):
+            vouching.vouch_for(process)
+        wait_until(lambda: is_marked() == bool(process), "the rule to change", 10)
+
+    assert not is_marked()
+    vouch_for(1)
+    with network.inside("h1"), pytest.raises(ConnectionRefusedError):
+        socket.create_connection((network.topology.address("b1"), PORTS["amqp"]), 10)
+    assert not is_marked()
+    vouch_for(2)
+    vouch_for(0)
 
 
 def test_a_tagged_frame_is_captured_once_and_sent_back_even_after_a_flush(network, monkeypatch):

@@ -200,6 +200,7 @@ class Rig(Clients):
         self.lab, self.brokers = lab, lab.topology.brokers
         self.settle, self.wait_until = lab.settle, lab.wait_until
         self.since = time.monotonic_ns()
+        self.expects_controller = True
 
     def socket(self, broker=None, host="h1"):
         """A connection through the virtual IP that the policy has put on `broker`."""
@@ -209,6 +210,8 @@ class Rig(Clients):
             with self.lab.inside(host):
                 tcp = socket.create_connection((self.lab.address, mosquitto.PORT), 30)
             tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if not self.expects_controller:
+                return tcp
             opened = self.lab.wait_for("connection-opened", after=since, port=tcp.getsockname()[1])
             if broker in (None, opened["broker"]):
                 return tcp
