@@ -58,6 +58,7 @@ class Rig:
         scheme = "ssl" if "tls" in extra else "tcp"
         if switch_tls:
             network.ovs.vsctl("set-ssl", *map(str, switch_tls))
+        network.ovs.keep_cache_small()
         network.ovs.connect([f"{scheme}:127.0.0.1:{7000 + 10 * n}" for n in range(controllers)])
         for switch in self.topology.switches:
             self.wait_for("switch-ready", dpid=self.topology.dpid(switch))

@@ -139,6 +139,10 @@ class VirtualIp(Controllers, Frontend):
         if has_listeners:
             self._listeners_address = MANAGEMENT_ADDRESS
 
+    def attach(self) -> None:
+        self.context.network.ovs.keep_cache_small()
+        super().attach()
+
     def wait(self) -> None:
         super().wait()
         context = self.context

@@ -120,6 +120,16 @@ class OpenVSwitch:
         log = self.daemons[-1].log.read_text(errors="replace")  # The database is 5 s behind.
         return set(re.findall(r"(\w+)<->\S+: connected", log)) >= set(self._topology.switches)
 
+    def keep_cache_small(self) -> None:
+        """Suit the userspace datapath to rules that come and go with each connection.
+
+        After every change of a rule it checks all its cached flows, which with thousands of clients
+        takes a whole core. A packet that finds no cached flow costs it only a little more.
+        """
+        if self.datapath == "userspace":
+            settings = "other_config:flow-limit=256", "other_config:max-idle=1000"
+            self.vsctl("set", "Open_vSwitch", ".", *settings)
+
     def learn(self) -> None:
         """Do without a controller: every OpenFlow switch acts as a plain one."""
         self._controllers, self._learning = (), True
