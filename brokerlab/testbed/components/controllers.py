@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from brokerlab.controller_apps.admin import requests
-from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.controller_apps.openflow.rules import CONNECTION, TAG, TAG_MASK
+from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.formats.controller_config import ControllerConfig
 from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events.controller import (
