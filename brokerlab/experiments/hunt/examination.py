@@ -43,7 +43,8 @@ class Examination:
     def conclude(self) -> Examined:
         try:
             examined = self._conclude()
-            self._failed.pop(describe(examined.trial), None)
+            if examined.is_find:
+                self._failed.pop(describe(examined.trial), None)
             return examined
         finally:
             for started, _ in self._failed.values():

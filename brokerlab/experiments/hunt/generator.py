@@ -79,7 +79,7 @@ class Generator:
             steps.append(self._beside(dice, steps))
         if lose_host:
             steps.append(self._loss(dice, steps))
-        if self._backlogs and dice.random() < 0.5:
+        if self._backlogs and dice.random() < 0.75:
             steps = self._with_backlog(dice, steps)
         return self._fitted(steps)
 

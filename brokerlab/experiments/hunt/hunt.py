@@ -24,7 +24,7 @@ from brokerlab.experiments.simulation_pool import Simulations
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.formats.events.run import CommandEnded
 from brokerlab.scenarios import folder
-from brokerlab.scenarios.history import History
+from brokerlab.scenarios.history import NEVER, History
 from brokerlab.scenarios.model.private_values import recordable_setting
 from brokerlab.scenarios.provenance import Provenance
 from brokerlab.scenarios.runner import demand_machine
@@ -123,7 +123,7 @@ class Hunt:
         if {check["name"] for check in result["checks"] or []} <= {"run"}:
             raise BadInput(f"{self._file.path}: nothing in it is checked; see {started.folder}")
         ends = [event.t for event in history.events(CommandEnded) if not event.background]
-        load_s = (max(ends, default=history.stop) - history.zero) / 1e9
+        load_s = (min(max(ends, default=NEVER), history.stop) - history.zero) / 1e9
         source = self._provenance.after_run()
         routine = traces.labels(started.folder, history.zero + 1)
         started.discard()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from brokerlab.formats.documents import suggestion
@@ -101,10 +101,13 @@ def _commands(scenario: Scenario) -> list[Command]:
 
 
 def _servers(scenario: Scenario) -> set[str]:
-    """In a lab without brokers, the hosts that run the user's servers."""
+    """In a lab without brokers: their hosts, and any that run the same program as another."""
     if scenario.cluster.has_brokers:
         return set()
-    return {command.host for command in _commands(scenario) if command.background}
+    groups = _hosts_by_program(each for each in _commands(scenario) if each.background)
+    return {host for group in groups if len(group) > 1 for host in group} | {
+        *scenario.network.brokers
+    }
 
 
 def _spares(scenario: Scenario) -> list[str]:
@@ -117,17 +120,21 @@ def _spares(scenario: Scenario) -> list[str]:
 
 def _spare_servers(commands: list[Command]) -> list[str]:
     """The hosts whose every program also runs on two others, which is a majority of three."""
-    hosts = defaultdict[str, set[str]](set)
-    for command in commands:
-        hosts[_program(command)].add(command.host)
-    needed = {host for group in hosts.values() if len(group) < 3 for host in group}
+    needed = {host for group in _hosts_by_program(commands) if len(group) < 3 for host in group}
     return sorted({command.host for command in commands} - needed)
 
 
+def _hosts_by_program(commands: Iterable[Command]) -> list[set[str]]:
+    hosts = defaultdict[str, set[str]](set)
+    for command in commands:
+        hosts[_program(command)].add(command.host)
+    return list(hosts.values())
+
+
 def _program(command: Command) -> str:
-    """Its program and first operand, which for an interpreter is the script."""
+    """Its program and first operands, which for an interpreter are the script and its task."""
     operands = [word for word in command.run if not word.startswith("-")]
-    return _without_numbers(" ".join(operands[:2]))
+    return _without_numbers(" ".join(operands[:3]))
 
 
 def _consumers(scenario: Scenario) -> list[str]:
