@@ -103,12 +103,14 @@ class Examination:
         for simpler in (shrinking.fewer_schedules, shrinking.fewer_faults):
             trial = shrinking.shrink(trial, simpler, self._is_as_good)
         fewest, limit = trial, self._runs + _MAX_TUNING_RUNS
-        for simpler in (shrinking.fewer_options, shrinking.rounder_times, shrinking.shorter_faults):
-            trial = shrinking.shrink(
-                trial,
-                simpler,
-                lambda each: (self._is_exact or self._runs < limit) and self._is_as_good(each),
-            )
+
+        def is_as_good(candidate: Trial) -> bool:
+            return (self._is_exact or self._runs < limit) and self._is_as_good(candidate)
+
+        for simpler in (shrinking.fewer_options, shrinking.rounder_times):
+            trial = shrinking.shrink(trial, simpler, is_as_good)
+        shortest = shrinking.shrink(trial, shrinking.shorter_faults, is_as_good)
+        trial = shortest if self._is_exact else shrinking.with_margin(shortest, trial)
         return [trial] if trial == fewest else [trial, fewest]
 
     def _is_as_good(self, trial: Trial) -> bool:
@@ -119,24 +121,27 @@ class Examination:
         return True
 
     def _most_reliable(self, stages: list[Trial]) -> tuple[Trial, _Tally]:
-        """If none is reliable, the last is tried at half the pace, which widens most races."""
-        slower = tuple(scaled(schedule, 2) for schedule in stages[-1])
-        tallies = []
-        for trial in [*stages, slower]:
-            tally = self._confirm(trial)
-            if tally.failures >= RELIABLE or self._is_exact:
-                return trial, tally
-            if describe(trial) in self._failed:
-                tallies.append((trial, tally))
-        return max(tallies, key=lambda each: each[1].failures / each[1].runs)
+        """The smallest if it always fails, the next if it nearly always does, or else the surest.
 
-    def _confirm(self, trial: Trial) -> _Tally:
-        """It stops once the trial can no longer prove reliable."""
+        The last resort is the same faults at half the pace, which widens most races.
+        """
+        *tuned, fewest = stages
+        slower = tuple(scaled(schedule, 2) for schedule in fewest)
+        passes = CONFIRMATIONS - RELIABLE
+        tallies = []
+        for trial, allowed in [*((each, 0) for each in tuned), (fewest, passes), (slower, passes)]:
+            tally = self._confirm(trial, allowed)
+            if tally.failures > RELIABLE and tally.runs - tally.failures <= allowed:
+                return trial, tally
+            if describe(trial) in self._failed and (allowed or tally.runs == CONFIRMATIONS):
+                tallies.append((trial, tally))
+        return max(tallies, key=lambda each: each[1].failures)
+
+    def _confirm(self, trial: Trial, allowed: int) -> _Tally:
+        """It stops once more runs have passed than are `allowed`."""
         self._say(f"confirming in {CONFIRMATIONS} fresh runs: {describe(trial)}")
         tally = _Tally()
-        while (
-            tally.runs < CONFIRMATIONS and tally.runs - tally.failures <= CONFIRMATIONS - RELIABLE
-        ):
+        while tally.runs < CONFIRMATIONS and tally.runs - tally.failures <= allowed:
             count = min(self._trials.jobs, CONFIRMATIONS - tally.runs)
             tally.failures += sum(self._run([trial] * count, self._calm_s))
             tally.runs += count

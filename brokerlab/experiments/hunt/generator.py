@@ -30,7 +30,8 @@ _ROLE_WEIGHTS = {
 } | dict.fromkeys(
     ("client", "sensor", "shared-sensor", "link", "switch", "plain-switch", "proxy"), 1
 )
-_KIND_WEIGHTS = {"kill": 4, "partition": 4, "degrade": 3, "drain": 1, "reset": 1}
+_KIND_WEIGHTS = {"kill": 4, "degrade": 3, "drain": 1, "reset": 1}
+_SPLIT_WEIGHT = 5
 _FIRST_OF_ROLE = 2
 """How much likelier the first of a role is hit. Most systems begin with it in charge."""
 
@@ -49,8 +50,16 @@ _DEGRADATIONS = (
 
 
 class Move(NamedTuple):
+    """A fault without its times and options."""
+
     do: str
     target: str
+    apart: str = ""
+    """For a split: the target's peers, which it loses while its clients still reach it."""
+
+
+def moves_of(schedule: Schedule) -> list[Move]:
+    return [Move(s.do, s.target.split(",")[0], s.options.get("from", "")) for s in schedule]
 
 
 class Generator:
@@ -70,11 +79,14 @@ class Generator:
     def can_lose_a_host(self) -> bool:
         return bool(self._losses)
 
-    def draw(self, dice: Random, size: int, led: Counter[Move], *, lose_host: bool) -> Schedule:
-        """A new schedule. Its first fault is long, and likely one that has `led` few so far."""
-        weights = [weight / (1 + led[move]) ** 2 for move, weight in self._weights.items()]
+    def draw(self, dice: Random, size: int, long: Counter[Move], *, lose_host: bool) -> Schedule:
+        """A new schedule, whose first fault is long.
+
+        The likeliest faults come first in a hunt, and give way once they have been tried `long`.
+        """
+        weights = [weight**3 / (1 + long[move]) ** 4 for move, weight in self._weights.items()]
         [move] = dice.choices(list(self._weights), weights)
-        steps = [self._step(dice, move, 0, self._span_s * dice.uniform(0.4, 0.9))]
+        steps = [self._step(dice, move, 0, self._span_s * dice.uniform(0.5, 0.9))]
         while len(steps) < size:
             steps.append(self._beside(dice, steps))
         if lose_host:
@@ -92,19 +104,28 @@ class Generator:
             if old.is_for_good:
                 return self._fitted([*steps, self._loss(dice, steps or [old])])
             if change == "move":
-                timed = self._beside(dice, steps or [old], Move(old.do, old.target))
-                return self._fitted([*steps, replace(timed, options=old.options)])
+                at_s = self._moment(dice, dice.choice(steps or [old]))
+                lasts_s = old.lasts_s and old.lasts_s * dice.choice([0.5, 1, 2])
+                return self._fitted([*steps, replace(old, at_s=at_s, lasts_s=lasts_s)])
         new = self._beside(dice, steps or list(schedule))
         if events and steps and not waits_for_event(schedule) and dice.random() < 0.5:
             new = replace(new, at_s=0.01, options=new.options | {"after": dice.choice(events)})
         return self._fitted([*steps, new])
 
-    def _beside(self, dice: Random, steps: Sequence[Step], move: Move | None = None) -> Step:
+    def _beside(self, dice: Random, steps: Sequence[Step]) -> Step:
         """A fault that strikes with another, or during it, or during the recovery from it."""
-        if move is None:
-            [move] = dice.choices(list(self._weights), list(self._weights.values()))
+        move = self._next_move(dice, list(self._weights), steps)
         lasts_s = self._span_s * dice.choice([0.03, 0.1, 0.25, 0.5]) * dice.uniform(0.7, 1.4)
         return self._step(dice, move, self._moment(dice, dice.choice(steps)), lasts_s)
+
+    def _next_move(self, dice: Random, moves: list[Move], steps: Sequence[Step]) -> Move:
+        """Often on a replica that is still well, since replication is built to survive one."""
+        replicas = self._targets.replicas
+        hit = {replicas.get(step.target.split(",")[0]) for step in steps}
+        well = [move for move in moves if replicas.get(move.target) not in {None, *hit}]
+        if well and dice.random() < 0.6:
+            moves = well
+        return dice.choices(moves, [self._weights[move] for move in moves])[0]
 
     def _moment(self, dice: Random, other: Step) -> float:
         return dice.choice(
@@ -117,36 +138,33 @@ class Generator:
         )
 
     def _loss(self, dice: Random, steps: Sequence[Step]) -> Step:
-        [move] = dice.choices(self._losses, [self._weights[move] for move in self._losses])
-        return Step(self._moment(dice, dice.choice(steps)), *move)
+        move = self._next_move(dice, self._losses, steps)
+        return Step(self._moment(dice, dice.choice(steps)), move.do, move.target)
 
     def _with_backlog(self, dice: Random, steps: list[Step]) -> list[Step]:
         """Keep a consumer away throughout, since an empty queue has nothing to lose."""
         later = [replace(step, at_s=step.at_s + self._span_s / 10) for step in steps]
         until_s = length_s(tuple(later)) + self._span_s / 10
-        return [Step(0, *dice.choice(self._backlogs), until_s), *later]
+        move = dice.choice(self._backlogs)
+        return [Step(0, move.do, move.target, until_s), *later]
 
     def _step(self, dice: Random, move: Move, at_s: float, lasts_s: float) -> Step:
-        options: dict[str, str] = {}
-        target = move.target
-        if move.do == "degrade":
-            options |= dice.choice(_DEGRADATIONS)
-        if move.do in ("degrade", "blackhole") and dice.random() < 0.3:
+        do, target, hosts = move.do, move.target, self._targets.hosts
+        options = dict(dice.choice(_DEGRADATIONS)) if do == "degrade" else {}
+        if do in ("degrade", "blackhole") and dice.random() < 0.3:
             options["direction"] = dice.choice(["to", "from"])
-        if move.do == "partition" and target in self._targets.hosts:
-            target, options = self._sides(dice, target)
-        if not self._targets.allows(move.do, target, options):
-            target, options = move.target, dict(_DEGRADATIONS[1]) if move.do == "degrade" else {}
-        return Step(at_s, move.do, target, None if move.do in INSTANT else lasts_s, options)
-
-    def _sides(self, dice: Random, host: str) -> tuple[str, dict[str, str]]:
-        """Most often a host loses its peers and keeps its clients, which splits a brain."""
-        if (peers := self._targets.peers(host)) and dice.random() < 0.7:
-            cut = peers if dice.random() < 0.8 else [dice.choice(peers)]
-            return host, {"from": ",".join(cut)}
-        others = [other for other in self._targets.hosts if other != host]
-        beside = dice.sample(others, dice.randrange(min(len(others), 4))) if others else []
-        return ",".join([host, *beside]), {}
+        if move.apart:
+            options["from"] = move.apart
+        elif do == "partition" and target in hosts:
+            others = [host for host in hosts if host != target]
+            some = dice.sample(others, dice.randrange(min(len(others), 4))) if others else []
+            if some and dice.random() < 0.3:
+                options["from"] = ",".join(some)
+            else:
+                target = ",".join([target, *some])
+        if not self._targets.allows(do, target, options):
+            target, options = move.target, dict(_DEGRADATIONS[1]) if do == "degrade" else {}
+        return Step(at_s, do, target, None if do in INSTANT else lasts_s, options)
 
     def _fitted(self, steps: Sequence[Step]) -> Schedule:
         """In order, within the span, and with no fault on a host that is gone by then."""
@@ -171,7 +189,14 @@ def _weights(targets: Targets) -> dict[Move, float]:
         each = _ROLE_WEIGHTS.get(role, _USUAL_WEIGHT) / (len(names) - 1 + _FIRST_OF_ROLE)
         for name in names:
             share = each * _FIRST_OF_ROLE if name == names[0] else each
-            kinds = {kind: _KIND_WEIGHTS.get(kind, _USUAL_WEIGHT) for kind in targets.kinds[name]}
-            for kind, weight in kinds.items():
-                weights[Move(kind, name)] = share * weight / sum(kinds.values())
+            kinds = targets.kinds[name]
+            own = {Move(kind, name): _KIND_WEIGHTS.get(kind, _USUAL_WEIGHT) for kind in kinds}
+            peers = ",".join(targets.peers(name)) if name in targets.replicas else ""
+            if (
+                peers
+                and "partition" in kinds
+                and targets.allows("partition", name, {"from": peers})
+            ):
+                own[Move("partition", name, peers)] = _SPLIT_WEIGHT
+            weights |= {move: share * weight / sum(own.values()) for move, weight in own.items()}
     return weights

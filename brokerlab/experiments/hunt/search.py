@@ -1,11 +1,12 @@
 """Chooses what to try next, from what earlier schedules led to. Pure, and fixed by its seed."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
 from random import Random
 
-from brokerlab.experiments.hunt.generator import Generator, Move
+from brokerlab.experiments.hunt.generator import Generator, Move, moves_of
 from brokerlab.experiments.hunt.schedule import Schedule, Trial, gone, waits_for_event
 from brokerlab.experiments.hunt.targets import Targets
 from brokerlab.experiments.hunt.traces import Trace
@@ -30,6 +31,7 @@ class _Lead:
     """A schedule that led to sequences of events that none before it had."""
 
     schedule: Schedule
+    moves: set[Move]
     events: list[str]
     news: int
     varied: int = 0
@@ -41,10 +43,11 @@ class Search:
     def __init__(
         self, targets: Targets, seed: int, *, span_s: float, per_lab: int, may_wait: bool
     ) -> None:
-        self._may_wait = may_wait
+        self._span_s, self._may_wait = span_s, may_wait
         self._targets, self._per_lab, self._seed = targets, per_lab, seed
         self._generator = Generator(targets, span_s)
-        self._led = Counter[Move]()
+        self._long = Counter[Move]()
+        """How often each has been tried at length."""
         self._pairs = Counter[Pair]()
         self._leads: list[_Lead] = []
         self._schedules = 0
@@ -67,16 +70,14 @@ class Search:
         """Take note of a schedule that was tried, and return how many new sequences it led to."""
         self._schedules += 1
         self._pairs.update(pairs(schedule, self._targets))
-        longest = max(
-            schedule,
-            key=lambda step: (step.target not in self._targets.consumers, step.lasts_s or 0),
-        )
-        self._led[Move(longest.do, longest.target.split(",")[0])] += 1
+        for move, step in zip(moves_of(schedule), schedule, strict=True):
+            self._long[move] += (step.lasts_s or math.inf) > 0.4 * self._span_s
+        moves = set(moves_of(schedule))
         if news := len(set(trace.sequences) - self.sequences):
             self.sequences.update(trace.sequences)
-            self._leads.append(_Lead(schedule, trace.events if self._may_wait else [], news))
+            self._leads.append(_Lead(schedule, moves, trace.events if self._may_wait else [], news))
         for lead in self._leads:
-            lead.varied += _is_akin(lead.schedule, schedule)
+            lead.varied += _is_akin(lead.moves, moves)
         return news
 
     def _schedule(self, dice: Random, *, lose_host: bool) -> Schedule:
@@ -88,9 +89,11 @@ class Search:
                 self._generator.vary(dice, lead.schedule, lead.events) for _ in range(_CANDIDATES)
             ]
         else:
-            size = dice.randint(1, 2) if is_opening or lose_host else dice.randint(2, 4)
+            size = dice.choice(
+                [1, 1, 2] if lose_host else [1, 2, 2] if is_opening else [2, 3, 3, 4]
+            )
             candidates = [
-                self._generator.draw(dice, size, self._led, lose_host=lose_host)
+                self._generator.draw(dice, size, self._long, lose_host=lose_host)
                 for _ in range(1 if is_opening else _CANDIDATES)
             ]
         return max(candidates, key=self._rarity)
@@ -101,8 +104,6 @@ class Search:
         return sum(1 / (1 + count) for count in counts) / max(len(counts), 1)
 
 
-def _is_akin(earlier: Schedule, later: Schedule) -> bool:
+def _is_akin(earlier: set[Move], later: set[Move]) -> bool:
     """Whether the later one has all of the earlier one's faults, or all but one of several."""
-    moves = {(step.do, step.target) for step in later}
-    shared = sum((step.do, step.target) in moves for step in earlier)
-    return shared >= max(len(earlier) - 1, 1)
+    return len(earlier & later) >= max(len(earlier) - 1, 1)

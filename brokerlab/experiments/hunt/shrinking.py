@@ -56,6 +56,17 @@ def shorter_faults(trial: Trial) -> Iterator[Trial]:
     return _with_each_step(trial, _halved)
 
 
+def with_margin(shortest: Trial, before: Trial) -> Trial:
+    """Undo the last halving of each fault. One that is barely long enough fails only at times."""
+    return tuple(
+        tuple(
+            replace(step, lasts_s=step.lasts_s and min(2 * step.lasts_s, old.lasts_s or 0))
+            for step, old in zip(schedule, old_schedule, strict=True)
+        )
+        for schedule, old_schedule in zip(shortest, before, strict=True)
+    )
+
+
 def _with_each_step(
     trial: Trial, changes: Callable[[Step], Iterator[Step | None]]
 ) -> Iterator[Trial]:

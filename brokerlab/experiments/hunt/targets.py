@@ -25,6 +25,8 @@ class Targets:
     """Those that a partition may put on either side."""
     spares: list[str]
     """Those of which any one may be gone for good."""
+    replicas: dict[str, str]
+    """For each target that is one of several servers or runs on one, that server."""
     consumers: list[str]
     """The hosts behind which messages pile up while they are cut off."""
     allows: Callable[[str, str, Mapping[str, str]], bool]
@@ -69,11 +71,15 @@ def targets_of(scenario: Scenario, only: Collection[str] = ()) -> Targets:
     roles = {
         target: "server" if target in servers else _role(scenario, target) for target in offered
     }
+    homes = {target: target.removeprefix("listener-of:") for target in chosen}
+    homes |= {command.target: command.host for command in commands if command.target}
+    replicated = {*servers, *_spares(scenario)}
     return Targets(
         kinds=chosen,
         roles=roles,
         hosts=[host for host in network.hosts if "partition" in offered.get(host, ())],
         spares=[name for name in _spares(scenario) if name in chosen and name not in tests],
+        replicas={target: host for target, host in homes.items() if host in replicated},
         consumers=[host for host in _consumers(scenario) if host in chosen],
         allows=scenario.allows,
     )

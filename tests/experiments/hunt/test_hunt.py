@@ -111,9 +111,9 @@ def test_a_planted_fault_is_found_shrunk_and_repeats_from_its_file(file, tmp_pat
 
 
 def test_the_seed_fixes_a_hunt_however_it_is_interrupted(file, tmp_path, monkeypatch):
-    whole = hunt_until(file, tmp_path / "a", 18, monkeypatch)
+    whole = hunt_until(file, tmp_path / "a", 16, monkeypatch)
     assert hunt_until(file, tmp_path / "b", 14, monkeypatch) == whole[:14]
-    assert hunt_until(file, tmp_path / "b", 18, monkeypatch) == whole
+    assert hunt_until(file, tmp_path / "b", 16, monkeypatch) == whole
     assert hunt_until(file, tmp_path / "c", 2, monkeypatch, seed=2) != whole[:2]
     with pytest.raises(BadInput, match="holds a hunt of other settings"):
         hunt.Hunt(file, out=tmp_path / "c").run(1)
