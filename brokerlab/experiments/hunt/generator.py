@@ -184,7 +184,7 @@ def _weights(targets: Targets) -> dict[Move, float]:
     members: dict[str, list[str]] = {}
     for target in targets.kinds:
         members.setdefault(targets.roles[target], []).append(target)
-    weights = {}
+    weights: dict[Move, float] = {}
     for role, names in members.items():
         each = _ROLE_WEIGHTS.get(role, _USUAL_WEIGHT) / (len(names) - 1 + _FIRST_OF_ROLE)
         for name in names:

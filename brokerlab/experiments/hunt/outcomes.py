@@ -8,7 +8,7 @@ import msgspec
 
 from brokerlab.experiments.hunt import known_limits
 from brokerlab.experiments.hunt.schedule import Trial
-from brokerlab.experiments.hunt.traces import Trace, traces
+from brokerlab.experiments.hunt.traces import Trace, labelled, stall, traces
 from brokerlab.formats.events.controller import ConnectionOpened, ControllerActive
 from brokerlab.formats.events.run import FaultMissed, Problem
 from brokerlab.scenarios.checkers.bounds import MEANINGS
@@ -42,7 +42,12 @@ def read_outcome(run: Path, result: Result, trial: Trial, routine: Collection[st
     history = History.read(run)
     starts = _starts(history, trial)
     outcome = _judge(history, result, trial)
-    outcome.traces = traces(run, starts, history.stop, routine)
+    stalls = [
+        stall(fault.applied, measured["outage_ms"])
+        for fault, measured in zip(history.faults, result["faults"], strict=True)
+        if measured["outage_ms"]
+    ]
+    outcome.traces = traces([*labelled(run), *stalls], starts, history.stop, routine)
     if outcome.verdict == "failed" and starts:
         losses = result["losses"] or []
         at_ms = min((group["last_confirmed_ms"] for group in losses), default=float("inf"))

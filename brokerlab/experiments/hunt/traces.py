@@ -6,7 +6,7 @@ It knows no system: any event counts that a run without faults does not have.
 import re
 import zlib
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -18,6 +18,10 @@ _WORD = re.compile(r"[\w:-]{1,24}")
 _HASH = re.compile(r"[0-9a-f]{8,}")
 _RUN_LENGTH = 3
 _OWN_EVENTS = (FaultInjected.tag(), FaultHealed.tag())
+_STALL = "stall"
+
+Labelled = tuple[int, str]
+"""An event's time, and its name followed by its words."""
 
 
 class Trace(msgspec.Struct):
@@ -29,13 +33,20 @@ class Trace(msgspec.Struct):
 
 def labels(run: Path, since: int) -> list[str]:
     """The labels that a run has from this time on."""
-    return sorted({label for t, label in _labelled(run) if t >= since})
+    return sorted({label for t, label in labelled(run) if t >= since})
 
 
-def traces(run: Path, starts: Sequence[int], end: int, routine: Collection[str]) -> list[Trace]:
+def stall(t: int, outage_ms: float) -> Labelled:
+    """A fault's outage as an event, by its order of magnitude. A user's server shows no other."""
+    return t, f"{_STALL} {len(str(round(outage_ms)))}"
+
+
+def traces(
+    events: Iterable[Labelled], starts: Sequence[int], end: int, routine: Collection[str]
+) -> list[Trace]:
     """One for each of the schedules that began at these times."""
     periods: list[list[str]] = [[] for _ in starts]
-    for t, label in sorted(_labelled(run), key=lambda event: event[0]):
+    for t, label in sorted(events, key=lambda event: event[0]):
         if starts and starts[0] <= t < end and label not in routine:
             period = periods[bisect_right(starts, t) - 1]
             if label not in period[-2:]:  # Many clients or nodes do the same at once.
@@ -51,10 +62,10 @@ def _trace(period: list[str]) -> Trace:
         if name not in _OWN_EVENTS
         for first in range(max(last + 1 - _RUN_LENGTH, 0), last + 1)
     }
-    return Trace(sorted(sequences), sorted(set(names) - set(_OWN_EVENTS)))
+    return Trace(sorted(sequences), sorted(set(names) - {*_OWN_EVENTS, _STALL}))
 
 
-def _labelled(run: Path) -> Iterator[tuple[int, str]]:
+def labelled(run: Path) -> Iterator[Labelled]:
     for line in EventReader(run / "history.jsonl").lines():
         if b'"age_us"' not in line:  # A batch of messages.
             event: RawEvent = msgspec.json.decode(line)
