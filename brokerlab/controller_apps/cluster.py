@@ -105,7 +105,8 @@ class Cluster:
     @property
     def next_due(self) -> float | None:
         """When `step` has work, if nothing happens before."""
-        due = (self.connections.resets.next_due, *self._repeats_at[:1])
+        hurried = (probe.hurry_at for probe in self.probes.values())
+        due = (self.connections.resets.next_due, *self._repeats_at[:1], *hurried)
         return min((time for time in due if time is not None), default=None)
 
     def homes(self) -> set[int]:
@@ -181,11 +182,13 @@ class Cluster:
         elif probe and segment.target.port in PROBE_PORTS:
             if packet.table == tables.rewrite:
                 probe.answered(segment, health.clock(probe))
+                if segment.flags & RST and probe.awaits(segment):  # taken, and then dropped
+                    return probe.hurry(now)
             return health.has_news_of(probe)
         elif packet.table in (tables.flags, tables.pick):
             segments.reported(packet, segment, now)
             if probe and segment.flags & (FIN | RST):
-                probe.hurry(now)
+                return probe.hurry(now)
         elif packet.table == tables.remap:
             return self._placed_by_switch(packet, segment, now)
         elif not probe and segment.flags & (SYN | ACK | RST) == SYN:
@@ -250,6 +253,8 @@ class Cluster:
             gone = gone and name not in health.chain()
             if probe and (gone or probe.site.address != record.address):
                 connections.clear_broker(self.probes.pop(name).site, now)
+        for probe in self.probes.values():
+            probe.ask_if_hurried(now)
         health.judge(connections.counts)
         for name in members.step(health.troubles, connections.counts, now):
             if probe := self.probes.get(name):

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from brokerlab.controller_apps.virtual_ip.probes import IDLE_PATIENCE, MAX_RUSH_WAIT_S, MAX_STRETCH
-from brokerlab.protocols.packets import ACK
+from brokerlab.protocols.packets import ACK, FIN
 from tests.controller_apps.world import World
 
 
@@ -44,6 +44,19 @@ def test_a_standby_that_fell_silent_first_does_not_outlast_the_primary():
     world.wait(0.1)
     seconds_to_evict(world, "silent")
     assert [event["broker"] for event in world.seen("broker-evicted")] == ["b2", "b1"]
+
+
+def test_a_killed_broker_whose_port_outlives_its_connections_is_found_before_the_next_round():
+    world = World()
+    ports = [world.connect(port)[1] for port in (40000, 40002, 40004)][::2]
+    for mapped in ports:
+        world.broker_sends("b1", mapped, FIN | ACK, table=world.tables.flags)
+    world.state["b1"] = "dead"
+    world.now += 0.002
+    assert world.master.next_due <= world.now
+    world.settle()
+    world.settle()
+    assert world.seen("broker-evicted") == [{"broker": "b1", "cause": "refused"}]
 
 
 def test_a_broker_too_busy_to_accept_stays_while_it_writes_to_its_clients():

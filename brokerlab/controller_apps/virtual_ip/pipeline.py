@@ -198,6 +198,9 @@ class Pipeline:
         tables, forward = self.tables, Resubmit(self.tables.forward)
         steered: dict[str, Any] = TCP | {"ipv4_dst": self.address, "eth_dst": site.mac}
         yield rule(tables.sort, 2, Set("reg0", 0), Resubmit(tables.flags), **steered)
+        probe: dict[str, Any] = TCP | {"ipv4_src": site.address, "tcp_src": self.ports[0]}
+        below_1024 = 0, -PROBE_PORTS.stop % 2**16
+        yield rule(tables.flags, 5, Resubmit(tables.rewrite), **probe, tcp_dst=below_1024)
         to_broker, to_client = self.deliver_to_broker(site), self.deliver_to_client()
         if self.mirror:
             copy = Set("eth_dst", site.fan_out_mac), forward

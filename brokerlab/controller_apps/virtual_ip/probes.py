@@ -18,7 +18,8 @@ from brokerlab.protocols.packets import ACK, ARP_REQUEST, FIN, RST, SYN, Arp, En
 
 OUR_TTL = 1
 """Marks what the controller itself sends to a broker, so that listeners can pass it over."""
-HURRY_S = 0.005
+FIRST_HURRY_S, LONGEST_HURRY_S = 0.001, 0.032
+"""Between hurried probes. It doubles for as long as the broker goes on ending connections."""
 UNKNOWN = "unknown"
 OVERDUE_BURST = 3
 """Once an answer is overdue each question is asked this often, so that loss is not silence."""
@@ -67,6 +68,8 @@ class Probe:
         self.forwarding = ForwardingProbe(site, pipeline) if pipeline.mirror else None
         self._asked = self._connected = self._hurried = float("-inf")
         self.host_heard = self._process_heard = now
+        self.hurry_at: float | None = None
+        self._hurry_s = FIRST_HURRY_S
         self._was_standby = False
         self._port_count: int | None = None
         self._busy_at = float("-inf")
@@ -167,11 +170,25 @@ class Probe:
             self._connected = now
             self._connect()
 
-    def hurry(self, real_now: float) -> None:
-        """Probe at once: the broker has ended a connection, as a killed one does."""
-        if real_now - self._hurried >= HURRY_S:
-            self._hurried = real_now
+    def hurry(self, real_now: float) -> bool:
+        """Probe soon: the broker has ended a connection, as a killed one does just before it closes
+        its port. Returns whether that sets `hurry_at`."""
+        if self.hurry_at is not None:
+            return False
+        if real_now - self._hurried > 2 * LONGEST_HURRY_S:
+            self._hurry_s = FIRST_HURRY_S / 2
+        self.hurry_at = max(real_now, self._hurried + self._hurry_s)
+        return True
+
+    def ask_if_hurried(self, real_now: float) -> None:
+        if self.hurry_at is not None and real_now >= self.hurry_at:
+            self.hurry_at, self._hurried = None, real_now
+            self._hurry_s = min(2 * self._hurry_s, LONGEST_HURRY_S)
             self._connect()
+
+    def awaits(self, segment: Segment) -> bool:
+        """Whether a segment belongs to a probe that the process has yet to answer."""
+        return segment.target.port in self._opened
 
     def _connect(self) -> None:
         port, seq = next(self._ports), self._rng.getrandbits(32)
