@@ -27,6 +27,8 @@ METHOD = (
 )
 TARGETS = {"link-down": 50, "kill": 3, "blackhole": 10, "freeze": 4}
 """For each kind of fault, how many times shorter than the rival's our median outage is to be."""
+PATIENT_TARGET = 40
+"""The same for a cut link, against the tuning that recovers sooner from it."""
 
 
 @dataclass(frozen=True)
@@ -87,10 +89,13 @@ def _settings(cluster: _Cluster, kinds: Sequence[str], count: int) -> list[str]:
 def run(out: Path, quick: bool) -> list[Section]:
     if quick:
         variants = {n: _settings(_CLUSTERS[n], list(TARGETS), _QUICK_FAULTS) for n in _SUMMARISED}
+        variants[PATIENT] = _settings(_CLUSTERS[PATIENT], ["link-down"], _QUICK_FAULTS)
         runs = sweep("failover.yaml", variants, out / "summary")
-        faults = {(do, name): _faults(runs[name], do) for do, name in product(TARGETS, runs)}
+        faults = {(do, name): _faults(runs[name], do) for do, name in product(TARGETS, _SUMMARISED)}
+        faults["link-down", PATIENT] = _faults(runs.pop(PATIENT), "link-down")
         with drawing.house_style():
-            return [Section("Outage", METHOD, drawing.svg_of(_plot(faults)), [summary(runs)])]
+            tables = [summary(runs), _ratios(faults)]
+            return [Section("Outage", METHOD, drawing.svg_of(_plot(faults)), tables)]
     found = _sweep(list(_SUMMARISED), out / "targets", seeds=2)
     others = [name for name in _CLUSTERS if name not in _SUMMARISED]
     found |= _sweep(others, out / "others", jobs=3)
@@ -130,15 +135,22 @@ def summary(runs: Mapping[str, list[Result]]) -> Table:
     return Table("Median outage in ms", header, rows)
 
 
+def _ratios(faults: Mapping[tuple[str, str], list[Fault]]) -> Table:
+    medians = {key: Estimate.of(list(map(outage_ms, own))).median for key, own in faults.items()}
+    rows = []
+    for do, name in product(TARGETS, (RIVAL, PATIENT)):
+        if (do, name) in medians:
+            ours, rival = medians[do, OURS], medians[do, name]
+            target = PATIENT_TARGET if (do, name) == ("link-down", PATIENT) else TARGETS[do]
+            ratio = rival / ours if ours and rival else None
+            rows.append([do, name, ours, rival, ratio, target, ratio and ratio >= target])
+    header = ["fault", "rival", "mirror (ms)", "rival (ms)", "times shorter", "target", "met"]
+    return Table("Against the rival", header, rows, labels=2)
+
+
 def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:
     faults = {key: _faults(runs, key[0]) for key, runs in results.items()}
     outages = {key: Estimate.of([outage_ms(f) for f in own]) for key, own in faults.items()}
-    ratios = []
-    for do, target in TARGETS.items():
-        for name in (name for name in (RIVAL, PATIENT) if (do, name) in outages):
-            ours, rival = outages[do, OURS].median, outages[do, name].median
-            ratio = rival / ours if ours and rival else None
-            ratios.append([do, name, ours, rival, ratio, target, ratio and ratio >= target])
     every = [
         [
             *key,
@@ -157,12 +169,7 @@ def sections(results: dict[tuple[str, str], list[Result]]) -> list[Section]:
             by_cluster.setdefault(name, []).extend(runs)
     tables = [
         summary(by_cluster),
-        Table(
-            "Against the rival",
-            ["fault", "rival", "mirror (ms)", "rival (ms)", "times shorter", "target", "met"],
-            ratios,
-            labels=2,
-        ),
+        _ratios(faults),
         Table(
             "Every cluster",
             [
