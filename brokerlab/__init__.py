@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from brokerlab.nodes.node import Duration
     from brokerlab.systems.election.algorithms.base import Algorithm, Gateway, Sensor
     from brokerlab.systems.election.lab.field import Field
+    from brokerlab.systems.scheduling.scheduler import Scheduler
     from brokerlab.topologies.kinds import (
         fat_tree,
         from_mininet,
@@ -31,6 +32,7 @@ __all__ = [
     "Gateway",
     "Lab",
     "Policy",
+    "Scheduler",
     "Sensor",
     "fat_tree",
     "from_mininet",
@@ -47,6 +49,7 @@ _HOMES = {
     "BrokerlabError": "formats.errors",
     "Lab": "api",
     "Policy": "controller_apps.virtual_ip.policies",
+    "Scheduler": "systems.scheduling.scheduler",
 }
 
 

@@ -17,6 +17,7 @@ BENCHMARKS: dict[str, str] = {
     "election": "the thesis's experiment for both profiles, and the handover against keepalived",
     "election-proof": "random schedules of faults against the election's contract (needs no root)",
     "field-scale": "1,000 sensors publishing on real packets, and 100,000 in the simulator",
+    "task-engines": "the task simulator against theory and the lab, and at a million tasks",
     "failover": "outage, loss and duplicates for each fault, against HAProxy and a quorum queue",
     "standby-faults": "how long each fault of a standby stalls the clients",
     "overlapping-faults": "loss and repeats over 650 faults that overlap, on 2 to 5 brokers",

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,9 +23,9 @@ class Row:
     """By heading, in lower case."""
     delimiter: str
 
-    def number(self, column: str) -> float:
+    def number(self, column: str, unit: str = "") -> float:
         """Raises ValueError. A decimal comma is taken where commas do not part the cells."""
-        cell = self.cells[column]
+        cell = self.cells[column].removesuffix(unit).rstrip()
         usual_mark = "," if self.delimiter == ";" else "."
         if _MAYBE_THOUSANDS.fullmatch(cell) and usual_mark not in cell:
             cause = "which may be thousands or a fraction; write it with no thousands separator"
@@ -37,14 +37,19 @@ class Row:
         return float(text)
 
 
-def read_rows(path: Path, columns: Sequence[str], limit_bytes: int) -> Iterator[Row]:
-    """The rows under the line that names these columns, among any others. Raises ValueError."""
+def read_rows(
+    path: Path, columns: Sequence[str], limit_bytes: int, aliases: Mapping[str, str] = {}
+) -> Iterator[Row]:
+    """The rows under the line that names these columns, among any others. Raises ValueError.
+
+    `aliases` gives the column that each further heading stands for. Cells keep their headings.
+    """
     try:
         text = read_bounded(path, limit_bytes).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{path}: not UTF-8; save it as UTF-8 CSV") from None
     lines = io.StringIO(text, newline=None).readlines()
-    heading, delimiter, names = _heading(path, lines, columns)
+    heading, delimiter, names = _heading(path, lines, columns, aliases)
     rows = csv.reader(lines[heading:], delimiter=delimiter, skipinitialspace=True)
     place = f"{path}:{heading + 1}"
     try:
@@ -52,7 +57,7 @@ def read_rows(path: Path, columns: Sequence[str], limit_bytes: int) -> Iterator[
             cells = [cell.strip() for cell in row]
             if any(cells[len(names) :]):
                 raise ValueError(f"{place}: {len(cells)} cells under {len(names)} headings")
-            if any(line.count(delimiter) >= len(columns) - 1 for line in _later_lines(row)):
+            if any(line.count(delimiter) >= max(len(columns) - 1, 1) for line in _later_lines(row)):
                 raise ValueError(f"{place}: a quote is left open, and would hide the rows below")
             if any(cells):
                 yield Row(
@@ -67,13 +72,24 @@ def _later_lines(row: list[str]) -> list[str]:
     return [line for cell in row for line in cell.split("\n")[1:]]
 
 
-def _heading(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def tidy(heading: str) -> str:
+    """`Work (ms)` becomes `work_ms`."""
+    return "_".join(re.findall(r"[^\W_]+", heading.lower()))
+
+
+def _heading(
+    path: Path, lines: list[str], columns: Sequence[str], aliases: Mapping[str, str]
+) -> tuple[int, str, list[str]]:
     """The number of the line that names the columns, its delimiter, and its names."""
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         for delimiter in ",;\t|":
             [cells] = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
-            names = ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in cells]
-            if all(names.count(column) == 1 for column in columns):
+            names = list(map(tidy, cells))
+            meant = [aliases.get(name, name) for name in names]
+            if all(column in meant for column in columns):
+                for column in {*columns, *aliases.values()}:
+                    if meant.count(column) > 1:
+                        raise ValueError(f"{path}:{number}: two columns stand for `{column}`")
                 return number, delimiter, names
     wanted = ", ".join(f"`{column}`" for column in columns)
     raise ValueError(f"{path}: no line at the top names the columns {wanted}, once each")

@@ -88,7 +88,7 @@ SHARE = Dimension("share", "0.1%", "%", {"%": 0.01})
 LENGTH = Dimension("length", "100, 100m or 1.5km", "m", {"": 1, "m": 1, "km": 1e3})
 
 
-def _share(value: object) -> float:
+def parse_share(value: object) -> float:
     if (share := SHARE.parse(value)) > 1:
         raise ValueError("a share is at most 100%")
     return share
@@ -97,5 +97,5 @@ def _share(value: object) -> float:
 Seconds = Annotated[float, BeforeValidator(DURATION.parse), PlainSerializer(DURATION.spell)]
 BitsPerSecond = Annotated[float, BeforeValidator(BANDWIDTH.parse), PlainSerializer(BANDWIDTH.spell)]
 Bytes = Annotated[int, BeforeValidator(lambda value: round(SIZE.parse(value)))]
-Share = Annotated[float, BeforeValidator(_share), PlainSerializer(SHARE.spell)]
+Share = Annotated[float, BeforeValidator(parse_share), PlainSerializer(SHARE.spell)]
 Metres = Annotated[float, BeforeValidator(LENGTH.parse)]

@@ -241,16 +241,17 @@ def figures(result: Result, systems: Iterable[SystemTables] = ()) -> dict[str, f
         "metrics": result["metrics"],
         "busiest_link_mbit": max((link["mean_mbit"] for link in result["links"]), default=None),
     }
-    flat = dict(_flat(nested, ""))
+    flat = dict(flattened(nested, ""))
     for system in systems:
         if (found := section(result, system.key)) is not None:
             flat |= system.figures(found)
     return flat
 
 
-def _flat(data: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float | None]]:
+def flattened(data: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float | None]]:
+    """The numbers in nested data, under names like `messages.lost`."""
     for key, value in data.items():
         if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         elif value is None or isinstance(value, int | float):
             yield prefix + key, int(value) if isinstance(value, bool) else value

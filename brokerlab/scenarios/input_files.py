@@ -34,7 +34,8 @@ def find(file: ScenarioFile) -> InputFiles:
     settings = file.scenario.resolved()
     workloads = settings.pop("workloads")
     settings.pop("name", None)
-    certain = {path for text in _texts(settings) if (path := named_file(text))}
+    read = [settings, [each.get("path") for each in workloads]]
+    certain = {path for text in _texts(read) if (path := named_file(text))}
     for named in file.scenario.inputs:
         certain.update(_files_under(named))
 

@@ -1,7 +1,7 @@
 """From a run's history to its result: measure, then put the figures to the checkers."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
 import msgspec
@@ -15,7 +15,7 @@ from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.losses import Losses
 from brokerlab.scenarios.checkers.outage.attribution import Outage, outages
 from brokerlab.scenarios.checkers.queues import queues
-from brokerlab.scenarios.checkers.system import SystemChecker
+from brokerlab.scenarios.checkers.system import SystemChecker, SystemOutcome
 from brokerlab.scenarios.checkers.table import CHECKERS
 from brokerlab.scenarios.checkers.warnings import warnings
 from brokerlab.scenarios.history import NEVER, History, milliseconds
@@ -29,7 +29,11 @@ def judge(
 ) -> Result:
     """The result of a run, which depends on its history alone."""
     ledger = ledger or Ledger(history)
-    outcomes = {system.key: system.check(history, ledger) for system in systems}
+    return conclude(history, ledger, {each.key: each.check(history, ledger) for each in systems})
+
+
+def conclude(history: History, ledger: Ledger, outcomes: Mapping[str, SystemOutcome]) -> Result:
+    """The result, once the systems have checked their parts."""
     excused: dict[str, list[tuple[int, int]]] = {}
     for outcome in outcomes.values():
         for host, spans in outcome.excused.items():
@@ -37,7 +41,8 @@ def judge(
     fault_outages = outages(history, ledger, excused)
     measured = _measure(history, ledger, fault_outages)
 
-    evidence = Evidence(history, ledger, measured, fault_outages)
+    checked = {name for outcome in outcomes.values() for name in outcome.bounds}
+    evidence = Evidence(history, ledger, measured, fault_outages, checked)
     findings = {
         checker.name: list(checker.check(evidence))
         for checker in CHECKERS

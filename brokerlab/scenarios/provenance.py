@@ -6,6 +6,7 @@ import os
 from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from brokerlab.formats import user_code
 from brokerlab.formats.events.source import Source
@@ -104,8 +105,11 @@ def _settings_hash(file: ScenarioFile) -> str:
             return os.path.relpath(value, file.folder)
         return value
 
-    settings = {"name": file.name} | file.scenario.resolved()
+    settings: dict[str, Any] = {"name": file.name} | file.scenario.resolved()
     del settings["seed"]
     settings["inputs"] = [os.path.relpath(path, file.folder) for path in file.scenario.inputs]
     workloads = settings.pop("workloads")  # Their words already start from the scenario's folder.
+    for workload in workloads:
+        if "path" in workload:
+            workload["path"] = portable(workload["path"])
     return hashlib.sha256(json.dumps([portable(settings), workloads]).encode()).hexdigest()

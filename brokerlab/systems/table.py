@@ -6,8 +6,9 @@ from pathlib import Path
 from brokerlab.scenarios.model.scenario import ScenarioFile
 from brokerlab.systems.election.system import ELECTION
 from brokerlab.systems.footprint.system import FOOTPRINT
+from brokerlab.systems.scheduling.system import SCHEDULING
 
-SYSTEMS = (ELECTION, FOOTPRINT)
+SYSTEMS = (ELECTION, SCHEDULING, FOOTPRINT)
 
 SECTIONS = tuple(system.section for system in SYSTEMS)
 EXTENSIONS = tuple(section.extension for section in SECTIONS)

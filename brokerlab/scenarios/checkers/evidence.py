@@ -1,7 +1,7 @@
 """What the checkers are given: a run's history, its figures, and the bounds on them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,11 +19,14 @@ class Evidence:
     measured: Measurements
     outages: Sequence[Outage]
     """One for each fault."""
+    checked_by_systems: Collection[str] = ()
 
     @property
     def expect(self) -> dict[str, Any]:
-        """The bounds that the user wrote."""
-        return dict(self.history.scenario["expect"])
+        """The bounds that the user wrote, less a system's in a run without messages."""
+        written, has_messages = self.history.scenario["expect"], len(self.ledger.sent) > 0
+        checked = () if has_messages else self.checked_by_systems
+        return {name: bound for name, bound in written.items() if name not in checked}
 
     def count(self, name: str) -> int | None:
         return count(self.measured, name)

@@ -1,6 +1,6 @@
 """How a system that runs on the testbed takes part in the verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -16,6 +16,10 @@ class SystemOutcome:
     findings: Sequence[Finding] = ()
     excused: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
     """For each host, the spans of time in which its clients were owed no service."""
+    bounds: Sequence[str] = ()
+    """The keys of `expect` that it has checked. Messages are held to them only if there are any."""
+    files: Mapping[str, Callable[[], str]] = field(default_factory=dict)
+    """What makes each of its files in the run folder, by the file's name."""
 
 
 class SystemChecker(Protocol):

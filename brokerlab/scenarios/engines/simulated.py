@@ -1,6 +1,7 @@
 """Performs a scenario on a simulated clock, into the same history as a real run's."""
 
 import gc
+import math
 import time
 from collections.abc import Callable
 from itertools import count
@@ -14,7 +15,6 @@ from brokerlab.scenarios.model.scenario import Scenario
 from brokerlab.testbed.faults.settings import Settings
 from brokerlab.testbed.faults.targets import NoTarget
 
-_STEP_S = 0.25
 _PROGRESS_S = 2
 
 
@@ -45,13 +45,15 @@ class _Execution:
         for warning in scenario.network.warnings:
             self._write(WarningEvent(warning))
         while not simulation.is_ready():
-            self._run_until(simulation.now_s + _STEP_S)
-        zero_s, end_s = simulation.now_s, scenario.duration_s or 0
+            self._run_until(simulation.now_s + simulation.step_s)
+        zero_s, end_s = simulation.now_s, scenario.duration_s or math.inf
         self._zero = self._now_ns()
         self._write(TimeZero())
         agenda = fault_timeline(scenario.faults, scenario.seed, self)
-        while agenda.now_s < end_s:
+        while agenda.now_s < end_s if scenario.duration_s else agenda or simulation.holds_run_open:
             next_s = agenda.next_s(end_s)
+            if next_s == math.inf:
+                next_s = agenda.now_s + simulation.step_s
             self._run_until(zero_s + next_s)
             agenda.advance(next_s, end_s)
         agenda.close()
@@ -86,7 +88,7 @@ class _Execution:
     def _run_until(self, at_s: float) -> None:
         simulation = self._simulation
         while simulation.now_s < at_s:
-            simulation.run_until(min(at_s, simulation.now_s + _STEP_S))
+            simulation.run_until(min(at_s, simulation.now_s + simulation.step_s))
             if time.monotonic() > self._reported_at + _PROGRESS_S:
                 self._reported_at = time.monotonic()
                 self._progress(f"simulated {simulation.now_s:.2f} s")

@@ -1,11 +1,17 @@
 """The `expect:` section of a scenario: the bounds that a run must keep."""
 
+import math
 from typing import Annotated, Final, Literal
 
-from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    Field,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from brokerlab.formats.documents import Model
-from brokerlab.formats.units import Seconds
+from brokerlab.formats.units import SHARE, Seconds, parse_share
 
 ANY: Final = "any"
 """Written for a count, lifts its default bound."""
@@ -36,6 +42,29 @@ def _count(value: object, validate: ValidatorFunctionWrapHandler) -> object:
 
 
 Count = Annotated[Annotated[int, Field(ge=0)] | Literal["any"], WrapValidator(_count)]
+
+
+def _count_or_share(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return SHARE.spell(parse_share(value))
+    try:
+        return validate(value)
+    except ValueError:
+        raise ValueError("write `any`, a whole number from 0, or a share like 1%") from None
+
+
+CountOrShare = Annotated[
+    Count,
+    WrapValidator(_count_or_share, json_schema_input_type=int | str),
+    PlainSerializer(lambda value: value),
+]
+
+
+def most_of(bound: int | str, total: int) -> float:
+    """How many of a total a bound allows, as a history has it."""
+    if isinstance(bound, int):
+        return bound
+    return math.inf if bound == ANY else round(SHARE.parse(bound) * total, 6)
 
 
 class Expect(Model):

@@ -23,7 +23,7 @@ from brokerlab.formats import user_code
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.documents import Document, Misplaced, Place, blaming, one_of
 from brokerlab.formats.errors import BadInput, CannotRun
-from brokerlab.scenarios.model.expect import ANY, NEEDS, Count, Expect
+from brokerlab.scenarios.model.expect import ANY, NEEDS, Count, CountOrShare, Expect
 from brokerlab.scenarios.model.faults import MAX_FAULTS, Fault
 from brokerlab.scenarios.model.originals import read_with_original
 from brokerlab.scenarios.model.private_values import places_not_recorded
@@ -37,7 +37,9 @@ from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.extras import Extras
 from brokerlab.testbed.faults import kinds, targets
 from brokerlab.testbed.faults.settings import Settings
+from brokerlab.topologies.kinds import KINDS as PLANS
 from brokerlab.topologies.kinds import AnyPlan
+from brokerlab.topologies.plans import Plan
 from brokerlab.topologies.topology import Shaping, Topology
 
 DEFAULT_DURATION_S = 10
@@ -56,6 +58,7 @@ class Scenario(Extras):
 
     section_kinds: ClassVar[tuple[type[Section], ...]] = ()
     workload_kinds: ClassVar[dict[str, type[Workload]]] = KINDS
+    topology_kinds: ClassVar[dict[str, type[Plan]]] = PLANS
 
     version: int = 1
     name: str | None = Field(default=None, min_length=1, max_length=200)
@@ -100,7 +103,8 @@ class Scenario(Extras):
             with blaming("workloads", index):
                 workload.check(self.network)
                 workload.check_broker(self.cluster.kind)
-                if not self.cluster.has_brokers and not isinstance(workload, Command):
+                needs_none = self.is_simulated and workload.is_simulated
+                if not (self.cluster.has_brokers or needs_none or isinstance(workload, Command)):
                     raise Misplaced(("kind",), "with `cluster: none` only a `command` can run")
                 self._check_time("start", workload.start_s)
         for index, fault in enumerate(self.faults):
@@ -288,15 +292,18 @@ def scenario_model(*sections: type[Section]) -> type[Scenario]:
         name: kind for s in sections for name, kind in s.workload_kinds.items()
     }
     bounds: dict[str, Any] = {name: (Count | None, None) for s in sections for name in s.bounds}
+    bounds |= {name: (CountOrShare | None, None) for s in sections for name in s.share_bounds}
     expect = create_model("Expect", __base__=Expect, __doc__=Expect.__doc__, **bounds)
     any_workload = Annotated[SerializeAsAny[Workload], one_of(workloads)]
+    plans = dict(PLANS) | {name: kind for s in sections for name, kind in s.topology_kinds.items()}
     fields: dict[str, Any] = {
+        "topology": (Annotated[SerializeAsAny[Plan], one_of(plans, default="star")], ...),
         "workloads": (tuple[any_workload, ...], Field(default=(), max_length=MAX_PROCESSES)),
         "expect": (expect, Field(default_factory=expect)),
         **{kind.key: (Annotated[kind | None, _if_implied(kind)], None) for kind in sections},
     }
     model: type[Scenario] = create_model("Scenario", __base__=Scenario, **fields)
-    model.section_kinds, model.workload_kinds = sections, workloads
+    model.section_kinds, model.workload_kinds, model.topology_kinds = sections, workloads, plans
     return model
 
 

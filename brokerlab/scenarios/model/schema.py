@@ -10,7 +10,6 @@ from brokerlab.formats import units
 from brokerlab.formats.documents import Model
 from brokerlab.scenarios.model.scenario import scenario_model
 from brokerlab.scenarios.model.section import Section
-from brokerlab.topologies import kinds as topologies
 
 # Each quantity, and the bare numbers that it takes.
 _QUANTITIES: list[tuple[object, JsonSchemaValue]] = [
@@ -51,8 +50,8 @@ class _AsWritten(GenerateJsonSchema):
 
 def json_schema(*sections: type[Section]) -> dict[str, Any]:
     scenario = scenario_model(*sections)
-    workloads = scenario.workload_kinds
-    models: list[type[Model]] = [scenario, *topologies.KINDS.values(), *workloads.values()]
+    plans, workloads = scenario.topology_kinds, scenario.workload_kinds
+    models: list[type[Model]] = [scenario, *plans.values(), *workloads.values()]
     _, schema = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_AsWritten
     )
@@ -63,7 +62,7 @@ def json_schema(*sections: type[Section]) -> dict[str, Any]:
             definitions[model.__name__]["properties"]["kind"] = {"const": kind}
         return {"anyOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in kinds.values()]}
 
-    definitions["Plan"] = either(topologies.KINDS)
+    definitions["Plan"] = either(plans)
     definitions["Workload"] = either(workloads)
     dialect = {"$schema": GenerateJsonSchema.schema_dialect}
     return dialect | definitions.pop("Scenario") | {"$defs": definitions}

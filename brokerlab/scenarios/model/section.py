@@ -64,6 +64,16 @@ class Simulation(ABC):
     def inject(self, do: str, target: str, settings: Settings) -> Hit | None:
         """Apply a fault now. None if its target matches nothing."""
 
+    @property
+    def step_s(self) -> float:
+        """How far the clock may move before the engine looks at it again."""
+        return 0.25
+
+    @property
+    def holds_run_open(self) -> bool:
+        """Whether a run without a `duration` must go on for its sake."""
+        return False
+
     def finish(self) -> None:
         """The load is over. Run on, for a bounded time, until what was begun has ended."""
         return
@@ -74,9 +84,12 @@ class Section(Model):
 
     key: ClassVar[str]
     """Its name at the top level of the file."""
+    topology_kinds: ClassVar[Mapping[str, type[Plan]]] = {}
     workload_kinds: ClassVar[Mapping[str, type[Workload]]] = {}
     bounds: ClassVar[Mapping[str, str]] = {}
     """The counts that it adds to `expect`, each with what a scenario needs to measure it."""
+    share_bounds: ClassVar[tuple[str, ...]] = ()
+    """Those of them that may be written as a share, like `1%`."""
     lasting_bounds: ClassVar[tuple[str, ...]] = ()
     """Those of them that have no default, and that a hunt holds to 0 once its faults are over."""
     extension: ClassVar[Extension] = Extension()

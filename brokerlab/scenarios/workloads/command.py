@@ -109,25 +109,28 @@ class Command(Workload):
         }
 
     def check_machine(self, scenario_folder: Path) -> None:
-        self._find(self.run[0], scenario_folder, ("run",))
+        search_path = self.env.get("PATH")
+        check_program(self.run[0], scenario_folder, ("run",), search_path)
         if self.ready and self.ready.run:
-            self._find(self.ready.run[0], scenario_folder, ("ready", "run"))
+            check_program(self.ready.run[0], scenario_folder, ("ready", "run"), search_path)
 
-    def _find(self, program: str, folder: Path, place: Place) -> None:
-        if "/" in program:
-            if not (folder / program).is_file():
-                raise Misplaced(place, f"there is no file {folder / program}")
-            if not os.access(folder / program, os.X_OK):
-                raise Misplaced(place, f"{program} is not executable; `chmod +x` it")
-            return
-        folders = self.env.get("PATH", requirements.search_path()).split(os.pathsep)
-        if not shutil.which(program, path=os.pathsep.join(str(folder / p) for p in folders)):
-            remedy = "install it or give its full path (sudo has a PATH of its own)"
-            if (folder / program).is_file():
-                remedy = f"write ./{program} for the file beside the scenario"
-            elif " " in program:
-                remedy = "write each word as an item of the list, with commas between"
-            raise Misplaced(place, f"no program {program!r} is on the PATH; {remedy}")
+
+def check_program(program: str, folder: Path, place: Place, search_path: str | None = None) -> None:
+    """Raise Misplaced unless a command that starts in this folder would find its program."""
+    if "/" in program:
+        if not (folder / program).is_file():
+            raise Misplaced(place, f"there is no file {folder / program}")
+        if not os.access(folder / program, os.X_OK):
+            raise Misplaced(place, f"{program} is not executable; `chmod +x` it")
+        return
+    folders = (search_path or requirements.search_path()).split(os.pathsep)
+    if not shutil.which(program, path=os.pathsep.join(str(folder / p) for p in folders)):
+        remedy = "install it or give its full path (sudo has a PATH of its own)"
+        if (folder / program).is_file():
+            remedy = f"write ./{program} for the file beside the scenario"
+        elif " " in program:
+            remedy = "write each word as an item of the list, with commas between"
+        raise Misplaced(place, f"no program {program!r} is on the PATH; {remedy}")
 
 
 @dataclass

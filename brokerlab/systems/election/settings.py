@@ -2,27 +2,23 @@
 
 import json
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
+from typing import Any, Self
 
 from pydantic import (
     Field,
-    ValidationError,
     ValidationInfo,
-    create_model,
     field_serializer,
     field_validator,
     model_validator,
 )
 
-from brokerlab.formats import user_code
-from brokerlab.formats.documents import Misplaced, Model, explain, plain, suggestion
+from brokerlab.formats.documents import Misplaced, Model
 from brokerlab.formats.errors import BadInput
 from brokerlab.formats.names import QueueName
 from brokerlab.formats.operations import MIN_BODY_BYTES
-from brokerlab.formats.units import Bytes, Seconds
+from brokerlab.formats.units import Bytes
 from brokerlab.nodes.messages import MAX_PAYLOAD
-from brokerlab.nodes.node import Duration
+from brokerlab.scenarios.model import user_options
 from brokerlab.systems.election.algorithms import profiles
 from brokerlab.systems.election.algorithms.base import Algorithm
 from brokerlab.systems.election.algorithms.timers import Timed
@@ -35,11 +31,6 @@ MAX_SENSORS_IN_RANGE = 1000
 """One rule copies a broadcast to each of them, and must fit an OpenFlow message."""
 
 
-def _is_untyped(hint: object) -> bool:
-    """Whether an annotation leaves it to the file to say if a value is a number or text."""
-    return hint in (Any, object, list, dict) or any(map(_is_untyped, get_args(hint)))
-
-
 class Choice(Model):
     profile: str = "coverage"
     """A built-in profile, or `file.py:Class`."""
@@ -48,31 +39,13 @@ class Choice(Model):
     @field_validator("profile")
     @classmethod
     def _located(cls, text: str, info: ValidationInfo) -> str:
-        if text.lower() in profiles.BUILT_IN:
-            return text.lower()
-        file, _, name = text.rpartition(":")
-        if not (file.endswith(".py") and name.isidentifier()):
-            hint = suggestion(text, profiles.BUILT_IN)
-            raise ValueError(f"{text!r} is neither a built-in profile nor `file.py:Class`; {hint}")
-        path = (Path((info.context or {}).get("folder", "")) / file).absolute()
-        if not path.is_file():
-            raise ValueError(f"there is no file {path}")
-        return f"{path}:{name}"
+        return user_options.locate(text, profiles.BUILT_IN, "profile", info)
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        try:
+        with user_options.blamed("profile", self.user_file):
             json.dumps(self.arguments)  # as they travel to the agents
             _ = self.algorithm
-        except ValidationError as failure:
-            place, cause = explain(failure.errors()[0])
-            raise Misplaced(("options", *place), cause) from None
-        except Misplaced:
-            raise
-        except (ValueError, TypeError) as error:
-            raise Misplaced(("options",), str(error)) from None
-        except (Exception, SystemExit) as error:  # A user's class can raise anything.
-            raise Misplaced(("profile",), user_code.describe(error, self.user_file)) from None
         return self
 
     @field_serializer("options")
@@ -88,14 +61,7 @@ class Choice(Model):
 
     @cached_property
     def _options(self) -> Model:
-        fields: dict[str, Any] = {
-            name: (Seconds if hint == Duration else hint, getattr(self._class, name, ...))
-            for name, hint in get_type_hints(self._class, include_extras=True).items()
-            if not name.startswith("_") and get_origin(hint) is not ClassVar
-        }
-        untyped = {name for name, (hint, _) in fields.items() if _is_untyped(hint)}
-        given = {k: plain(v) if k.lower() in untyped else v for k, v in self.options.items()}
-        return create_model("Options", __base__=Model, **fields).model_validate(given)
+        return user_options.checked(self._class, self.options)
 
     @property
     def arguments(self) -> dict[str, Any]:

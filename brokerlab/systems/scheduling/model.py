@@ -13,15 +13,24 @@ TaskClass = Literal["hard", "firm", "soft", "none"]
 
 CENTRE = "scheduler"
 """The name of the central scheduler, and of its host as a holder of data."""
+OWN = -1
+"""In the place of a parent: the data is the task's own input, or its block."""
 
 
 class Data(Struct, array_like=True, gc=False):
     """Something that a task reads: its own input, a block, or a parent's output."""
 
-    id: str
+    task: int
+    """The number of the task that reads it."""
+    parent: int
+    """The number of the task that wrote it, or OWN."""
     size: int
     holders: tuple[str, ...] = ()
-    """Who has it. A worker that has not fetches it from the first that answers."""
+    """Who has it. A worker that has not fetches it from the nearest that answers."""
+
+    @property
+    def id(self) -> tuple[int, int]:
+        return self.task, self.parent
 
 
 class Stream(Struct, array_like=True, frozen=True, gc=False):
@@ -40,7 +49,7 @@ class Task(Struct, array_like=True, gc=False):
     id: str
     """No other task of the run has it."""
     estimate: float
-    """Of its time on one core of speed 1."""
+    """Of its time on its `cores`, at speed 1."""
     released: float = 0.0
     deadline: float = math.inf
     task_class: TaskClass = "none"
@@ -60,6 +69,8 @@ class Task(Struct, array_like=True, gc=False):
     """Its time on each worker, where that does not follow from the worker's speed."""
     labels: dict[str, float] | None = None
     """Numbers from the workload, which only schedulers read."""
+    number: int = 0
+    """Its place in the order of release."""
 
     def time_on(self, worker: "Worker", cores: int | None = None) -> float:
         """An estimate of how long it runs there, with all of its data processed."""
@@ -82,7 +93,8 @@ class Workflow(Struct, array_like=True):
 
     def output(self, parent: str, child: str, holder: str, share: float = 1.0) -> Data:
         """The data on one edge, once the parent has run on `holder`."""
-        return Data(f"{parent} > {child}", round(self.parents[child][parent] * share), (holder,))
+        size = round(self.parents[child][parent] * share)
+        return Data(self.tasks[child].number, self.tasks[parent].number, size, (holder,))
 
 
 class Worker(Struct, eq=False):
@@ -107,7 +119,7 @@ class Worker(Struct, eq=False):
     """What this scheduler has assigned to it and not heard the end of, oldest first."""
 
 
-class Attempt(Struct, eq=False):
+class Attempt(Struct, eq=False, gc=False):
     """One assignment of a task to a worker."""
 
     id: int

@@ -32,6 +32,7 @@ class Actions(Protocol):
         cores: int | None,
         share: float,
         window: float | None,
+        evict_above: float | None,
     ) -> Attempt: ...
     def withdraw(self, attempt: Attempt, even_if_running: bool) -> None: ...
     def copy(self, data: Data, to: Worker, source: str | None) -> None: ...
@@ -76,17 +77,23 @@ class Scheduler:
         """The workers that run an instance of their own, beside the central one.
 
         A task goes to the instance at its origin, if one is alive there, and else to the centre.
+        A site hears from its own worker and from those that it has used, and takes the rest as up.
         """
         return ()
-
-    def place(self, blocks: Sequence[Task], copies: int) -> Mapping[str, Sequence[str]]:
-        """The holders of each task's block, by the task's id. The block is its only input."""
-        return {task.id: self.random.sample(list(self.workers), copies) for task in blocks}
 
     # Events.
 
     def start(self) -> None:
         """Called once, before any other event."""
+
+    def place(self, blocks: Sequence[Task], copies: int) -> Mapping[str, Sequence[str]]:
+        """The holders of each task's block, by the task's id. The centre is asked at their release.
+
+        A block is its task's only input, and is on its holders at once.
+        """
+        up = [name for name, worker in self.workers.items() if worker.up]
+        names = up if len(up) >= copies else list(self.workers)
+        return {task.id: self.random.sample(names, copies) for task in blocks}
 
     def on_workflow(self, workflow: Workflow) -> None:
         """A workflow is released, and none of its tasks is ready yet. Only the centre is told."""
@@ -107,7 +114,7 @@ class Scheduler:
             self.on_ready(attempt.task)
 
     def on_returned(self, attempt: Attempt) -> None:
-        """`recall` or `preempt` has succeeded. Unless a replica lives, the task is ready again."""
+        """An attempt was recalled or preempted. Unless a replica lives, the task is ready again."""
         if not self.attempts_of(attempt.task):
             self.on_ready(attempt.task)
 
@@ -143,14 +150,18 @@ class Scheduler:
         cores: int | None = None,
         share: float = 1.0,
         window: float | None = None,
+        evict_above: float | None = None,
     ) -> Attempt:
         """Queue a task on a worker that is up. A second attempt at the same time is a replica.
 
         The worker fetches the inputs at once. Of the attempts that have theirs, it starts the one
-        of least `priority`, and then the oldest. A stream's task may be given a shorter `window`,
-        and may process only a `share` of the full window's items.
+        of least `priority`, and then the oldest. To find it cores, the worker preempts any
+        scheduler's attempts whose priority is greater than `evict_above`, the greatest first.
+
+        A stream's task may be given a shorter `window`, and may process only a `share` of the
+        full window's items.
         """
-        return self._actions.assign(task, worker, priority, cores, share, window)
+        return self._actions.assign(task, worker, priority, cores, share, window, evict_above)
 
     def recall(self, attempt: Attempt) -> None:
         """Take an attempt back unless it has started. `on_returned` follows if it had not."""
@@ -165,7 +176,10 @@ class Scheduler:
         self._actions.copy(data, to, source)
 
     def forward(self, task: Task, site: str = CENTRE) -> None:
-        """Hand a task that has no attempt to another instance, whose `on_ready` gets it."""
+        """Hand a task that has no attempt to another instance, whose `on_ready` gets it.
+
+        If that one has not taken it within the `timeout`, this one's `on_ready` gets it again.
+        """
         self._actions.forward(task, site)
 
     def drop(self, task: Task) -> None:

@@ -16,8 +16,12 @@ class Edf(Scheduler):
         self._idle = dict(self.workers)
         self._is_due = False
 
+    def rank(self, task: Task) -> float:
+        """The least goes first. In a subclass, a task's rank may grow while it waits."""
+        return task.deadline
+
     def on_ready(self, task: Task) -> None:
-        heapq.heappush(self._queue, (task.deadline, task.released, next(self._arrivals), task))
+        heapq.heappush(self._queue, (self.rank(task), task.released, next(self._arrivals), task))
         self._serve_soon()
 
     def on_free(self, worker: Worker) -> None:
@@ -36,7 +40,10 @@ class Edf(Scheduler):
     def _serve(self) -> None:
         self._is_due = False
         while self._queue:
-            task = self._queue[0][-1]
+            earlier, released, arrival, task = self._queue[0]
+            if (rank := self.rank(task)) > earlier:
+                heapq.heapreplace(self._queue, (rank, released, arrival, task))
+                continue
             fitting = [each for each in self._idle.values() if each.free >= task.cores]
             if not fitting:
                 return

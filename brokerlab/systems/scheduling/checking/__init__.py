@@ -1,0 +1,1 @@
+"""From a history to the tasks' figures, their rows, and the verdict on them."""

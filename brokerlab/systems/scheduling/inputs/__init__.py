@@ -1,0 +1,1 @@
+"""The workloads of tasks, and the files that they are read from."""

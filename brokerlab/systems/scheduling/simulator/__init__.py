@@ -1,0 +1,1 @@
+"""The simulated engine: a queue of events, links shared max-min fairly, and faults."""
