@@ -25,7 +25,7 @@ def draw(topology: Topology) -> Figure:
     axes = figure.subplots()
     for a, b in graph.edges:
         axes.plot(*zip(places[a], places[b], strict=True), color=drawing.GREY, zorder=1)
-        if (shaping := topology.shaping_of(graph[a][b]["link"])) != topology.shaping:
+        if (shaping := topology.shaping_of(topology.links_between(a, b)[0])) != topology.shaping:
             maps.label_link(axes, places[a], places[b], "\n".join(_words(shaping)) or "unshaped")
     maps.draw_nodes(axes, graph, places)
     for node, label in nx.get_node_attributes(graph, "label").items():

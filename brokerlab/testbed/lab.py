@@ -18,6 +18,7 @@ from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.components.component import Component, Frontend
 from brokerlab.testbed.components.controllers import Controllers
 from brokerlab.testbed.components.own_controller import OwnController
+from brokerlab.testbed.components.script import ScriptCommands
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.extras import ControllerSettings, Extras
@@ -95,6 +96,8 @@ class Lab:
         for extension in self._extensions:
             controller |= extension.controller_settings(self.topology)
         components = self.cluster.behaviour.components(self.context, controller)
+        if self.topology.script:
+            components.insert(0, ScriptCommands(self.context, self.topology.script))
         if self._extras.controller:
             components = [each for each in components if not isinstance(each, Controllers)]
             components.append(OwnController(self.context, self._extras.controller))

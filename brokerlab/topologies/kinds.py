@@ -7,8 +7,9 @@ from pydantic import SerializeAsAny
 
 from brokerlab.formats.documents import from_arguments, one_of
 from brokerlab.formats.errors import BadInput
-from brokerlab.topologies.own import Custom, GraphFile, MininetTopo, add_topo
+from brokerlab.topologies.own import Custom, GraphFile
 from brokerlab.topologies.plans import FatTree, Plan, Ring, Star, TwoSwitch
+from brokerlab.topologies.scripts.plan import MininetScript, add_topo
 from brokerlab.topologies.sensor_field import SensorField
 from brokerlab.topologies.topology import Topology
 
@@ -20,7 +21,7 @@ KINDS: dict[str, type[Plan]] = {
     "sensor-field": SensorField,
     "custom": Custom,
     "file": GraphFile,
-    "python": MininetTopo,
+    "python": MininetScript,
 }
 
 AnyPlan = Annotated[SerializeAsAny[Plan], one_of(KINDS, default="star")]

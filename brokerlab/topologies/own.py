@@ -1,9 +1,8 @@
-"""A user's own network: written out in the scenario, in a graph file, or as a Mininet Topo."""
+"""A user's own network: written out in the scenario, or in a graph file."""
 
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from ipaddress import IPv4Address, IPv4Interface
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,20 +10,14 @@ from typing import Annotated, Any, Literal
 import networkx as nx
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, StringConstraints
 
-from brokerlab.formats import user_code
 from brokerlab.formats.channel import ConfigPath
-from brokerlab.formats.documents import Misplaced, Options, blaming, suggestion
+from brokerlab.formats.documents import Misplaced, blaming, suggestion
 from brokerlab.formats.files import read_bounded
 from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
-from brokerlab.topologies.topology import HostRole, Shaping, Topology
+from brokerlab.topologies.topology import HostRole, Topology
 
 MAX_SWITCHES = 200
 MAX_GRAPH_BYTES = 4 << 20
-# Of a Topo's nodes and links. `cls` and the like choose Mininet's classes, which a lab sets itself.
-_USED = {
-    *("isSwitch", "dpid", "protocols", "node1", "node2", "port1", "port2"),
-    *("bw", "delay", "jitter", "loss", "use_htb"),
-}
 
 Name = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)]
 File = Annotated[ConfigPath, AfterValidator(Path.absolute)]
@@ -45,7 +38,7 @@ Placement = Annotated[
 ]
 
 
-def _check_usable(topology: Topology) -> None:
+def check_size(topology: Topology) -> None:
     for key, count, limit in (
         ("clients", len(topology.clients), MAX_CLIENTS),
         ("brokers", len(topology.brokers), MAX_BROKERS),
@@ -54,38 +47,40 @@ def _check_usable(topology: Topology) -> None:
             raise Misplaced((key,), f"there are {count}; the limit is {limit}")
     if not topology.clients:
         raise ValueError("the network has no client")
+
+
+def check_usable(topology: Topology) -> None:
+    check_size(topology)
     reached = nx.node_connected_component(topology.graph, topology.hosts[0])
     if apart := [host for host in topology.hosts if host not in reached]:
         raise ValueError(f"no path leads from {topology.hosts[0]} to {apart[0]}")
 
 
-def _check_switches(count: int) -> None:
+def check_switches(count: int) -> None:
     if not 0 < count <= MAX_SWITCHES:
         raise ValueError(f"it has {count:,} switches; a lab takes from 1 to {MAX_SWITCHES}")
 
 
 def _connect(
-    topology: Topology,
-    roles: Mapping[str, HostRole],
-    links: Iterable[tuple[str, str, int | None, int | None]],
+    topology: Topology, roles: Mapping[str, HostRole], links: Iterable[tuple[str, str]]
 ) -> None:
-    """Add hosts and links to a topology that has its switches. A link may fix its two ports."""
+    """Add hosts and links to a topology that has its switches."""
     uplinks, trunks = {}, []
-    for near, far, near_port, far_port in links:
+    for near, far in links:
         if far in roles:
-            near, far, near_port, far_port = far, near, far_port, near_port
+            near, far = far, near
         if far in roles or near in uplinks:
             raise ValueError(f"{near}-{far}: a host has one link, and it leads to a switch")
         if near in roles:
-            uplinks[near] = (far, far_port)
+            uplinks[near] = far
         else:
-            trunks.append((near, far, near_port, far_port))
+            trunks.append((near, far))
     for host, role in roles.items():
         if host not in uplinks:
             raise ValueError(f"{host} has no link")
-        topology.add_host(host, role, uplinks[host][0], switch_port=uplinks[host][1])
-    for near, far, near_port, far_port in trunks:
-        topology.add_link(near, far, (near_port, far_port))
+        topology.add_host(host, role, uplinks[host])
+    for near, far in trunks:
+        topology.add_link(near, far)
 
 
 class Custom(Plan):
@@ -105,8 +100,8 @@ class Custom(Plan):
         roles: dict[str, HostRole] = dict.fromkeys(self.clients, "client")
         roles |= dict.fromkeys(self.brokers, "broker")
         with blaming("connect"):
-            _connect(topology, roles, ((*ends, None, None) for ends in self._ends(nodes)))
-        _check_usable(topology)
+            _connect(topology, roles, self._ends(nodes))
+        check_usable(topology)
 
     def _ends(self, nodes: list[str]) -> Iterator[tuple[str, str]]:
         for index, link in enumerate(self.connect):
@@ -130,7 +125,7 @@ class GraphFile(Plan):
     def lay_out(self, topology: Topology, seed: int) -> None:
         with blaming("path"):
             graph = _read_graph(self.path)
-            _check_switches(len(graph))
+            check_switches(len(graph))
         switches = {node: f"s{number}" for number, node in enumerate(graph, 1)}
         for node, switch in switches.items():
             topology.add_switch(switch)
@@ -153,7 +148,7 @@ class GraphFile(Plan):
                 topology.add_host(f"{letter}{number}", role, switches[node])
         for near, far in graph.edges:
             topology.add_link(switches[near], switches[far])
-        _check_usable(topology)
+        check_usable(topology)
 
 
 def _read_graph(path: Path) -> "nx.Graph[Any]":
@@ -187,101 +182,3 @@ def _find(graph: "nx.Graph[Any]", wanted: str) -> Any:
     if not found:
         raise ValueError(f"the file has no node {wanted!r}; {suggestion(wanted, labels.values())}")
     return found[0]
-
-
-class MininetTopo(Plan):
-    """`brokers` lists the Topo's hosts that are brokers, or says how many to add to it."""
-
-    kind: Literal["python"] = "python"
-    path: File
-    name: str
-    options: Options = Field(default_factory=dict)
-    brokers: Placement = 2
-
-    def lay_out(self, topology: Topology, seed: int) -> None:
-        add_topo(topology, self._instantiate(), self.brokers)
-
-    def _instantiate(self) -> Any:
-        try:
-            from mininet.topo import Topo
-        except ImportError:
-            raise Misplaced(("kind",), "reading a Topo needs Mininet, and so Linux") from None
-
-        if not (self.path.suffix == ".py" and self.path.is_file()):
-            raise Misplaced(("path",), f"there is no Python file {self.path}")
-        with blaming("path"):
-            names = vars(user_code.run(self.path))
-        makers = {
-            name: value
-            for name, value in names.items()
-            if isinstance(value, type) and issubclass(value, Topo) and value is not Topo
-        }
-        makers |= names.get("topos", {})  # What `mn --custom` reads.
-        if self.name not in makers:
-            hint = suggestion(self.name, makers) if makers else "it has none"
-            raise Misplaced(("name",), f"{self.path.name} has no Topo {self.name!r}; {hint}")
-        with blaming("name"), user_code.blamed(self.path):
-            topo = makers[self.name](**self.options)
-        if not isinstance(topo, Topo):
-            raise Misplaced(("name",), f"{self.name} returns {type(topo).__name__}, not a Topo")
-        return topo
-
-
-def add_topo(topology: Topology, topo: Any, brokers: int | tuple[str, ...]) -> None:
-    """Fill an empty topology from a `mininet.topo.Topo`, keeping its names and port numbers."""
-    hosts, switches = (
-        [name.lower() for name in nodes] for nodes in (topo.hosts(), topo.switches())
-    )
-    _check_switches(len(switches))
-    if isinstance(brokers, int):
-        named = [host for host in hosts if brokers and re.fullmatch(r"b\d+", host)]
-    else:
-        named = [host.lower() for host in brokers]
-    for host in named:
-        if host not in hosts:
-            raise Misplaced(
-                ("brokers",), f"the Topo has no host {host!r}; {suggestion(host, hosts)}"
-            )
-    for switch in topo.switches():
-        dpid = str(topo.nodeInfo(switch).get("dpid") or 0).replace(":", "")
-        topology.add_switch(switch.lower(), dpid=int(dpid, 16))
-    infos = [info for _, _, info in topo.links(withInfo=True)]
-    links = [(i["node1"].lower(), i["node2"].lower(), i["port1"], i["port2"]) for i in infos]
-    _connect(topology, {host: "broker" if host in named else "client" for host in hosts}, links)
-    if isinstance(brokers, int) and not named:
-        for number, switch in zip(range(1, brokers + 1), cycle(switches)):
-            topology.add_host(f"b{number}", "broker", switch)
-    for (near, far, *_), info in zip(links, infos, strict=True):
-        if shaping := _tc_options(info):
-            topology.shape(f"{near}-{far}", Shaping.model_validate(shaping))
-    unused = {key for info in [*infos, *map(topo.nodeInfo, topo.nodes())] for key in info} - _USED
-    if not topology.brokers:
-        _keep_addresses(topology, topo)
-        unused -= {"ip", "mac"}
-    if unused:
-        options = ", ".join(f"`{key}`" for key in sorted(unused))
-        topology.warnings.append(f"these options of the Topo are not used: {options}")
-    _check_usable(topology)
-
-
-def _keep_addresses(topology: Topology, topo: Any) -> None:
-    """With no cluster to make room for, hosts get the addresses that Mininet would give them."""
-    for number, host in enumerate(topo.hosts(), 1):
-        info = topo.nodeInfo(host)
-        written, mac = str(info.get("ip") or IPv4Address("10.0.0.0") + number), info.get("mac")
-        if mac and not re.fullmatch(r"([0-9a-f]{1,2}:){5}[0-9a-f]{1,2}", str(mac), re.IGNORECASE):
-            raise ValueError(f"{host}: {mac!r} is not a MAC address")
-        topology.readdress(
-            host.lower(), IPv4Interface(written if "/" in written else f"{written}/8"), mac
-        )
-
-
-def _tc_options(info: Mapping[str, Any]) -> dict[str, str]:
-    """TCLink's arguments, in its units: Mbit/s, per cent, and microseconds for a bare number."""
-    forms = {"bw": ("bandwidth", "Mbit"), "loss": ("loss", "%")}
-    forms |= {"delay": ("delay", "us"), "jitter": ("jitter", "us")}
-    return {
-        key: str(info[option]) + ("" if str(info[option])[-1].isalpha() else unit)
-        for option, (key, unit) in forms.items()
-        if info.get(option)
-    }

@@ -118,7 +118,7 @@ def test_a_mistake_is_named(tmp_path, topology, message):
 def test_a_topo_with_no_brokers_keeps_its_addresses_and_says_what_is_not_used(tmp_path):
     (tmp_path / "topo.py").write_text(
         TOPO.replace(
-            "loss=1)", "max_queue_size=9)\n        self.addLink(left, self.addHost(**OWN))"
+            "loss=1)", "enable_ecn=True)\n        self.addLink(left, self.addHost(**OWN))"
         )
         + 'OWN = {"name": "web", "ip": "192.168.7.2/24", "mac": "00:00:00:00:00:07"}'
     )
@@ -126,8 +126,8 @@ def test_a_topo_with_no_brokers_keeps_its_addresses_and_says_what_is_not_used(tm
     alone = Scenario.model_validate({"topology": plan | {"brokers": 0}, "cluster": "none"}).network
     assert [alone.address(host) for host in alone.hosts] == ["10.0.0.1", "10.0.0.2", "192.168.7.2"]
     assert alone.uplink("web").near.mac == "00:00:00:00:00:07"
-    assert alone.warnings == ["these options of the Topo are not used: `max_queue_size`"]
-    assert "`ip`, `mac`" in Scenario.model_validate({"topology": plan}).network.warnings[0]
+    assert alone.warnings == ["these options of the Topo are not used: `enable_ecn`"]
+    assert "`enable_ecn`, `ip`" in Scenario.model_validate({"topology": plan}).network.warnings[0]
 
 
 def test_the_round_trip_is_that_of_the_slowest_shortest_path(tmp_path):

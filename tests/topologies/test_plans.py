@@ -58,7 +58,7 @@ def test_a_bad_argument_is_named():
         brokerlab.star(brokers=-1)
 
 
-@pytest.mark.parametrize("name", ["s 1", "s1;reboot", "s-1", "switch1000", ""])
+@pytest.mark.parametrize("name", ["s 1", "s1;reboot", "s-1", "s" * 16, ""])
 def test_a_name_that_a_shell_or_the_kernel_would_misread_is_refused(name):
     with pytest.raises(BadInput, match="cannot name a node"):
         Topology().add_switch(name)

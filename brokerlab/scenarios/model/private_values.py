@@ -41,7 +41,7 @@ def recordable(value: Any, place: _Place = ()) -> Any:
             return value if _LAB_VARIABLE.fullmatch(str(value)) else NOT_RECORDED
         case ("workloads", _, "ready", "log") | ("cluster", "config", _, *_):
             return NOT_RECORDED
-        case (_, "options", *_):
+        case (_, "options", *_) | ("topology", "args", _):
             return value if value is None or _is_figure(value) else NOT_RECORDED
     return value
 

@@ -37,6 +37,7 @@ from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.extras import Extras
 from brokerlab.testbed.faults import kinds, targets
 from brokerlab.testbed.faults.settings import Settings
+from brokerlab.testbed.host import cpu_limits
 from brokerlab.topologies.kinds import KINDS as PLANS
 from brokerlab.topologies.kinds import AnyPlan
 from brokerlab.topologies.plans import Plan
@@ -370,6 +371,8 @@ class ScenarioFile:
     def missing_here(self) -> list[str]:
         """What the scenario names and this machine lacks, each with its place in the file."""
         found = []
+        if cause := cpu_limits.objection(self.scenario.network.cpu_limits):
+            found.append(self.document.blame(("topology",), cause))
         for index, workload in enumerate(self.scenario.workloads):
             try:
                 workload.check_machine(self.folder)

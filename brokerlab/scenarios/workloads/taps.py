@@ -39,7 +39,7 @@ class Taps(Activity):
             history=str(lab.history),
             name=name,
             host=host,
-            interface=stage.topology.uplink(host).near.interface,
+            interface=stage.topology.uplink(host).end_at(host).interface,
             address=stage.topology.address(host),
             protocol=lab.cluster.kind.protocol,
             port=lab.port,

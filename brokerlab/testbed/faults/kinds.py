@@ -70,7 +70,9 @@ def _partition(context: Context, target: str, settings: Settings) -> Undo:
         undo.callback(virtual_ip.separate(context, *sides))
         undo.callback(context.network.links.separate(*sides))
         return undo.close
-    links = [topology.graph.edges[edge]["link"] for edge in crossing(topology.graph, group)]
+    links = [
+        link for ends in crossing(topology.graph, group) for link in topology.links_between(*ends)
+    ]
     hosts = side_of(topology.graph, group) & set(topology.hosts)
     addresses = [address for host in hosts for address in topology.addresses(host)]
     return context.network.links.partition(links, addresses)

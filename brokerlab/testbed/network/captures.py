@@ -38,7 +38,7 @@ def capturing(
         files.make_subfolder(folder)
         output = create_pcap(folder / f"{link.name}.pcap")
         argv, name = tcpdump(link.far.interface), f"capture-{link.name}"
-        running.append(network.start(None, argv, name=name, output=output))
+        running.append(network.start(link.far.host, argv, name=name, output=output))
         os.close(output)
     wait_until(
         lambda: all("listening on" in each.tail() for each in running), "tcpdump", 60, network.check

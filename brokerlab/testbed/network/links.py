@@ -67,6 +67,7 @@ class Links:
         self._network = network
         self._topology = network.topology
         self._cuts: Counter[_Interface] = Counter()
+        self._routes: dict[_Interface, list[str]] = {}
         self._silences: Counter[_Interface] = Counter()
         self._partitions: dict[_Interface, list[list[str]]] = defaultdict(list)
         self._layers: dict[_Interface, list[Shaping]] = defaultdict(list)
@@ -84,7 +85,7 @@ class Links:
 
     def of_links(self, links: Iterable[Link]) -> list[_Cable]:
         def interface(end: End) -> _Interface:
-            return _Interface(end.node, end.node if end.address else None, end.interface)
+            return _Interface(end.node, end.host, end.interface)
 
         return [(interface(link.near), interface(link.far)) for link in links]
 
@@ -98,10 +99,24 @@ class Links:
 
     def cut(self, cables: Iterable[_Cable], change: int) -> None:
         """Add a cut (1) or remove one (-1). As when a plug is pulled, a host loses only carrier."""
-        with self._network.inside(None):
-            for _, far in cables:
-                self._cuts[far] += change
-                syscalls.set_interface(far.name, up=not self._cuts[far])
+        for host, group in itertools.groupby((far for _, far in cables), lambda far: far.host):
+            with self._network.inside(host):
+                for far in group:
+                    self._cuts[far] += change
+                    if host:
+                        self._switch_hosts_end(far, up=not self._cuts[far])
+                    else:
+                        syscalls.set_interface(far.name, up=not self._cuts[far])
+
+    def _switch_hosts_end(self, end: _Interface, *, up: bool) -> None:
+        """Between two hosts, one end must go down. Linux drops its routes, so they are kept."""
+        if not up and end not in self._routes:
+            listed = run_tool("ip", "route", "show", "dev", end.name).splitlines()
+            self._routes[end] = sorted(listed, key=lambda route: " via " in route)
+        syscalls.set_interface(end.name, up=up)
+        if up and (routes := self._routes.pop(end, None)):
+            lines = (f"route replace {route} dev {end.name}\n" for route in routes)
+            run_tool("ip", "-batch", "-", stdin="".join(lines).replace(" linkdown", ""))
 
     def silence(self, cables: Iterable[Iterable[_Interface]], change: int) -> None:
         """Add a reason to drop every packet (1), or remove one (-1)."""
@@ -248,7 +263,7 @@ class Links:
         for interface in interfaces:
             if (rules := self._rules(interface)) or interface in self._filtered:
                 self._filtered.add(interface)
-                chain = f"netdev brokerlab {interface.name}"
+                chain = f"netdev brokerlab on-{interface.name}"
                 hook = f'type filter hook egress device "{interface.name}" priority 0;'
                 lines = scripts[interface.host]
                 lines += [f"add chain {chain} {{ {hook} }}", f"flush chain {chain}"]

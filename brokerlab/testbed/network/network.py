@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any, Self
@@ -15,11 +15,12 @@ from brokerlab.formats import files, sudo_user
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
 from brokerlab.testbed.host import syscalls
+from brokerlab.testbed.host.cpu_limits import CpuLimits
 from brokerlab.testbed.host.namespaces import isolated_network
 from brokerlab.testbed.host.processes import Died, Process, run_tool
 from brokerlab.testbed.network.links import Links
 from brokerlab.testbed.network.ovs import OpenVSwitch
-from brokerlab.topologies.topology import Topology
+from brokerlab.topologies.topology import Link, Topology, interface_name
 
 MANAGEMENT_ADDRESS = "172.17.0.1"
 """The lab's own namespace, where controllers run, as managed hosts see it."""
@@ -41,6 +42,7 @@ class Network:
         self._logs = logs
         self._essential: list[Process] = []
         self._switch_stops: Counter[str] = Counter()
+        self._cpu_limits = CpuLimits(topology.cpu_limits)
         self._managed = {
             host: str(IPv4Address(MANAGEMENT_ADDRESS) + number)
             for number, host in enumerate(topology.named("broker", "gateway"), 1)
@@ -48,7 +50,9 @@ class Network:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            addresses = {host: self.topology.address(host) for host in self.topology.hosts}
+            held = {host: self.topology.addresses(host) for host in self.topology.hosts}
+            addresses = {host: own[0] for host, own in held.items() if own}
+            stack.enter_context(self._cpu_limits.applied())
             self.scratch = stack.enter_context(isolated_network(addresses))
             self.logs = self._logs or self.scratch / "logs"
             files.make_subfolder(self.logs)
@@ -159,7 +163,7 @@ class Network:
 
     def management_interface(self, node: str) -> str | None:
         """The lab's end of a node's management link, if it has one. Its own end is `mgmt`."""
-        return f"{node}-mgmt" if node in self._managed else None
+        return interface_name(node, "mgmt") if node in self._managed else None
 
     def open_ports(self, host: str, address: str) -> list[int]:
         """The local ports of a host's established TCP connections to an address."""
@@ -180,11 +184,14 @@ class Network:
     def link_bytes(self) -> dict[str, int]:
         """What each link has carried so far, both directions summed."""
         totals = {}
-        for line in Path(f"/proc/{self._pid(None)}/net/dev").read_text().splitlines()[2:]:
-            interface, counters = line.split(":")
-            received, *_, sent = counters.split()[:9]
-            totals[interface.strip()] = int(received) + int(sent)
-        return {link.name: totals[link.far.interface] for link in self.topology.links}
+        for host in {link.far.host for link in self.topology.links}:
+            for line in Path(f"/proc/{self._pid(host)}/net/dev").read_text().splitlines()[2:]:
+                interface, counters = line.split(":")
+                received, *_, sent = counters.split()[:9]
+                totals[host, interface.strip()] = int(received) + int(sent)
+        # A script's commands may have renamed or removed an interface.
+        ends = {link.name: link.far for link in self.topology.links}
+        return {name: totals.get((end.host, end.interface), 0) for name, end in ends.items()}
 
     def _pid(self, node: str | None) -> int:
         if node is None:
@@ -196,34 +203,46 @@ class Network:
         return int(self.mininet[node].pid)
 
     def _entering(self, host: str | None) -> list[str]:
-        return ["mnexec", "-a", str(self._pid(host)), "--"]
+        return [*self._cpu_limits.entering(host), "mnexec", "-a", str(self._pid(host)), "--"]
 
     def _build(self) -> None:
         topology, net = self.topology, self.mininet
         switches = topology.named("switch", "plain-switch")
         for switch in switches:
             net.addSwitch(switch, dpid=f"{topology.dpid(switch):x}", datapath="user")
+        script = topology.script
         for host in topology.hosts:
-            net.addHost(host, ip=str(topology.uplink(host).near.address))
+            self._cpu_limits.add(host, net.addHost(host, ip=None).pid)
             with self.inside(host):
-                syscalls.disable_ipv6()
+                syscalls.set_interface("lo", up=True)
+                if not (script and script.has_ipv6):
+                    syscalls.disable_ipv6()
+        self_addressed = set(script.hosts if script and script.commands else ())
         for link in topology.links:
-            near, far = link.near, link.far
-            made = net.addLink(
-                near.node, far.node, near.port, far.port, addr1=near.mac or net.randMac()
-            )
-            if near.address and near.port:
-                made.intf1.setIP(str(near.address))
-            if near.address:
-                # The userspace datapath forwards frames as they are: ping works, and TCP hangs.
-                with self.inside(near.node):
-                    run_tool("ethtool", "-K", near.interface, "tx", "off")
-        net.build()
+            self._add_link(link, self_addressed)
+        net.built = True
         for host, address in self._managed.items():
             self._add_management_link(host, address)
         self.ovs.add_bridges(switches)
         self.links = Links(self)
         self.links.shape_as_planned()
+
+    def _add_link(self, link: Link, self_addressed: Collection[str]) -> None:
+        """The commands of a script will give the `self_addressed` hosts their addresses."""
+        net, options = self.mininet, {}
+        for number, end in enumerate((link.near, link.far), 1):
+            options[f"intfName{number}"] = end.interface
+            options[f"addr{number}"] = end.mac or net.randMac()
+        made = net.addLink(link.near.node, link.far.node, link.near.port, link.far.port, **options)
+        for end, interface in (link.near, made.intf1), (link.far, made.intf2):
+            if end.address and end.node in self_addressed:
+                interface.ip, interface.prefixLen = end.address.with_prefixlen.split("/")
+            elif end.address:
+                interface.setIP(str(end.address))
+            if end.host:
+                # The userspace datapath forwards frames as they are: ping works, and TCP hangs.
+                with self.inside(end.host):
+                    run_tool("ethtool", "-K", end.interface, "tx", "off")
 
     def _add_management_link(self, host: str, address: str) -> None:
         ours = self.management_interface(host)
@@ -255,8 +274,6 @@ class Network:
 
 def _empty_mininet() -> Any:
     # Imported late: a machine that only validates files or runs a controller has no Mininet.
-    from mininet.net import Mininet
-    from mininet.node import OVSSwitch
+    from brokerlab.testbed.network.lab_mininet import LabMininet
 
-    Mininet.inited = True  # Its first-time set-up raises the whole machine's sysctls.
-    return Mininet(controller=None, switch=OVSSwitch, build=False)
+    return LabMininet()

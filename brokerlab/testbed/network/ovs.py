@@ -71,17 +71,18 @@ class OpenVSwitch:
         """Create these switches with their ports. An OpenFlow switch starts with no rule."""
         words: list[str] = []
         for switch in switches:
-            plain = self._topology.role(switch) == "plain-switch"
+            learns = self._topology.learns_alone(switch)
             words += ["--", "add-br", switch, "--", "set", "bridge", switch]
             words += [f"datapath_type={_DATAPATH_TYPES[self.datapath]}"]
-            words += [f"fail_mode={'standalone' if plain else 'secure'}"]
+            words += [f"fail_mode={'standalone' if learns else 'secure'}"]
             words += [f"other_config:datapath-id={self._topology.dpid(switch):016x}"]
             words += ["other_config:disable-in-band=true"]
             for link in self._topology.links_of(switch):
-                end = link.far if link.far.node == switch else link.near
+                end = link.end_at(switch)
                 words += ["--", "add-port", switch, end.interface]
                 words += ["--", "set", "interface", end.interface, f"ofport_request={end.port}"]
-        self.vsctl(*words)
+        if words:
+            self.vsctl(*words)
         self.removed -= set(switches)
         openflow = [switch for switch in switches if switch in self._topology.switches]
         if self._controllers:
@@ -129,6 +130,11 @@ class OpenVSwitch:
         if self.datapath == "userspace":
             settings = "other_config:flow-limit=256", "other_config:max-idle=1000"
             self.vsctl("set", "Open_vSwitch", ".", *settings)
+
+    def has_spanning_tree(self) -> bool:
+        """Whether every port that runs STP or RSTP has come to forward or to block."""
+        states = self.vsctl("--bare", "--columns=status,rstp_status", "list", "port").lower()
+        return "state=" in states and not re.search(r"state=(listening|learning)", states)
 
     def learn(self) -> None:
         """Do without a controller: every OpenFlow switch acts as a plain one."""

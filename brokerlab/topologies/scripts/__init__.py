@@ -1,0 +1,1 @@
+"""Users' Mininet scripts and Topos: read without running anything, and made a topology."""
