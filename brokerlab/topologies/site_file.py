@@ -23,6 +23,7 @@ _BLANKS = " "
 _DELIMITERS = (";", "\t", "|", ",", _BLANKS)
 _COMMENTS = ("#", "%", "//")
 _NUMBER = re.compile(r"([+-]?(?:\d++(?:\.\d*+)?|\.\d++)(?:e[+-]?\d++)?)\s*m?")
+_SUMMARIES = {"total", "sum", "mean", "average"}
 _BARE_COLUMNS = {2: ["x", "y"], 3: ["id", "x", "y"]}
 
 
@@ -90,7 +91,7 @@ def _layout(path: Path, lines: list[str]) -> _Layout:
                     f"{path}:{number}: a bare list has the columns `id x y`, or `x y`; for "
                     f"{len(cells)} columns, add a line that names them, `x` and `y` once each"
                 )
-            _check_title(path, top[: number - 1])
+            _check_title(path, top[: number - 1], len(cells))
             return _Layout(number - 1, delimiter, _BARE_COLUMNS[len(cells)], is_bare=True)
     raise ValueError(
         f"{path}: no line at the top names the columns `x` and `y`, once each, or is a row like "
@@ -102,11 +103,13 @@ def _heads_row(names: list[str], below: list[str]) -> bool:
     return len(next(filter(_is_row, below), "").split()) == len(names)
 
 
-def _check_title(path: Path, lines: list[str]) -> None:
-    """Refuse to take a broken first row, or a heading of degrees, for a title."""
+def _check_title(path: Path, lines: list[str], columns: int) -> None:
+    """Refuse to take a broken first row, or headings of other columns, for a title."""
     for number, line in enumerate(lines, 1):
         if re.search(r"\blat(itude)?\b|: *geo\b", line, re.IGNORECASE):
             raise ValueError(f"{path}:{number}: positions are `x` and `y` in metres, not degrees")
+        if columns == 2 and re.fullmatch(r"\W*(id|node|mote)\W+\w+\W*", line, re.IGNORECASE):
+            raise ValueError(f"{path}:{number}: beside an id, a row needs both `x` and `y`")
         if re.match(r"\s*\d+[\s,;|]+[-+.\d]", line):
             raise ValueError(f"{path}:{number}: this row does not end in the numbers x and y")
 
@@ -177,6 +180,8 @@ def _site(cells: dict[str, str], before: dict[Kind, list[Site]], layout: _Layout
         raise ValueError(f"`kind` is {reprlib.repr(written)}; write sensor or gateway")
     if "kind" not in layout.columns and "gateway" in cells.values():
         raise ValueError("this row says gateway; name that column `kind`")
+    if "kind" not in layout.columns and not _SUMMARIES.isdisjoint(cells.values()):
+        raise ValueError("this row sums up the others; remove it")
     name = f"{_PREFIXES[kind]}{len(before[kind]) + 1}"
     for given in (cells.get("id", ""), cells.get("name", "")):
         if given != name and re.fullmatch(r"[gn]\d+", given):

@@ -117,9 +117,7 @@ def test_a_mistake_is_named(tmp_path, topology, message):
 
 def test_a_topo_with_no_brokers_keeps_its_addresses_and_says_what_is_not_used(tmp_path):
     (tmp_path / "topo.py").write_text(
-        TOPO.replace(
-            "loss=1)", "enable_ecn=True)\n        self.addLink(left, self.addHost(**OWN))"
-        )
+        TOPO.replace("loss=1)", "enable_ecn=True)\n        self.addLink(left, self.addHost(**OWN))")
         + 'OWN = {"name": "web", "ip": "192.168.7.2/24", "mac": "00:00:00:00:00:07"}'
     )
     plan = {"kind": "python", "path": tmp_path / "topo.py", "name": "Line"}

@@ -17,8 +17,8 @@ IMPORTS = (
     "from mininet.net import Mininet; from mininet.topo import Topo; "
     "from mininet.node import *; from mininet.link import *\n"
 )
-PAIR = """net = Mininet(link=TCLink); s1, h1, h2 = net.addSwitch('s1'), *map(net.addHost, ['h1', 'h2'])
-net.addLink(h1, s1); net.addLink(h2, s1); net.start()
+PAIR = """net = Mininet(link=TCLink); h1, h2 = net.addHost('h1'), net.addHost('h2')
+s1 = net.addSwitch('s1'); net.addLink(h1, s1); net.addLink(h2, s1); net.start()
 """
 MINIEDIT = """
 def myNetwork():
@@ -144,7 +144,11 @@ def test_a_program_gets_its_arguments_and_its_files_are_noted(tmp_path):
 @pytest.mark.parametrize(
     ("script", "keys", "message"),
     [
-        ("def build(): pass", "brokers: 0", "builds no Mininet when it is run; give `args` or `name`"),
+        (
+            "def build(): pass",
+            "brokers: 0",
+            "builds no Mininet when it is run; give `args` or `name`",
+        ),
         (f"{PAIR}try: h3\nfinally: net.stop()", "brokers: 0", "net.py:4: NameError"),
         ("input()", "brokers: 0", "net.py:2: EOFError: a lab has no keyboard"),
         ("os.fork()", "brokers: 0", "net.py:2: Forbidden: .* cannot start a program"),

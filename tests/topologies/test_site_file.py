@@ -39,6 +39,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
             'kind,x,y,n\nsensor,1,2,"\n' + "sensor,1,2\n" * 20_000, "f.csv:2: .* quote", id="long"
         ),
         ("name,kind,x,y\ng2,gateway,1,2\n", "this one is g1 and not g2"),
+        ("id,x\n1,2\n", "f.csv:1: beside an id"),
+        ("id,x,y\n1,2,3\nTotal,2,3\n", "f.csv:3: this row sums up"),
         ("1 2 3 4\n", "f.csv:1: a bare list has the columns"),
         ("1.5 2 0\n", "f.csv:1: '1.5' is no new id"),
         ("1 2 3\n1 4 5\n", "f.csv:2: '1' is no new id"),
