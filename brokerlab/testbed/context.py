@@ -87,7 +87,10 @@ class Context:
     def toggle(self, name: str, tell: Tell, *, is_forgotten: bool = False) -> Toggle:
         """The toggle of this name, which is made on first use."""
         if name not in self.toggles:
-            self.toggles[name] = Toggle(tell, is_forgotten=is_forgotten)
+            text = f"{name} had no effect, since the program to be told did not answer meanwhile"
+            self.toggles[name] = Toggle(
+                tell, lambda: self.events.warn(text), is_forgotten=is_forgotten
+            )
         return self.toggles[name]
 
     def inside(self, host: str | None) -> contextlib.AbstractContextManager[None]:

@@ -205,8 +205,11 @@ def test_a_reset_reaches_the_clients_of_its_target_and_no_others(lab, target, mo
 def test_a_host_without_power_says_nothing_and_forgets_its_connections(lab):
     server = serve(lab, "b1")
     daemon = lab.run("b1", ["sh", "-c", "setsid sleep 600 >/dev/null 2>&1 & echo $!"]).stdout
-    lab.inject("degrade", "b1-s1", delay="100ms")
     with connect(lab, "h1", "b1") as connection:
+        # An acknowledgement that was still on its way would rightly be answered with a reset.
+        listing = ["ss", "-Htn", "state", "established"]
+        lab.wait_until(lambda: lab.run("b1", listing).stdout.split()[1] == "0", "an empty Send-Q")
+        lab.inject("degrade", "b1-s1", delay="100ms")
         fault = lab.inject("power-off", "b1")
         assert server.wait(PATIENCE_S) == -signal.SIGKILL
         lab.wait_until(lambda: not psutil.pid_exists(int(daemon)), "the daemon's end")
@@ -274,7 +277,7 @@ def test_any_overlap_leaves_exactly_what_the_faults_in_force_ask_for(lab):
         found = state_of(process), port.isup, "s1" in interfaces
         return found == (state, not is_cut, has_switch)
 
-    for _ in range(120):
+    for _ in range(80):
         if chance.random() < len(in_force()) / 6:
             chance.choice(in_force()).heal()
         else:

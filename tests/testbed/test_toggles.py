@@ -12,8 +12,8 @@ class Program:
 
 
 def test_a_program_that_was_down_is_told_when_it_is_back():
-    program = Program()
-    toggle = Toggle(program.tell, is_forgotten=True)
+    program, unheard = Program(), []
+    toggle = Toggle(program.tell, lambda: unheard.append(1), is_forgotten=True)
     first, second = toggle.hold(), toggle.hold()
     first()
     assert program.is_on
@@ -24,5 +24,8 @@ def test_a_program_that_was_down_is_told_when_it_is_back():
     assert program.is_on and toggle.is_yet_to_clear
     program.is_up = True
     wait_until(lambda: not toggle.is_yet_to_clear, "it to be told of the heal", 30)
-    assert not program.is_on
+    assert not program.is_on and not unheard
+    program.is_up = False
+    toggle.hold()()
     toggle.close()
+    assert len(unheard) == 1

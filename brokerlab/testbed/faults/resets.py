@@ -17,10 +17,11 @@ def reset(context: Context, host: str) -> None:
 
     Where none arrives, since the other host is out of reach, the host's own end is aborted too.
     """
+    local = {*context.topology.addresses(host), MANAGEMENT_ADDRESS}
     with context.inside(host):
         own = sockets.listed()
         ports = {each.local[1] for each in own if each.is_listening}
-        connections = [each for each in own if _leaves_host(each)]
+        connections = [each for each in own if _leaves_host(each, local)]
         sockets.abort(each for each in connections if each.local[1] in ports)
     opened = {each for each in connections if each.local[1] not in ports}
     translated = virtual_ip.broker_ends(context) if opened else {}
@@ -38,8 +39,7 @@ def reset(context: Context, host: str) -> None:
         sockets.abort(opened)
 
 
-def _leaves_host(end: TcpSocket) -> bool:
+def _leaves_host(end: TcpSocket, local: set[str]) -> bool:
     """Whether it is a connection over the lab's links, and not the management link or loopback."""
     peer = end.peer[0]
-    is_local = peer.startswith("127.") or peer in (end.local[0], MANAGEMENT_ADDRESS)
-    return end.is_open and not is_local
+    return end.is_open and not (peer.startswith("127.") or peer in local)

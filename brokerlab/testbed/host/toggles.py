@@ -12,9 +12,15 @@ Tell = Callable[[bool], bool]
 class Toggle:
     """Is on while anything holds it. A thread tells the program again until it has heard."""
 
-    def __init__(self, tell: Tell, *, is_forgotten: bool = False) -> None:
-        """What `is_forgotten` by a program that restarts is repeated for as long as it is on."""
-        self._tell, self._is_forgotten = tell, is_forgotten
+    def __init__(
+        self, tell: Tell, unheard: Callable[[], None], *, is_forgotten: bool = False
+    ) -> None:
+        """`unheard` is called if it was on for a while, and the program never heard so.
+
+        What `is_forgotten` by a program that restarts is repeated for as long as it is on.
+        """
+        self._tell, self._unheard, self._is_forgotten = tell, unheard, is_forgotten
+        self._was_heard = False
         self._holds = 0
         self._told: bool | None = False
         """None after an attempt that failed, which may yet have been heard."""
@@ -35,13 +41,18 @@ class Toggle:
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
+        if self._holds and not self._was_heard:
+            self._unheard()
 
     def _change(self, by: int) -> None:
         with self._lock:
             self._holds += by
             wanted = self._holds > 0
+            if by < 0 and not wanted and not self._was_heard:
+                self._unheard()
             if wanted != self._told or (wanted and self._is_forgotten):
                 self._told = wanted if self._tell(wanted) else None
+            self._was_heard = wanted and (self._was_heard or self._told is True)
 
     def _retry(self) -> None:
         while not self._closing.wait(_RETRY_S):
