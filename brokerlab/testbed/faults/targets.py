@@ -118,6 +118,9 @@ def check_apart(
         near, far = hosts_apart(topology.graph, group, others)
         if not (near and far):
             raise ValueError(f"{apart if near else target} has no host on its own side of the cut")
+        for host in (*near, *far):
+            if not topology.addresses(host):
+                raise ValueError(f"{host} has no address to tell its packets by; use `blackhole`")
 
 
 def depends_on_the_moment(target: str, extensions: Sequence[Extension] = ()) -> bool:
