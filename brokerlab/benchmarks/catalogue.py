@@ -18,6 +18,8 @@ BENCHMARKS: dict[str, str] = {
     "election-proof": "random schedules of faults against the election's contract (needs no root)",
     "field-scale": "1,000 sensors publishing on real packets, and 100,000 in the simulator",
     "task-engines": "the task simulator against theory and the lab, and at a million tasks",
+    "footprint": "the ledger's steps and queues against the thesis, and its rate and outages",
+    "footprint-proof": "random schedules of faults against the ledger's checks (needs no root)",
     "failover": "outage, loss and duplicates for each fault, against HAProxy and a quorum queue",
     "standby-faults": "how long each fault of a standby stalls the clients",
     "overlapping-faults": "loss and repeats over 650 faults that overlap, on 2 to 5 brokers",

@@ -22,6 +22,7 @@ _FAULTS = ("kill", "kill", "freeze", "partition", "partition", "blackhole", "deg
 
 class Outcome(NamedTuple):
     breaches: list[str]
+    has_forked: bool
     blocks: int
     view_changes: int
     recovery_s: float
@@ -53,7 +54,7 @@ def judge(seed: int, equivocators: bool = False) -> Outcome:
     elif len(set(progress.heights().values())) > 1:
         breaches.append(f"a delegate never caught up: {progress.heights()}")
     views = {(event.height, event.view) for event in simulator.events(events.ViewChanged)}
-    return Outcome(breaches, len(audit.ledger), len(views), recovery_s)
+    return Outcome(breaches, bool(audit.forks), len(audit.ledger), len(views), recovery_s)
 
 
 def _rules(random: Random, equivocators: bool) -> Rules:

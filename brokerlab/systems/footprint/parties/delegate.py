@@ -108,12 +108,8 @@ class Delegate(Party):
     def on_propose(self, sender: str, call: Propose) -> None:
         if not self._is_about_now(call.block.height, sender, call):
             return
-        if sender != self.charter.speaker(self.round.height, call.view):
-            return
-        if self.learn(call.block):
+        if sender == self.charter.speaker(self.round.height, call.view) and self.learn(call.block):
             self.round.proposals.setdefault(call.view, call.block.hash)
-        elif call.view == self.round.view.number:
-            self._ask_for_view(call.view + 1)
 
     def on_vote(self, sender: str, vote: Vote) -> None:
         if not self._is_about_now(vote.height, sender, vote):
@@ -244,13 +240,16 @@ class Delegate(Party):
 
     def proven(self, phase: Phase) -> Block | None:
         """The known block that a quorum voted for in the latest view, with those votes."""
-        found = None
-        for (voted, view, block_hash), signatures in self.round.votes.items():
-            block = self.round.blocks.get(block_hash)
-            is_later = not (found and found.proof) or view > found.proof.view
-            if block and voted == phase and len(signatures) >= self.charter.quorum and is_later:
-                found = replace(block, proof=Proof(view, dict(signatures)))
-        return found
+        votes, blocks, quorum = self.round.votes, self.round.blocks, self.charter.quorum
+        won = [
+            (view, block_hash)
+            for (voted, view, block_hash), signatures in votes.items()
+            if voted == phase and len(signatures) >= quorum and block_hash in blocks
+        ]
+        if not won:
+            return None
+        view, block_hash = max(won)
+        return replace(blocks[block_hash], proof=Proof(view, dict(votes[phase, view, block_hash])))
 
     def learn(self, block: Block) -> bool:
         """Keep a block if it is valid, and lock it if it comes with a later proof."""
