@@ -80,9 +80,9 @@ def _outages(out: Path, quick: bool, settings: Settings) -> Section:
     ).values()
     ledgers = [section(result, "footprint") for result in results]
     rows = [
-        [result["seed"], victim, outage["target"], outage["ms"]]
-        for result, ledger in zip(results, ledgers, strict=True)
-        for victim, outage in zip(victims, ledger["outages"], strict=False)
+        [result["seed"], victim, fault["target"], fault["outage_ms"]]
+        for result in results
+        for victim, fault in zip(victims, result["faults"], strict=False)
     ]
     counts = "acknowledged", "lost", "repeated", "forks"
     totals = [[sum(ledger[key] or 0 for ledger in ledgers) for key in counts]]

@@ -1,5 +1,6 @@
 """From a run's history to its result: measure, then put the figures to the checkers."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
@@ -40,6 +41,9 @@ def conclude(history: History, ledger: Ledger, outcomes: Mapping[str, SystemOutc
             excused.setdefault(host, []).extend(spans)
     fault_outages = outages(history, ledger, excused)
     measured = _measure(history, ledger, fault_outages)
+    for outcome in outcomes.values():
+        for fault, outage_ms in zip(measured["faults"], outcome.outages_ms, strict=False):
+            _add_outage(fault, outage_ms)
 
     checked = {name for outcome in outcomes.values() for name in outcome.bounds}
     evidence = Evidence(history, ledger, measured, fault_outages, checked)
@@ -129,6 +133,14 @@ def _faults(
             )
         )
     return faults
+
+
+def _add_outage(fault: Fault, outage_ms: float) -> None:
+    """A system counts as one more client."""
+    if outage_ms == math.inf:
+        fault["never_recovered"] += 1
+    longest_ms = max(outage_ms, fault["outage_ms"] or 0)
+    fault["outage_ms"] = None if fault["never_recovered"] else longest_ms
 
 
 def _verdict(findings: Iterable[Finding]) -> Verdict:

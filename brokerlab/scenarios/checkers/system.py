@@ -18,6 +18,8 @@ class SystemOutcome:
     """For each host, the spans of time in which its clients were owed no service."""
     bounds: Sequence[str] = ()
     """The keys of `expect` that it has checked. Messages are held to them only if there are any."""
+    outages_ms: Sequence[float] = ()
+    """How long each fault stopped the system itself, if it measures that. Infinite if for good."""
     files: Mapping[str, Callable[[], str]] = field(default_factory=dict)
     """What makes each of its files in the run folder, by the file's name."""
 

@@ -85,12 +85,13 @@ class Audit:
                 lost.add(activity)
         return lost
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, may_lose: float = 0) -> Iterator[Finding]:
         yield from self._unread
         for name, chain in self.chains.items():
             if cause := self._damage(name, chain):
                 yield failure(f"{chain_files.name_of(name)}: {cause}")
         forged, revoked = self._illegitimate()
+        lost = self.lost if len(self.lost) > may_lose else set()
         leaking = [
             chain_files.name_of(name)
             for name, content in self._files.items()
@@ -98,7 +99,7 @@ class Audit:
         ]
         for check, found, what in (
             ("forks", self.forks, "heights at which honest delegates differ"),
-            ("lost", self.lost, "activities acknowledged and not recorded"),
+            ("lost", lost, "activities acknowledged and not recorded"),
             ("repeated", self.repeated, "activities recorded more than once"),
             ("forged", forged, "transactions that are not what a user asked and the PCA granted"),
             ("revoked", revoked, "activities recorded for users that were revoked before"),

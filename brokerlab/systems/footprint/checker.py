@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from brokerlab.formats.units import DURATION
 from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.checkers.system import SystemOutcome
+from brokerlab.scenarios.checkers.wording import name_fault
 from brokerlab.scenarios.history import NEVER, History, Ints, milliseconds
 from brokerlab.scenarios.model.expect import ANY
 from brokerlab.scenarios.result import Percentiles
@@ -15,7 +17,7 @@ from brokerlab.systems.footprint import chain_files, events
 from brokerlab.systems.footprint.audit import Audit, some
 from brokerlab.systems.footprint.plan import MG_PER_KG
 from brokerlab.systems.footprint.progress import Progress
-from brokerlab.systems.footprint.result import DelegateResult, FootprintResult, OutageResult
+from brokerlab.systems.footprint.result import DelegateResult, FootprintResult
 
 
 class FootprintChecker:
@@ -31,7 +33,13 @@ class FootprintChecker:
         result = _measure(history, founded, audit)
         if not history.first(events.ChainsSaved):
             return SystemOutcome(result, [unknown("the run ended before it saved the chains")])
-        return SystemOutcome(result, [*audit.findings(), *_check_progress(history, result)])
+        outages_ms = _outages_ms(history)
+        findings = [
+            *audit.findings(may_lose=_bound(history, "lost")),
+            *_check_progress(history, result),
+            *_check_outages(history, outages_ms),
+        ]
+        return SystemOutcome(result, findings, bounds=("lost", "outage"), outages_ms=outages_ms)
 
 
 def acknowledgements(history: History) -> tuple[Ints, Ints]:
@@ -43,9 +51,26 @@ def acknowledgements(history: History) -> tuple[Ints, Ints]:
     return np.array(starts, np.int64), np.array(ends, np.int64)
 
 
+def _bound(history: History, name: str) -> float:
+    written = history.scenario["expect"].get(name, 0)
+    return math.inf if written == ANY else int(written)
+
+
+def _check_outages(history: History, outages_ms: list[float]) -> Iterator[Finding]:
+    if (written := history.scenario["expect"].get("outage")) is None:
+        return
+    limit_ms = DURATION.parse(written) * 1000
+    if not history.faults:
+        yield unknown("outage: not measured, since no fault was injected")
+    for fault, ms in zip(history.faults, outages_ms, strict=True):
+        if ms > limit_ms:
+            took = f"{ms:,.0f} ms" if ms < math.inf else "endless"
+            after = name_fault(history, fault)
+            yield failure(f"outage: {took} after {after}; expected at most {limit_ms:,g} ms")
+
+
 def _check_progress(history: History, result: FootprintResult) -> Iterator[Finding]:
-    bound = history.scenario["expect"].get("unanswered", 0)
-    if result["unanswered"] > (math.inf if bound == ANY else bound):
+    if result["unanswered"] > (bound := _bound(history, "unanswered")):
         lasting = {f"{f.do} of {f.target}" for f in history.faults if history.healed(f) == NEVER}
         yield failure(
             f"unanswered: the ledger stopped with {result['unanswered']:,} activities waiting; "
@@ -58,9 +83,6 @@ def _check_progress(history: History, result: FootprintResult) -> Iterator[Findi
 def _measure(history: History, founded: events.LedgerFounded, audit: Audit) -> FootprintResult:
     saved = history.first(events.ChainsSaved)
     starts, ends = acknowledgements(history)
-    unanswered = Progress(history).unanswered()
-    reports = history.events(events.ActivityReported)
-    waiting_since = min((event.t for event in reports if event.id in unanswered), default=NEVER)
     took_s = (ends.max(initial=history.stop) - history.zero) / 1e9
     views = [e for e in history.events(events.ViewChanged) if e.delegate in founded.honest]
     ranks = (
@@ -72,10 +94,10 @@ def _measure(history: History, founded: events.LedgerFounded, audit: Audit) -> F
         return count if saved else None
 
     return FootprintResult(
-        reported=len({event.id for event in reports}),
+        reported=len({event.id for event in history.events(events.ActivityReported)}),
         acknowledged=len(audit.acknowledged),
         refused=len({event.id for event in history.events(events.ActivityRefused)}),
-        unanswered=len(unanswered),
+        unanswered=len(Progress(history).unanswered()),
         recorded=from_chains(len({each.id for each in audit.transactions})),
         lost=from_chains(len(audit.lost)),
         repeated=from_chains(len(audit.repeated)),
@@ -84,7 +106,6 @@ def _measure(history: History, founded: events.LedgerFounded, audit: Audit) -> F
         view_changes=len({(event.height, event.view) for event in views}),
         acknowledged_per_s=round(float(len(ends) / took_s), 3) if took_s > 0 else None,
         latency_ms=Percentiles(p50=p50, p99=p99, max=longest),
-        outages=_outages(history, starts, ends, waiting_since),
         delegates=[
             DelegateResult(
                 id=name,
@@ -98,16 +119,17 @@ def _measure(history: History, founded: events.LedgerFounded, audit: Audit) -> F
     )
 
 
-def _outages(history: History, starts: Ints, ends: Ints, waiting_since: int) -> list[OutageResult]:
+def _outages_ms(history: History) -> list[float]:
     """For each fault, the longest wait for any acknowledgement that overlaps it up to the next."""
-    starts, ends = np.append(starts, waiting_since), np.append(ends, NEVER)
+    starts, ends = acknowledgements(history)
+    unanswered, reports = Progress(history).unanswered(), history.events(events.ActivityReported)
+    starts = np.append(starts, min((e.t for e in reports if e.id in unanswered), default=NEVER))
+    ends = np.append(ends, NEVER)
     oldest_waiting = np.minimum.accumulate(starts[::-1])[::-1]
     began = np.maximum(oldest_waiting, np.append(0, ends[:-1]))
     outages = []
     for fault in history.faults:
         until = min((other.t for other in history.faults if other.t > fault.t), default=NEVER)
         longest = (ends - began)[(ends > fault.t) & (began < until)].max(initial=0)
-        ms = milliseconds(longest) if longest < NEVER // 2 else None
-        at_ms = history.offset_ms(fault.t)
-        outages.append(OutageResult(do=fault.do, target=fault.target, at_ms=at_ms, ms=ms))
+        outages.append(milliseconds(longest) if longest < NEVER // 2 else math.inf)
     return outages

@@ -1,13 +1,12 @@
 """The ledger's tables, figures and plot, for the terminal, the pages and sweeps."""
 
 import heapq
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from brokerlab.reports.tables import Table, listing, record
 from brokerlab.scenarios.run_folder import Run
-from brokerlab.systems.footprint.result import FootprintResult, OutageResult
+from brokerlab.systems.footprint.result import FootprintResult
 from brokerlab.topologies.topology import Topology
 
 if TYPE_CHECKING:  # matplotlib is slow to import, and most commands draw nothing.
@@ -26,14 +25,11 @@ class FootprintReport:
         "footprint.lost": "activities lost",
         "footprint.forks": "forks",
         "footprint.latency_ms.p50": "median acknowledgement (ms)",
-        "footprint.outage_ms": "ledger's worst outage (ms)",
     }
 
     def tables(self, section: FootprintResult) -> dict[str, Table]:
         overall = {key: key for key in (*_COUNTS, "blocks")} | {"view_changes": "view changes"}
         pace = {"rate": "acknowledged a second"} | {k: f"{k} (ms)" for k in section["latency_ms"]}
-        outages = [{**each, "ms": _length_ms(each)} for each in section["outages"]]
-        each_outage = {"do": "fault", "target": "target", "at_ms": "at (ms)", "ms": "outage (ms)"}
         each_delegate = {"id": "delegate"} | {key: key for key in ("host", "behaviour", "height")}
         scores = heapq.nlargest(_SCORES_SHOWN, section["scores_kg"].items(), key=lambda s: s[1])
         return {
@@ -43,7 +39,6 @@ class FootprintReport:
                 {"rate": section["acknowledged_per_s"], **section["latency_ms"]},
                 pace,
             ),
-            "ledger_outages": listing("The ledger's outages", outages, each_outage, labels=2),
             "delegates": listing("Delegates", section["delegates"], each_delegate, labels=3),
             "scores": Table("Highest scores", ["user", "CO2e (kg)"], scores),
         }
@@ -52,7 +47,6 @@ class FootprintReport:
         found = {k: value for k, value in section.items() if isinstance(value, int | float | None)}
         ranks = section["latency_ms"]
         found |= {"latency_ms.p50": ranks["p50"], "latency_ms.p99": ranks["p99"]}
-        found["outage_ms"] = max(map(_length_ms, section["outages"]), default=None)
         return {f"footprint.{key}": value for key, value in found.items()}
 
     def plot(self, run: Run) -> "Figure | None":
@@ -62,7 +56,3 @@ class FootprintReport:
 
     def plot_topology(self, topology: Topology) -> None:
         return None
-
-
-def _length_ms(outage: OutageResult) -> float:
-    return math.inf if outage["ms"] is None else outage["ms"]

@@ -12,14 +12,6 @@ class DelegateResult(TypedDict):
     height: int | None
 
 
-class OutageResult(TypedDict):
-    do: str
-    target: str
-    at_ms: float
-    ms: float | None
-    """None if the ledger never answered again."""
-
-
 class FootprintResult(TypedDict):
     reported: int
     acknowledged: int
@@ -34,6 +26,5 @@ class FootprintResult(TypedDict):
     view_changes: int
     acknowledged_per_s: float | None
     latency_ms: Percentiles
-    outages: list[OutageResult]
     delegates: list[DelegateResult]
     scores_kg: dict[str, float]

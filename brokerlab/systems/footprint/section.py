@@ -38,7 +38,7 @@ class Footprint(Rules, Section):
             )
 
     def measures(self, scenario: ScenarioView) -> set[str]:
-        return {"unanswered"}
+        return {"unanswered", "lost", "outage"}
 
     def spare_targets(self, scenario: ScenarioView) -> list[str]:
         return self.names if len(self.byzantine) < tolerated(self.delegates) else list(self.faulty)

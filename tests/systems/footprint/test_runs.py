@@ -43,8 +43,8 @@ def test_a_run_saves_linked_chains_and_outlives_its_speaker(finished):
     ledger = finished.result["footprint"]
     assert finished.result["verdict"] == "pass"
     assert [ledger[key] for key in ("acknowledged", "recorded", "lost", "forks")] == [40, 40, 0, 0]
-    [outage] = ledger["outages"]
-    assert outage["target"] == "d4" and 1000 <= outage["ms"] < 1100 and ledger["view_changes"]
+    [fault] = finished.result["faults"]
+    assert fault["target"] == "d4" and 1000 <= fault["outage_ms"] < 1100 and ledger["view_changes"]
     lines = (finished.path / "ledger/d1.jsonl").read_text().splitlines()
     blocks = [json.loads(line) for line in lines]
     assert [block["height"] for block in blocks] == list(range(1, ledger["blocks"] + 1))
@@ -104,7 +104,14 @@ def test_a_ledger_that_stops_for_good_fails(tmp_path):
     result = run(tmp_path, "faults=[{at: 1s, do: power-off, target: sa}]").result
     [reason] = result["reasons"]
     assert reason.startswith("unanswered: ") and reason.endswith("Never healed: power-off of sa")
-    assert result["footprint"]["outages"][0]["ms"] is None
+    assert result["faults"][0]["never_recovered"] == 1
+
+
+def test_expect_bounds_the_ledgers_outage_and_losses(tmp_path):
+    fault = "faults=[{at: 1s, do: kill, target: speaker}]"
+    assert run(tmp_path, fault, "expect={lost: 0, outage: 2s}").result["verdict"] == "pass"
+    [reason] = run(tmp_path, fault, "expect={outage: 700ms}", out="2").result["reasons"]
+    assert reason.startswith("outage: 1,0") and reason.endswith("at most 700 ms")
 
 
 @pytest.mark.parametrize(
