@@ -153,7 +153,8 @@ def queues(seeds: int, duration_s: float) -> Section:
             bench = _Bench(Market(20, 20, rate), seed, mixins)
             bench.perform(duration_s)
             for name in SERVICE_S:
-                assert isinstance(server := bench.hosts[name].node, _Server)
+                server = bench.hosts[name].node
+                assert isinstance(server, _Server)
                 servers[name].append((server.busy_s / duration_s, fmean(server.stays_s)))
         for name, service_s in SERVICE_S.items():
             busy, stay_s = map(fmean, zip(*servers[name], strict=True))

@@ -11,8 +11,8 @@ from brokerlab.systems.footprint import schedules
 
 METHOD = (
     "Each seed draws 4, 5 or 7 delegates, of which under a third are faulty; a medium with up to "
-    "35% loss, 300 ms of jitter and 5% repeats; and overlapping kills, freezes, partitions, one-way "
-    f"cuts and bursts of loss on every party. That lasts {schedules.STORM_S} s. Then all heals, "
+    "35% loss, 300 ms of jitter and 5% repeats; and overlapping kills, freezes, partitions, "
+    f"one-way cuts and bursts of loss on every party, for {schedules.STORM_S} s. Then all heals, "
     "and every activity must be answered and every honest chain the same. As a control, further "
     "schedules have 3, 4, 6 or 7 delegates, of which a third or more equivocate."
 )

@@ -18,7 +18,7 @@ from brokerlab.systems.table import CHECKERS, SECTIONS
 PACKAGE = Path(brokerlab.__file__).parent
 MAY_KNOW = (
     *("systems/election/", "systems/table.py", "benchmarks/", "__init__.py"),
-    *("controller_apps/handover/", "topologies/"),
+    *("controller_apps/handover/", "topologies/", "systems/footprint/"),
 )
 ELECTION_WORDS = re.compile(
     r"""systems\.election|["'.]election\b|\bElection|[".]orphans|busiest.leader|leader-of"""
@@ -30,6 +30,13 @@ def test_nothing_else_names_the_election():
     knowing = {name for name, path in sources.items() if ELECTION_WORDS.search(path.read_text())}
     assert "systems/table.py" in knowing
     assert [name for name in knowing if not name.startswith(MAY_KNOW)] == []
+
+
+def test_nothing_else_names_the_footprint_ledger():
+    sources = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*.py")}
+    knowing = {name for name, path in sources.items() if "footprint" in path.read_text().lower()}
+    outside = {name for name in knowing if not name.startswith(("systems/footprint/", "bench"))}
+    assert outside == {"systems/table.py"}
 
 
 def test_an_agent_imports_little():
@@ -52,7 +59,7 @@ class Clock(Simulation):
     def run_until(self, at_s):
         self.now_s = at_s
 
-    def inject(self, do, target):
+    def inject(self, do, target, settings):
         self.events.write(Stopped(), t=round(self.now_s * 1e9))
         return Hit(target, lambda: None)
 
@@ -64,7 +71,7 @@ class ClockSection(Section):
     def measures(self, scenario):
         return {"stops"}
 
-    def check_simulated_fault(self, do, target, scenario):
+    def check_simulated_fault(self, do, target, settings, scenario):
         pass
 
     def emulate(self, scenario, stage):
