@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,10 +32,20 @@ _TOOLS = (
     *("rabbitmqctl", "rabbitmq-diagnostics", "rabbitmq-queues"),
     *("rabbitmq-plugins", "rabbitmq-streams", "rabbitmq-upgrade"),
 )
+_WEAKENING = re.compile(
+    r"default_policies\..*\.(expires|message_ttl|max_length(_bytes)?|delivery_limit)=.*"
+    r"|cluster_partition_handling=(autoheal|ignore)|quorum_queue\.initial_cluster_size=[12]"
+)
+
 # Idle schedulers otherwise spin, and several brokers share a few cores.
 _ERLANG_FLAGS = "+sbwt none +sbwtdcpu none +sbwtdio none"
 # How soon a cluster notices a silent node: Raft's detector, then Erlang's own connection.
 _TUNED = ("{aten, [{poll_interval, 100}]}", "{kernel, [{net_ticktime, 4}]}")
+
+
+def weakening(settings: Mapping[str, str]) -> list[str]:
+    """The keys that let a broker drop a message which it would keep with the lab's defaults."""
+    return [key for key, value in settings.items() if _WEAKENING.fullmatch(f"{key}={value}")]
 
 
 def node_name(host: str) -> str:

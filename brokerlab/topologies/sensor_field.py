@@ -35,6 +35,8 @@ OWN_HOSTS = 250
 """Up to this many sensors, each has a host. More share `SHARED_HOSTS` of them."""
 SHARED_HOSTS = 100
 
+_SCATTERED = ("sensors", "area")
+
 Length = Annotated[Metres, Field(ge=0.01, le=MAX_METRES)]
 
 
@@ -75,7 +77,8 @@ class SensorField(Plan):
     @model_validator(mode="after")
     def _affordable(self) -> Self:
         if self.positions:
-            for key in self.model_fields_set.intersection(self._said_by_file):
+            given = self.model_fields_set
+            for key in given.intersection(_SCATTERED) or given.intersection(self._said_by_file):
                 raise Misplaced((key,), "`positions` already says this; give one or the other")
             near, pairs = Radio(self._sites(seed=1), self.range).crowding()
         else:
@@ -106,7 +109,7 @@ class SensorField(Plan):
         if not self.positions:
             return ()
         has_gateways = self._file.sites[0].kind == "gateway"
-        return ("sensors", "area", "gateways") if has_gateways else ("sensors", "area")
+        return (*_SCATTERED, "gateways") if has_gateways else _SCATTERED
 
     def _sites(self, seed: int) -> list[Site]:
         if not self.positions:

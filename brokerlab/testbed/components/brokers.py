@@ -33,7 +33,7 @@ class Brokers(Component):
     @staticmethod
     def weakening(settings: Mapping[str, str]) -> list[str]:
         """The keys that let a broker drop what it would keep with the lab's defaults."""
-        return []
+        raise NotImplementedError
 
     @property
     def version(self) -> str:

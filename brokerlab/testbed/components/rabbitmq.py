@@ -6,7 +6,7 @@ import secrets
 import shutil
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +67,10 @@ class RabbitMQ(Brokers):
         queue_type = settings.queue_type if is_clustered else None
         loaded = definitions.for_lab(_read_definitions(settings), Login(), queue_type=queue_type)
         rabbitmq_check.check(install, settings.plugins, settings.broker_settings, loaded)
+
+    @staticmethod
+    def weakening(settings: Mapping[str, str]) -> list[str]:
+        return rabbitmq.weakening(settings)
 
     @property
     def version(self) -> str:
