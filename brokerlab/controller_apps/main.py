@@ -134,5 +134,6 @@ async def _run(config: ControllerConfig, events: EventLog) -> None:
         )
         stack.callback(server.close)
         gc.freeze()  # or each full collection walks every module, in the middle of a failover
+        stack.callback(sessions.stop)
         metrics.emit(ControllerReady())
         await ended

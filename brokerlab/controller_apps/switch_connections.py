@@ -34,7 +34,7 @@ class SwitchConnections:
         self._datapaths: dict[int, Any] = {}
         self._partial_dumps: dict[int, list[rules.Found]] = {}
         self._now, self._real_now = 0.0, time.monotonic()
-        self._step_pending = self._must_decide = False
+        self._step_pending = self._must_decide = self._is_stopped = False
         self._timer: asyncio.TimerHandle | None = None
         self.view: View | None = None
         self.clients: Clients | None = None
@@ -106,7 +106,13 @@ class SwitchConnections:
             self._step_pending = True
             self._loop.call_soon(self._step)
 
+    def stop(self) -> None:
+        """Decide nothing more. The connections that this process now closes are no failures."""
+        self._is_stopped = True
+
     def _step(self) -> None:
+        if self._is_stopped:
+            return
         controller, decide = self._controller, self._must_decide
         self._step_pending = self._must_decide = False
         decided = controller.step(self.now()) if decide else controller.replies()

@@ -124,6 +124,15 @@ def test_a_mosquitto_that_restarted_waits_for_the_standby_that_has_what_it_did_n
     assert mailbox.read() == mailbox.sent
 
 
+def test_a_controller_that_stops_in_order_evicts_nobody_as_it_goes(rig):
+    lab, since = rig.lab, time.monotonic_ns()
+    lab.inject("restart", "c1")
+    back = lab.wait_for("controller-ready", after=since)["t"]
+    lab.wait_for("controller-active", after=since)
+    assert not [event for event in lab.journal.seen("broker-evicted") if since < event["t"] < back]
+    lab.wait_until(lambda: lab.serving() == ["b1", "b2"], "both brokers")
+
+
 def is_vouched_for(lab, broker):
     return "brokerlab_vouching" in lab.run(broker, ["nft", "list", "tables"]).stdout
 
