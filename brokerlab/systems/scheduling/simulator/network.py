@@ -115,7 +115,7 @@ class Network:
 
     def _hop(self, hop: Hop) -> Way:
         if hop not in self._hops:
-            planned = self._topology.shaping_of(self._topology.graph.edges[hop]["link"])
+            planned = self._topology.shaping_of(self._topology.links_between(*hop)[0])
             shaping = functools.reduce(Shaping.overridden, self.layers.get(hop, ()), planned)
             loss = 1.0 if shaping.loss == 1 else shaping.loss / (shaping.burst or 1)
             limit: dict[Hashable, float] = {hop: shaping.bandwidth / 8} if shaping.bandwidth else {}
