@@ -12,6 +12,17 @@ BUILT_IN = {
     "edf": "edf:Edf",
     "heft": "heft:Heft",
     "delay": "delay:Delay",
+    "rtsif": "rtsif.scheduler:Rtsif",
+    "min-min": "rtsif.baselines:MinMin",
+    "cbs": "rtsif.baselines:Cbs",
+    "efdf": "rtsif.baselines:Efdf",
+    "scc-dso": "scc_dso.scheduler:SccDso",
+    "rf-fd": "scc_dso.baselines:RfFd",
+    "rsync": "scc_dso.baselines:Rsync",
+    "hybrid": "hybrid.scheduler:Hybrid",
+    "nhl-ba2c": "nhl_ba2c.scheduler:NhlBa2c",
+    "round-robin": "nhl_ba2c.baselines:RoundRobin",
+    "random": "nhl_ba2c.baselines:AtRandom",
 }
 """As `module:Class`, in this package."""
 

@@ -1,0 +1,1 @@
+"""NHL-BA2C (El Sakaan, 2024): a data centre in pools, with a genetic search in each."""

@@ -1,0 +1,1 @@
+"""RTSIF (Refaat and Mead): real-time tasks on mist, fog and cloud."""
