@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, str] = {
     "task-engines": "the task simulator against theory and the lab, and at a million tasks",
     "footprint": "the ledger's steps and queues against the thesis, and its rate and outages",
     "footprint-proof": "random schedules of faults against the ledger's checks (needs no root)",
+    "scheduling": "four scheduling papers' claims, and strong baselines (needs no root)",
     "failover": "outage, loss and duplicates for each fault, against HAProxy and a quorum queue",
     "standby-faults": "how long each fault of a standby stalls the clients",
     "overlapping-faults": "loss and repeats over 650 faults that overlap, on 2 to 5 brokers",
