@@ -52,7 +52,11 @@ class Examination:
 
     def _conclude(self) -> Examined:
         suspect = self._suspect
+        if self._is_exact:
+            self._calm_s = PATIENT_CALM_S
         trial = self._repeated()
+        if trial is None and self._is_exact:
+            return Examined(suspect.number, False, SLOW_RECOVERY, suspect.trial, self._calm_s)
         if trial is None:
             # A lost message is lost, however seldom. A recovery may have been slow just once.
             is_find = suspect.outcome.is_about_messages
@@ -85,7 +89,7 @@ class Examination:
         """The first of these that fails again: the likeliest schedule alone, or the whole trial."""
         trial, outcome = self._suspect.trial, self._suspect.outcome
         alone = (renamed(trial[outcome.culprit], outcome.swaps),)
-        self._say("repeating it in a fresh lab")
+        self._say("repeating it in a fresh run")
         for _ in range(1 if self._is_exact else _REPEATS):
             for candidate in [alone] if alone == trial else [alone, trial]:
                 if self._fails(candidate):

@@ -63,10 +63,10 @@ def moves_of(schedule: Schedule) -> list[Move]:
 
 
 class Generator:
-    """`span_s` is the most that a schedule lasts."""
+    """Wherever it is an argument, `span_s` is the most that a schedule may last."""
 
-    def __init__(self, targets: Targets, span_s: float) -> None:
-        self._targets, self._span_s = targets, span_s
+    def __init__(self, targets: Targets) -> None:
+        self._targets = targets
         self._weights = _weights(targets)
         self._losses = [
             move for move in self._weights if move.target in targets.spares if move.do in _FOR_GOOD
@@ -79,44 +79,52 @@ class Generator:
     def can_lose_a_host(self) -> bool:
         return bool(self._losses)
 
-    def draw(self, dice: Random, size: int, long: Counter[Move], *, lose_host: bool) -> Schedule:
+    def draw(
+        self, dice: Random, span_s: float, size: int, long: Counter[Move], *, lose_host: bool
+    ) -> Schedule:
         """A new schedule, whose first fault is long.
 
         The likeliest faults come first in a hunt, and give way once they have been tried `long`.
         """
         weights = [weight**3 / (1 + long[move]) ** 4 for move, weight in self._weights.items()]
         [move] = dice.choices(list(self._weights), weights)
-        steps = [self._step(dice, move, 0, self._span_s * dice.uniform(0.5, 0.9))]
+        steps = [self._step(dice, move, 0, span_s * dice.uniform(0.55, 0.95))]
         while len(steps) < size:
-            steps.append(self._beside(dice, steps))
+            steps.append(self._beside(dice, span_s, steps))
         if lose_host:
-            steps.append(self._loss(dice, steps))
+            steps.append(self._loss(dice, span_s, steps))
         if self._backlogs and dice.random() < 0.75:
-            steps = self._with_backlog(dice, steps)
-        return self._fitted(steps)
+            steps = self._with_backlog(dice, span_s, steps)
+        return self._fitted(span_s, steps)
 
-    def vary(self, dice: Random, schedule: Schedule, events: Sequence[str]) -> Schedule:
+    def vary(
+        self, dice: Random, span_s: float, schedule: Schedule, events: Sequence[str]
+    ) -> Schedule:
         """A schedule with one change. A fault that is added may wait for one of the `events`."""
         steps = list(schedule)
-        change = dice.choice(["add", "add", "replace", "move"])
-        if change != "add" or len(steps) >= MAX_STEPS:
-            old = steps.pop(dice.randrange(len(steps)))
-            if old.is_for_good:
-                return self._fitted([*steps, self._loss(dice, steps or [old])])
-            if change == "move":
-                at_s = self._moment(dice, dice.choice(steps or [old]))
-                lasts_s = old.lasts_s and old.lasts_s * dice.choice([0.5, 1, 2])
-                return self._fitted([*steps, replace(old, at_s=at_s, lasts_s=lasts_s)])
-        new = self._beside(dice, steps or list(schedule))
-        if events and steps and not waits_for_event(schedule) and dice.random() < 0.5:
-            new = replace(new, at_s=0.01, options=new.options | {"after": dice.choice(events)})
-        return self._fitted([*steps, new])
+        if len(steps) < MAX_STEPS and dice.random() < 0.6:
+            new = self._beside(dice, span_s, steps)
+            if events and not waits_for_event(schedule) and dice.random() < 0.5:
+                options = new.options | {"after": dice.choice(events)}
+                new = replace(new, at_s=steps[0].at_s + 0.01, options=options)
+            return self._fitted(span_s, [*steps, new])
+        old = steps.pop(dice.randrange(len(steps)))
+        others = steps or [old]
+        if old.is_for_good:
+            new = self._loss(dice, span_s, others)
+        elif dice.random() < 0.5:
+            new = self._beside(dice, span_s, others)
+        else:
+            at_s = self._moment(dice, span_s, dice.choice(others))
+            lasts_s = old.lasts_s and old.lasts_s * dice.choice([0.5, 1, 2])
+            new = replace(old, at_s=at_s, lasts_s=lasts_s)
+        return self._fitted(span_s, [*steps, new])
 
-    def _beside(self, dice: Random, steps: Sequence[Step]) -> Step:
+    def _beside(self, dice: Random, span_s: float, steps: Sequence[Step]) -> Step:
         """A fault that strikes with another, or during it, or during the recovery from it."""
         move = self._next_move(dice, list(self._weights), steps)
-        lasts_s = self._span_s * dice.choice([0.03, 0.1, 0.25, 0.5]) * dice.uniform(0.7, 1.4)
-        return self._step(dice, move, self._moment(dice, dice.choice(steps)), lasts_s)
+        lasts_s = span_s * dice.choice([0.03, 0.1, 0.25, 0.5]) * dice.uniform(0.7, 1.4)
+        return self._step(dice, move, self._moment(dice, span_s, dice.choice(steps)), lasts_s)
 
     def _next_move(self, dice: Random, moves: list[Move], steps: Sequence[Step]) -> Move:
         """Often on a replica that is still well, since replication is built to survive one."""
@@ -127,24 +135,24 @@ class Generator:
             moves = well
         return dice.choices(moves, [self._weights[move] for move in moves])[0]
 
-    def _moment(self, dice: Random, other: Step) -> float:
+    def _moment(self, dice: Random, span_s: float, other: Step) -> float:
         return dice.choice(
             [
                 other.at_s + dice.choice([0, dice.uniform(0, 0.4)]),
                 dice.uniform(other.at_s, other.end_s),
                 dice.uniform(other.at_s, other.end_s),
-                other.end_s + dice.uniform(0, self._span_s / 3),
+                other.end_s + dice.uniform(0, span_s / 3),
             ]
         )
 
-    def _loss(self, dice: Random, steps: Sequence[Step]) -> Step:
+    def _loss(self, dice: Random, span_s: float, steps: Sequence[Step]) -> Step:
         move = self._next_move(dice, self._losses, steps)
-        return Step(self._moment(dice, dice.choice(steps)), move.do, move.target)
+        return Step(self._moment(dice, span_s, dice.choice(steps)), move.do, move.target)
 
-    def _with_backlog(self, dice: Random, steps: list[Step]) -> list[Step]:
+    def _with_backlog(self, dice: Random, span_s: float, steps: list[Step]) -> list[Step]:
         """Keep a consumer away throughout, since an empty queue has nothing to lose."""
-        later = [replace(step, at_s=step.at_s + self._span_s / 10) for step in steps]
-        until_s = length_s(tuple(later)) + self._span_s / 10
+        later = [replace(step, at_s=step.at_s + span_s / 10) for step in steps]
+        until_s = length_s(tuple(later)) + span_s / 10
         move = dice.choice(self._backlogs)
         return [Step(0, move.do, move.target, until_s), *later]
 
@@ -166,7 +174,7 @@ class Generator:
             target, options = move.target, dict(_DEGRADATIONS[1]) if do == "degrade" else {}
         return Step(at_s, do, target, None if do in INSTANT else lasts_s, options)
 
-    def _fitted(self, steps: Sequence[Step]) -> Schedule:
+    def _fitted(self, span_s: float, steps: Sequence[Step]) -> Schedule:
         """In order, within the span, and with no fault on a host that is gone by then."""
         ordered = in_order(steps)
         lost = next((step for step in ordered if step.is_for_good), None)
@@ -176,7 +184,7 @@ class Generator:
                 for step in ordered
                 if step is lost or step.target != lost.target or step.at_s < lost.at_s
             )
-        return scaled(ordered, min(1, self._span_s / max(length_s(ordered), 0.01)))
+        return scaled(ordered, min(1, span_s / max(length_s(ordered), 0.01)))
 
 
 def _weights(targets: Targets) -> dict[Move, float]:

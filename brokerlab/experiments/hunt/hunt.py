@@ -95,13 +95,14 @@ class Hunt:
         scenario = self._file.scenario
         if scenario.faults:
             self._say("the file's own faults are left out")
-        if scenario.expect.outage:
-            self._say("`expect.outage` is left out: a hunt's faults may last longer than any bound")
+        for name in self._files.dropped_bounds:
+            self._say(f"`expect.{name}` is left out: any fault breaks it, if it is long enough")
         if not self._record.all(Baseline):
             self._say("running the scenario without faults")
             self._record.add(self._run_without_faults(trials))
         [baseline] = self._record.all(Baseline)
-        self._files.load_s, self._files.added_bounds = baseline.load_s, baseline.added_bounds
+        self._files.boot_s, self._files.load_s = baseline.boot_s, baseline.load_s
+        self._files.added_bounds = baseline.added_bounds
         trials.routine = set(baseline.routine)
         for name in baseline.added_bounds:
             self._say(f"`expect.{name}` is held to 0 once the faults are over")
@@ -124,17 +125,18 @@ class Hunt:
             raise BadInput(f"{self._file.path}: nothing in it is checked; see {started.folder}")
         ends = [event.t for event in history.events(CommandEnded) if not event.background]
         load_s = (min(max(ends, default=NEVER), history.stop) - history.zero) / 1e9
+        boot_s = 0 if self._file.scenario.is_simulated else (history.zero - history.run.t) / 1e9
         source = self._provenance.after_run()
         routine = traces.labels(started.folder, history.zero + 1)
         started.discard()
-        return Baseline(source, round(load_s, 1), routine, self._files.added_bounds)
+        return Baseline(source, round(boot_s), round(load_s, 1), routine, self._files.added_bounds)
 
     def _search(self, trials: Trials, for_s: float) -> None:
         files, earlier = self._files, self._record.all(Tried)
         search = Search(
             self._targets,
             self._seed,
-            span_s=files.span_s,
+            spans_s=files.spans_s,
             per_lab=files.schedules_per_lab,
             may_wait=files.is_steady,
         )

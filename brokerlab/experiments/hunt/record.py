@@ -21,6 +21,7 @@ class Baseline(Event, tag="hunt-baseline"):
     """The scenario has passed without faults."""
 
     source: Source
+    boot_s: float
     load_s: float
     routine: list[str]
     added_bounds: list[str]

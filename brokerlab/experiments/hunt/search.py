@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from random import Random
 
 from brokerlab.experiments.hunt.generator import Generator, Move, moves_of
-from brokerlab.experiments.hunt.schedule import Schedule, Trial, gone, waits_for_event
+from brokerlab.experiments.hunt.schedule import Schedule, Trial, gone, length_s, waits_for_event
 from brokerlab.experiments.hunt.targets import Targets
 from brokerlab.experiments.hunt.traces import Trace
 
@@ -41,11 +42,11 @@ class Search:
     """A trial holds up to `per_lab` schedules. If they `may_wait`, faults can wait for events."""
 
     def __init__(
-        self, targets: Targets, seed: int, *, span_s: float, per_lab: int, may_wait: bool
+        self, targets: Targets, seed: int, *, spans_s: Sequence[float], per_lab: int, may_wait: bool
     ) -> None:
-        self._span_s, self._may_wait = span_s, may_wait
+        self._spans_s, self._may_wait = sorted(spans_s), may_wait
         self._targets, self._per_lab, self._seed = targets, per_lab, seed
-        self._generator = Generator(targets, span_s)
+        self._generator = Generator(targets)
         self._long = Counter[Move]()
         """How often each has been tried at length."""
         self._pairs = Counter[Pair]()
@@ -71,7 +72,7 @@ class Search:
         self._schedules += 1
         self._pairs.update(pairs(schedule, self._targets))
         for move, step in zip(moves_of(schedule), schedule, strict=True):
-            self._long[move] += (step.lasts_s or math.inf) > 0.4 * self._span_s
+            self._long[move] += (step.lasts_s or math.inf) > 0.4 * self._spans_s[0]
         moves = set(moves_of(schedule))
         if news := len(set(trace.sequences) - self.sequences):
             self.sequences.update(trace.sequences)
@@ -85,15 +86,18 @@ class Search:
         is_opening = self._schedules < _OPENING
         if leads and not is_opening and dice.random() < _VARIED:
             [lead] = dice.choices(leads, [each.news**0.5 / each.varied**2 for each in leads])
+            span_s = max(self._spans_s[0], length_s(lead.schedule))
             candidates = [
-                self._generator.vary(dice, lead.schedule, lead.events) for _ in range(_CANDIDATES)
+                self._generator.vary(dice, span_s, lead.schedule, lead.events)
+                for _ in range(_CANDIDATES)
             ]
         else:
+            span_s = dice.choice(self._spans_s)
             size = dice.choice(
                 [1, 1, 2] if lose_host else [1, 2, 2] if is_opening else [2, 3, 3, 4]
             )
             candidates = [
-                self._generator.draw(dice, size, self._long, lose_host=lose_host)
+                self._generator.draw(dice, span_s, size, self._long, lose_host=lose_host)
                 for _ in range(1 if is_opening else _CANDIDATES)
             ]
         return max(candidates, key=self._rarity)

@@ -43,7 +43,8 @@ def targets_of(scenario: Scenario, only: Collection[str] = ()) -> Targets:
     network, commands = scenario.network, _commands(scenario)
     servers = _servers(scenario)
     idle = set() if scenario.cluster.has_brokers or scenario.sections else set(network.hosts)
-    idle -= {command.host for command in commands}
+    idle -= {command.host for command in commands if not command.after_load}
+    idle |= {command.target for command in commands if command.target and command.after_load}
     # A command in the foreground is the test. To end it would fail the run and show nothing.
     tests = {
         target
@@ -54,7 +55,7 @@ def targets_of(scenario: Scenario, only: Collection[str] = ()) -> Targets:
     offered = {
         target: [kind for kind in kinds if not (target in tests and kind in _ENDING)]
         for target, kinds in scenario.fault_targets().items()
-        if target.partition("-")[0] not in idle
+        if idle.isdisjoint([target, target.partition("-")[0]])
         if target in network.graph
         or not selectors.depends_on_the_moment(target, scenario.extensions)
     }

@@ -7,6 +7,7 @@ import re
 import zlib
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -28,7 +29,7 @@ class Trace(msgspec.Struct):
     sequences: list[int] = []
     """A hash of each run of up to three events."""
     events: list[str] = []
-    """The names of those that the faults brought about."""
+    """The names of those that came only once a fault was healed: the steps of a recovery."""
 
 
 def labels(run: Path, since: int) -> list[str]:
@@ -62,7 +63,8 @@ def _trace(period: list[str]) -> Trace:
         if name not in _OWN_EVENTS
         for first in range(max(last + 1 - _RUN_LENGTH, 0), last + 1)
     }
-    return Trace(sorted(sequences), sorted(set(names) - {*_OWN_EVENTS, _STALL}))
+    before_heal = takewhile(lambda name: name != FaultHealed.tag(), names)
+    return Trace(sorted(sequences), sorted(set(names) - {*before_heal, *_OWN_EVENTS, _STALL}))
 
 
 def labelled(run: Path) -> Iterator[Labelled]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from brokerlab.experiments.hunt.schedule import Trial, gone, length_s, spell_s
+from brokerlab.experiments.hunt.schedule import Trial, length_s, spell_s
 from brokerlab.formats import documents, files
 from brokerlab.scenarios import input_files
 from brokerlab.scenarios.model.faults import CALM_S
@@ -22,8 +22,9 @@ _SCHEDULES_PER_LAB = 5
 _LEAD_IN_S = 2.0
 _BETWEEN_S = 0.5
 """For a cluster to notice its last fault, before it is asked whether it is whole."""
-_OVERTIME_S = 90.0
-_OVERTIME_WITHOUT_A_HOST_S = 30.0
+_LEAST_OVERTIME_S = 20
+_BACK_OFF_S = 10
+"""A cluster takes a broker back later each time that it fails, so each schedule adds this."""
 
 
 class TrialFiles:
@@ -34,7 +35,11 @@ class TrialFiles:
             for key, value in documents.plain(recordable(file.document.data)).items()
             if key.lower() not in ("faults", "duration", "overtime", "original", "expect")
         }
-        self._expect = scenario.expect.model_dump(exclude_none=True, exclude={"outage"})
+        written = scenario.expect.model_dump(mode="json", exclude_none=True)
+        timing = ["outage", *(name for each in scenario.sections for name in each.timing_bounds)]
+        self.dropped_bounds = [name for name in timing if name in written]
+        """Those that any fault breaks if it lasts long enough."""
+        self._expect = {name: bound for name, bound in written.items() if name not in timing}
         self.added_bounds = [
             name
             for section in scenario.sections
@@ -48,6 +53,8 @@ class TrialFiles:
         """Whether its load is the same at any time, for as long as the lab runs."""
         self.load_s = scenario.duration_s or 0
         """How long the load runs without faults."""
+        self.boot_s = 0.0
+        """How long its lab takes to start, which tells how long a restart may take."""
         self._is_quick = not scenario.is_simulated and scenario.cluster.has_listeners(
             scenario.network
         )
@@ -62,16 +69,16 @@ class TrialFiles:
         return _SCHEDULES_PER_LAB if self.is_steady and not adds_up else 1
 
     @property
-    def span_s(self) -> float:
-        """The most that a schedule may last. It must outlast the timeouts of what it tests."""
+    def spans_s(self) -> tuple[float, ...]:
+        """The most that a schedule may last, to draw from. Some must outlast every timeout."""
         if self.is_steady:
-            return 3 if self._is_quick else 10
-        return max(0.7 * self.load_s, 2)
+            return (3, 3, 3, 9) if self._is_quick else (9,)
+        # A load that ends by itself must still be there when the faults are over.
+        ends = any(each.ends_by_itself for each in self._file.scenario.workloads)
+        return (max(0.7 * self.load_s if ends else self.load_s, 2),)
 
     @property
     def usual_calm_s(self) -> float:
-        if self._file.scenario.is_simulated:
-            return PATIENT_CALM_S
         return _BETWEEN_S if self.is_steady and self._is_quick else 5
 
     def write(self, path: Path, trial: Trial, calm_s: float, remarks: Sequence[str] = ()) -> None:
@@ -122,6 +129,8 @@ class TrialFiles:
         duration_s = max(end_s + max([calm_s, *cuts]), 0 if self.is_steady else self.load_s)
         timing = {"duration": spell_s(round(duration_s, 1))}
         if not scenario.is_simulated:
-            is_short = gone(trial[-1]) and self.is_steady
-            timing["overtime"] = spell_s(_OVERTIME_WITHOUT_A_HOST_S if is_short else _OVERTIME_S)
+            overtime_s = max(_LEAST_OVERTIME_S, 3 * self.boot_s, self.load_s * (not self.is_steady))
+            timing["overtime"] = spell_s(
+                round(overtime_s + _BACK_OFF_S * (len(trial) - 1) + calm_s)
+            )
         return timing | {"faults": entries}

@@ -92,6 +92,8 @@ class Section(Model):
     """Those of them that may be written as a share, like `1%`."""
     lasting_bounds: ClassVar[tuple[str, ...]] = ()
     """Those of them that have no default, and that a hunt holds to 0 once its faults are over."""
+    timing_bounds: ClassVar[tuple[str, ...]] = ()
+    """Those that any fault breaks if it lasts long enough, and that a hunt leaves out."""
     extension: ClassVar[Extension] = Extension()
     """What it adds to a lab, its fault targets included."""
     drives: ClassVar[tuple[str, ...]] = ()

@@ -29,6 +29,7 @@ class Scheduling(SchedulingSettings, Section):
     workload_kinds: ClassVar = KINDS
     bounds: ClassVar = {"late": _NEEDS, "dropped": _NEEDS, "repeated": _NEEDS}
     share_bounds: ClassVar = ("late", "dropped")
+    timing_bounds: ClassVar = ("late", "dropped")
 
     @classmethod
     def is_implied_by(cls, topology: Plan) -> bool:

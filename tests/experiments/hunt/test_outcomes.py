@@ -89,7 +89,8 @@ def test_each_schedule_gets_the_sequences_of_its_own_time(tmp_path):
         script.at(ms + 50, "broker-evicted", broker=f"b{number % 2 + 1}", cause=cause)
         script.at(ms + 60 * number, "link-bytes", bytes={})
         script.at(ms + 500, "heal", number=number)
+        script.at(ms + 600, "broker-joining", broker="b1", donor="b2")
     trial = ((Step(0, "blackhole", "b1", 0.5),),) * 3
     first, same, other = read_outcome(tmp_path, script.end(4000), trial, ["link-bytes"]).traces
     assert first == same != other
-    assert first.events == ["broker-evicted"]
+    assert first.events == ["broker-joining"]

@@ -36,7 +36,7 @@ def load(tmp_path, text, *overrides):
 
 def trials(file, count, kinds=(), seed=1, trace=lambda schedule: Trace([], [])):
     files = TrialFiles(file)
-    limits = {"span_s": files.span_s, "per_lab": files.schedules_per_lab}
+    limits = {"spans_s": files.spans_s, "per_lab": files.schedules_per_lab}
     search = Search(targets_of(file.scenario, kinds), seed, **limits, may_wait=files.is_steady)
     for number in range(count):
         yield (trial := search.trial(number))
@@ -77,7 +77,7 @@ def test_every_trial_is_a_valid_file_that_heals_all_but_one_spare_host(tmp_path,
         assert not any(map(waits_for_event, trial[:-1]))
         assert sum(fault.when == "whole" for fault in scenario.faults) == len(trial) - 1
         assert all(fault.at + (fault.lasts or 0) < scenario.duration for fault in scenario.faults)
-        assert all(length_s(schedule) < files.span_s + 0.02 for schedule in trial)
+        assert all(length_s(schedule) < max(files.spans_s) + 0.1 for schedule in trial)
         assert scenario.expect.outage is None
     assert any(gone(trial[0]) for trial in drawn)
     assert any(waits_for_event(trial[-1]) for trial in drawn) == files.is_steady
