@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from brokerlab.formats.units import DURATION
-from brokerlab.scenarios.checkers.findings import Finding, failure, unknown
+from brokerlab.scenarios.checkers.findings import Finding, failure, unknown, warning
 from brokerlab.scenarios.checkers.ledger import Ledger
+from brokerlab.scenarios.checkers.reach import named_by
 from brokerlab.scenarios.checkers.system import SystemOutcome
 from brokerlab.scenarios.checkers.wording import name_fault
 from brokerlab.scenarios.history import NEVER, History, Ints, milliseconds
@@ -15,7 +16,7 @@ from brokerlab.scenarios.model.expect import ANY
 from brokerlab.scenarios.result import Percentiles
 from brokerlab.systems.footprint import chain_files, events
 from brokerlab.systems.footprint.audit import Audit, some
-from brokerlab.systems.footprint.plan import MG_PER_KG
+from brokerlab.systems.footprint.plan import MG_PER_KG, tolerated
 from brokerlab.systems.footprint.progress import Progress
 from brokerlab.systems.footprint.result import DelegateResult, FootprintResult
 
@@ -37,6 +38,7 @@ class FootprintChecker:
         findings = [
             *audit.findings(may_lose=_bound(history, "lost")),
             *_check_progress(history, result),
+            *(_explain_stop(history, founded) if result["unanswered"] else ()),
             *_check_outages(history, outages_ms),
         ]
         return SystemOutcome(result, findings, bounds=("lost", "outage"), outages_ms=outages_ms)
@@ -78,6 +80,20 @@ def _check_progress(history: History, result: FootprintResult) -> Iterator[Findi
         )
     elif not result["acknowledged"]:
         yield unknown("no activity was acknowledged, so the run shows nothing of the ledger")
+
+
+def _explain_stop(history: History, founded: events.LedgerFounded) -> Iterator[Finding]:
+    """Warn if faults that never healed took the faulty delegates past what is tolerated."""
+    delegates = founded.charter.delegates
+    struck = {host for f in history.faults if history.healed(f) == NEVER for host in named_by(f)}
+    faulty = {
+        name for name in delegates if name in founded.byzantine or founded.hosts[name] in struck
+    }
+    if len(founded.byzantine) <= (most := tolerated(len(delegates))) < len(faulty):
+        yield warning(
+            f"too few delegates: {len(delegates)} tolerate {most} faulty, and with the faults that "
+            f"never healed there were {len(faulty)} ({some(faulty)})"
+        )
 
 
 def _measure(history: History, founded: events.LedgerFounded, audit: Audit) -> FootprintResult:

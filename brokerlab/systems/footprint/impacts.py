@@ -21,6 +21,8 @@ def read_impacts(path: Path) -> dict[str, Impact]:
         category = " ".join(row.cells["category"].split())
         if not 0 < len(category) <= MAX_NAME:
             raise ValueError(f"{row.place}: give a `category` of 1 to {MAX_NAME} characters")
+        if category.casefold() in ("total", "grand total", "sum"):
+            raise ValueError(f"{row.place}: a row of totals is not a category; remove it")
         if (first := places.setdefault(category.casefold(), row.place)) != row.place:
             raise ValueError(f"{row.place}: {reprlib.repr(category)} is already at {first}")
         impacts[category] = Impact(_milligrams(row, "production_kg"), _milligrams(row, "use_kg"))

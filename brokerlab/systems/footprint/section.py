@@ -24,7 +24,7 @@ _REMEDY = "needs `engine: emulated`"
 class Footprint(Rules, Section):
     key: ClassVar = "footprint"
     workload_kinds: ClassVar = {"trade": Trade}
-    bounds: ClassVar = {"unanswered": "a `readings` or `trade` workload"}
+    bounds: ClassVar = {"unanswered": "a `readings` workload, or a `trade`"}
     extension: ClassVar = placement.LedgerExtension()
     drives: ClassVar = (Election.key,)
 

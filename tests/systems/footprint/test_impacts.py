@@ -34,6 +34,7 @@ def test_every_form_gives_the_same_table(tmp_path, text):
         (HEADING + "tea,1e12,2\n", "beyond the limit"),
         (HEADING + "tea,1,200,2\n", "4 cells under 3 headings"),
         (HEADING + "tea,1,2\n\nTea,1,2\n", "i.csv:4: 'Tea' is already at .*i.csv:2"),
+        (HEADING + "tea,1,2\nTotal,1,2\n", "i.csv:3: a row of totals"),
         (HEADING + ",1,2\n", "give a `category`"),
         ("category;production_kg;use_kg\ntea;1.200;2\n", "may be thousands"),
         (HEADING[:-1] + ',note\ntea,1,2,"7 inch\ncar,3,4,\n', "i.csv:2: a quote is left open"),

@@ -100,6 +100,12 @@ def test_too_few_delegates_earn_a_warning_and_then_fork(tmp_path):
     assert result["verdict"] == "fail" and result["footprint"]["forks"] > 0
 
 
+def test_a_dead_delegate_beside_a_silent_one_is_one_too_many(tmp_path):
+    fault = "faults=[{at: 1s, do: kill, target: d1}]"
+    result = run(tmp_path, "footprint.byzantine={d2: silent}", fault).result
+    assert result["warnings"][0].endswith("there were 2 (d1, d2)") and result["verdict"] == "fail"
+
+
 def test_a_ledger_that_stops_for_good_fails(tmp_path):
     result = run(tmp_path, "faults=[{at: 1s, do: power-off, target: sa}]").result
     [reason] = result["reasons"]
