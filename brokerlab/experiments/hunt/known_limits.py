@@ -37,6 +37,7 @@ def lost_only_unsaved(history: History, losses: Sequence[LossGroup]) -> bool:
         (_last_ran(history, crash) - unsaved_ns, crash.applied + _DETECTION_NS)
         for crash in history.faults
         if crash.do in ("kill", "power-off") and crash.target in history.brokers
+        if history.healed(crash) < NEVER  # One that never returns must be waited for.
         if not any(_outlives(history, other, crash) for other in history.brokers)
     ]
     return all(

@@ -29,6 +29,7 @@ def verdict(script, result, trial):
     [
         (4500, "evicted", "mirror", "unsaved"),
         (4500, "killed", "mirror", "unsaved"),
+        (4500, "left alone", "mirror", "failed"),
         (1000, "evicted", "mirror", "failed"),
         (7000, "evicted", "mirror", "failed"),
         (4500, "well", "mirror", "failed"),
@@ -43,10 +44,10 @@ def test_only_what_a_lone_mosquitto_loses_is_excused(
     script.send(lost_at_ms, deliver=None)
     script.flow(lost_at_ms + 100, 9000, 100)
     script.fault(4000, "kill" if standby == "killed" else "degrade", "b2", number=0)
-    if standby == "evicted":
+    if standby in ("evicted", "left alone"):
         script.at(4010, "broker-evicted", broker="b2", cause="lossy")
     script.fault(5000, "kill", "b1", number=1)
-    for number in (0, 1):
+    for number in [0] if standby == "left alone" else [0, 1]:
         script.at(6000, "heal", number=number)
     script.at(9000, "mqtt-limits", save_interval_s=1)
     assert verdict(script, script.end(9000), HEALED) == expected
