@@ -5,6 +5,11 @@ the sensor agents import this package too, and need none of them.
 """
 
 import importlib
+import sys
+
+from brokerlab import compiled
+
+sys.meta_path.insert(0, compiled.Finder)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,11 +1,12 @@
 """A queue that keeps its head in memory and the rest on disk."""
 
+import io
 import pickle
 import tempfile
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import IO, Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar
 
 MEMORY_BYTES = 8 << 20
 FILE_BYTES = 16 << 20
@@ -22,6 +23,14 @@ class _File:
     handle: IO[bytes]
     written: int = 0
     read: int = 0
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A compiled dataclass can only be made by a call with its fields."""
+        if is_dataclass(kind := type(value)):
+            return kind, tuple(getattr(value, name) for name in kind.__dataclass_fields__)
+        return NotImplemented
 
 
 class Spool(Generic[T]):
@@ -45,7 +54,8 @@ class Spool(Generic[T]):
             self._memory.append((item, size))
             self._memory_bytes += size
         else:
-            self._write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+            _Pickler(pickled := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(item)
+            self._write(pickled.getvalue())
         self.put_count += 1
 
     def _write(self, data: bytes) -> None:

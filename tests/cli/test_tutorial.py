@@ -10,6 +10,8 @@ from pathlib import Path
 import pika
 import pytest
 
+from brokerlab import compiled
+
 CHECKOUT = Path(__file__).parents[2]
 PAGE = (CHECKOUT / "docs/tutorial.md").read_text()
 # We are root already, and the machine may have no sudo.
@@ -39,8 +41,13 @@ def test_every_command_does_what_the_page_says(tmp_path):
         "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this one backwards.
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "HOME": str(tmp_path),
+        "BROKERLAB_COMPILED": str(int(compiled.is_in_use())),  # The wheel takes our binaries.
     }
-    script = PRELUDE + "".join(blocks("sh")) + "python3 -c 'import brokerlab; print(brokerlab)'"
+    script = (
+        PRELUDE
+        + "".join(blocks("sh"))
+        + "python3 -c 'import brokerlab.protocols.tcp as m; print(m)'"
+    )
     done = subprocess.run(
         ["bash", "-c", script],
         cwd=project,
@@ -51,6 +58,7 @@ def test_every_command_does_what_the_page_says(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"from '{project}/.venv/" in done.stdout
+    assert done.stdout.endswith(".so'>\n") == compiled.is_in_use()
     assert "exit code 1\n" in done.stdout
     runs = project / "examples/tutorial/runs"
     results = {run.name: json.loads((run / "result.json").read_text()) for run in runs.iterdir()}

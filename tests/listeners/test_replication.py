@@ -88,7 +88,7 @@ def test_an_exception_in_replay_makes_the_copy_incomplete(parts):
 def test_bytes_that_the_chain_kept_from_the_client_are_not_missed(parts, side, is_incomplete):
     replication, _, owner = parts
     owner.fetch.side_effect = mock.AsyncMock(return_value=None)
-    connection, origin = Connection(2000, broker=REMOTE), Reassembler(PORT, mock.Mock())
+    connection, origin = Connection(2000, broker=REMOTE), Reassembler(PORT, Transcript())
     handshake = connection.handshake()
     for packet in (*handshake, connection.send(side, b"seen by the origin alone")):
         origin.feed(packet)

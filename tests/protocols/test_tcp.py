@@ -32,6 +32,7 @@ def test_any_split_repeat_overlap_or_order_gives_the_same_bytes(sent, side, data
 
 def test_a_batch_joins_runs_of_segments_and_keeps_the_order_of_causes():
     one, other, reader = Connection(2000), Connection(2001), mock.Mock()
+    reader.opened.return_value = reader.received.return_value = reader.closed.return_value = None
     packets = [*one.handshake(), one.send(CLIENT, b"a"), one.send(BROKER), one.send(CLIENT, b"b")]
     packets += *other.handshake(), one.send(CLIENT, b"c"), other.send(CLIENT, b"d")
     packets += one.send(BROKER, b"e"), one.send(BROKER, b"f", "FA"), other.send(CLIENT, b"g")

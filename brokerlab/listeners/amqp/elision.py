@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from brokerlab.listeners.amqp.operations import DeliveryId, Operation, Take
 from brokerlab.protocols.amqp.events import Delivered, Published, Queue
-from brokerlab.protocols.amqp.message import traits
+from brokerlab.protocols.amqp.message import Message, traits
 
 BUSY_PER_S = 200
 """Below this many publishes a second, replay is immediate."""
@@ -26,6 +26,11 @@ class _Batch(NamedTuple):
     made: float
     operations: list[Operation]
     size: int
+
+
+def _is_copied(message: Message) -> bool:
+    """Most properties differ from message to message, and are not worth decoding for this."""
+    return b"CC" in message.properties and traits(message.properties).copied
 
 
 class Elision:
@@ -48,11 +53,11 @@ class Elision:
     def published(self, publish: Published) -> None:
         self._counted += 1
         message = publish.message
-        if self.busy and not message.exchange and not traits(message.properties).copied:
+        if self.busy and not message.exchange and not _is_copied(message):
             queue = publish.login.vhost, message.routing_key
-            if queue not in self._waiting:
-                self._waiting[queue] = deque()
-            self._waiting[queue].append((self._filling, self._now, publish))
+            if (waiting := self._waiting.get(queue)) is None:
+                waiting = self._waiting[queue] = deque()
+            waiting.append((self._filling, self._now, publish))
 
     def delivered(self, delivery: Delivered, take: Take) -> None:
         waiting = self._waiting.get(delivery.queue)

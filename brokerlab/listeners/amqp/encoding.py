@@ -4,6 +4,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
+from brokerlab.compiled import decoding
 from brokerlab.listeners.amqp.definitions import Step
 from brokerlab.listeners.amqp.listing import Policy
 from brokerlab.listeners.replica import Diverged
@@ -95,7 +96,7 @@ def encode(value: msgspec.Struct) -> bytes:
 def decode(data: bytes, kind: type[T]) -> T:
     try:
         if kind in _WITH_STREAM_IDS:
-            return msgspec.json.decode(data, type=kind)
-        return msgspec.msgpack.decode(data, type=kind)
+            return decoding.decode(msgspec.json.decode, data, kind)
+        return decoding.decode(msgspec.msgpack.decode, data, kind)
     except msgspec.DecodeError as error:
         raise Diverged(f"a peer's {kind.__name__} is unreadable: {error}") from None

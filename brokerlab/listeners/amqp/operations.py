@@ -22,7 +22,7 @@ class Accepted:
     """Those of its possible destinations that do."""
 
 
-@dataclass(slots=True)
+@dataclass(init=False, slots=True)
 class Take:
     """Hold the copy of a message that another broker has delivered."""
 
@@ -40,6 +40,30 @@ class Take:
     delayed: bool
     """It came by dead-lettering or a requeue, which the copy may not have done yet."""
     redelivered: bool
+
+    def __init__(
+        self,
+        delivery_id: DeliveryId,
+        queue: Queue,
+        message: Message,
+        fingerprint: int,
+        position: int,
+        limited: bool,
+        expires: bool,
+        contested: bool,
+        delayed: bool,
+        redelivered: bool,
+    ) -> None:
+        self.delivery_id = delivery_id
+        self.queue = queue
+        self.message = message
+        self.fingerprint = fingerprint
+        self.position = position
+        self.limited = limited
+        self.expires = expires
+        self.contested = contested
+        self.delayed = delayed
+        self.redelivered = redelivered
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ from typing import Final, Literal, TypeVar
 
 import msgspec
 
+from brokerlab.compiled import decoding
 from brokerlab.listeners.replica import Diverged
 
 T = TypeVar("T")
@@ -16,6 +17,6 @@ encode = msgspec.msgpack.encode
 
 def decode(data: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.msgpack.decode(data, type=kind)
+        return decoding.decode(msgspec.msgpack.decode, data, kind)
     except msgspec.DecodeError as error:
         raise Diverged(f"it cannot read what a peer sent: {error}") from None

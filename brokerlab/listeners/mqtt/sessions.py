@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-import msgspec
-
 from brokerlab.listeners.mqtt.keys import key_of
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.protocols.mqtt import codec
@@ -16,13 +14,19 @@ UNKNOWN_USER = b"\0"
 """In the login of a session that was found on a broker. No real user name holds a zero byte."""
 
 
-class Owed(msgspec.Struct, eq=False, gc=False):
+@dataclass(init=False, eq=False, slots=True)
+class Owed:
     """One message in one session's backlog."""
 
     order: int
     message: Message
     via: Subscription
     """The subscription that matched. Through a shared one, another member may get it instead."""
+
+    def __init__(self, order: int, message: Message, via: Subscription) -> None:
+        self.order = order
+        self.message = message
+        self.via = via
 
     @property
     def qos(self) -> int:

@@ -6,7 +6,7 @@ whatever a client says behind an unanswered request waits here for the answer.
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.codec import M
@@ -52,7 +52,8 @@ _ANSWERS = {*(method + 1 for method in _ANSWERED), M.EXCHANGE_UNBIND_OK, M.GET_E
 _ANSWERS.add(M.CHANNEL_OPEN_OK)
 _ON_A_QUEUE = {M.QUEUE_BIND, M.QUEUE_UNBIND, M.QUEUE_PURGE, M.QUEUE_DELETE, M.CONSUME, M.GET}
 _BINDINGS = {M.QUEUE_BIND, M.QUEUE_UNBIND, M.EXCHANGE_BIND, M.EXCHANGE_UNBIND}
-_ACK, _NACK, _REJECT, _DELIVER = int(M.ACK), int(M.NACK), int(M.REJECT), M.DELIVER & 0xFF
+_ACK, _NACK, _REJECT = int(M.ACK), int(M.NACK), int(M.REJECT)
+_DELIVER: Final = M.DELIVER & 0xFF
 
 
 @dataclass(slots=True)
@@ -169,8 +170,9 @@ class Channel:
             consumer = Consumer(self._queue(request[1]), bool(request[2] & 1))
         if consumer.queue.name != DIRECT_REPLY:
             message = Message(exchange, key, properties, body)
-            flags = bool(again & 1), consumer.auto_ack
-            delivery = Delivered(self.source, tag, consumer.queue, message, *flags)
+            delivery = Delivered(
+                self.source, tag, consumer.queue, message, bool(again & 1), consumer.auto_ack
+            )
             out.append(delivery)
             if consumer.auto_ack:
                 out.append(Settled(self.source, [delivery], "ack"))

@@ -7,14 +7,18 @@ import base64
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import Any
+from typing import Any, Final
 
 GREETING = b"AMQP\x00\x00\x09\x01"
 GREETINGS = (GREETING, b"AMQP\x01\x01\x00\x09", b"AMQP\x01\x01\x08\x00", b"AMQP\x01\x01\x09\x01")
 """RabbitMQ also serves those of AMQP 0-9 and 0-8, with the same methods."""
-METHOD, HEADER, BODY, HEARTBEAT, END = 1, 2, 3, 8, 0xCE
+METHOD: Final = 1
+HEADER: Final = 2
+BODY: Final = 3
+HEARTBEAT: Final = 8
+END: Final = 0xCE
 FRAME = struct.Struct("!BHI")
-MAX_FRAME_BYTES = 512 << 20
+MAX_FRAME_BYTES: Final = 512 << 20
 _NOT_TEXT = "Not UTF-8, base64 is: "
 """How the management API begins a string of other bytes."""
 
@@ -28,34 +32,65 @@ def _method(class_id: int, method_id: int) -> int:
 
 
 class M(IntEnum):
-    START, START_OK = _method(10, 10), _method(10, 11)
-    TUNE, TUNE_OK = _method(10, 30), _method(10, 31)
-    OPEN, OPEN_OK = _method(10, 40), _method(10, 41)
-    CLOSE, CLOSE_OK = _method(10, 50), _method(10, 51)
-    BLOCKED, UNBLOCKED = _method(10, 60), _method(10, 61)
+    START = _method(10, 10)
+    START_OK = _method(10, 11)
+    TUNE = _method(10, 30)
+    TUNE_OK = _method(10, 31)
+    OPEN = _method(10, 40)
+    OPEN_OK = _method(10, 41)
+    CLOSE = _method(10, 50)
+    CLOSE_OK = _method(10, 51)
+    BLOCKED = _method(10, 60)
+    UNBLOCKED = _method(10, 61)
     UPDATE_SECRET = _method(10, 70)
-    CHANNEL_OPEN, CHANNEL_OPEN_OK = _method(20, 10), _method(20, 11)
-    CHANNEL_CLOSE, CHANNEL_CLOSE_OK = _method(20, 40), _method(20, 41)
-    EXCHANGE_DECLARE, EXCHANGE_DECLARE_OK = _method(40, 10), _method(40, 11)
-    EXCHANGE_DELETE, EXCHANGE_DELETE_OK = _method(40, 20), _method(40, 21)
-    EXCHANGE_BIND, EXCHANGE_BIND_OK = _method(40, 30), _method(40, 31)
-    EXCHANGE_UNBIND, EXCHANGE_UNBIND_OK = _method(40, 40), _method(40, 51)
-    QUEUE_DECLARE, QUEUE_DECLARE_OK = _method(50, 10), _method(50, 11)
-    QUEUE_BIND, QUEUE_BIND_OK = _method(50, 20), _method(50, 21)
-    QUEUE_PURGE, QUEUE_PURGE_OK = _method(50, 30), _method(50, 31)
-    QUEUE_DELETE, QUEUE_DELETE_OK = _method(50, 40), _method(50, 41)
-    QUEUE_UNBIND, QUEUE_UNBIND_OK = _method(50, 50), _method(50, 51)
-    QOS, QOS_OK = _method(60, 10), _method(60, 11)
-    CONSUME, CONSUME_OK = _method(60, 20), _method(60, 21)
-    CANCEL, CANCEL_OK = _method(60, 30), _method(60, 31)
-    PUBLISH, RETURN, DELIVER = _method(60, 40), _method(60, 50), _method(60, 60)
-    GET, GET_OK, GET_EMPTY = _method(60, 70), _method(60, 71), _method(60, 72)
-    ACK, REJECT, NACK = _method(60, 80), _method(60, 90), _method(60, 120)
-    RECOVER_ASYNC, RECOVER, RECOVER_OK = _method(60, 100), _method(60, 110), _method(60, 111)
-    CONFIRM, CONFIRM_OK = _method(85, 10), _method(85, 11)
-    TX, TX_OK = _method(90, 10), _method(90, 11)
-    COMMIT, COMMIT_OK = _method(90, 20), _method(90, 21)
-    ROLLBACK, ROLLBACK_OK = _method(90, 30), _method(90, 31)
+    CHANNEL_OPEN = _method(20, 10)
+    CHANNEL_OPEN_OK = _method(20, 11)
+    CHANNEL_CLOSE = _method(20, 40)
+    CHANNEL_CLOSE_OK = _method(20, 41)
+    EXCHANGE_DECLARE = _method(40, 10)
+    EXCHANGE_DECLARE_OK = _method(40, 11)
+    EXCHANGE_DELETE = _method(40, 20)
+    EXCHANGE_DELETE_OK = _method(40, 21)
+    EXCHANGE_BIND = _method(40, 30)
+    EXCHANGE_BIND_OK = _method(40, 31)
+    EXCHANGE_UNBIND = _method(40, 40)
+    EXCHANGE_UNBIND_OK = _method(40, 51)
+    QUEUE_DECLARE = _method(50, 10)
+    QUEUE_DECLARE_OK = _method(50, 11)
+    QUEUE_BIND = _method(50, 20)
+    QUEUE_BIND_OK = _method(50, 21)
+    QUEUE_PURGE = _method(50, 30)
+    QUEUE_PURGE_OK = _method(50, 31)
+    QUEUE_DELETE = _method(50, 40)
+    QUEUE_DELETE_OK = _method(50, 41)
+    QUEUE_UNBIND = _method(50, 50)
+    QUEUE_UNBIND_OK = _method(50, 51)
+    QOS = _method(60, 10)
+    QOS_OK = _method(60, 11)
+    CONSUME = _method(60, 20)
+    CONSUME_OK = _method(60, 21)
+    CANCEL = _method(60, 30)
+    CANCEL_OK = _method(60, 31)
+    PUBLISH = _method(60, 40)
+    RETURN = _method(60, 50)
+    DELIVER = _method(60, 60)
+    GET = _method(60, 70)
+    GET_OK = _method(60, 71)
+    GET_EMPTY = _method(60, 72)
+    ACK = _method(60, 80)
+    REJECT = _method(60, 90)
+    NACK = _method(60, 120)
+    RECOVER_ASYNC = _method(60, 100)
+    RECOVER = _method(60, 110)
+    RECOVER_OK = _method(60, 111)
+    CONFIRM = _method(85, 10)
+    CONFIRM_OK = _method(85, 11)
+    TX = _method(90, 10)
+    TX_OK = _method(90, 11)
+    COMMIT = _method(90, 20)
+    COMMIT_OK = _method(90, 21)
+    ROLLBACK = _method(90, 30)
+    ROLLBACK_OK = _method(90, 31)
 
 
 # A method's fields: integers as `struct` writes them (B also holds a run of bits), `s` a short
@@ -143,27 +178,40 @@ def frame(kind: int, channel: int, payload: bytes) -> bytes:
     return b"%b%b\xce" % (FRAME.pack(kind, channel, len(payload)), payload)
 
 
-def split(buffer: bytearray, data: bytes) -> Iterator[tuple[int, int, bytes]]:
-    """The frames that `data` completes, as (kind, channel, payload). The rest stays in `buffer`."""
-    if buffer:
-        buffer += data
-        if len(buffer) >= 7 and len(buffer) - 8 < FRAME.unpack_from(buffer)[2] <= MAX_FRAME_BYTES:
-            return
-        data = bytes(buffer)
-        buffer.clear()
-    at, length, head = 0, len(data), FRAME.unpack_from
-    while at + 7 <= length:
-        kind, channel, size = head(data, at)
-        end = at + 7 + size
-        if size > MAX_FRAME_BYTES:
-            raise Malformed(f"a frame claims {size} bytes")
-        if end >= length:
-            break
-        if data[end] != END:
-            raise Malformed("a frame does not end where it says")
-        yield kind, channel, data[at + 7 : end]
+def after_rest(rest: bytearray, data: bytes) -> bytes:
+    """The bytes to look for frames in, which leave `rest`. Empty while its frame is not whole."""
+    if not rest:
+        return data
+    rest += data
+    if len(rest) >= 7 and len(rest) - 8 < FRAME.unpack_from(rest)[2] <= MAX_FRAME_BYTES:
+        return b""
+    data = bytes(rest)
+    rest.clear()
+    return data
+
+
+def payload_end(data: bytes, at: int) -> int:
+    """Where the payload of the frame at `at` ends. 0 if that frame is not whole."""
+    if at + 7 > len(data):
+        return 0
+    size = data[at + 3] << 24 | data[at + 4] << 16 | data[at + 5] << 8 | data[at + 6]
+    if size > MAX_FRAME_BYTES:
+        raise Malformed(f"a frame claims {size} bytes")
+    end = at + 7 + size
+    if end >= len(data):
+        return 0
+    if data[end] != END:
+        raise Malformed("a frame does not end where it says")
+    return end
+
+
+def split(rest: bytearray, data: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """The frames that `data` completes, as (kind, channel, payload). The rest stays in `rest`."""
+    data, at = after_rest(rest, data), 0
+    while end := payload_end(data, at):
+        yield data[at], data[at + 1] << 8 | data[at + 2], data[at + 7 : end]
         at = end + 1
-    buffer += data[at:]
+    rest += data[at:]
 
 
 def _value_end(data: bytes, at: int) -> int:

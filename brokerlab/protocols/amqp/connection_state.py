@@ -5,7 +5,7 @@ All of its state is plain data, so that another listener can carry on from the m
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
 
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.channel_state import Channel
@@ -14,22 +14,32 @@ from brokerlab.protocols.amqp.events import Event, Login, Source, Unreadable
 from brokerlab.protocols.amqp.message import Message
 from brokerlab.protocols.tcp import BROKER, CLIENT
 
-MAX_MESSAGE_BYTES = 512 << 20
+MAX_MESSAGE_BYTES: Final = 512 << 20
 """No RabbitMQ can be set to take more."""
 
-_WITH_CONTENT = frozenset(
+_BASIC_CLASS: Final = b"\x00\x3c\x00\x00"
+"""How a content header begins."""
+_PUBLISH: Final = M.PUBLISH & 0xFF
+_WITH_CONTENT: Final = frozenset(
     method.to_bytes(4) for method in (M.PUBLISH, M.DELIVER, M.GET_OK, M.RETURN)
 )
 
 
-@dataclass(slots=True)
+@dataclass(init=False, slots=True)
 class Content:
     """A message of which some frames have come."""
 
     method: bytes
-    missing: int = -1
-    properties: bytes = b""
-    parts: list[bytes] = field(default_factory=list)
+    missing: int
+    """How many bytes of its body. -1 until its header has come."""
+    properties: bytes
+    parts: list[bytes]
+
+    def __init__(self, method: bytes, missing: int, properties: bytes, parts: list[bytes]) -> None:
+        self.method = method
+        self.missing = missing
+        self.properties = properties
+        self.parts = parts
 
 
 @dataclass(slots=True)
@@ -86,23 +96,25 @@ class ConnectionState:
         self.over = True
 
     def _assemble(self, side: int, data: bytes, out: list[Event]) -> None:
-        contents = self.sides[side].contents
-        for kind, number, payload in codec.split(self.sides[side].rest, data):
-            content = contents.get(number)
+        rest, contents = self.sides[side].rest, self.sides[side].contents
+        data, at = codec.after_rest(rest, data), 0
+        while not self.over and (end := codec.payload_end(data, at)):
+            kind, number, start = data[at], data[at + 1] << 8 | data[at + 2], at + 7
+            content, at = contents.get(number), end + 1
             if kind == METHOD and content is None:
+                payload = data[start:end]
                 if payload[:4] in _WITH_CONTENT:
-                    contents[number] = Content(payload)
-                    continue
-                self._method(side, number, payload, out)
-                if self.over:
-                    return
+                    contents[number] = Content(payload, -1, b"", [])
+                else:
+                    self._method(side, number, payload, out)
                 continue
-            if kind == BODY and content and len(payload) <= content.missing:
-                content.parts.append(payload)
-                content.missing -= len(payload)
-            elif kind == HEADER and content and content.missing < 0 and len(payload) >= 14:
-                content.missing, content.properties = int.from_bytes(payload[4:12]), payload[12:]
-                if content.missing > MAX_MESSAGE_BYTES or payload[:4] != b"\x00\x3c\x00\x00":
+            if kind == BODY and content and end - start <= content.missing:
+                content.parts.append(data[start:end])
+                content.missing -= end - start
+            elif kind == HEADER and content and content.missing < 0 and end - start >= 14:
+                content.missing = int.from_bytes(data[start + 4 : start + 12])
+                content.properties = data[start + 12 : end]
+                if content.missing > MAX_MESSAGE_BYTES or data[start : start + 4] != _BASIC_CLASS:
                     raise Malformed("a content header is of no class or size that a broker takes")
             elif kind == HEARTBEAT:
                 continue
@@ -112,10 +124,12 @@ class ConnectionState:
                 del contents[number]
                 if channel := self.channels.get(number):
                     self._content(side, channel, content, out)
+        if at < len(data):
+            rest += data[at:]
 
     def _content(self, side: int, channel: Channel, content: Content, out: list[Event]) -> None:
         method, body = content.method, b"".join(content.parts)
-        if (side == CLIENT) != (method[3] == M.PUBLISH & 0xFF):
+        if (side == CLIENT) != (method[3] == _PUBLISH):
             raise Malformed("a message travels the wrong way")
         if side == BROKER:
             channel.broker_sent(method, content.properties, body, out)

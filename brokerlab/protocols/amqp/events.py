@@ -27,7 +27,7 @@ class Queue(NamedTuple):
     name: bytes
 
 
-@dataclass(slots=True)
+@dataclass(init=False, slots=True)
 class Published:
     source: Source
     login: Login
@@ -36,6 +36,15 @@ class Published:
     """Counts the channel's publishes and `nowait` methods, from 1."""
     confirming: bool
     """Whether the client will be told of its fate, by a confirm or a commit."""
+
+    def __init__(
+        self, source: Source, login: Login, message: Message, number: int, confirming: bool
+    ) -> None:
+        self.source = source
+        self.login = login
+        self.message = message
+        self.number = number
+        self.confirming = confirming
 
 
 @dataclass(slots=True)
@@ -59,7 +68,7 @@ class Returned:
     message: Message
 
 
-@dataclass(slots=True)
+@dataclass(init=False, slots=True)
 class Delivered:
     source: Source
     tag: int
@@ -67,6 +76,22 @@ class Delivered:
     message: Message
     redelivered: bool
     auto_ack: bool = False
+
+    def __init__(
+        self,
+        source: Source,
+        tag: int,
+        queue: Queue,
+        message: Message,
+        redelivered: bool,
+        auto_ack: bool = False,
+    ) -> None:
+        self.source = source
+        self.tag = tag
+        self.queue = queue
+        self.message = message
+        self.redelivered = redelivered
+        self.auto_ack = auto_ack
 
 
 @dataclass(slots=True)

@@ -4,14 +4,14 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from brokerlab.protocols.amqp import codec
 
-DIRECT_REPLY = b"amq.rabbitmq.reply-to"
-DEAD_LETTERED = b"\x07x-death"
+DIRECT_REPLY: Final = b"amq.rabbitmq.reply-to"
+DEAD_LETTERED: Final = b"\x07x-death"
 """A header's name, as it stands in encoded properties."""
-SERVER_NAMED = b"amq.gen-"
+SERVER_NAMED: Final = b"amq.gen-"
 
 _PROPERTIES = {
     "content_type": "s",
@@ -134,13 +134,25 @@ def traits(encoded: bytes) -> Traits:
     return Traits(digest, tuple(risk), expires, bool(copies), direct_reply, ttl_s, is_persistent)
 
 
-@dataclass(slots=True)
+@dataclass(init=False, slots=True)
 class Message:
     exchange: bytes
     routing_key: bytes
     properties: bytes
     """As encoded in the content header, flags first."""
     body: bytes
+
+    def __init__(self, exchange: bytes, routing_key: bytes, properties: bytes, body: bytes) -> None:
+        self.exchange = exchange
+        self.routing_key = routing_key
+        self.properties = properties
+        self.body = body
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Message) or self.body != other.body:
+            return False
+        is_routed_alike = self.exchange == other.exchange and self.routing_key == other.routing_key
+        return is_routed_alike and self.properties == other.properties
 
     @property
     def expires(self) -> bool:

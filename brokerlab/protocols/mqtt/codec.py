@@ -4,36 +4,39 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
-(
-    CONNECT,
-    CONNACK,
-    PUBLISH,
-    PUBACK,
-    PUBREC,
-    PUBREL,
-    PUBCOMP,
-    SUBSCRIBE,
-    SUBACK,
-    UNSUBSCRIBE,
-    UNSUBACK,
-    PINGREQ,
-    PINGRESP,
-    DISCONNECT,
-    AUTH,
-) = range(1, 16)
-V31, V311, V5 = 3, 4, 5
+CONNECT: Final = 1
+CONNACK: Final = 2
+PUBLISH: Final = 3
+PUBACK: Final = 4
+PUBREC: Final = 5
+PUBREL: Final = 6
+PUBCOMP: Final = 7
+SUBSCRIBE: Final = 8
+SUBACK: Final = 9
+UNSUBSCRIBE: Final = 10
+UNSUBACK: Final = 11
+PINGREQ: Final = 12
+PINGRESP: Final = 13
+DISCONNECT: Final = 14
+AUTH: Final = 15
+V31: Final = 3
+V311: Final = 4
+V5: Final = 5
 
 MESSAGE_EXPIRY, SUBSCRIPTION_ID, SESSION_EXPIRY, ASSIGNED_ID = 0x02, 0x0B, 0x11, 0x12
 SERVER_KEEP_ALIVE, AUTH_METHOD, WILL_DELAY, RECEIVE_MAXIMUM = 0x13, 0x15, 0x18, 0x21
 ALIAS_MAXIMUM, TOPIC_ALIAS, USER_PROPERTY, MAX_PACKET_SIZE = 0x22, 0x23, 0x26, 0x27
-DUP = 0x08
+DUP: Final = 0x08
 """In the first byte of a PUBLISH."""
 
-WITH_WILL, FAILURE, TAKEN_OVER = 0x04, 0x80, 0x8E
+WITH_WILL, TAKEN_OVER = 0x04, 0x8E
+FAILURE: Final = 0x80
 """Reason codes. Every one from FAILURE on is a refusal."""
-QOS_BITS, NO_LOCAL, RETAIN_AS_PUBLISHED = 0x03, 0x04, 0x08
+QOS_BITS: Final = 0x03
+NO_LOCAL: Final = 0x04
+RETAIN_AS_PUBLISHED = 0x08
 RETAINED_IF_NEW, NO_RETAINED, RETAIN_HANDLING = 0x10, 0x20, 0x30
 """Subscription options."""
 NEVER = 0xFFFFFFFF

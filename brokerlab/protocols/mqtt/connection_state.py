@@ -19,16 +19,26 @@ class Connected(NamedTuple):
     resumed: bool
 
 
-class Published(NamedTuple):
+@dataclass(init=False, slots=True)
+class Published:
     packet_id: int
     content: Content
 
+    def __init__(self, packet_id: int, content: Content) -> None:
+        self.packet_id = packet_id
+        self.content = content
 
-class Answered(NamedTuple):
+
+@dataclass(init=False, slots=True)
+class Answered:
     """The broker's PUBACK or PUBREC. Before MQTT 5 it never refuses."""
 
     packet_id: int
     refused: bool
+
+    def __init__(self, packet_id: int, refused: bool) -> None:
+        self.packet_id = packet_id
+        self.refused = refused
 
 
 class Released(NamedTuple):
@@ -42,11 +52,17 @@ class Completed(NamedTuple):
     refused: bool
 
 
-class Delivered(NamedTuple):
+@dataclass(init=False, slots=True)
+class Delivered:
     packet_id: int
     content: Content
     repeated: bool = False
     """The DUP flag."""
+
+    def __init__(self, packet_id: int, content: Content, repeated: bool = False) -> None:
+        self.packet_id = packet_id
+        self.content = content
+        self.repeated = repeated
 
 
 class Accepted(NamedTuple):
@@ -55,10 +71,14 @@ class Accepted(NamedTuple):
     packet_id: int
 
 
-class Settled(NamedTuple):
+@dataclass(init=False, slots=True)
+class Settled:
     """The client is done with a delivery. At QoS 2 that is PUBCOMP: many keep it until PUBREL."""
 
     packet_id: int
+
+    def __init__(self, packet_id: int) -> None:
+        self.packet_id = packet_id
 
 
 class Requested(NamedTuple):
@@ -127,14 +147,16 @@ class ConnectionState:
         events: list[Event] = []
         if self.silent[side]:
             return events
-        handle = self._from_client if side == CLIENT else self._from_broker
         try:
             if not self.is_open:
                 self.early_bytes += len(data)
                 if self.early_bytes > MAX_BEFORE_LOGIN:
                     raise Malformed("too much comes before the login")
             for first, body in self.splitters[side].split(data):
-                handle(first, body, events)
+                if side == CLIENT:
+                    self._from_client(first, body, events)
+                else:
+                    self._from_broker(first, body, events)
                 if self.silent[side]:
                     break
         except Malformed as error:
@@ -154,7 +176,8 @@ class ConnectionState:
         elif not self.is_open:
             self.eager.append((first, body))
         elif kind == codec.PUBLISH:
-            events.append(Published(*self._message(CLIENT, first, body, self.asked.version)))
+            packet_id, content = self._message(CLIENT, first, body, self.asked.version)
+            events.append(Published(packet_id, content))
         elif kind in (codec.PUBACK, codec.PUBCOMP, codec.PUBREC):
             packet_id, reason = codec.read_answer(body)
             is_refusal = self.asked.version == codec.V5 and reason >= codec.FAILURE

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from brokerlab import compiled
 from brokerlab.brokers import installs
 from brokerlab.formats.errors import CannotRun
 from brokerlab.testbed.host import requirements
@@ -30,6 +31,12 @@ def examine() -> list[Finding]:
             "Mininet's Python package",
             bool(importlib.util.find_spec("mininet")),
             f"{sys.executable} -m pip install mininet",
+        ),
+        Finding(
+            "compiled modules, without which listeners take three times the CPU",
+            compiled.is_in_use(),
+            f"{requirements.install_command('gcc', 'python3-dev')}, and install brokerlab again",
+            required=False,
         ),
         *_rabbitmq(),
         *_programs(requirements.PROXY, ", for `mode: haproxy`", required=False),

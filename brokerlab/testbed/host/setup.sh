@@ -2,7 +2,8 @@
 # Installs the system packages that labs need, on Debian or Ubuntu, once it has checked that they
 # will do. Running it again does only what is missing. It leaves no new service running or enabled.
 #
-# With --python, it also checks the Python that a virtual environment is about to be made from.
+# With --python, it also checks the Python that a virtual environment is about to be made from,
+# and installs what compiling brokerlab for that Python needs.
 # With --also, it installs the packages that follow too, such as the servers of an example.
 set -euo pipefail
 
@@ -107,10 +108,14 @@ install_without_services() (
 )
 
 if [ "${1:-}" = --also ]; then PACKAGES+=("${@:2}"); fi
+python=
+if [ "${1:-}" = --python ]; then
+    python=$2
+    PACKAGES+=(gcc libc6-dev)
+    if [ "$python" = "$SYSTEM_PYTHON" ]; then PACKAGES+=(python3-dev); fi
+fi
 missing=()
 for package in "${PACKAGES[@]}"; do is_installed "$package" || missing+=("$package"); done
-python=
-if [ "${1:-}" = --python ]; then python=$2; fi
 # A system without Python can tell which one it would get only once apt has its lists.
 if [ ${#missing[@]} != 0 ] && [ "$python" = "$SYSTEM_PYTHON" ] && [ ! -e "$python" ]; then
     apt-get -qq update

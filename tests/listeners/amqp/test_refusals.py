@@ -1,11 +1,8 @@
 """Which publishes and declarations no other copy could follow."""
 
-from types import SimpleNamespace
-
 import pytest
 from pika import spec
 
-from brokerlab.listeners.amqp import planner
 from brokerlab.listeners.amqp.catalog import Catalog
 from brokerlab.listeners.amqp.definitions import Binding, Definitions
 from brokerlab.listeners.amqp.refusals import UNREAD_S, Refusals
@@ -66,7 +63,7 @@ class Unnamed:
 
     def __init__(self, monkeypatch, **flags):
         self.now, self.reset = 0.0, set()
-        monkeypatch.setattr(planner, "time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr("time.monotonic", lambda: self.now)
         listener = Listener()
         listener.copy.context.warn = lambda text: None
         listener.copy.context.reset = lambda stream, reason: self.reset.add(stream)

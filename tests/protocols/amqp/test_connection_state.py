@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pika import spec
 
+from brokerlab.compiled import decoding
 from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.protocols.amqp.events import (
     Confirmed,
@@ -64,7 +65,9 @@ def test_any_split_gives_the_same_events_even_across_a_handover(random):
         pieces += [(side, data[a:b]) for a, b in pairwise(cuts)]
     conversation, middle = ConnectionState(1), random.randrange(len(pieces))
     events = hear(pieces[:middle], conversation)
-    handed_over = msgspec.json.decode(msgspec.json.encode(conversation), type=ConnectionState)
+    handed_over = decoding.decode(
+        msgspec.json.decode, msgspec.json.encode(conversation), ConnectionState
+    )
     events += hear(pieces[middle:], handed_over)
     assert events == hear(TALK)
 
