@@ -35,6 +35,10 @@ class Cluster(ClusterSettings):
         return self.behaviour.has_brokers
 
     @property
+    def has_disk(self) -> bool:
+        return self.has_brokers and self.storage == "disk"
+
+    @property
     def is_clustered(self) -> bool:
         return self.behaviour.is_clustered
 

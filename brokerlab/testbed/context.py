@@ -33,9 +33,11 @@ class Context:
         topology: Topology,
         folder: Path | None = None,
         progress: Callable[[str], None] = lambda step: None,
+        *,
+        has_disk: bool = False,
     ) -> None:
         self.topology = topology
-        self.network = Network(topology, folder and folder / "logs")
+        self.network = Network(topology, folder and folder / "logs", has_disk=has_disk)
         self.progress = progress
         self.login = Login()
         self.tls: TlsFiles | None = None
@@ -67,6 +69,8 @@ class Context:
             self.private = self.network.scratch / "private"
             """A folder that only root reads, and that ends with the lab."""
             self.private.mkdir(mode=0o700)
+            self.storage = self.network.disk or self.private
+            """The same for the brokers' and the listeners' files, as `cluster.storage` chooses."""
             self.credentials = self.private / "cluster.pem"
             create_credentials(self.credentials)
             self.journal = Journal(self.history)

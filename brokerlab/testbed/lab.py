@@ -24,7 +24,7 @@ from brokerlab.testbed.extension import Extension
 from brokerlab.testbed.extras import ControllerSettings, Extras
 from brokerlab.testbed.faults.cluster_health import State
 from brokerlab.testbed.faults.injector import Fault, Injector
-from brokerlab.testbed.host import requirements
+from brokerlab.testbed.host import disk, requirements
 from brokerlab.testbed.host.processes import Process, tool_version
 from brokerlab.testbed.interactive import registry
 from brokerlab.testbed.network import port_forwarding
@@ -76,7 +76,8 @@ class Lab:
         if extensions is None:
             extensions = self.default_extensions(self.topology)
         self._extensions = extensions
-        self.context = Context(self.topology, Path(folder).absolute() if folder else None, progress)
+        folder = Path(folder).absolute() if folder else None
+        self.context = Context(self.topology, folder, progress, has_disk=self.cluster.has_disk)
         self.progress, self.login = progress, self.context.login
         self.network = self.context.network
         self._injector = Injector(self.context, self.cluster, extensions)
@@ -110,6 +111,8 @@ class Lab:
         requirements.demand(requirements.NETWORK)
         requirements.demand(requirements.CAPTURE if self._captured else {})
         chosen_datapath()
+        if self.cluster.has_disk:
+            disk.chosen_folder()
         self.context.components = [*self._components]
         try:
             self.cluster.check_installed()

@@ -47,7 +47,7 @@ class Mode:
 
     def effective_keys(self) -> set[str]:
         """The keys of `cluster` that have an effect."""
-        return {"mode", "broker", *_BROKER_KEYS}
+        return {"mode", "broker", "storage", *_BROKER_KEYS}
 
     def controller_names(self, topology: Topology) -> list[str]:
         return _controller_names(topology, 1)

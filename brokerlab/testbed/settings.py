@@ -56,6 +56,8 @@ class ClusterSettings(Model):
     mode: Literal["sdc", "haproxy", "single", "none"] = "sdc"
     """With `none` no broker starts, and the brokers' hosts are plain hosts."""
     broker: Literal["rabbitmq", "mosquitto"] = "rabbitmq"
+    storage: Literal["memory", "disk"] = "memory"
+    """Where the brokers and the listeners keep their files."""
     tls: bool = False
     policy: PolicyName = "primary"
     options: Options = Field(default_factory=dict)

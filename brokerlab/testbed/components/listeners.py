@@ -41,7 +41,7 @@ class Listeners(Component):
                 "controllers": [controllers.config(name).listeners for name in controllers.names],
                 "credentials": context.credentials,
                 "login": {"user": context.login.user, "password": context.login.password},
-                "state": context.private / f"listener-{broker}",
+                "state": context.storage / f"listener-{broker}",
                 "events": context.history,
                 "status_interval": "200ms",
                 **self._brokers.listener_settings(broker),

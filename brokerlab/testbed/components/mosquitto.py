@@ -74,7 +74,7 @@ class Mosquitto(Brokers):
 
     def listener_settings(self, host: str) -> dict[str, object]:
         own = mosquitto.listener_settings(
-            self.settings.broker_settings, self.context.private / host
+            self.settings.broker_settings, self.context.storage / host
         )
         return super().listener_settings(host) | own
 
@@ -83,7 +83,7 @@ class Mosquitto(Brokers):
         for host in context.topology.brokers:
             node = mosquitto.Node(
                 host,
-                context.private / host,
+                context.storage / host,
                 context.login,
                 settings.broker_settings,
                 passwords=settings.password_file,

@@ -130,7 +130,7 @@ class RabbitMQ(Brokers):
             node = self._nodes[host] = rabbitmq.Node(
                 self.install,
                 host,
-                context.private / host,
+                context.storage / host,
                 cookie,
                 cluster=context.topology.brokers if self.joined else (),
                 tuned=self.joined and settings.tuning != "default",

@@ -41,6 +41,7 @@ def examine() -> list[Finding]:
         *_rabbitmq(),
         *_programs(requirements.PROXY, ", for `mode: haproxy`", required=False),
         *_programs(requirements.CAPTURE, ", for captures", required=False),
+        *_programs(requirements.DISK, ", for `storage: disk`", required=False),
         *_programs(requirements.MOSQUITTO, ", for `broker: mosquitto`", required=False),
         *_programs({"keepalived": "keepalived"}, ", for the handover benchmark", required=False),
         *_kernel(),

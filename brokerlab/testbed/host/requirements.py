@@ -26,6 +26,7 @@ NETWORK = {
 PROXY = {"haproxy": "haproxy"}
 MOSQUITTO = {"mosquitto": "mosquitto"}
 VRRP = {"keepalived": "keepalived"}
+DISK = {"mkfs.ext4": "e2fsprogs"}
 CAPTURE = {"tcpdump": "tcpdump"}
 
 SETUP_SCRIPT = Path(__file__).with_name("setup.sh")

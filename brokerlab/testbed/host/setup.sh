@@ -18,8 +18,8 @@ command -v apt-get >/dev/null ||
     refuse "This needs Debian or Ubuntu. Elsewhere, install what \`brokerlab doctor\` lists."
 
 PACKAGES=(
-    ethtool git haproxy iproute2 iputils-ping keepalived mininet mosquitto net-tools nftables
-    openssl openvswitch-switch python3-venv rabbitmq-server tcpdump util-linux
+    e2fsprogs ethtool git haproxy iproute2 iputils-ping keepalived mininet mosquitto net-tools
+    nftables openssl openvswitch-switch python3-venv rabbitmq-server tcpdump util-linux
 )
 RABBITMQ_4=/opt/brokerlab/rabbitmq
 POLICY=/usr/sbin/policy-rc.d

@@ -59,8 +59,10 @@ def unshare(namespaces: int) -> None:
     _call("unshare", namespaces)
 
 
-def mount(source: str, target: str, kind: str | None = None, flags: int = 0) -> None:
-    _call("mount", source, target, kind, flags, None)
+def mount(
+    source: str, target: str, kind: str | None = None, flags: int = 0, options: str | None = None
+) -> None:
+    _call("mount", source, target, kind, flags, options)
 
 
 def unmount(target: str) -> None:

@@ -14,7 +14,7 @@ from typing import Any, Self
 from brokerlab.formats import files, sudo_user
 from brokerlab.formats.documents import suggestion
 from brokerlab.formats.errors import BadInput
-from brokerlab.testbed.host import syscalls
+from brokerlab.testbed.host import disk, syscalls
 from brokerlab.testbed.host.cpu_limits import CpuLimits
 from brokerlab.testbed.host.namespaces import isolated_network
 from brokerlab.testbed.host.processes import Died, Process, run_tool
@@ -36,10 +36,13 @@ class Network:
     address on the data network. Brokers and gateways each have a management link to it instead.
     """
 
-    def __init__(self, topology: Topology, logs: Path | None = None) -> None:
+    def __init__(
+        self, topology: Topology, logs: Path | None = None, *, has_disk: bool = False
+    ) -> None:
         self.topology = topology
         self.processes: list[Process] = []
         self._logs = logs
+        self._has_disk = has_disk
         self._essential: list[Process] = []
         self._switch_stops: Counter[str] = Counter()
         self._cpu_limits = CpuLimits(topology.cpu_limits)
@@ -54,6 +57,9 @@ class Network:
             addresses = {host: own[0] for host, own in held.items() if own}
             stack.enter_context(self._cpu_limits.applied())
             self.scratch = stack.enter_context(isolated_network(addresses))
+            self.disk = None
+            if self._has_disk:  # before there are hosts, since each takes a copy of the mounts
+                self.disk = stack.enter_context(disk.mounted(self.scratch / "disk"))
             self.logs = self._logs or self.scratch / "logs"
             files.make_subfolder(self.logs)
             self.ovs = OpenVSwitch(self.topology, self.scratch / "ovs", self.logs)
