@@ -33,6 +33,7 @@ MODULES = (
     "brokerlab.listeners.mqtt.ledger",
     "brokerlab.listeners.mqtt.sessions",
     "brokerlab.listeners.mqtt.state",
+    "brokerlab.listeners.mqtt.elision",
     "brokerlab.listeners.mqtt.keys",
     "brokerlab.listeners.mqtt.activity",
     "brokerlab.listeners.mqtt.held_messages",

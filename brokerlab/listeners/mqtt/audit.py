@@ -72,6 +72,7 @@ class Auditor:
         finally:
             planner.activity.stop(changes)
         reconcile(planner.ledger, inventory, changes, with_qos_0=False)
+        planner.elision.knows_all_sessions = inventory.has_database
         made = listing.list_sessions(planner.ledger, inventory, changes)
         made.retained = await asyncio.to_thread(listing.list_retained, inventory.retained)
         self._listing, self._begun_at = made, begun_at

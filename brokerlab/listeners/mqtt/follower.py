@@ -30,6 +30,8 @@ class Follower:
         connection = planner.state.connections[stream] = Connection(planner.tick())
         if origin_of(stream) == planner.address:
             planner.logging_in[stream] = connection
+            planner.elision.local_streams.add(stream)
+            planner.elision.keep_all()
 
     def received(self, stream: int, side: int, data: bytes) -> None:
         planner = self._planner
@@ -148,6 +150,7 @@ class Follower:
         planner = self._planner
         planner.tick()
         planner.logging_in.pop(stream, None)
+        planner.elision.local_streams.discard(stream)
         if connection := planner.state.connections.pop(stream, None):
             for message in connection.unanswered.values():
                 message.awaited = False

@@ -7,6 +7,7 @@ shared group they pick, so readings of the local broker correct it (see `reconci
 from collections import defaultdict
 from collections.abc import Iterable
 
+from brokerlab.listeners.mqtt.elision import Elision
 from brokerlab.listeners.mqtt.keys import key_of
 from brokerlab.listeners.mqtt.operations import Message, Settle
 from brokerlab.listeners.mqtt.routes import Route, Routes, matches
@@ -16,8 +17,11 @@ from brokerlab.protocols.mqtt.codec import Content, Subscription
 
 
 class Ledger:
-    def __init__(self, sessions: dict[bytes, Session], backlog_limit: int) -> None:
+    def __init__(
+        self, sessions: dict[bytes, Session], backlog_limit: int, elision: Elision | None = None
+    ) -> None:
         self.sessions = sessions
+        self._elision = elision or Elision(0)
         self.routes = Routes()
         self.members: dict[bytes, set[Session]] = defaultdict(set)
         """By shared filter, the sessions that have or had it."""
@@ -48,6 +52,7 @@ class Ledger:
             session.subscriptions[subscription.filter] = subscription
             if session.expiry_s:
                 self.routes.add(session, subscription)
+                self._elision.keep_all()
             if subscription.is_shared:
                 session.groups.add(subscription.filter)
                 self.members[subscription.filter].add(session)
@@ -114,6 +119,7 @@ class Ledger:
             return self._settle_for_group(session, content, key, now)
         if owed:
             session.passed_at = owed.message.at
+            self._elision.settled(owed.message)
         else:
             session.add_stray(key, now)
         if not session.groups:

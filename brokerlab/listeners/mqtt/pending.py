@@ -3,6 +3,7 @@
 import math
 from collections import deque
 
+from brokerlab.listeners.mqtt.elision import Elision
 from brokerlab.listeners.mqtt.operations import Barrier, Diverge, Message, Operation, Subscribe
 
 ANSWER_S = 0.1
@@ -22,7 +23,7 @@ class Pending(deque[Operation]):
                 place = len(self)
         self.insert(place, subscribe)
 
-    def take_due(self, now: float, flush: bool) -> tuple[list[Operation], int]:
+    def take_due(self, now: float, flush: bool, elision: Elision) -> tuple[list[Operation], int]:
         """The operations that are due, and about how many bytes they hold."""
         due, size = [], 0
         waited_enough = math.inf if flush else now - ANSWER_S
@@ -30,6 +31,11 @@ class Pending(deque[Operation]):
             if type(first := self[0]) is Message:
                 if first.awaited and first.at > waited_enough:
                     break
+                if not flush and elision.should_wait(first, now):
+                    break
+                if elision.skips(first):
+                    self.popleft()
+                    continue
                 size += len(first.content.payload) + len(first.content.properties)
             due.append(self.popleft())
         return due, size + _OPERATION_BYTES * len(due)

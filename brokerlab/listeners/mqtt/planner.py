@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from brokerlab.listeners.mqtt.activity import Activity, Changes
+from brokerlab.listeners.mqtt.elision import Elision
 from brokerlab.listeners.mqtt.keys import key_of
 from brokerlab.listeners.mqtt.ledger import Ledger
 from brokerlab.listeners.mqtt.operations import (
@@ -38,7 +39,8 @@ class Planner:
         self._context, self.state, self._clock = context, state, clock
         self._offset = state.now - clock()
         self.address = int(context.config.brokers[context.config.broker].address)
-        self.ledger = Ledger(state.sessions, context.config.backlog_limit)
+        self.elision = Elision(context.config.replay_delay)
+        self.ledger = Ledger(state.sessions, context.config.backlog_limit, self.elision)
         self.retained_order = retained_order
         self.activity = Activity()
         self.pending = Pending()
@@ -100,6 +102,7 @@ class Planner:
         if not is_local:
             message.is_replayed = True
             self.pending.append(message)
+            self.elision.published(message, self.ledger.routes.of(content.topic))
         elif content.retain:
             self.retained_here[content.topic] = message
         for settle in self.ledger.publish(message, key, since):

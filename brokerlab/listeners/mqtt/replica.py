@@ -73,7 +73,8 @@ class MqttReplica(Replica):
         self._follower.closed(stream, failed, self._context.hung_up(stream))
 
     def operations(self, now: float, flush: bool) -> tuple[list[Any], int]:
-        return self._planner.pending.take_due(self._planner.tick(), flush)
+        planner = self._planner
+        return planner.pending.take_due(planner.tick(), flush, planner.elision)
 
     async def apply(self, operations: list[Any]) -> None:
         async with self._applying:

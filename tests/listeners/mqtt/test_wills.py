@@ -64,7 +64,11 @@ def test_a_move_between_two_other_brokers_has_the_will_that_the_first_published(
     order, keeps_session, published
 ):
     config = SimpleNamespace(
-        broker="b", brokers={"b": SimpleNamespace(address=OWN)}, backlog_limit=9, database="db"
+        broker="b",
+        brokers={"b": SimpleNamespace(address=OWN)},
+        backlog_limit=9,
+        replay_delay=0,
+        database="db",
     )
     context = SimpleNamespace(config=config)
     planner = Planner(context, State(), RetainedOrder())

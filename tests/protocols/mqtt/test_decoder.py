@@ -58,7 +58,9 @@ def decode(talk, chance=None):
 def follow(talk, open_for_s=0):
     """What a listener would do about a client of another broker, and its warnings and resets."""
     brokers = {"b": SimpleNamespace(address=9)}
-    config = SimpleNamespace(broker="b", brokers=brokers, backlog_limit=9, database="db")
+    config = SimpleNamespace(
+        broker="b", brokers=brokers, backlog_limit=9, replay_delay=0, database="db"
+    )
     said, now = [], [0.0]
     context = SimpleNamespace(
         config=config,
