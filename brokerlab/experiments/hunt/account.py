@@ -40,9 +40,10 @@ class Account:
         }
         possible = len(faults) * (len(faults) + 1) // 2
         rate = len(self.judged) * 3600 / max(searched_s, 1e-3)
+        steps = sum(map(len, self.judged))
         lost = sum(bool(gone(schedule)) for schedule in self.judged)
         return (
-            f"Tried {len(self.judged):,} schedules with {sum(map(len, self.judged)):,} faults in "
+            f"Tried {_many(len(self.judged), 'schedule')} with {_many(steps, 'fault')} in "
             f"{searched_s:,.0f} s ({rate:,.0f} an hour), {lost:,} "
             f"of them with a host gone for good. They had {len(self._pairs):,} of the {possible:,} "
             f"pairs of a kind and a role, and led to {len(sequences):,} sequences of events."
@@ -104,3 +105,7 @@ class Account:
                 counts[first, second] += first != second or present[first] > 1
         rows = [[row, *(counts[min(row, k), max(row, k)] for k in kinds)] for row in kinds]
         return Table("Pairs of faults tried, by kind", ["kind", *kinds], rows)
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

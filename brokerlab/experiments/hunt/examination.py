@@ -8,7 +8,7 @@ from brokerlab.experiments.hunt import shrinking
 from brokerlab.experiments.hunt.outcomes import Outcome
 from brokerlab.experiments.hunt.record import Examined, Tried
 from brokerlab.experiments.hunt.schedule import Trial, describe, renamed, scaled
-from brokerlab.experiments.hunt.trial_files import PATIENT_CALM_S
+from brokerlab.experiments.hunt.timing import PATIENT_CALM_S
 from brokerlab.experiments.hunt.trials import Started, Trials
 
 CONFIRMATIONS = 10

@@ -17,7 +17,8 @@ from brokerlab.experiments.hunt.record import Baseline, Examined, Record, Tried
 from brokerlab.experiments.hunt.schedule import describe
 from brokerlab.experiments.hunt.search import Search
 from brokerlab.experiments.hunt.targets import targets_of
-from brokerlab.experiments.hunt.trial_files import PATIENT_CALM_S, TrialFiles
+from brokerlab.experiments.hunt.timing import PATIENT_CALM_S, Timing
+from brokerlab.experiments.hunt.trial_files import TrialFiles
 from brokerlab.experiments.hunt.trials import Started, Trials
 from brokerlab.experiments.run_processes import Children
 from brokerlab.experiments.simulation_pool import Simulations
@@ -74,10 +75,12 @@ class Hunt:
         return self._record.best_find()
 
     def run(self, for_s: float, jobs: int | None = None) -> None:
-        """Search for so long, or until there is a reliable find. Examining one takes extra time."""
+        """Search for so long, or until a find is reliable. What is under way then is finished."""
         demand_machine(self._file)
         # A user's programs may share files outside their lab, so only built-in loads run abreast.
-        jobs = jobs or (min(_USUAL_JOBS, os.cpu_count() or 1) if self._files.is_steady else 1)
+        jobs = jobs or (
+            min(_USUAL_JOBS, os.cpu_count() or 1) if self._files.timing.is_steady else 1
+        )
         with hunt_folder.claimed(self.out, self._identity, self._provenance, self._say) as record:
             self._record = record
             pool = Simulations(jobs) if self._file.scenario.is_simulated else Children(jobs)
@@ -101,7 +104,7 @@ class Hunt:
             self._say("running the scenario without faults")
             self._record.add(self._run_without_faults(trials))
         [baseline] = self._record.all(Baseline)
-        self._files.boot_s, self._files.load_s = baseline.boot_s, baseline.load_s
+        self._files.timing = Timing(scenario, baseline.boot_s, baseline.load_s)
         self._files.added_bounds = baseline.added_bounds
         trials.routine = set(baseline.routine)
         for name in baseline.added_bounds:
@@ -121,7 +124,7 @@ class Hunt:
             lines += (f"  - {reason}" for reason in outcome.reasons)
             raise (BadInput if could_run else CannotRun)("\n".join(lines))
         history = History.read(started.folder)
-        if {check["name"] for check in result["checks"] or []} <= {"run"}:
+        if {check["name"] for check in result["checks"] or []} <= {"run", "clients"}:
             raise BadInput(f"{self._file.path}: nothing in it is checked; see {started.folder}")
         ends = [event.t for event in history.events(CommandEnded) if not event.background]
         load_s = (min(max(ends, default=NEVER), history.stop) - history.zero) / 1e9
@@ -132,13 +135,13 @@ class Hunt:
         return Baseline(source, round(boot_s), round(load_s, 1), routine, self._files.added_bounds)
 
     def _search(self, trials: Trials, for_s: float) -> None:
-        files, earlier = self._files, self._record.all(Tried)
+        timing, earlier = self._files.timing, self._record.all(Tried)
         search = Search(
             self._targets,
             self._seed,
-            spans_s=files.spans_s,
-            per_lab=files.schedules_per_lab,
-            may_wait=files.is_steady,
+            spans_s=timing.spans_s,
+            per_lab=timing.schedules_per_lab,
+            may_wait=timing.is_steady,
         )
         for tried in earlier:
             _learn(search, tried)
@@ -147,10 +150,10 @@ class Hunt:
         numbers = count(max((tried.number for tried in earlier), default=0) + 1)
         before_s = max((tried.searched_s for tried in earlier), default=0)
         running: dict[int, tuple[Started, float]] = {}
-        searched_s = 0.0
+        searched_s, deadline = 0.0, time.monotonic() + for_s
         while not self._examine_failures(trials):
             began = time.monotonic()
-            while len(running) < trials.jobs and searched_s < for_s:
+            while len(running) < trials.jobs and (began < deadline or not (searched_s or running)):
                 number, calm_s = next(numbers), self._calm_s()
                 running[number] = trials.start(search.trial(number), calm_s), calm_s
             if not running:
@@ -162,7 +165,7 @@ class Hunt:
             place = str(started.folder.relative_to(self.out))
             tried = Tried(number, started.trial, outcome, calm_s, before_s + searched_s, place)
             self._record.add(tried)
-            self._tell(tried, _learn(search, tried), for_s - searched_s)
+            self._tell(tried, _learn(search, tried), deadline - time.monotonic())
             self._tidy(tried, started)
 
     def _next_to_read(self, running: dict[int, tuple[Started, float]]) -> int:
@@ -175,7 +178,7 @@ class Hunt:
     def _calm_s(self) -> float:
         """It grows with each failure that turned out to be a slow recovery."""
         slow = sum(each.remark == SLOW_RECOVERY for each in self._record.all(Examined))
-        return min(self._files.usual_calm_s + 5 * slow, PATIENT_CALM_S)
+        return min(self._files.timing.usual_calm_s + 5 * slow, PATIENT_CALM_S)
 
     def _examine_failures(self, trials: Trials) -> bool:
         """Returns whether there is a find that is good enough to end the hunt."""
@@ -208,9 +211,8 @@ class Hunt:
         """Remove a run folder that shows nothing new, and give up if no run can be judged."""
         verdicts = [each.outcome.verdict for each in self._record.all(Tried)]
         verdict = tried.outcome.verdict
-        if verdict == "passed" or (
-            verdict != "failed" and verdicts.count(verdict) > _KEPT_OF_A_SORT
-        ):
+        is_surplus = verdict != "failed" and verdicts.count(verdict) > _KEPT_OF_A_SORT
+        if verdict == "passed" or is_surplus:
             started.discard()
         if verdicts[-_MAX_UNJUDGED_IN_A_ROW:] == ["unjudged"] * _MAX_UNJUDGED_IN_A_ROW:
             cause = tried.outcome.reasons[0]

@@ -5,6 +5,7 @@ import pytest
 from brokerlab.experiments.hunt.schedule import gone, length_s, waits_for_event
 from brokerlab.experiments.hunt.search import Search
 from brokerlab.experiments.hunt.targets import targets_of
+from brokerlab.experiments.hunt.timing import Timing
 from brokerlab.experiments.hunt.traces import Trace
 from brokerlab.experiments.hunt.trial_files import TrialFiles
 from brokerlab.formats.errors import BadInput
@@ -35,9 +36,9 @@ def load(tmp_path, text, *overrides):
 
 
 def trials(file, count, kinds=(), seed=1, trace=lambda schedule: Trace([], [])):
-    files = TrialFiles(file)
-    limits = {"spans_s": files.spans_s, "per_lab": files.schedules_per_lab}
-    search = Search(targets_of(file.scenario, kinds), seed, **limits, may_wait=files.is_steady)
+    timing = Timing(file.scenario, load_s=10)
+    limits = {"spans_s": timing.spans_s, "per_lab": timing.schedules_per_lab}
+    search = Search(targets_of(file.scenario, kinds), seed, **limits, may_wait=timing.is_steady)
     for number in range(count):
         yield (trial := search.trial(number))
         for schedule in trial:
@@ -77,15 +78,15 @@ def test_every_trial_is_a_valid_file_that_heals_all_but_one_spare_host(tmp_path,
         assert not any(map(waits_for_event, trial[:-1]))
         assert sum(fault.when == "whole" for fault in scenario.faults) == len(trial) - 1
         assert all(fault.at + (fault.lasts or 0) < scenario.duration for fault in scenario.faults)
-        assert all(length_s(schedule) < max(files.spans_s) + 0.1 for schedule in trial)
+        assert all(length_s(schedule) < 10.1 for schedule in trial)
         assert scenario.expect.outage is None
     assert any(gone(trial[0]) for trial in drawn)
-    assert any(waits_for_event(trial[-1]) for trial in drawn) == files.is_steady
+    assert any(waits_for_event(trial[-1]) for trial in drawn) == files.timing.is_steady
 
 
 def test_a_lab_is_reused_only_where_that_is_sound(tmp_path):
     def per_lab(*settings):
-        return TrialFiles(load(tmp_path, *settings)).schedules_per_lab
+        return Timing(load(tmp_path, *settings).scenario).schedules_per_lab
 
     assert per_lab(CLUSTER) > 1
     assert per_lab(CLUSTER, "expect.duplicated=5") == 1
