@@ -125,6 +125,7 @@ def test_lines_may_be_spelled_as_programs_spell_them(tmp_path):
         (b'{"op": "confirm", "id": 2, "t": 1798575471000000000}\n', "monotonic clock"),
         ('{"op": "confirm", "id": 2}'.encode("utf-16") + b"\n", "not JSON in UTF-8"),
         (b"[" * 4000 + b"\n", "recursion"),
+        (b"{}" * 2000 + b"\n", "`op` must be one of"),
         (b"x" * 5000 + b"\n", "longer than"),
         (b'{"op": "confirm", "i', "breaks off"),
         (b'{"op": "confirm", "i{"op": "send", "id": 3}\n', "breaks off"),
@@ -242,6 +243,14 @@ def test_a_reader_that_did_not_finish_proves_no_loss(tmp_path, ending, cause):
     result = run.end()
     says(result, "unknown", cause)
     assert result["messages"]["lost"] is None
+
+
+def test_a_reader_that_was_cut_off_for_good_proves_no_loss(tmp_path):
+    run = Programs(tmp_path)
+    run.writes([10, 20])
+    run.reads([10])
+    run.fault(15, target="h2")
+    says(run.end(), "unknown", "r was cut off for good")
 
 
 @pytest.mark.parametrize(("has_reader", "verdict"), [(False, "unknown"), (True, "fail")])

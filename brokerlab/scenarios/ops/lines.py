@@ -1,5 +1,6 @@
 """The format of $BROKERLAB_OPS: one JSON object to a line. A cause never quotes a value."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Iterator
@@ -46,26 +47,32 @@ def read(line: bytes, since: int, now: int, *, is_ended: bool = True) -> Iterato
     text = line.decode("utf-8-sig", "surrogateescape").strip()
     if not text:
         return
+    first, *rest = _split(text)
+    yield _parse(first, since, now, may_be_cut=bool(rest) or not is_ended)
+    for piece in rest:
+        yield _parse(piece, since, now, may_be_cut=False)
+
+
+def _split(text: str) -> list[str]:
+    """A line's start, and the whole objects that were appended to it."""
+    pieces, start = [], len(text)
+    while text.startswith("{") and (start := text.rfind("{", 1, start)) > 0:
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(text[start:])
+            pieces.append(text[start:])
+            text = text[:start]
+    return [text, *reversed(pieces)]
+
+
+def _parse(text: str, since: int, now: int, *, may_be_cut: bool) -> Entry:
     try:
-        yield _entry(_decode(text), since, now)
+        return _entry(_decode(text), since, now)
+    except json.JSONDecodeError as error:
+        if may_be_cut and text.startswith("{") and not text.rstrip().endswith("}"):
+            return Rejected("it breaks off before its end", is_cut=True)
+        return Rejected(f"not JSON in UTF-8: {error.msg.lower()} at column {error.colno}")
     except (ValueError, RecursionError) as error:
-        if (start := _last_object(text)) and text.startswith("{"):
-            yield from read(_encode(text[:start]), since, now, is_ended=False)
-            yield from read(_encode(text[start:]), since, now)
-        elif text.startswith("{") and not is_ended and not _last_object(f" {text}"):
-            yield Rejected("it breaks off before its end", is_cut=True)
-        else:
-            yield Rejected(_cause(error))
-
-
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"not JSON in UTF-8: {error.msg.lower()} at column {error.colno}"
-    return str(error)
+        return Rejected(str(error))
 
 
 def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -76,18 +83,6 @@ def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _decode = json.JSONDecoder(object_pairs_hook=_fields).decode
-
-
-def _last_object(text: str) -> int:
-    """Where the whole object begins that the text ends with, if something is before it; or 0."""
-    start = len(text)
-    while (start := text.rfind("{", 1, start)) > 0:
-        try:
-            json.loads(text[start:])
-        except (ValueError, RecursionError):
-            continue
-        return start
-    return 0
 
 
 def _entry(fields: object, since: int, now: int) -> Entry:
@@ -106,7 +101,9 @@ def _entry(fields: object, since: int, now: int) -> Entry:
                 "`t` is not within the run; give the monotonic clock in nanoseconds, or no `t`"
             )
         if op == "metric":
-            return Metric(t, _text(fields, "name"), _number(fields, "value"))
+            if not (name := _text(fields, "name").strip()).isprintable() or not name:
+                raise ValueError("`name` must be printable text")
+            return Metric(t, name, _number(fields, "value"))
         queue = "" if fields.get("queue") in (None, "") else _text(fields, "queue")
         return Operation(t, op, queue, _text(fields, "id"))
     except ValueError as error:
@@ -115,10 +112,12 @@ def _entry(fields: object, since: int, now: int) -> Entry:
 
 def _number(fields: dict[str, Any], key: str) -> int | float:
     value = fields.get(key)
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not is_number or not abs(fields[key]) <= sys.float_info.max:
-        raise ValueError(f"`{key}` must be a finite number, without quotes")
-    return int(fields[key]) if isinstance(value, int) else float(fields[key])
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if abs(value) < 2**63:
+            return value
+        if abs(value) <= sys.float_info.max:
+            return float(value)
+    raise ValueError(f"`{key}` must be a finite number, without quotes")
 
 
 def _text(fields: dict[str, Any], key: str) -> str:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from brokerlab.formats.events.ops import OpsRejected, OpsReported, StillReceiving
 from brokerlab.formats.events.run import CommandEnded, CommandStarted
 from brokerlab.scenarios.checkers.fates.reported_messages import Message
+from brokerlab.scenarios.checkers.reach import cut_off
 from brokerlab.scenarios.history import NEVER, History
 
 _LUMP_LINES = 40
@@ -42,6 +43,7 @@ class Programs:
         self.starts = {each.name: each.t for each in history.events(CommandStarted)[::-1]}
         self.buffered = {name for name in self.times if self._comes_in_lumps(name)}
         """Those whose lines came late, many at a time, so that their times say little."""
+        self._cut_off = cut_off(history) if self.hosts else {}
         self._busy = {event.command for event in history.events(StillReceiving)}
         self._any_readers = set[str]().union(*self._readers.values()) or self._silent_readers()
 
@@ -70,6 +72,8 @@ class Programs:
         end = self.ends.get(reader)
         if not end or not end.is_as_expected or end.by_fault:
             return "was cut short"
+        if end.host in self._cut_off:
+            return "was cut off for good"
         if reader in self._busy:
             return "was still receiving when it had to be stopped"
         is_late = end.background and confirmed > self._stop and sender in self.buffered

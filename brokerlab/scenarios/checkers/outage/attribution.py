@@ -214,7 +214,8 @@ def _stalls(
         exempt_from = min((start for start, _ in exempt if start > since), default=NEVER)
         was_cut_off, until = exempt_from < until, min(until, exempt_from)
         was_lost = lost_at < until
-        may_give_up = waits.client.wire and waits.client.role != "consumer"
+        is_program = waits.client.wire or waits.client.command
+        may_give_up = is_program and waits.client.role != "consumer"
         if until == NEVER and may_give_up and since < faults.starts[0] - _ENDLESS_NS:
             continue  # The program had given this up before any fault.
 
