@@ -32,7 +32,8 @@ class Kind(NamedTuple):
     not_in_queue: tuple[str, ...] = ()
     has_alarms: bool = False
     """Whether it has a memory alarm, which blocks publishers."""
-    max_qos: int = 1
+    has_exchanges: bool = False
+    qos_levels: tuple[int, ...] = (1,)
     max_window: int = 1 << 62
 
     def objection(self, queue: str) -> str | None:

@@ -59,6 +59,8 @@ class Client:
     """Whether it is a user's program, seen by the tap."""
     confirming: bool = True
     polling: bool = False
+    exchange: str = ""
+    """The one that a built-in client uses. A publisher's `queue` is then its routing key."""
     command: str = ""
     """The command whose lines in $BROKERLAB_OPS it stands for, if it is known only from those."""
     left: int = NEVER
@@ -232,6 +234,7 @@ class History:
                 wire=event.wire,
                 confirming=event.confirming,
                 polling=event.polling,
+                exchange=event.exchange,
             )
             for event in self.events(ClientStarted)
         }

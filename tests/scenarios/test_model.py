@@ -13,6 +13,8 @@ from brokerlab.testbed.examples import EXAMPLES
 
 STAR = "topology: {kind: star}\n"
 PUBLISHER = STAR + "workloads:\n  - {kind: publisher, host: h1}\n"
+SINGLE, TLS = "cluster: {mode: single}\n", "cluster: {mode: single, tls: true}\n"
+MQTT = "cluster: {broker: mosquitto}\n"
 COMMAND = STAR + "workloads:\n  - {kind: command, host: h1, run: [sh]}\n"
 
 
@@ -97,6 +99,27 @@ def fault(text):
         (PUBLISHER + "expect: {outage: 1s}\n", 4, "not measured here: it needs a fault"),
         (PUBLISHER + "expect: {orphans: 0}\n", 4, "it needs a sensor field"),
         (PUBLISHER + "expect: {duplicated: 0}\n", 4, "it needs a consumer"),
+        (workload("kind: publisher, host: h1, tls: true"), 3, "mirror` cannot carry TLS"),
+        (workload("kind: consumer, host: h1, tls: true") + SINGLE, 3, "set `cluster.tls: true`"),
+        (workload("kind: consumer, host: h1, tls: false") + TLS, 3, "take only TLS"),
+        (workload("kind: publisher, host: h1, qos: 0"), 3, "RabbitMQ has no QoS 0"),
+        (workload("kind: publisher, host: h1, exchange: x") + MQTT, 3, "has no exchanges"),
+        (workload("kind: publisher, host: h1, exchange: x, queue: q"), 3, "give a `key`"),
+        (workload("kind: publisher, host: h1, exchange: x, key: k"), 3, "ignores keys"),
+        (workload("kind: consumer, host: h1, key: k"), 3, "goes with `exchange`"),
+        (workload("kind: consumer, host: h1, exchange: amq.x"), 3, "one of amq.fanout"),
+        (
+            workload("kind: consumer, host: h1, exchange: amq.topic, exchange_type: direct"),
+            3,
+            "is a topic exchange already",
+        ),
+        (workload("kind: consumer, host: h1, keepalive: 500ms"), 3, "whole seconds"),
+        (workload("kind: consumer, host: h1, max_backoff: 1s"), 3, "give a `backoff` too"),
+        (
+            workload("kind: command, host: h1, run: [a], after_load: true, start: 1s"),
+            3,
+            "cannot go",
+        ),
         (PUBLISHER + "expect: {lost: -1}\n", 4, "greater than or equal to 0"),
         (COMMAND + "expect: {outage: 1s}\ncluster: none\n", 4, "it needs a fault"),
     ],
@@ -183,7 +206,7 @@ def test_random_faults_follow_the_seed_and_keep_their_times_across_variants(load
 def test_the_reference_page_has_valid_examples_and_names_every_key(load):
     page = (Path(__file__).parents[2] / "docs/scenarios.md").read_text()
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    assert len([load(example) for example in examples]) == 3
+    assert len([load(example) for example in examples]) == 4
     schema = json_schema(*SECTIONS)
     page += (Path(__file__).parents[2] / "docs/testbed.md").read_text()
     parts = ("Cluster", "Publisher", "Consumer", "Command", "Factory", "Fault", "Expect")

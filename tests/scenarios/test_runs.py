@@ -140,13 +140,26 @@ def test_the_failover_example_passes_and_can_be_judged_again(home):
 
 
 @pytest.mark.root
-def test_a_backlog_is_lost_without_replication(home):
-    scenario = EXAMPLES / "no_replication.yaml"
+def test_each_queues_backlog_is_lost_without_replication(home):
+    scenario = (EXAMPLES / "no_replication.yaml").read_text()
+    scenario = scenario.replace(
+        "duration:",
+        """\
+  - {kind: publisher, host: h1, exchange: x, exchange_type: topic, key: a.1, keepalive: 5s}
+  - {kind: consumer, host: h1, exchange: x, key: "a.*", queue: late, start: 2.9s}
+  - {kind: consumer, host: h1, exchange: x, key: "b.*", queue: other, start: 2.9s}
+duration:""",
+    )
     code, output, result = run(home, scenario, "--no-report", "--set", PATIENT)
     assert (code, result["verdict"]) == (1, "fail"), output
     finished = Run.read(home / "out")
-    (reset,) = finished.history.clients[0].disconnected
-    assert result["messages"]["lost"] == (finished.ledger.confirmed <= reset.t).sum() > 0
+    backlogs = {"other": 0}
+    for number, queue in enumerate(["readings", "late"]):
+        (reset,) = finished.history.clients[number].disconnected
+        confirmed = finished.ledger.confirmed[finished.ledger.messages_of(number)]
+        backlogs[queue] = (confirmed <= reset.t).sum()
+    assert {queue["name"]: queue["lost"] for queue in result["queues"]} == backlogs
+    assert result["messages"]["lost"] == sum(backlogs.values()) > backlogs["readings"] > 0
     assert result["reasons"][0].startswith("lost: ")
 
 

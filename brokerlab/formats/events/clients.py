@@ -51,6 +51,8 @@ class ClientStarted(ClientEvent, tag="client"):
     """A built-in publisher's messages a second. None is as fast as its window allows."""
     size: int = 0
     """The bytes of each of a built-in publisher's messages."""
+    exchange: str = ""
+    """The one that a built-in client uses. A publisher's `queue` is then its routing key."""
 
 
 class Connected(ClientEvent, tag="connected"):

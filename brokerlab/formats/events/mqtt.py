@@ -41,6 +41,7 @@ class MqttSessionMade(Event, tag="mqtt-session"):
     client_id: str
     topic: str
     consumer: int
+    qos: int = 1
 
 
 class MqttTopic(Event, tag="mqtt-topic"):

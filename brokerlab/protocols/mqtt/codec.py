@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Final, NamedTuple
 
+from brokerlab.protocols.mark import BUILT_IN_MARK
+
 CONNECT: Final = 1
 CONNACK: Final = 2
 PUBLISH: Final = 3
@@ -43,7 +45,9 @@ NEVER = 0xFFFFFFFF
 """As a session's expiry."""
 MAX_ID = 0xFFFF
 PING = bytes([PINGREQ << 4, 0])
-MARK = bytes([USER_PROPERTY]) + b"\0\7product\0\x09brokerlab"
+MARK = bytes([USER_PROPERTY]) + b"".join(
+    len(text).to_bytes(2) + text.encode() for text in BUILT_IN_MARK
+)
 """In the CONNECT of a built-in client."""
 
 _VARINT, _BINARY, _PAIR = -1, -2, -3

@@ -110,7 +110,11 @@ def keeping_up(history: History, ledger: Ledger) -> Load:
     paced = {event.client for event in history.events(Offered)}
     completed = None
     if offered and history.with_role("consumer"):
-        done = (ledger.confirmed < NEVER) & (ledger.consumed < NEVER)
+        done = ledger.consumed < NEVER
+        for client in history.with_role("publisher"):
+            if client.confirming:
+                own = ledger.messages_of(client.number)
+                done[own] &= ledger.confirmed[own] < NEVER
         completed = sum(int(done[ledger.messages_of(number)].sum()) for number in paced) / offered
 
     listeners = replay(history, history.zero, history.stop)

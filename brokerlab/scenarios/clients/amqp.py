@@ -1,4 +1,4 @@
-"""One AMQP 0-9-1 connection with one channel and no heartbeats. pika encodes the methods."""
+"""One AMQP 0-9-1 connection with one channel. pika encodes the methods."""
 
 import struct
 import time
@@ -13,7 +13,9 @@ from pika.amqp_object import Method
 
 from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.message import Message
+from brokerlab.protocols.mark import BUILT_IN_MARK
 from brokerlab.scenarios.clients.connection import Connection, ignore
+from brokerlab.scenarios.clients.plan import Exchange
 from brokerlab.scenarios.tap import amqp_identity
 
 _FRAME = struct.Struct(">BHI")
@@ -30,17 +32,19 @@ def _frame(kind: int, payload: bytes) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _publish_head(queue: str, size: int) -> bytes:
-    """What precedes the body of each persistent message of this size for this queue."""
+def _publish_head(exchange: str, key: str, size: int) -> bytes:
+    """What precedes the body of each persistent message of this size and route."""
     # Mandatory, or a broker that lacks the queue would confirm a message that it dropped.
-    method = frame.Method(_CHANNEL, spec.Basic.Publish(routing_key=queue, mandatory=True))
+    method = frame.Method(_CHANNEL, spec.Basic.Publish(0, exchange, key, mandatory=True))
     header = frame.Header(_CHANNEL, size, spec.BasicProperties(delivery_mode=2))
     return method.marshal() + header.marshal()
 
 
 class AmqpConnection(Connection):
-    def __init__(self, timeout_s: float) -> None:
-        super().__init__(timeout_s)
+    def __init__(self, timeout_s: float, keepalive_s: int = 0, exchange: str = "") -> None:
+        """With an `exchange`, the queue that a message is for is its routing key."""
+        super().__init__(timeout_s, keepalive_s)
+        self._exchange = exchange
         self._searching = False
         self._unread = b""
         self._body_max = _FRAME_MAX - 8
@@ -57,20 +61,26 @@ class AmqpConnection(Connection):
         capabilities = {"consumer_cancel_notify": True, "authentication_failure_close": True}
         tune = await self.call(
             spec.Connection.StartOk(
-                client_properties={"product": "brokerlab", "capabilities": capabilities},
+                client_properties=dict([BUILT_IN_MARK, ("capabilities", capabilities)]),
                 response=f"\0{unquote(parts.username or '')}\0{unquote(parts.password or '')}",
             ),
             channel=0,
         )
         frame_max = min(tune.frame_max or _FRAME_MAX, _FRAME_MAX)
         self._body_max = frame_max - 8
-        self.send(spec.Connection.TuneOk(tune.channel_max, frame_max, heartbeat=0), channel=0)
+        self.send(spec.Connection.TuneOk(tune.channel_max, frame_max, self._keepalive_s), channel=0)
         await self.call(spec.Connection.Open(unquote(parts.path[1:]) or "/"), channel=0)
         await self.call(spec.Channel.Open())
 
     async def declare_all(self, queues: Iterable[str]) -> None:
         for queue in queues:
             await self.declare(queue)
+
+    async def declare_exchange(self, exchange: Exchange) -> None:
+        await self.call(spec.Exchange.Declare(0, exchange.name, exchange.type, durable=True))
+        for queue, key in exchange.bindings:
+            await self.declare(queue)
+            await self.call(spec.Queue.Bind(0, queue, exchange.name, key))
 
     async def enable_confirms(self) -> None:
         await self.call(spec.Confirm.Select())
@@ -85,7 +95,10 @@ class AmqpConnection(Connection):
         return amqp_identity.identity(message)[1], amqp_identity.flags(message, bool(again & 1))
 
     def message(self, queue: str, body: bytes) -> bytes:
-        return _publish_head(queue, len(body)) + self._body_frames(body)
+        return _publish_head(self._exchange, queue, len(body)) + self._body_frames(body)
+
+    def _send_heartbeat(self) -> None:
+        self.write(frame.Heartbeat().marshal())
 
     async def _close_gracefully(self) -> None:
         self.on_delivery, self._acked = ignore, 1 << 64
@@ -123,7 +136,7 @@ class AmqpConnection(Connection):
         )
 
     def data_received(self, data: bytes) -> None:
-        now = time.monotonic_ns()
+        now = self._read_at = time.monotonic_ns()
         data = self._unread + data
         start, end = 0, len(data)
         while end - start >= 8:

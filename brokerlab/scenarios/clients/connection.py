@@ -9,6 +9,7 @@ import contextlib
 import socket
 import ssl
 import struct
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -17,8 +18,10 @@ from typing import Any, cast
 from urllib.parse import SplitResult
 
 from brokerlab.protocols.tcp import UNTAPPED_MARK
+from brokerlab.scenarios.clients.plan import Exchange
 
 _TCP_INFO = struct.Struct("=120xQQII")  # bytes acked and received, segments out and in
+_SILENT_PERIODS = 1.5
 _SEGMENT_HEADER_BYTES = 66  # Ethernet, IPv4, and TCP with timestamps
 
 
@@ -34,7 +37,7 @@ def _tls_context(ca: str | Path | None) -> ssl.SSLContext:
 class Connection(asyncio.Protocol, ABC):
     """A connection to a broker. Its callbacks get the time at which their bytes were read."""
 
-    def __init__(self, timeout_s: float) -> None:
+    def __init__(self, timeout_s: float, keepalive_s: int = 0) -> None:
         self.on_answer: Callable[[int, int, bool, bool], None] = ignore
         """A publish was answered: time, its number from 1, whether earlier ones too, if taken."""
         self.on_return: Callable[[bytes], None] = ignore
@@ -46,7 +49,9 @@ class Connection(asyncio.Protocol, ABC):
         self.writable = True
         self.wire_bytes = 0
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._timeout_s = timeout_s
+        self._timeout_s, self._keepalive_s = timeout_s, keepalive_s
+        self._read_at = 0
+        """When bytes last came."""
         self._transport: asyncio.Transport | None = None
         self._duplicate: socket.socket | None = None
         self._cause = ""
@@ -58,6 +63,9 @@ class Connection(asyncio.Protocol, ABC):
 
     async def declare_all(self, queues: Iterable[str]) -> None:
         """Declare the queues, if the protocol has any."""
+
+    async def declare_exchange(self, exchange: Exchange) -> None:
+        """Declare an exchange with its queues and bindings, if the protocol has any."""
 
     async def enable_confirms(self) -> None:
         """Ask the broker to answer every publish, if it has to be asked."""
@@ -75,6 +83,19 @@ class Connection(asyncio.Protocol, ABC):
 
     @abstractmethod
     async def _close_gracefully(self) -> None: ...
+
+    @abstractmethod
+    def _send_heartbeat(self) -> None: ...
+
+    def keep_alive(self) -> None:
+        """From now on, give a sign of life twice in each period, and hang up on a silent broker."""
+        if not self._keepalive_s or self.ended.done():
+            return
+        if time.monotonic_ns() - self._read_at > _SILENT_PERIODS * self._keepalive_s * 1e9:
+            self.abort("the broker was silent for longer than `keepalive` allows")
+            return
+        self._send_heartbeat()
+        asyncio.get_running_loop().call_later(self._keepalive_s / 2, self.keep_alive)
 
     async def _connect(self, url: SplitResult, default_port: int, ca: str | Path | None) -> None:
         loop, host = asyncio.get_running_loop(), url.hostname or ""
@@ -95,18 +116,22 @@ class Connection(asyncio.Protocol, ABC):
         if self._transport and not self._transport.is_closing():
             self._transport.write(data)
 
-    async def close(self) -> None:
-        """Close in good order if the broker still answers, and abruptly if not."""
+    async def close(self) -> bool:
+        """Close in good order if the broker still answers, and return whether it did."""
+        has_answered = False
         try:
             if self._transport and not self.ended.done():
                 await self._close_gracefully()
-                self._transport.close()
+                has_answered = True
+                if not self._transport.is_closing():
+                    self._transport.close()
         except OSError:
             pass
         finally:
             self.abort("closed")
         if self._transport:
             await self.ended
+        return has_answered
 
     def abort(self, cause: str) -> None:
         self._cause = self._cause or cause

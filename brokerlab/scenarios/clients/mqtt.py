@@ -4,6 +4,7 @@ paho-mqtt speaks the protocol, apart from the two packets in `mqtt_packets`, so 
 share no codec with the listeners that they test.
 """
 
+import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from brokerlab.brokers.mosquitto import PORT
+from brokerlab.protocols.mark import BUILT_IN_MARK
 from brokerlab.scenarios.clients import mqtt_packets
 from brokerlab.scenarios.clients.buffered_paho import PING, BufferedPaho
 from brokerlab.scenarios.clients.connection import Connection
@@ -39,8 +41,9 @@ class MqttConnection(Connection):
         qos: int = 1,
         window: int = 0,
         expiry_s: int = NEVER_EXPIRES,
+        keepalive_s: int = 0,
     ) -> None:
-        super().__init__(timeout_s)
+        super().__init__(timeout_s, keepalive_s)
         self.discards_session = False
         """Whether `close` ends the session too."""
         self.resumed = False
@@ -49,16 +52,16 @@ class MqttConnection(Connection):
         """Gets each delivery whole, in the place of `on_delivery`."""
         self._session, self._qos, self._expiry_s = session, qos, expiry_s
         self._window = min(window or _MAX_WINDOW, _MAX_WINDOW)
-        self._published = self._read_at = 0
+        self._published = self._unanswered_heartbeats = 0
         self._numbers: dict[int, int] = {}
         """The number of each unanswered publish, by packet id."""
         self._unread = b""
         self._paused = False
         """A session's backlog follows the CONNACK, and stays unread until `start_reading`."""
-        client = self._client = BufferedPaho(session, lambda: self._replies.put_nowait(True))
+        client = self._client = BufferedPaho(session, self._ponged)
         client.max_inflight_messages_set(0)  # the publisher keeps to its own window
         client.on_connect, client.on_disconnect = self._connected, self._disconnected
-        client.on_publish = self._answered
+        client.on_publish = self._answered if qos else None  # paho would answer QoS 0 itself
         client.on_subscribe = lambda _, __, ___, codes, ____: self._replies.put_nowait(codes[0])
         client.on_message = lambda _, __, message: self._deliver(message)
 
@@ -70,10 +73,13 @@ class MqttConnection(Connection):
         terms: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         terms.SessionExpiryInterval = self._expiry_s if self._session else 0
         terms.ReceiveMaximum = self._window
-        terms.UserProperty = ("product", "brokerlab")  # tells the tap to leave this one out
+        terms.UserProperty = BUILT_IN_MARK
         self._client.username_pw_set(unquote(parts.username or ""), unquote(parts.password or ""))
         self._client.connect(
-            parts.hostname or "", keepalive=0, clean_start=not self._session, properties=terms
+            parts.hostname or "",
+            keepalive=self._keepalive_s,
+            clean_start=not self._session,
+            properties=terms,
         )
         if (code := await self._call()).is_failure:
             raise ConnectionError(f"the login is refused: {code}")
@@ -100,13 +106,25 @@ class MqttConnection(Connection):
         if self._qos == 1:
             self._numbers[packet_id := self._client.next_packet_id()] = self._published
             return mqtt_packets.publish(queue, packet_id, body)
-        self._numbers[self._client.publish(queue, body, self._qos).mid] = self._published
+        packet_id = self._client.publish(queue, body, self._qos).mid
+        if self._qos:
+            self._numbers[packet_id] = self._published
         return self._client.buffers.take()
 
     async def ping(self) -> None:
         """Wait for one round trip to the broker."""
         self.write(PING)
         await self._reply()
+
+    def _send_heartbeat(self) -> None:
+        self._unanswered_heartbeats += 1
+        self.write(PING)
+
+    def _ponged(self) -> None:
+        if self._unanswered_heartbeats:
+            self._unanswered_heartbeats -= 1
+        else:
+            self._replies.put_nowait(True)
 
     async def _call(self) -> Any:
         self.write(self._client.buffers.take())
@@ -119,7 +137,8 @@ class MqttConnection(Connection):
         terms: Any = Properties(PacketTypes.DISCONNECT)  # type: ignore[no-untyped-call]
         terms.SessionExpiryInterval = 0
         self._client.disconnect(properties=terms if self.discards_session else None)
-        await self._call()  # ends when the broker hangs up
+        with contextlib.suppress(ConnectionError):
+            await self._call()  # ends when the broker hangs up
 
     def data_received(self, data: bytes) -> None:
         client = self._client

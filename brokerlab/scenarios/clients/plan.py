@@ -1,9 +1,11 @@
 """What the runner tells a client process to do. Times are seconds from time zero."""
 
-import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Literal
+
+import msgspec
 
 Role = Literal["publisher", "consumer", "supervisor", "device"]
 
@@ -25,6 +27,28 @@ class ClientPlan:
 
 
 @dataclass(frozen=True)
+class Exchange:
+    name: str
+    type: str
+    bindings: list[tuple[str, str]]
+    """The queues to declare, each with its binding key."""
+
+
+@dataclass(frozen=True)
+class Backoff:
+    first_s: float
+    longest_s: float
+    seed: int
+
+    def pauses(self, rng: random.Random) -> Iterator[float]:
+        """They double, and each is cut by up to half so that a fleet does not return at once."""
+        pause_s = self.first_s
+        while True:
+            yield pause_s * rng.uniform(0.5, 1)
+            pause_s = min(2 * pause_s, self.longest_s)
+
+
+@dataclass(frozen=True)
 class Plan:
     """The clients of one role on one host."""
 
@@ -43,6 +67,9 @@ class Plan:
     """In a factory: the queues to call or answer to, each with its seconds of motion."""
     kits: int = 0
     qos: int = 1
+    exchange: Exchange | None = None
+    keepalive_s: int = 0
+    backoff: Backoff | None = None
 
     @property
     def consumes(self) -> bool:
@@ -50,11 +77,8 @@ class Plan:
 
 
 def dumps(plans: Iterable[Plan]) -> str:
-    return json.dumps([asdict(plan) for plan in plans])
+    return msgspec.json.encode(list(plans)).decode()
 
 
 def loads(text: str) -> list[Plan]:
-    return [
-        Plan(**fields | {"clients": [ClientPlan(**each) for each in fields["clients"]]})
-        for fields in json.loads(text)
-    ]
+    return msgspec.json.decode(text, type=list[Plan])

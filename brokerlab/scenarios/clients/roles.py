@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
 import os
+import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from brokerlab.formats import operations
 from brokerlab.formats.events import clients as events
@@ -19,9 +21,15 @@ RETRY_S = 0.01
 _TIMER_SLACK_NS = 2_000_000
 _BATCH_BYTES = 1 << 18
 _CONNECTIONS: dict[str, Callable[[float, Plan, ClientPlan], Connection]] = {
-    "amqp": lambda timeout_s, plan, own: AmqpConnection(timeout_s),
+    "amqp": lambda timeout_s, plan, own: AmqpConnection(
+        timeout_s, plan.keepalive_s, plan.exchange.name if plan.exchange else ""
+    ),
     "mqtt": lambda timeout_s, plan, own: MqttConnection(
-        timeout_s, session_name(own.number) if plan.consumes else "", plan.qos, plan.window
+        timeout_s,
+        session_name(own.number) if plan.consumes else "",
+        plan.qos,
+        plan.window,
+        keepalive_s=plan.keepalive_s,
     ),
 }
 
@@ -37,6 +45,8 @@ class Client(ABC):
         self._declared = False
         self._end = math.inf
         self._finished = asyncio.Event()
+        self._next_attempt = 0.0
+        self._rng: random.Random | None = None
 
     async def run(self, zero: float, stopping: asyncio.Event) -> None:
         """Run from the planned start until its end or `stopping`, whichever is first."""
@@ -48,6 +58,8 @@ class Client(ABC):
                 *(own.number, plan.role, plan.host, plan.queue, plan.window),
                 rate=own.rate,
                 size=plan.size,
+                confirming=self._is_answered,
+                exchange=plan.exchange.name if plan.exchange else "",
             )
         )
         if own.end_s is not None:
@@ -57,24 +69,27 @@ class Client(ABC):
             await until(stopping, None if own.end_s is None else self._end)
             self._end = min(self._end, time.monotonic())
             self._advance()
-            await until(self._finished, time.monotonic() + GRACE_S)
+            await until(self._finished, max(time.monotonic(), self._next_attempt) + GRACE_S)
             connecting.cancel()
         if connection := self._connection:
             self._connection = None
-            await connection.close()
-            self._write(events.Closed(own.number, connection.wire_bytes))
+            if await connection.close() or self._is_answered:
+                self._write(events.Closed(own.number, connection.wire_bytes))
+            else:  # Nothing else shows that it had been publishing to a dead broker.
+                self._write(events.Disconnected(own.number, "no answer", connection.wire_bytes))
         self._leave()
 
     async def _stay_connected(self) -> None:
         timeout_s, last_cause = self._plan.timeout_s, ""
         protocol = self._url.partition(":")[0].removesuffix("s")
+        pauses = self._pauses()
         while True:
             connection = _CONNECTIONS[protocol](timeout_s, self._plan, self._own)
             started = time.monotonic_ns()
             try:
                 await connection.open(self._url, os.environ.get("BROKERLAB_CA"))
                 if self._plan.redeclare or not self._declared:
-                    await connection.declare_all(self._queues())
+                    await self._declare(connection)
                     self._declared = True
                 await self._set_up(connection)
             except OSError as error:
@@ -85,15 +100,44 @@ class Client(ABC):
                 if isinstance(error, TimeoutError):
                     timeout_s *= 1.25  # so that a slow path is not taken for a dead one for ever
                 last_cause = cause
-                await asyncio.sleep(RETRY_S)
+                await self._back_off(next(pauses))
                 continue
             self._write(events.Connected(self._own.number, connection.server, started))
             timeout_s, last_cause = self._plan.timeout_s, ""
             self._connection, connection.on_ready = connection, self._advance
+            connection.keep_alive()
             self._advance()
             cause = await asyncio.shield(connection.ended)
             self._connection = None
             self._write(events.Disconnected(self._own.number, cause, connection.wire_bytes))
+            if self._plan.backoff:
+                pauses = self._pauses()
+                await self._back_off(next(pauses))
+
+    @property
+    def _is_answered(self) -> bool:
+        """False for a publisher at QoS 0."""
+        return self._plan.consumes or self._plan.qos > 0
+
+    def _pauses(self) -> Iterator[float]:
+        """Those before each further attempt to connect."""
+        backoff = self._plan.backoff
+        if not backoff:
+            return itertools.repeat(RETRY_S)
+        self._rng = self._rng or random.Random(f"backoff {backoff.seed} {self._own.number}")
+        return backoff.pauses(self._rng)
+
+    async def _back_off(self, pause_s: float) -> None:
+        """Its end lets a pause run out, which counts as outage, and makes later ones short."""
+        now = time.monotonic()
+        self._next_attempt = now + (pause_s if now < self._end else RETRY_S)
+        await asyncio.sleep(self._next_attempt - now)
+
+    async def _declare(self, connection: Connection) -> None:
+        if self._plan.exchange:
+            await connection.declare_exchange(self._plan.exchange)
+        else:
+            await connection.declare_all(self._queues())
 
     def _queues(self) -> list[str]:
         return [self._plan.queue]
@@ -172,6 +216,8 @@ class Publisher(Client):
             return
         while connection.writable and (batch := self._batch(connection)):
             connection.write(batch)
+        if not self._plan.qos:
+            self._unanswered.clear()  # No answer comes, so the window only bounds one turn.
         now = time.monotonic()
         if now >= self._end:
             if not self._unanswered and not connection.ended.done():

@@ -80,6 +80,7 @@ def perform(
             seed=scenario.seed,
             duration_s=None if is_elastic else scenario.duration_s,
             shared_queues=scenario.cluster.is_clustered,
+            workloads=scenario.workloads,
         )
         try:
             execution = _Execution(scenario, stage, progress)
@@ -137,7 +138,8 @@ class _Execution:
             for activity in self._activities:
                 activity.poll(now)
             if overtime:
-                over = overtime.is_over(self._agenda.now_s, has_work=self._has_work())
+                has_work = self._has_work() or any(each.is_stalled for each in self._activities)
+                over = overtime.is_over(self._agenda.now_s, has_work=has_work)
             else:
                 over = self._agenda.now_s >= end_s if end_s < math.inf else not self._has_work()
             if over or self._prompt_left:

@@ -33,7 +33,8 @@ _PUT_BACK_S = 2.0
 
 def is_needed(stage: Stage) -> bool:
     """Whether any client may have left a message with the brokers."""
-    return bool(stage.queues) or any(each.wire for each in stage.lab.journal.events(ClientStarted))
+    clients = stage.lab.journal.events(ClientStarted)
+    return bool(stage.queues) or any(each.wire or each.exchange for each in clients)
 
 
 def prepare(stage: Stage) -> None:

@@ -42,7 +42,7 @@ def subscribe(stage: Stage, host: str) -> None:
             finally:
                 await connection.close()
         if topic in stage.queues:
-            stage.events.write(mqtt.MqttSessionMade(session_name(number), topic, number))
+            stage.events.write(mqtt.MqttSessionMade(session_name(number), topic, number, qos))
 
     async def make_all() -> None:
         turns = asyncio.Semaphore(_AT_ONCE)

@@ -107,6 +107,7 @@ class Scenario(Extras):
                 needs_none = self.is_simulated and workload.is_simulated
                 if not (self.cluster.has_brokers or needs_none or isinstance(workload, Command)):
                     raise Misplaced(("kind",), "with `cluster: none` only a `command` can run")
+                workload.check_company(self.cluster, self.workloads)
                 self._check_time("start", workload.start_s)
         for index, fault in enumerate(self.faults):
             with blaming("faults", index):

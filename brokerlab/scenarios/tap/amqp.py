@@ -15,13 +15,15 @@ from brokerlab.protocols.amqp.channel_state import AUTO_DELETE, EXCLUSIVE, PASSI
 from brokerlab.protocols.amqp.codec import M
 from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.protocols.amqp.message import DIRECT_REPLY, Message
+from brokerlab.protocols.mark import BUILT_IN_MARK
 from brokerlab.scenarios.tap import amqp_changes, amqp_identity, amqp_messages, amqp_replies
 from brokerlab.scenarios.tap.amqp_arguments import text
 from brokerlab.scenarios.tap.amqp_messages import Publish, PublishLog
 from brokerlab.scenarios.tap.client_identity import Job, Parting
 from brokerlab.scenarios.tap.link import Link, TappedHost
 
-_BUILT_IN = b"\x07productS\x00\x00\x00\x09brokerlab"
+_KEY, _VALUE = map(str.encode, BUILT_IN_MARK)
+_BUILT_IN = len(_KEY).to_bytes(1) + _KEY + b"S" + len(_VALUE).to_bytes(4) + _VALUE
 """In the login of a client that keeps its own record."""
 _CLUSTER_NAME = re.compile(rb"\x0ccluster_nameS\0\0\0(.)", re.DOTALL)
 """In a broker's greeting, before its name. The group is the name's length."""

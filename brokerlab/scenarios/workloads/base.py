@@ -1,6 +1,7 @@
 """What every kind of workload offers the runner, and what the runner offers it."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -12,6 +13,7 @@ from brokerlab.formats.documents import Misplaced, Model, Place, suggestion
 from brokerlab.formats.errors import BrokerlabError
 from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.units import Seconds
+from brokerlab.testbed.cluster import Cluster
 from brokerlab.testbed.lab import Lab
 from brokerlab.topologies.topology import Topology
 
@@ -50,6 +52,7 @@ class Stage:
     duration_s: float | None
     shared_queues: bool
     """Whether the brokers form one cluster, so that a queue declared on one exists on all."""
+    workloads: "Sequence[Workload]" = ()
     queues: set[str] = field(default_factory=set)
     """Those to drain at the end."""
     subscribers: dict[int, tuple[str, int]] = field(default_factory=dict)
@@ -92,6 +95,11 @@ class Activity:
         """Whether a run without a `duration` must go on for its sake."""
         return False
 
+    @property
+    def is_stalled(self) -> bool:
+        """Whether it waits for a server that the lab cannot ask, so that `overtime` must go on."""
+        return False
+
     def stop_sending(self) -> None:
         """The load is over. Must not block."""
 
@@ -131,6 +139,9 @@ class Workload(Model):
         """Raise Misplaced if it asks for what this kind of broker lacks."""
         if cause := kind.objection(getattr(self, "queue", "")):
             raise Misplaced(("queue",), cause)
+
+    def check_company(self, cluster: Cluster, workloads: "Sequence[Workload]") -> None:
+        """Raise Misplaced if it does not go with the cluster's settings or the other workloads."""
 
     def check_machine(self, scenario_folder: Path) -> None:
         """Raise Misplaced if it needs something that this machine lacks."""

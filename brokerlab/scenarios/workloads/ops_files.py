@@ -12,6 +12,7 @@ import msgspec
 from brokerlab.formats import files
 from brokerlab.formats.events.log import EventReader
 from brokerlab.formats.events.ops import OpsReported, StillReceiving
+from brokerlab.scenarios.history import NEVER
 from brokerlab.scenarios.ops import main as reader
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.scenarios.workloads.workers import await_exit, await_ready
@@ -19,6 +20,7 @@ from brokerlab.scenarios.workloads.workers import await_exit, await_ready
 _QUIET_S = 2
 _LONGEST_WAIT_S = 30
 _POLL_S = 0.1
+_STALL_NS = 500_000_000
 
 
 def variables(stage: Stage, command: str, host: str) -> dict[str, str]:
@@ -47,6 +49,20 @@ class OpsFiles(Activity):
         argv = [sys.executable, "-Pm", reader.__name__, str(plan)]
         self._process = lab.network.start(None, argv, name=reader.NAME, urgent=True)
         await_ready([self._process], stage)
+        self._history = EventReader(lab.history)
+        self._waiting_since: dict[str, int] = {}
+        """For each command that has had a confirm, its first `send` since the last."""
+
+    @property
+    def is_stalled(self) -> bool:
+        waiting = self._waiting_since
+        for event in self._history.read(OpsReported):
+            for t, op, _, _ in event.ops:
+                if op == "confirm":
+                    waiting[event.command] = NEVER
+                elif op == "send" and event.command in waiting:
+                    waiting[event.command] = min(waiting[event.command], t)
+        return min(waiting.values(), default=NEVER) < time.monotonic_ns() - _STALL_NS
 
     def stop_sending(self) -> None:
         self._load_ended = time.monotonic_ns()

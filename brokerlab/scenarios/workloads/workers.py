@@ -12,7 +12,7 @@ from brokerlab.scenarios.clients import plan
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.testbed.host.processes import Process
 
-_EXIT_S = 240  # for the grace period, and then closing 20,000 connections
+_EXIT_S = 360  # for a back-off and the grace period, and then closing 20,000 connections
 
 
 class Workers(Activity):

@@ -38,7 +38,7 @@ class Mosquitto(Brokers):
         answer=mosquitto.CONNACK,
         clusters=False,
         not_in_queue=("+", "#", "$"),
-        max_qos=2,
+        qos_levels=(0, 1, 2),
         max_window=65_000,  # packet ids
     )
 

@@ -43,6 +43,7 @@ class RabbitMQ(Brokers):
         answer=rabbitmq.CONNECTION_START,
         clusters=True,
         has_alarms=True,
+        has_exchanges=True,
     )
 
     def __init__(

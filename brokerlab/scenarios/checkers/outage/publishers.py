@@ -1,5 +1,7 @@
 """When a publisher waited: from when a message was due until the broker confirmed one."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,7 +51,7 @@ def publisher_waits(
         offline = Spans.of(spans)
     else:
         breaks = built_in_breaks(history, client)
-        offline = Spans.of(breaks)
+        offline = Spans.of(breaks if client.confirming else [*breaks, *_unheard(history, own)])
 
     gave_up = own[-1].ended if own else min(client.left, history.last)
     if client.confirming:
@@ -69,6 +71,13 @@ def publisher_waits(
     )
     last_active = int(max(sent.max(initial=0), confirms.max(initial=0)))
     return ClientWaits(client, waits, breaks, confirms, last_active, gave_up, unsure)
+
+
+def _unheard(history: History, own: list[Connection]) -> Iterator[tuple[int, int]]:
+    """When a publisher that nothing answers sent to a dead broker, until it was back."""
+    for connection in own:
+        if connection.ending == "broken" and (struck := struck_at(history, connection)) < NEVER:
+            yield struck, connection.replaced
 
 
 def _with_successor(connection: Connection, client: Client, successors: Successors) -> Connection:

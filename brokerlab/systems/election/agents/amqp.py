@@ -6,6 +6,7 @@ from typing import Any
 import pika
 from pika.adapters.select_connection import IOLoop
 
+from brokerlab.protocols.mark import BUILT_IN_MARK
 from brokerlab.systems.election.agents.relay import UplinkEvents
 
 RECONNECT_S = 0.01
@@ -26,7 +27,7 @@ class AmqpUplink:
         if tls:
             self._parameters.ssl_options = pika.SSLOptions(tls, self._parameters.host)
         # A tap on this host must leave it out: the sensors record their readings.
-        self._parameters.client_properties = {"product": "brokerlab"}
+        self._parameters.client_properties = dict([BUILT_IN_MARK])
         self._parameters.socket_timeout = CONNECT_TIMEOUT_S
         self._parameters.stack_timeout = 5 * CONNECT_TIMEOUT_S
         self._channel: Any = None

@@ -12,6 +12,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from pika.adapters.select_connection import IOLoop
 
+from brokerlab.protocols.mark import BUILT_IN_MARK
 from brokerlab.systems.election.agents.amqp import CONNECT_TIMEOUT_S, RECONNECT_S
 from brokerlab.systems.election.agents.relay import UplinkEvents
 
@@ -38,7 +39,7 @@ class MqttUplink:
         client.on_unsubscribe = lambda *_: loop.add_callback_threadsafe(self._probed)
         # A tap on this host must leave it out: the sensors record their readings.
         terms: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        terms.UserProperty = ("product", "brokerlab")
+        terms.UserProperty = BUILT_IN_MARK
         port = parts.port or (8883 if tls else 1883)
         client.connect_async(parts.hostname or "", port, properties=terms)
         client.loop_start()

@@ -58,7 +58,8 @@ def account(history: History, publishes: Publishes) -> Account:
 def topology_of(history: History, end: int) -> Topology:
     """What the definitions, the programs and the built-in clients declared."""
     changes = [change for kind in amqp.CHANGES for change in history.events(kind)]
-    built_in = [each for each in history.with_role("publisher", "consumer") if not each.wire]
+    direct = [each for each in history.with_role("publisher") if not each.exchange]
+    built_in = [each for each in (*direct, *history.with_role("consumer")) if not each.wire]
     for client in built_in:
         consumers, t = int(client.role == "consumer"), client.started
         changes.append(amqp.QueueUsed(client.queue, consumers, vhost="/", t=t, done=t))

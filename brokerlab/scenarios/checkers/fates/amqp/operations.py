@@ -115,7 +115,7 @@ class Operations:
             latest = np.where(confirmed < NEVER, confirmed, sent + SLACK_NS)
             answer = np.where(confirmed < NEVER, Answer.CONFIRMED, Answer.UNANSWERED)
             own = -1 - client.number  # the number of its route and of its channel
-            self.routes[own] = Route("/", "", (client.queue,))
+            self.routes[own] = Route("/", client.exchange, (client.queue,))
             keys = _built_in_keys(client.number, rows - block.start)
             size = sizes[client.number]
             yield keys, [PUBLISH, sent, latest, client.number, own, rows, own, size, answer]

@@ -154,7 +154,7 @@ def rebuild(history: History, faults: Faults, limits: MqttLimits) -> list[Sessio
         if isinstance(client_id, str) and client_id in made:
             event = made[client_id]
             own = own or [Session(client_id)]
-            topics = Filter(event.topic, qos=1, consumer=event.consumer)
+            topics = Filter(event.topic, qos=min(event.qos, 1), consumer=event.consumer)
             own[0].subscriptions.append(Subscription(topics, 0, Mark(0)))
         sessions += own
     for session in sessions:

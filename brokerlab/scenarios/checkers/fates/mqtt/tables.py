@@ -84,6 +84,7 @@ class Messages:
             self.key[rows] = mqtt_keys.built_in_key(hashed, client.client, seqs)
             self.connection[rows], self.position[rows] = -2 - client.client, seqs
             self.size[rows], self.header_size[rows] = client.size, len(topic)
+            self.qos[rows] = client.confirming
 
     def _add_tapped(self, history: History, publishes: Publishes) -> None:
         table = history.columns(mqtt.MqttPublished)
@@ -195,6 +196,6 @@ def _built_in_deliveries(history: History) -> Iterator[dict[str, Ints]]:
             "connection": built_in_connection(client.number, np.searchsorted(starts, times[order])),
             "position": np.arange(len(times)),
             "key": joined([keys, topic ^ foreign["checksum"][other]])[order],
-            "qos": zeros + 1,
+            "qos": zeros + min(session.qos, 1),
             **dict.fromkeys(("flags", "packet_id", "settled_us"), zeros),
         }
