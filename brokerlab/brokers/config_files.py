@@ -135,19 +135,20 @@ def read_mosquitto(path: Path) -> ConfigFile:
         elif (key, value) == ("per_listener_settings", "true"):
             scoped += _OF_ONE_LISTENER_IF_ASKED
         is_another_listeners = key in scoped and port != chosen
-        reason = "of another listener" if is_another_listeners else _mosquitto_reason(key)
+        reason = "of another listener" if is_another_listeners else _mosquitto_reason(key, value)
         config.add(number, key, value, reason)
     return config
 
 
-def _mosquitto_reason(key: str) -> str | None:
+def _mosquitto_reason(key: str, value: str) -> str | None:
     if key in ("password_file", "acl_file"):
         return f"give it as `cluster.{key}`"
     if key in mosquitto.OWNED_SETTINGS + mosquitto.TLS_SETTINGS or _MOSQUITTO_OWNED.fullmatch(key):
         return _OWNED
     if _OUTSIDE_WORDS.search(key):
         return _OUTSIDE
-    return _NO_EFFECT if key in _MOSQUITTO_OBSOLETE else None
+    is_no_limit = (key, value) == ("max_keepalive", "0")  # Early 2.0 refuses that way to say so.
+    return _NO_EFFECT if key in _MOSQUITTO_OBSOLETE or is_no_limit else None
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

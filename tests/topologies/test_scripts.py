@@ -130,6 +130,16 @@ def test_the_network_is_taken_where_it_is_complete(tmp_path, rest, kept, warning
     assert warning in "\n".join(network.warnings)
 
 
+def test_a_host_removes_only_temporary_files_and_takes_no_multicast_address(tmp_path):
+    rest = "h1.cmd('cd gone; rm -f *.*'); h1.cmd('rm -f /tmp/h1.pid')\nh1.setMAC('dd:0:0:0:0:1')"
+    network = network_of(tmp_path, PAIR + rest)
+    assert commands(network) == [("h1", "rm -f /tmp/h1.pid")]
+    assert network.uplink("h1").near.mac == "00:00:00:00:00:01"
+    assert ["`rm` is not run" in network.warnings[0], "multicast" in network.warnings[1]] == [
+        True
+    ] * 2
+
+
 def test_a_program_gets_its_arguments_and_its_files_are_noted(tmp_path):
     (tmp_path / "count.txt").write_text("2")
     script = """

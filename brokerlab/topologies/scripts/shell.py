@@ -19,6 +19,8 @@ _FOR_THE_MACHINE = re.compile(
     r"|sysctl (.* )?(-p|--system|(?!net[./])\w[^ ]*=).*"
     r"|.*(>|tee( -a)?) ?(/proc/sys/(?!net/)|/sys/(?!class/net/)|/etc/).*"
 )
+_DESTRUCTIVE = ("rm", "rmdir", "mv", "shred", "truncate", "chown", "chmod")
+_TEMPORARY = re.compile(r"(?!.*\.\.)/tmp/\w[\w.*/-]*")
 _NEEDS_A_SCREEN = ("xterm", "wireshark", "gnome-terminal", "firefox")
 _TEST = re.compile(
     r"(ping6?|fping|traceroute|tracepath|mtr|netperf|curl|wget) .*|iperf3? (.* )?-c.*"
@@ -52,6 +54,9 @@ def why_not_run(text: str, *, on_host: bool) -> str | None:
             return "`ovs-vsctl` does not choose a controller here; see `apps` and `controller`"
         if name in _NEEDS_A_SCREEN:
             return f"`{name}` is not run, since it needs a screen"
+        paths = [word for word in words[1:] if not re.match(r"-|[12]?>|/dev/null", word)]
+        if name in _DESTRUCTIVE and not (paths and all(map(_TEMPORARY.fullmatch, paths))):
+            return f"`{name}` is not run, since it would change files that the machine has"
         if _FOR_THE_MACHINE.fullmatch(line) or not (on_host or name in _NETWORK_TOOLS):
             return f"`{name}` is not run, since it could act on the machine and not on the lab"
     return None

@@ -159,6 +159,9 @@ def _replace_links(recorder: Recorder) -> None:
         return link.Intf.config(self, **options)
 
     def set_mac(self: Any, macstr: str) -> object:
+        if re.match(r"[0-9a-f]?[13579bdf]:", macstr, re.IGNORECASE):
+            recorder.notes.add(f"{self} keeps its own MAC address: {macstr} is a multicast one")
+            return ""
         self.mac = macstr
         return self.ifconfig("down hw ether", macstr, "up")
 
@@ -233,6 +236,9 @@ def _replace_net(recorder: Recorder, end: Callable[[bool], None]) -> None:
     _patch(util.numCores, ncores=os.cpu_count())
     _patch_functions(clean, cleanup=_returning())
     _patch_functions(term, makeTerm=terminal, makeTerms=terminal, runX11=terminal)
+    _patch_functions(
+        term, tunnelX11=lambda *_, **__: (None, terminal()), cleanUpScreens=_returning()
+    )
     _patch_functions(util, waitListening=_returning(True), fixLimits=_returning())
     _patch_functions(util, pmonitor=testing("pmonitor", []))
 
