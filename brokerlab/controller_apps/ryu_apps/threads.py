@@ -19,9 +19,14 @@ from os_ken.lib import hub
 LONGEST_TURN_S = 0.25
 """After this the others go on beside a thread, which may be waiting for a socket."""
 _KILL_CHECK_S = 1
+"""How often a thread that waits for a queue or a semaphore looks whether it was killed."""
 
 _released = threading.Event()
 _sleep = time.sleep
+
+
+def _is_killed() -> bool:
+    return getattr(threading.current_thread(), "is_killed", False)
 
 
 class _Turn:
@@ -33,11 +38,19 @@ class _Turn:
         self._ends = 0.0
 
     def take(self) -> None:
+        """A killed thread does without: it ends in the turn of its killer."""
         with self._freed:
-            while self._holder and (left_s := self._ends - time.monotonic()) > 0:
+            while not _is_killed():
+                left_s = self._ends - time.monotonic()
+                if not self._holder or left_s <= 0:
+                    self._holder = threading.current_thread()
+                    self._ends = time.monotonic() + LONGEST_TURN_S
+                    return
                 self._freed.wait(left_s)
-            self._holder = threading.current_thread()
-            self._ends = time.monotonic() + LONGEST_TURN_S
+
+    def wake_all(self) -> None:
+        with self._freed:
+            self._freed.notify_all()
 
     def give(self) -> None:
         with self._freed:
@@ -82,7 +95,7 @@ def _wait(attempt: Callable[[float], object], timeout_s: float | None = None) ->
         finally:
             if _local.takes_turns:
                 _turn.take()
-        if getattr(threading.current_thread(), "is_killed", False):
+        if _is_killed():
             raise hub.TaskExit
         # What it waits for may have come while it waited for its turn.
         if is_done or attempt(0):
@@ -120,27 +133,56 @@ class Timeout(BaseException):
 
 
 class _Thread(hub.HubThread):  # type: ignore[misc]
-    is_killed = False
+    def __init__(self, target: Callable[..., None], keywords: dict[str, object]) -> None:
+        super().__init__(target, (), keywords)
+        self.daemon = True
+        self.is_killed = False
+        self.woken = threading.Event()
 
     def cancel(self) -> None:
+        """End it now, within the caller's turn: its `finally` must not run at some later time."""
         self.is_killed = True
+        if self is threading.current_thread():
+            raise hub.TaskExit
+        self.woken.set()
+        _turn.wake_all()
+        if _released.is_set():
+            threading.Thread.join(self, 2 * _KILL_CHECK_S)
 
     kill = cancel
 
     def join(self, timeout: float | None = None) -> None:
-        """A killed thread counts as ended: all that it can still do is raise."""
-
         def has_ended(wait_s: float) -> bool:
-            if not self.is_killed:
-                threading.Thread.join(self, wait_s)
-            return self.is_killed or not self.is_alive()
+            threading.Thread.join(self, wait_s)
+            return not self.is_alive()
 
-        _wait(has_ended, timeout)
+        if not self.is_killed:
+            _wait(has_ended, timeout)
 
 
-class _Event(threading.Event):
+class Event(threading.Event):
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiters: set[threading.Event] = set()
+
+    def set(self) -> None:
+        super().set()
+        for woken in list(self._waiters):
+            woken.set()
+
     def wait(self, timeout: float | None = None) -> bool:
-        return self.is_set() or _wait(super().wait, timeout)
+        woken = getattr(threading.current_thread(), "woken", None) or threading.Event()
+
+        def is_set(wait_s: float) -> bool:
+            if not self.is_set() and woken.wait(wait_s):
+                woken.clear()
+            return self.is_set()
+
+        self._waiters.add(woken)
+        try:
+            return self.is_set() or _wait(is_set, timeout)
+        finally:
+            self._waiters.remove(woken)
 
 
 class _Queue(queue.Queue[Any]):
@@ -167,12 +209,12 @@ class _Semaphore(threading.Semaphore):
 
 def sleep(seconds: float = 0) -> None:
     if _local.takes_turns:
-        _wait(_sleep, seconds)
+        Event().wait(seconds)
     else:
         _sleep(seconds)
 
 
-def _spawn_after(seconds: float, function: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
+def spawn_after(seconds: float, function: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
     # brokerlab's own apps do not wait for a user's.
     is_ours = type(getattr(function, "__self__", None)).__module__.startswith("brokerlab.")
 
@@ -182,15 +224,14 @@ def _spawn_after(seconds: float, function: Callable[..., object], *args: Any, **
             sleep(seconds)
             function(*args, **kwargs)
 
-    thread = _Thread(run, (), kwargs)
-    thread.daemon = True
+    thread = _Thread(run, kwargs)
     thread.start()
     return thread
 
 
 def install() -> None:
-    hub.spawn, hub.spawn_after = functools.partial(_spawn_after, 0), _spawn_after
-    hub.Event, hub.Timeout, hub.Queue = _Event, Timeout, _Queue
+    hub.spawn, hub.spawn_after = functools.partial(spawn_after, 0), spawn_after
+    hub.Event, hub.Timeout, hub.Queue = Event, Timeout, _Queue
     hub.Semaphore = hub.BoundedSemaphore = _Semaphore
     hub.sleep = time.sleep = sleep  # type: ignore[assignment]
 
