@@ -9,6 +9,8 @@ from typing import Any
 import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 
+from brokerlab.protocols.mark import BUILT_IN_MARK
+
 CONNECT_TIMEOUT_S = 1
 _EXCHANGE = "amq.direct"
 
@@ -30,7 +32,7 @@ class AmqpLink:
         parameters = pika.URLParameters(url)
         if tls:
             parameters.ssl_options = pika.SSLOptions(tls, parameters.host)
-        parameters.client_properties = {"product": "brokerlab"}  # A tap leaves it out.
+        parameters.client_properties = dict([BUILT_IN_MARK])
         parameters.socket_timeout = CONNECT_TIMEOUT_S
         self._connection = AsyncioConnection(
             parameters,

@@ -13,6 +13,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from brokerlab.protocols.mark import BUILT_IN_MARK
+
 CONNECT_TIMEOUT_S = 1
 
 
@@ -41,7 +43,7 @@ class MqttLink:
         client.on_subscribe = lambda *_: _quietly(soon, on_open)
         client.on_message = lambda _, __, message: _quietly(soon, on_frame, message.payload)
         terms: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        terms.UserProperty = ("product", "brokerlab")  # A tap leaves it out.
+        terms.UserProperty = BUILT_IN_MARK
         client.on_disconnect = lambda *_: _quietly(soon, on_lost)
         client.on_connect_fail = lambda *_: _quietly(soon, on_lost)
         port = parts.port or (8883 if tls else 1883)
