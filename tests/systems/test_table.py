@@ -39,9 +39,16 @@ def test_nothing_else_names_the_footprint_ledger():
     assert outside == {"systems/table.py"}
 
 
+def test_nothing_below_the_systems_names_scheduling():
+    words = re.compile(r"systems\.scheduling|[\"'.]scheduling\b|\bScheduler\b")
+    knowing = [p.relative_to(PACKAGE) for p in PACKAGE.rglob("*.py") if words.search(p.read_text())]
+    assert {path.parts[0] for path in knowing} == {"systems", "benchmarks", "__init__.py"}
+
+
 def test_an_agent_imports_little():
     agents = "brokerlab.systems.election.agents"
-    script = f"import sys, {agents}.sensor, {agents}.gateway; print(*sys.modules)"
+    worker = "brokerlab.systems.scheduling.lab.agent"
+    script = f"import sys, {agents}.sensor, {agents}.gateway, {worker}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"pydantic", "numpy", "networkx", "yaml", "simpy", "pika"}.isdisjoint(loaded)
 

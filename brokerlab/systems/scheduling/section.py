@@ -60,7 +60,9 @@ class Scheduling(SchedulingSettings, Section):
             raise Misplaced(("scheduling",), f"name the workers, like {example}")
         for name in names:
             if experiment.routes.path(CENTRE, name) is None:
-                raise Misplaced(("topology",), f"no path leads from the scheduler to {name}")
+                raise Misplaced(
+                    ("topology",), f"no path of switches leads from the scheduler to {name}"
+                )
         experiment.load.check(scenario.duration_s)
         with blaming("scheduling"), user_options.blamed("scheduler", self.user_file):
             scheduler = experiment.unstarted_scheduler()
@@ -95,6 +97,8 @@ class Scheduling(SchedulingSettings, Section):
         kind = targets.kind_of(target, network, cluster)
         if kind in ("controller", "listener", "proxy", "plain-switch"):
             raise Misplaced(("target",), f"a fault of a {kind} {_REMEDY}")
+        if (link := network.link(targets.tidy(target))) and link.number > 1:
+            raise Misplaced(("target",), f"a fault of one of several parallel links {_REMEDY}")
         if settings.queue:
             raise Misplaced(("queue",), f"the simulator has no packets: this {_REMEDY}")
 

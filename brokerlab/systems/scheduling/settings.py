@@ -147,8 +147,9 @@ class Experiment:
 
 
 def cables_of(network: Topology) -> list[Cable]:
+    """Of parallel links, the first."""
     cables = []
-    for link in network.links:
+    for link in (each for each in network.links if each.number == 1):
         shaping = network.shaping_of(link)
         bandwidth = shaping.bandwidth / 8 if shaping.bandwidth else math.inf
         cables.append(Cable(link.near.node, link.far.node, shaping.delay, bandwidth))

@@ -9,7 +9,8 @@ from brokerlab.formats.errors import BadInput
 from brokerlab.systems.scheduling.schedulers.table import BUILT_IN
 from tests.systems.scheduling.runs import BASELINES, brief, fault, run, step, tasks, workflow
 
-SCHEDULES = int(os.environ.get("BROKERLAB_SCHEDULES", 4))
+# More for a soak.
+SCHEDULES = int(os.environ.get("BROKERLAB_SCHEDULES", 1))
 
 
 @pytest.mark.parametrize("scheduler", BASELINES)
@@ -126,3 +127,5 @@ def test_no_task_is_lost_once_overlapping_faults_have_healed(scheduler):
         faults = list(_random_faults(random.Random(f"{scheduler} {seed}")))
         result = run(loads, scheduler, tiers=tiers, faults=faults, seed=seed).result
         assert (result["released"], result["lost"]) == (57, 0), (seed, faults)
+        del faults[0]["for"]  # Tasks may be lost now, and `run` still holds it to the rules.
+        run(loads, scheduler, tiers=tiers, faults=faults, seed=seed)

@@ -142,6 +142,7 @@ def test_a_trace_may_give_ends_or_have_other_headings(tmp_path):
         ("at,work,origin\n1,1,mist\n", "in:2: no worker or tier is named 'mist'"),
         ("at,work,id\n1,1,a\n2,1,a\n", "in:3: the id 'a' is given twice"),
         ('at,work,id\n1,1,"a\n2,1,b\n', "in:2: a quote is left open"),
+        ("id,at,work\na,1,1\nTotal,1,1\n", "in:3: `id` is 'Total'; remove a row of totals"),
         ("at,work\n,1\n", "in:2: this row has no arrival time"),
         ("at\n1\n", "in:2: this task has no `work`"),
         ("at,time,work\n1,1,1\n", "in:1: two columns stand for `at`"),

@@ -41,7 +41,7 @@ def in_order(steps: Sequence[Step]) -> list[Step]:
     for index, step in enumerate(steps):
         if place.setdefault(step.id, index) != index:
             raise BadStep(step, "is given twice")
-        _check_numbers(step)
+        _check(step)
     children: list[list[int]] = [[] for _ in steps]
     for index, step in enumerate(steps):
         for parent in step.parents:
@@ -65,7 +65,9 @@ def in_order(steps: Sequence[Step]) -> list[Step]:
     return ordered
 
 
-def _check_numbers(step: Step) -> None:
+def _check(step: Step) -> None:
+    if not (step.id and step.id.isprintable()):
+        raise BadStep(step, "needs an id of printable characters")
     if step.work < 0:
         raise BadStep(step, f"has a negative time, {step.work:g} s")
     if math.isnan(step.work) or step.work > MAX_TIME_S:

@@ -106,6 +106,10 @@ def _row(row: csv_tables.Row, aliases: Mapping[str, str]) -> Row:
 def _value(row: csv_tables.Row, heading: str, column: str) -> object:
     cell = row.cells[heading]
     match column:
+        case "id" if cell.lower() in ("total", "totals", "sum"):
+            raise _refusal(row, heading, "remove a row of totals, or give this task another id")
+        case "id" if "\0" in cell:
+            raise _refusal(row, heading, "an id cannot hold a NUL character")
         case "id":
             return cell
         case "class" if cell.lower() not in CLASSES:
@@ -125,7 +129,7 @@ def _quantity(row: csv_tables.Row, heading: str, column: str, most: float) -> fl
     """In the cell's own unit, or else the heading's, or else seconds or bytes."""
     dimension, found = _DIMENSIONS[column], _UNIT.search(row.cells[heading])
     own = found[0] if found else ""
-    if own and own.lower() not in dimension.units:
+    if own == row.cells[heading] or (own and own.lower() not in dimension.units):
         cause = f"write a {dimension.noun}, as a number or like {dimension.examples}"
         raise _refusal(row, heading, cause)
     unit = own.lower() or (heading.rpartition("_")[2] if "_" in heading else "")

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,7 @@ class Agent:
         self.recorder = Recorder((each.name for each in setup.workers), self.clock.write)
         self._sessions = Sessions(name, orders.incarnation, setup.timeout_s)
         self._fetcher = data.Fetcher(orders.addresses, setup.timeout_s)
+        self._inbox: deque[ToPeer] = deque()
         self._fetches: set[asyncio.Task[bool]] = set()
         self._handlers: dict[type, Callable[[Any], None]] = {control.Zero: self._on_zero}
         self._worker: WorkerQueue | None = None
@@ -61,7 +63,8 @@ class Agent:
             self._sessions.greet(other)
         self._is_ready = self._is_connected = self._is_thawed = self._is_over = False
         self._has_moved = self._is_sending = False
-        self._beat_at, self._received = 0.0, 0
+        self._beat_at = self._ticked_at = 0.0
+        self._received = 0
         signal.signal(signal.SIGCONT, lambda *_: setattr(self, "_is_thawed", True))
 
     def connect(self) -> None:
@@ -92,8 +95,9 @@ class Agent:
         before = self.clock.now
         self.clock.advance(due)
         try:
-            if self._is_thawed:
-                self._thaw(self.clock.now - before)
+            if self._is_thawed and self._worker:
+                self._is_thawed = False
+                self._worker.thaw(self.clock.now - before)
             call(argument)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
@@ -111,17 +115,11 @@ class Agent:
         for to, frame in self._sessions.frames():
             self._cluster.publish(to, msgspec.msgpack.encode(frame))
 
-    def _thaw(self, frozen_s: float) -> None:
-        self._is_thawed = False
-        self._sessions.excuse_silence(time.monotonic())
-        self._cluster.excuse_silence()
-        if self._worker:
-            self._worker.thaw(frozen_s)
-
     def _on_zero(self, zero: control.Zero) -> None:
         self.clock.begin(zero.at)
         if self._dispatcher:
             self._dispatcher.start()
+        self._deliver()
 
     def _on_connected(self, _: None) -> None:
         self._is_connected = True
@@ -132,16 +130,28 @@ class Agent:
         arrival = self._sessions.receive(frame, time.monotonic())
         if arrival.is_back and self._dispatcher:
             self._dispatcher.on_back(frame.sender)
-        for message in arrival.messages:
+        self._inbox += arrival.messages
+        self._deliver()
+
+    def _deliver(self) -> None:
+        """A message may outrun the news of time zero, and then waits for it."""
+        while self._inbox and self.clock.has_begun:
+            message = self._inbox.popleft()
             self._handlers[type(message)](message)
 
     def _tick(self, _: None) -> None:
         self._loop.call_later(_TICK_S, self._handle, self._tick, None)
+        before, now = self._ticked_at, time.monotonic()
+        self._ticked_at = now
+        if now > before + _TICK_S + self._timeout_s / 2:
+            # It was frozen, or its scheduler thought for long. What came meanwhile is unread.
+            self._sessions.excuse_silence(now)
+            self._cluster.excuse_silence()
         self._cluster.check()
         if not self._is_ready and self._is_connected and self._sessions.knows_all:
             self._is_ready = True
             self.tell_source(control.Ready())
-        if (now := time.monotonic()) < self._beat_at:
+        if now < self._beat_at:
             return
         self._beat_at = now + self._timeout_s / _BEATS_PER_TIMEOUT
         fallen = self._sessions.beat(now)

@@ -15,6 +15,10 @@ class LabClock:
         self._zero_ns: int | None = None
         self.now = 0.0
 
+    @property
+    def has_begun(self) -> bool:
+        return self._zero_ns is not None
+
     def begin(self, zero_ns: int) -> None:
         self._zero_ns = zero_ns
         self.advance()

@@ -11,7 +11,7 @@ from brokerlab.systems.scheduling.model import CENTRE
 Row = tuple[Any, ...]
 """A time in seconds since time zero, and then a batch's columns."""
 
-_ROWS_PER_EVENT = 20_000
+ROWS_PER_EVENT = 20_000
 
 
 class Recorder:
@@ -41,7 +41,7 @@ class Recorder:
 
     @property
     def is_full(self) -> bool:
-        return len(self.released) + len(self.assigned) >= _ROWS_PER_EVENT
+        return len(self.released) + len(self.assigned) >= ROWS_PER_EVENT
 
     def flush(self, now: float) -> None:
         if self.ids:
@@ -49,8 +49,8 @@ class Recorder:
             self.ids = []
         now_us = microseconds(now)
         for kind, rows in self._tables.items():
-            for first in range(0, len(rows), _ROWS_PER_EVENT):
-                times, *columns = zip(*rows[first : first + _ROWS_PER_EVENT], strict=True)
+            for first in range(0, len(rows), ROWS_PER_EVENT):
+                times, *columns = zip(*rows[first : first + ROWS_PER_EVENT], strict=True)
                 ages = [now_us - round(time * 1e6) for time in times]
                 self.write(kind(ages, *columns), now)
             rows.clear()

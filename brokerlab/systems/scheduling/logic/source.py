@@ -16,7 +16,7 @@ from brokerlab.systems.scheduling.logic import messages
 from brokerlab.systems.scheduling.logic.host import Clock
 from brokerlab.systems.scheduling.logic.messages import Job
 from brokerlab.systems.scheduling.logic.progress import Progress
-from brokerlab.systems.scheduling.logic.recorder import Recorder
+from brokerlab.systems.scheduling.logic.recorder import ROWS_PER_EVENT, Recorder
 from brokerlab.systems.scheduling.model import CENTRE, OWN, Workflow
 
 _CLASS_CODES = {name: code for code, name in enumerate(events.CLASSES)}
@@ -121,6 +121,8 @@ class Source:
     def _admit(self, job: Job) -> None:
         task, recorder = job.task, self._recorder
         task.number = number = len(self._is_open)
+        if not number % ROWS_PER_EVENT:  # Millions may be released at one time.
+            recorder.flush(self._clock.now)
         self._is_open.append(1)
         self.open += 1
         deadline = NONE if task.deadline == math.inf else round(task.deadline * 1e6)

@@ -70,7 +70,7 @@ class SimulatedTasks(Simulation):
                 self._was_busy |= len(recorder.started) + len(recorder.fetched) > moves
                 recorder.flush(self.now_s)
                 moves = 0
-        is_busy = self._is_busy()
+        is_busy = not world.source.has_more and self._is_busy()
         if is_busy or self._was_busy or len(recorder.started) + len(recorder.fetched) > moves:
             self._patience.note_movement(self.now_s)
         self._was_busy = is_busy
