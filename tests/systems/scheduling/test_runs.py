@@ -16,6 +16,7 @@ from brokerlab.systems.table import CHECKERS, REPORTS, SECTIONS, load_scenario
 from brokerlab.testbed.examples import EXAMPLES
 from tests.systems.scheduling.runs import FINAL, own
 
+MANUAL = Path(__file__).parents[3] / "docs/scheduling.md"
 SMALL = """
 topology: {kind: tiers, tiers: {fog: {nodes: 2}}}
 engine: simulated
@@ -81,8 +82,35 @@ def test_bounds(tmp_path, overrides, reason):
     assert [text[: len(reason or "")] for text in run.result["reasons"]] == [reason] * bool(reason)
 
 
+@pytest.mark.parametrize("event", ["start(self)", "on_done(self, attempt)"])
+def test_a_scheduler_that_raises_fails_the_run_and_still_gets_a_report(tmp_path, event):
+    ready = "  def on_ready(self, task):\n    self.assign(task, self.workers['fog1'])\n"
+    scheduler = own(tmp_path, f"  def {event}:\n    raise SystemExit\n{ready}")
+    (tmp_path / "s.yaml").write_text(SMALL)
+    run = simulate(tmp_path / "s.yaml", tmp_path / "r", f"scheduling.scheduler={scheduler}")
+    [reason] = run.result["reasons"]
+    assert run.result["exit_code"] == 1
+    assert "mine.py:4: SystemExit" in reason
+    run_report.write(run, systems=REPORTS)
+
+
+def test_an_attempt_that_never_ends_is_cut_off_with_the_run(tmp_path):
+    (tmp_path / "s.yaml").write_text(SMALL + "faults: [{at: 0.5s, do: freeze, target: fog1}]")
+    simulate(tmp_path / "s.yaml", tmp_path / "r")
+    first = rows_of(tmp_path / "r")[0]
+    assert (first["outcome"], first["end_ms"]) == ("interrupted", "4000.0")
+
+
+def test_the_manuals_examples_pass(tmp_path):
+    examples = re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    assert len(examples) == 3
+    for number, example in enumerate(examples):
+        (tmp_path / "s.yaml").write_text(example)
+        assert simulate(tmp_path / "s.yaml", tmp_path / str(number)).result["reasons"] == []
+
+
 def test_the_manual_names_every_key():
-    page = (Path(__file__).parents[3] / "docs/scheduling.md").read_text()
+    page = MANUAL.read_text()
     definitions = json_schema(*SECTIONS)["$defs"]
     parts = "Scheduling WorkerSettings Level Tasks Streamed Blocks WorkflowWorkload WrittenTask"
     keys = {key for part in parts.split() for key in definitions[part]["properties"]}

@@ -95,7 +95,8 @@ class Records:
 
     def _end_the_interrupted(self) -> None:
         """An attempt that started and has no end ran until its worker died, or the run ended."""
-        stops, last = self.times_of(events.AgentStopped), self.offset(np.array([self.history.last]))
+        stops = self.times_of(events.AgentStopped)
+        last = [max(table["t"].max(initial=0) for table in (self.starts, self.ends, self.settled))]
         for row in np.flatnonzero(self.has_started & (self.end == NEVER)):
             times = np.append(stops.get(self.workers.names[self.worker[row]], last), last)
             self.end[row] = times[np.searchsorted(times[:-1], self.start[row])]
