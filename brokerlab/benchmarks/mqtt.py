@@ -1,9 +1,11 @@
 """Mosquitto behind the virtual IP, against bridged Mosquitto brokers behind a tuned HAProxy."""
 
+from functools import partial
 from pathlib import Path
 
-from brokerlab.benchmarks import failover
-from brokerlab.benchmarks.rates import hold
+from brokerlab.benchmarks import failover, rate_search
+from brokerlab.benchmarks.load_trial import PROGRAMS, Trials
+from brokerlab.benchmarks.rate_search import Finding, Pace
 from brokerlab.benchmarks.shipped import sweep
 from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.reports.page import Section
@@ -16,62 +18,49 @@ METHOD = (
     "up; MQTT 5, QoS 1, 256 bytes. The rival's brokers bridge every topic both ways, with a "
     "persistent session and Mosquitto's shortest timers, and HAProxy checks them every 20 ms. "
     "Faults strike the clients' broker for 1 s, at 200 messages a second, each once the cluster "
-    "is whole again. Brackets hold 95% confidence intervals. The rate is the highest that a trial "
-    "of {trial_s} s sustained, in {trials} halvings of the range up to 125% of flat out. "
-    "Sustained means that 99% of the offered messages were acknowledged and consumed, and that "
-    "our listeners kept up. The rival's bridge is allowed to fall behind."
+    "is whole again. Brackets hold 95% confidence intervals. For the rate, HAProxy checks at its "
+    "default pace, which takes less CPU, and the rival's bridge is allowed to fall behind. "
 )
-OUTAGE_TARGET, RATE_TARGET = 0.5, 0.5
+OUTAGE_TARGET, RATE_TARGET = 0.5, 0.9
+SIZE = 256
 
 OURS, RIVAL = "virtual IP, mirror", "bridged, HAProxy"
-_CLUSTERS = {OURS: [], RIVAL: ["cluster.mode=haproxy", "cluster.probes={}"]}
-_FILE = "mqtt.yaml"
+_STRUCK = {OURS: [], RIVAL: ["cluster.mode=haproxy", "cluster.probes={}"]}
+_LOADED: dict[str, dict[str, object]] = {
+    OURS: {"broker": "mosquitto"},
+    RIVAL: {"broker": "mosquitto", "mode": "haproxy", "tuning": "default"},
+}
 _FAULTS = "link-down", "kill"
 _EVERY_S = 2.5
-_FLAT_OUT_S = 3
-_HEADROOM = 1.25
-"""A paced publisher can outdo so short a run flat out."""
-
-Trials = dict[int, Result]
-"""By the rate offered."""
 
 
 def run(out: Path, quick: bool) -> list[Section]:
-    faults, trials, trial_s = (3, 3, 3) if quick else (10, 5, 8)
+    faults, pace = (3, rate_search.QUICK) if quick else (10, rate_search.FULL)
     shared = [f"faults.0.repeat={faults}", f"duration={faults * _EVERY_S + 1}s"]
-    keys = [(do, name) for do in _FAULTS for name in _CLUSTERS]
-    variants = {f"{do}: {name}": [*_CLUSTERS[name], f"faults.0.do={do}"] for do, name in keys}
-    runs = sweep(_FILE, variants, out / "faults", overrides=shared).values()
+    keys = [(do, name) for do in _FAULTS for name in _STRUCK]
+    variants = {f"{do}: {name}": [*_STRUCK[name], f"faults.0.do={do}"] for do, name in keys}
+    runs = sweep("mqtt.yaml", variants, out / "faults", overrides=shared).values()
     struck = {key: result for key, [result] in zip(keys, runs, strict=True)}
-    tried = {name: _search(name, out / folder.slug(name), trials, trial_s) for name in _CLUSTERS}
-    method = METHOD.format(trials=trials, trial_s=trial_s)
-    return [Section("MQTT", method, tables=tables(struck, tried))]
+    found = {
+        name: rate_search.in_lab(out / folder.slug(name), 2, cluster, partial(_measure, pace))
+        for name, cluster in _LOADED.items()
+    }
+    shown = tables(struck, {name: own.by_size[SIZE] for name, own in found.items()})
+    failure = rate_search.losses({OURS: found[OURS]})
+    return [Section("MQTT", METHOD + pace.method(), tables=shown, failure=failure)]
 
 
-def _search(name: str, out: Path, trials: int, trial_s: int) -> Trials:
-    settings, tried = [*_CLUSTERS[name], "faults=[]"], Trials()
-    flat_out, _ = hold(_FILE, settings, out / "flat-out", "max", _FLAT_OUT_S)
-    low, high = 0, int(_HEADROOM * (flat_out["throughput_per_s"] or 0))
-    while len(tried) < trials and (rate := (low + high) // 2) > low:
-        tried[rate], _ = hold(_FILE, settings, out / f"trial-{rate}", rate, trial_s)
-        low, high = (rate, high) if _is_sustained(tried[rate]) else (low, rate)
-    return tried
+def _measure(pace: Pace, trials: Trials) -> dict[int, Finding]:
+    return {SIZE: rate_search.search(partial(trials.run, SIZE), pace)}
 
 
-def _is_sustained(result: Result) -> bool:
-    return bool(result["load"]["sustained"]) and result["verdict"] == "pass"
-
-
-def tables(struck: dict[tuple[str, str], Result], tried: dict[str, Trials]) -> list[Table]:
+def tables(struck: dict[tuple[str, str], Result], found: dict[str, Finding]) -> list[Table]:
     times = {key: list(map(failover.outage_ms, run["faults"])) for key, run in struck.items()}
     outages = {key: Estimate.of(own) for key, own in times.items()}
-    our_ms, their_ms = (outages["link-down", name].median for name in _CLUSTERS)
-    our_rate, their_rate = (
-        max((rate for rate, run in tried[name].items() if _is_sustained(run)), default=0)
-        for name in _CLUSTERS
-    )
+    our_ms, their_ms = (outages["link-down", name].median for name in _STRUCK)
+    our_rate, their_rate = found[OURS].rate, found[RIVAL].rate
     waits = our_ms / their_ms if our_ms is not None and their_ms else None
-    rates = our_rate / their_rate if their_rate else None
+    rates = our_rate / their_rate if our_rate and their_rate else None
     against: list[list[object]] = [
         [
             *("median outage on link-down (ms)", our_ms, their_ms, waits),
@@ -91,17 +80,17 @@ def tables(struck: dict[tuple[str, str], Result], tried: dict[str, Trials]) -> l
         for key, run in struck.items()
     ]
     trials = [
-        [
-            *(name, rate, _is_sustained(run), run["load"]["max_lag_ms"]),
-            *(run["latency_ms"]["end_to_end"][rank] for rank in ("p50", "p99")),
-        ]
-        for name, own in tried.items()
-        for rate, run in sorted(own.items())
+        [name, each.rate, each.sustained, each.max_lag_ms, each.median_ms, each.p99_ms]
+        for name, own in found.items()
+        for each in own.trials
+        if each.rate
     ]
+    cores = [[name, *map(own.held.cores.get, PROGRAMS)] for name, own in found.items() if own.held]
     of_faults = ["fault", "cluster", "faults", "median outage (ms)", "worst (ms)", *counts]
     of_trials = ["cluster", "offered (1/s)", "sustained", "worst lag (ms)"]
     return [
         Table("Against the rival", ["figure", OURS, RIVAL, "ratio", "target", "met"], against),
         Table("Outage and loss", of_faults, faults, labels=2),
-        Table("Rates tried", [*of_trials, "median delivery (ms)", "p99 (ms)"], trials),
+        Table("Rates tried", [*of_trials, "median confirm (ms)", "p99 (ms)"], trials),
+        Table("Cores busy at the sustained rate", ["cluster", *PROGRAMS], cores),
     ]

@@ -1,6 +1,6 @@
 # Ten times over, strikes the Mosquitto broker that holds a publisher and a persistent subscriber.
 # With `cluster.mode=haproxy` the two brokers are bridged, behind a tuned HAProxy.
-# `brokerlab bench mqtt` varies the cluster, the kind of fault and the rate.
+# `brokerlab bench mqtt` varies the cluster and the kind of fault.
 name: mqtt
 topology: {kind: star, clients: 2, brokers: 2}
 cluster: {broker: mosquitto, probes: {max_rise: 500ms}}

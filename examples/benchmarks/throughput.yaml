@@ -1,6 +1,6 @@
 # One publisher and one consumer on a durable queue, with confirms and acks.
 # The result's `load.sustained` says whether the cluster kept up with the rate.
-# `brokerlab bench throughput` varies the cluster, the rate and the size.
+# `brokerlab bench throughput` tries this load at many rates, on several clusters.
 name: throughput
 topology: {kind: star, clients: 2, brokers: 3}
 cluster: {policy: primary}

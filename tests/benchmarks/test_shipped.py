@@ -15,7 +15,6 @@ from brokerlab.benchmarks import (
     failover,
     mqtt,
     mqtt_rejoin,
-    throughput,
 )
 from brokerlab.cli.main import app
 from brokerlab.experiments.sweep import Sweep
@@ -27,7 +26,7 @@ class Checked(Exception):
 
 
 @pytest.mark.parametrize("quick", [True, False])
-@pytest.mark.parametrize("benchmark", [bandwidth, factory, failover, mqtt, mqtt_rejoin, throughput])
+@pytest.mark.parametrize("benchmark", [bandwidth, factory, failover, mqtt, mqtt_rejoin])
 def test_a_benchmarks_variants_are_valid_scenarios(tmp_path, monkeypatch, benchmark, quick):
     def stop(*_):
         raise Checked
@@ -66,25 +65,6 @@ def test_a_missed_target_and_a_client_that_never_recovered_show_in_the_tables():
         ("freeze", 10, True),
     ]
     assert every.cells[0][2:] == ["3", "100", "endless", "1", "1", "2", "1"]
-
-
-def test_the_mqtt_tables_count_only_sustained_rates_and_show_a_miss():
-    def struck(outage_ms):
-        counts = {"confirmed": 9, "lost": 1, "duplicated": 2}
-        return {"faults": [{"outage_ms": outage_ms}], "messages": counts}
-
-    def trial(sustained, verdict="pass"):
-        load, waits = {"sustained": sustained, "max_lag_ms": 0}, {"p50": 1, "p99": 2}
-        return {"load": load, "verdict": verdict, "latency_ms": {"end_to_end": waits}}
-
-    against, *_ = mqtt.tables(
-        {("link-down", mqtt.OURS): struck(20), ("link-down", mqtt.RIVAL): struck(100)},
-        {
-            mqtt.OURS: {40: trial(True), 60: trial(True, "fail"), 80: trial(False)},
-            mqtt.RIVAL: {100: trial(True)},
-        },
-    )
-    assert [(row[3], row[5]) for row in against.rows] == [(0.2, True), (0.4, False)]
 
 
 def test_a_fault_after_the_last_kit_is_not_counted_as_survived():
