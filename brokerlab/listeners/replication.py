@@ -50,6 +50,7 @@ class Replication:
     ) -> None:
         self._config = config
         self._owner = owner
+        self._address = int(config.brokers[config.broker].address)
         self._names = {int(peer.address): name for name, peer in config.brokers.items()}
         self._context = ReplicaContext(
             config=config,
@@ -189,14 +190,15 @@ class Replication:
         return {flow_key_of(each.stream) & 0xFFFF for each in self.local_positions()}
 
     def local_positions(self, *, ended_too: bool = False) -> list[StreamPosition]:
-        positions = self.streams.positions()
+        positions = self.streams.positions_at(self._address)
         if ended_too:  # only as many as any peer is sure to remember
-            positions += islice(reversed(self.streams.past.values()), REMEMBERED_STREAMS // 2)
-        return [each for each in positions if self._context.is_local(each.stream)]
+            ended = islice(reversed(self.streams.past.values()), REMEMBERED_STREAMS // 2)
+            positions += (each for each in ended if self._context.is_local(each.stream))
+        return positions
 
     def is_mixed(self) -> bool:
         """Whether both the local broker and another have clients."""
-        return 0 < len(self.local_positions()) < len(self.streams.live)
+        return self.streams.origins() > {self._address}
 
     def progress(self) -> tuple[int, list[StreamPosition]]:
         """The next report to the peers: its number, and the local streams' positions."""

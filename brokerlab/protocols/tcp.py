@@ -304,6 +304,14 @@ class Reassembler:
     def positions(self) -> list[StreamPosition]:
         return [self.position(stream) for stream in self.live.values()]
 
+    def positions_at(self, origin: int) -> list[StreamPosition]:
+        """Those of the streams of the broker with this address."""
+        return [self.position(each) for key, each in self.live.items() if key >> 16 == origin]
+
+    def origins(self) -> set[int]:
+        """The addresses of the brokers that have streams."""
+        return {flow_key >> 16 for flow_key in self.live}
+
     def resume(self, positions: list[StreamPosition]) -> None:
         """Carry on from where another observer stood."""
         for position in positions:

@@ -77,9 +77,10 @@ class PeerClient:
 
     def tell(self, number: int, positions: list[StreamPosition], epoch: int) -> None:
         """Send each peer the positions of our streams that have moved."""
+        told = set(positions)
         for name, peer in self._followers.items():
             moved = [position for position in positions if position not in self._told[name]]
-            self._told[name] = set(positions)
+            self._told[name] = told
             if moved or self.reached[name] < number - 10:
                 peer.post(messages.Progress(number, messages.pack_positions(moved), epoch))
 
