@@ -19,6 +19,8 @@ HEARTBEAT: Final = 8
 END: Final = 0xCE
 FRAME = struct.Struct("!BHI")
 MAX_FRAME_BYTES: Final = 512 << 20
+MAX_DEPTH = 200
+"""Of tables and arrays in each other. Compiled code has no RecursionError, and would crash."""
 _NOT_TEXT = "Not UTF-8, base64 is: "
 """How the management API begins a string of other bytes."""
 
@@ -252,7 +254,13 @@ def pack_table(entries: dict[bytes, bytes]) -> bytes:
     return b"".join(pack("s", name) + value for name, value in entries.items())
 
 
-def comparable(value: bytes) -> Any:
+def _deeper(depth: int) -> int:
+    if depth >= MAX_DEPTH:
+        raise Malformed(f"a table is nested more than {MAX_DEPTH} deep")
+    return depth + 1
+
+
+def comparable(value: bytes, depth: int = 0) -> Any:
     """An encoded value as a hashable one that is equal however a broker writes it anew."""
     kind, data = value[:1], value[1:]
     if kind in b"bsIlL":
@@ -268,17 +276,17 @@ def comparable(value: bytes) -> Any:
     if kind == b"D":
         return repr(int.from_bytes(data[1:]) / 10 ** data[0])
     if kind == b"A":
-        return tuple(map(comparable, array(data[4:])))
+        return tuple(comparable(each, _deeper(depth)) for each in array(data[4:]))
     if kind == b"F":
-        return comparable_table(data[4:])
+        return comparable_table(data[4:], _deeper(depth))
     return None
 
 
-def comparable_table(data: bytes) -> frozenset[tuple[bytes, Any]]:
-    return frozenset((name, comparable(value)) for name, value in table(data).items())
+def comparable_table(data: bytes, depth: int = 0) -> frozenset[tuple[bytes, Any]]:
+    return frozenset((name, comparable(value, depth)) for name, value in table(data).items())
 
 
-def from_json(value: Any) -> bytes:
+def from_json(value: Any, depth: int = 0) -> bytes:
     """A JSON value, encoded as RabbitMQ does when it imports definitions."""
     match value:
         case bool():
@@ -292,14 +300,14 @@ def from_json(value: Any) -> bytes:
         case str():
             return b"S" + pack("S", value.encode())
         case list():
-            return b"A" + pack("S", b"".join(map(from_json, value)))
+            return b"A" + pack("S", b"".join(from_json(each, _deeper(depth)) for each in value))
         case dict():
-            return b"F" + pack("S", table_from_json(value))
+            return b"F" + pack("S", table_from_json(value, _deeper(depth)))
     return b"V"
 
 
-def table_from_json(entries: dict[str, Any]) -> bytes:
-    return pack_table({name.encode(): from_json(entries[name]) for name in sorted(entries)})
+def table_from_json(entries: dict[str, Any], depth: int = 0) -> bytes:
+    return pack_table({name.encode(): from_json(entries[name], depth) for name in sorted(entries)})
 
 
 def text(name: bytes) -> str:

@@ -78,7 +78,7 @@ def times_returned(encoded: bytes) -> int:
 def dropped_from(encoded: bytes) -> list[tuple[bytes, bytes]]:
     """By `x-death`: each queue that a TTL or a length limit made it leave, with its routing key."""
     found = []
-    with suppress(codec.Malformed, struct.error, LookupError, RecursionError):
+    with suppress(codec.Malformed, struct.error, LookupError):
         deaths = codec.table(properties(encoded)["headers"])[b"x-death"]
         for entry in codec.array(deaths[_SIZED:]):
             death = {name: value[_SIZED:] for name, value in codec.table(entry[_SIZED:]).items()}
@@ -114,7 +114,7 @@ def traits(encoded: bytes) -> Traits:
             for name, value in headers.items()
             if not name.startswith(BROKER_WRITTEN)
         )
-    except (codec.Malformed, RecursionError, struct.error, IndexError):
+    except (codec.Malformed, struct.error, IndexError):
         return Traits(hash(encoded), (encoded,), False, False, False)
     direct_reply = found.get("reply_to", b"").startswith(DIRECT_REPLY)
     if direct_reply:

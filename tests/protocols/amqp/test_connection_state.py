@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pika import spec
 
 from brokerlab.compiled import decoding
+from brokerlab.protocols.amqp import codec
 from brokerlab.protocols.amqp.connection_state import ConnectionState
 from brokerlab.protocols.amqp.events import (
     Confirmed,
@@ -16,6 +17,7 @@ from brokerlab.protocols.amqp.events import (
     Settled,
     Unreadable,
 )
+from brokerlab.protocols.amqp.message import traits
 from brokerlab.protocols.tcp import BROKER, CLIENT
 from tests.protocols.traffic import OPENING, ack, deliver, method, publish
 
@@ -133,3 +135,22 @@ def test_a_fingerprint_ignores_only_what_brokers_write():
     assert fingerprint(headers={"a": 1, "b": 2}) == fingerprint(headers={"b": 2, "a": 1})
     others = fingerprint(b"y"), fingerprint(key="other"), fingerprint(headers={"a": 1})
     assert len({plain, *others, fingerprint(priority=1)}) == 5
+
+
+@pytest.mark.parametrize("name", [b"", b"\1k"], ids=["arrays", "tables"])
+def test_nesting_as_deep_as_a_frame_allows_is_opaque_and_crashes_nothing(name):
+    def nested(levels):
+        kind, step = b"F" if name else b"A", 5 + len(name)
+        heads = (kind + (step * left - 4).to_bytes(4) + name for left in range(levels, 0, -1))
+        return b"".join(heads) + b"V"
+
+    assert codec.comparable(nested(codec.MAX_DEPTH))
+    with pytest.raises(codec.Malformed, match="nested"):
+        codec.comparable(nested(26_000))
+    encoded = b"\x20\x00" + codec.pack("S", b"\1h" + nested(26_000))
+    assert traits(encoded).risk == (encoded,)
+    listed = None
+    for _ in range(codec.MAX_DEPTH + 1):
+        listed = {"k": listed} if name else [listed]
+    with pytest.raises(codec.Malformed, match="nested"):
+        codec.from_json(listed)
