@@ -40,7 +40,7 @@ class TrialFiles:
         """The `remarks` go on top, as comments."""
         data: dict[str, Any] = {}
         if self._needs_original:
-            data["original"] = os.path.relpath(self._file.original.resolve(), path.parent.resolve())
+            data["original"] = _way_to(self._file.original.resolve(), path.parent.resolve())
         data |= {"name": self._file.name} | self._data | self.timing.keys(trial, calm_s)
         expect = self._expect | dict.fromkeys(self.added_bounds, 0)
         if not trial and expect.get("never_recovered") != ANY:
@@ -52,6 +52,13 @@ class TrialFiles:
         )
         comments = ["# " + "".join(filter(str.isprintable, remark)) for remark in remarks]
         files.write_file(path, "\n".join([*comments, text]))
+
+
+def _way_to(original: Path, folder: Path) -> str:
+    """A relative path inside one project, which may be moved whole, and else an absolute one."""
+    shared = Path(os.path.commonpath([original, folder]))
+    is_one_project = shared == original.parent or shared.is_relative_to(Path.cwd())
+    return os.path.relpath(original, folder) if is_one_project else str(original)
 
 
 def _needs_original(file: ScenarioFile) -> bool:
