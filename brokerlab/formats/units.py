@@ -86,6 +86,12 @@ SIZE = Dimension(
 )
 SHARE = Dimension("share", "0.1%", "%", {"%": 0.01})
 LENGTH = Dimension("length", "100, 100m or 1.5km", "m", {"": 1, "m": 1, "km": 1e3})
+ENERGY = Dimension(
+    "quantity of energy",
+    "0.5J, 50nJ or 100pJ",
+    "fJ",  # So small, since `parse` keeps nine decimals.
+    _spellings({"fj": 1, "pj": 1e3, "nj": 1e6, "uj µj μj": 1e9, "mj": 1e12, "j": 1e15, "kj": 1e18}),
+)
 
 
 def parse_share(value: object) -> float:

@@ -54,9 +54,13 @@ class Radio:
     def _cell(self, site: Site) -> tuple[Kind, int, int]:
         return site.kind, int(site.x // self.reach), int(site.y // self.reach)
 
+    def distance(self, one: str, other: str) -> float:
+        """In metres. Infinite if the other is no node."""
+        a, b = self.sites[one], self.sites.get(other)
+        return math.hypot(a.x - b.x, a.y - b.y) if b else math.inf
+
     def in_range(self, one: str, other: str) -> bool:
-        a, b = self.sites[one], self.sites[other]
-        return math.hypot(a.x - b.x, a.y - b.y) <= self.reach
+        return self.distance(one, other) <= self.reach
 
     def around(self, name: str, kind: Kind) -> Iterator[str]:
         """The other nodes of one kind in range of a node."""

@@ -17,6 +17,7 @@ from pydantic import (
 from brokerlab.formats.channel import ConfigPath
 from brokerlab.formats.documents import Misplaced, blaming
 from brokerlab.formats.units import Metres
+from brokerlab.topologies.energy import Energy
 from brokerlab.topologies.plans import MAX_BROKERS, MAX_CLIENTS, Plan
 from brokerlab.topologies.radio import Kind, Radio, Site, scatter, scatter_gateways
 from brokerlab.topologies.site_file import (
@@ -47,6 +48,7 @@ class Layout:
     radio: Radio
     hosts: dict[str, list[str]]
     """The nodes that run on each host, which is named after the first of them."""
+    energy: Energy | None = None
 
     def named(self, kind: Kind) -> list[str]:
         return [site.name for site in self.radio.sites.values() if site.kind == kind]
@@ -71,6 +73,8 @@ class SensorField(Plan):
     """A file of sites, in place of `sensors` and `area`, and of `gateways` if it has any."""
     sensor_hosts: int | None = Field(default=None, ge=1, le=OWN_HOSTS)
     """How many hosts the sensors share. By default each has its own, while those last."""
+    energy: Energy | None = None
+    """With it, nodes have batteries, and die when those are spent."""
     brokers: int = Field(default=2, ge=1, le=MAX_BROKERS)
     clients: int = Field(default=1, ge=1, le=MAX_CLIENTS)
 
@@ -122,7 +126,7 @@ class SensorField(Plan):
         sites = self._sites(seed)
         if self.positions:
             topology.warnings += self._file.warnings
-        layout = topology.graph.graph["field"] = Layout(Radio(sites, self.range), {})
+        layout = topology.graph.graph["field"] = Layout(Radio(sites, self.range), {}, self.energy)
         topology.add_switch(SWITCH)
         for number in range(1, self.brokers + 1):
             topology.add_host(f"b{number}", "broker", SWITCH)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from brokerlab.formats.events.ops import MetricReported
+from brokerlab.formats.spreadsheet import csv_text
 from brokerlab.nodes.records import AgentFailed
 from brokerlab.scenarios.checkers.findings import Finding, failure, unknown, warning
 from brokerlab.scenarios.checkers.ledger import Ledger
@@ -19,6 +21,7 @@ from brokerlab.systems.election.events import (
 )
 from brokerlab.systems.election.field_log import NS, FieldLog
 from brokerlab.systems.election.handovers import Handover, handovers
+from brokerlab.systems.election.lifetime import Lifetime
 from brokerlab.systems.election.result import ElectionResult, HandoverResult, NodeResult
 from brokerlab.systems.election.trace import Trace
 from brokerlab.topologies.radio import Radio
@@ -42,7 +45,8 @@ class ElectionChecker:
         findings += field.warnings()
         if history.complete:
             findings += [*field.check_orphans(), *field.check_readings()]
-        return SystemOutcome(field.result(), findings, field.excused())
+        files = {"records.csv": field.records_csv} if field.records else {}
+        return SystemOutcome(field.result(), findings, field.excused(), files=files)
 
 
 class _Field:
@@ -50,6 +54,9 @@ class _Field:
         self._history, self._ledger, self._still_s = history, ledger, still_s
         self._radio, self._trace = log.radio(), log.trace(with_messages=True)
         self._census = self._trace.census(self._radio)
+        self._lifetime = Lifetime.of(log) or Lifetime({}, {}, {}, None)
+        reported = (e for e in history.events(MetricReported) if e.command in self._radio.sites)
+        self.records = sorted(reported, key=lambda event: event.t)
         self._stop_s = history.stop / NS
         self._publishers = {
             client.host: client.number
@@ -60,7 +67,11 @@ class _Field:
 
     def result(self) -> ElectionResult:
         cost, census = self._cost(), self._census
-        nodes = _nodes(self._radio, self._trace, cost)
+        life = self._lifetime
+        nodes = _nodes(self._radio, self._trace, cost, life)
+        by_name = {node["id"]: node for node in nodes}
+        for record in self.records:
+            by_name[record.command]["records"][record.name] = record.value
         found = [self._handover(h) for h in handovers(self._trace, self._radio, self._still_s)]
         zero_s = self._history.zero / NS
         return ElectionResult(
@@ -80,8 +91,17 @@ class _Field:
             ),
             handover_ms=[handover["ms"] for handover in found],
             handovers=found,
+            batteries=len(life.full_j),
+            first_death_ms=life.first_death_ms,
+            half_dead_ms=life.half_dead_ms,
+            spent_j=life.spent_j,
+            readings_delivered=life.readings_delivered,
             nodes=nodes,
         )
+
+    def records_csv(self) -> str:
+        rows = ([self._history.offset_ms(e.t), e.command, e.name, e.value] for e in self.records)
+        return csv_text(["at_ms", "node", "name", "value"], rows)
 
     def _cost(self) -> ElectionCost | None:
         if self._trace.settled < math.inf:
@@ -190,7 +210,9 @@ class _Field:
         return spans
 
 
-def _nodes(radio: Radio, trace: Trace, cost: ElectionCost | None) -> list[NodeResult]:
+def _nodes(
+    radio: Radio, trace: Trace, cost: ElectionCost | None, life: Lifetime
+) -> list[NodeResult]:
     states, dead, census = trace.states(), trace.dead(), trace.census(radio)
     orphans, misled = set(census.orphans), set(census.misled)
     nodes = []
@@ -207,6 +229,9 @@ def _nodes(radio: Radio, trace: Trace, cost: ElectionCost | None) -> list[NodeRe
             orphan=name in orphans,
             messages=cost.messages[name] if cost else None,
             bytes=cost.bytes[name] if cost else None,
+            energy_j=life.left_j.get(name),
+            died_ms=life.died_ms.get(name),
+            records={},
         )
         nodes.append(node)
     return nodes

@@ -30,6 +30,18 @@ class FieldStopped(Event, tag="field-stopped"):
     pass
 
 
+class BatteriesRead(Event, tag="batteries"):
+    """Written when they are full, and at the end. Nodes on the mains are left out."""
+
+    left_j: dict[str, float]
+    readings_delivered: int | None = None
+    """In the simulator, which has no broker to count them."""
+
+
+class BatterySpent(Event, tag="battery-spent"):
+    node: str
+
+
 class UplinkReady(Event, tag="uplink-ready"):
     """A gateway has connected to a broker."""
 

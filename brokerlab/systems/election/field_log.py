@@ -9,6 +9,8 @@ from brokerlab.formats.events.log import E
 from brokerlab.formats.events.run import FaultHealed, FaultInjected
 from brokerlab.nodes.records import Change, NodeState, Sent, Transmitted
 from brokerlab.systems.election.events import (
+    BatteriesRead,
+    BatterySpent,
     BrokersLost,
     BrokersRegained,
     ElectionStarted,
@@ -63,6 +65,23 @@ class FieldLog:
             settled=min(quiet, default=math.inf),
         )
 
+    def battery_levels(self) -> list[BatteriesRead]:
+        return self._since_election(BatteriesRead)
+
+    def deaths(self) -> dict[str, float]:
+        """When each battery was spent, in that order.
+
+        A lab holds its batteries a moment after the end, so a death in between counts at the end.
+        """
+        times: dict[str, float] = {}
+        for event in self._since_election(BatterySpent):
+            times.setdefault(event.node, min(event.t, self._until) / NS)
+        return times
+
+    def _since_election(self, kind: type[E]) -> list[E]:
+        start = election.t if (election := self.election) else 0
+        return sorted((e for e in self._source.events(kind) if e.t >= start), key=lambda e: e.t)
+
     def _events(self, kind: type[E]) -> list[E]:
         return [event for event in self._source.events(kind) if event.t <= self._until]
 
@@ -85,6 +104,7 @@ class FieldLog:
             for move in self._of_election(NodesMoved)
             for site in move.sites
         ]
+        found += (Disruption(t, node, 1) for node, t in self.deaths().items())
         for fault in self._events(FaultInjected):
             for node in self._put_out_by(fault):
                 found.append(Disruption(fault.t / NS, node, 1))

@@ -5,17 +5,21 @@ from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Circle
+from matplotlib.ticker import MaxNLocator
 
 from brokerlab.reports import drawing
 from brokerlab.scenarios.history import History
-from brokerlab.systems.election.field_log import FieldLog
+from brokerlab.systems.election.field_log import NS, FieldLog
+from brokerlab.systems.election.lifetime import Lifetime
 from brokerlab.systems.election.trace import Trace
 from brokerlab.topologies.radio import Radio, Site
 
 _MAX_NODES = 2500
 _MAX_LABELS = 40
+_MAX_LARGE_MARKS = 10
+"""With more failed nodes than this, sensors get a small mark."""
 _MAX_LEGEND_COLUMNS = 6
 _LINK_COLOUR = "#c3c9d1"
 
@@ -23,6 +27,7 @@ SENSOR, HANDED_OVER = "sensor", "sensor handed over"
 ORPHAN, UNREACHABLE = "orphan", "unreachable sensor"
 GATEWAY, LEADER = "gateway, with its range", "leader, with its range"
 ASLEEP, NO_BROKERS, FAILED = "sleeping gateway", "gateway with no broker", "failed"
+FAILED_SENSOR = "failed sensor"
 _AWAKE = {"marker": "^", "color": drawing.BLUE, "s": 60, "zorder": 3}
 _STYLES: dict[str, dict[str, Any]] = {
     SENSOR: {"marker": "o", "color": drawing.GREY, "s": 6},
@@ -33,6 +38,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     NO_BROKERS: {"marker": "v", "color": drawing.RED, "s": 60, "zorder": 3},
     GATEWAY: _AWAKE,
     LEADER: _AWAKE,
+    FAILED_SENSOR: {"marker": "X", "color": drawing.RED, "s": 30, "linewidths": 0},
     FAILED: {"marker": "X", "color": drawing.RED, "edgecolors": "white", "s": 130, "zorder": 4},
 }
 
@@ -54,7 +60,9 @@ def snapshot(radio: Radio, trace: Trace, before_s: float, earlier: Mapping[str, 
     looks |= {r.gateway: NO_BROKERS for r in trace.resignations if r.t < before_s <= r.back}
     looks |= dict.fromkeys(census.orphans, ORPHAN)
     looks |= dict.fromkeys(census.unreachable, UNREACHABLE)
-    looks |= dict.fromkeys(trace.dead(before_s), FAILED)
+    dead = trace.dead(before_s)
+    is_many = len(dead) > _MAX_LARGE_MARKS
+    looks |= {n: FAILED_SENSOR if is_many and looks[n] == SENSOR else FAILED for n in dead}
     leaders = {n: g for n, g in trace.leaders(before_s).items() if g and looks[n] == SENSOR}
     looks |= {n: HANDED_OVER for n, leader in leaders.items() if earlier.get(n, leader) != leader}
     return Snapshot(looks, leaders)
@@ -66,10 +74,31 @@ def draw_run(history: History) -> Figure:
     failures = [each.t for each in trace.disruptions] + [each.since for each in trace.resignations]
     panels, earlier = {}, {}
     if failures:
-        panels["Before the first fault"] = before = snapshot(radio, trace, min(failures), {})
+        first = "death" if min(failures) in log.deaths().values() else "fault"
+        panels[f"Before the first {first}"] = before = snapshot(radio, trace, min(failures), {})
         earlier = before.leaders
     panels["At the end"] = snapshot(radio, trace, float("inf"), earlier)
-    return _figure(radio, panels)
+    if not (log.election and (lifetime := Lifetime.of(log))):
+        return _figure(radio, panels)
+    figure = Figure()
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=[1, 2]).flat
+    _draw_lives(above.subplots(), radio, lifetime, (history.stop - log.election.t) / NS)
+    figure.set_size_inches(drawing.WIDTH_INCHES, 1.5 * _draw_maps(below, radio, panels))
+    return figure
+
+
+def _draw_lives(axes: Axes, radio: Radio, lifetime: Lifetime, end_s: float) -> None:
+    for kind, style in zip(("sensor", "gateway"), drawing.line_styles(), strict=False):
+        if count := sum(radio.sites[name].kind == kind for name in lifetime.full_j):
+            times = [ms / 1000 for n, ms in lifetime.died_ms.items() if radio.sites[n].kind == kind]
+            alive = [count - dead for dead in range(len(times) + 1)]
+            axes.step(
+                [0, *times, end_s], [*alive, alive[-1]], where="post", label=f"{kind}s", **style
+            )
+    axes.set(xlabel="time since the nodes were switched on (s)", ylabel="nodes alive")
+    axes.set(xlim=(0, end_s), ylim=(-0.03 * axes.get_ylim()[1], None))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.legend()
 
 
 def draw_plan(radio: Radio) -> Figure:
@@ -80,13 +109,19 @@ def draw_plan(radio: Radio) -> Figure:
 
 
 def _figure(radio: Radio, panels: dict[str, Snapshot]) -> Figure:
+    figure = Figure()
+    figure.set_size_inches(drawing.WIDTH_INCHES, _draw_maps(figure, radio, panels))
+    return figure
+
+
+def _draw_maps(figure: Figure | SubFigure, radio: Radio, panels: dict[str, Snapshot]) -> float:
+    """Returns the height that they need, in inches."""
     shown = _excerpt(radio, list(panels.values())[-1])
     xs, ys = [site.x for site in shown], [site.y for site in shown]
     margin = 0.05 * max(max(xs) - min(xs), max(ys) - min(ys), radio.reach)
     xlim, ylim = ((min(values) - margin, max(values) + margin) for values in (xs, ys))
     shape = min(max((ylim[1] - ylim[0]) / (xlim[1] - xlim[0]), 0.3), 0.4 * len(panels) + 0.2)
     height = (drawing.WIDTH_INCHES - 0.7) / len(panels) * shape + 1.2
-    figure = Figure((drawing.WIDTH_INCHES, height))
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     legend: dict[str, Any] = {}
     for axes, (title, state) in zip(row, panels.items(), strict=True):
@@ -101,7 +136,7 @@ def _figure(radio: Radio, panels: dict[str, Snapshot]) -> Figure:
     columns = len(labels) if len(labels) <= _MAX_LEGEND_COLUMNS else 4
     tight: dict[str, Any] = {"ncols": columns, "columnspacing": 0.8, "handletextpad": 0.1}
     figure.legend([legend[look] for look in labels], labels, loc="outside lower center", **tight)
-    return figure
+    return height
 
 
 def _excerpt(radio: Radio, state: Snapshot) -> list[Site]:

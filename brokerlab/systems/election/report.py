@@ -4,7 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from numpy.typing import ArrayLike
+
 from brokerlab.reports.tables import Table, listing, record
+from brokerlab.scenarios import result
 from brokerlab.scenarios.run_folder import Run
 from brokerlab.systems.election.result import ElectionResult, HandoverResult
 from brokerlab.topologies.sensor_field import layout_of
@@ -12,6 +15,8 @@ from brokerlab.topologies.topology import Topology
 
 if TYPE_CHECKING:  # matplotlib is slow to import, and most commands draw nothing.
     from matplotlib.figure import Figure
+
+_DEATHS = ("first_death_ms", "half_dead_ms")
 
 
 class ElectionReport:
@@ -23,6 +28,9 @@ class ElectionReport:
         "election.gateways_awake": "gateways awake",
         "election.orphans": "orphans",
         "election.handover_ms": "slowest handover (ms)",
+        "election.first_death_ms": "first death (ms)",
+        "election.half_dead_ms": "half dead (ms)",
+        "election.readings_delivered": "readings delivered",
     }
 
     def tables(self, section: ElectionResult) -> dict[str, Table]:
@@ -45,11 +53,20 @@ class ElectionReport:
             "stranded": "stranded",
             "messages": "messages meanwhile",
         }
+        lifetime = {
+            "first_death_ms": "first death (ms)",
+            "half_dead_ms": "half dead (ms)",
+            "spent_j": "spent (J)",
+            "readings_delivered": "readings delivered",
+        }
+        if section.get("batteries"):
+            overall |= {key: lifetime[key] for key in _DEATHS}
         phases = section["phases_ms"] or {}
         handovers = [{**each, "ms": _took_ms(each)} for each in section["handovers"]]
         summary = {**section, "slowest_ms": _slowest_ms(section)}
         return {
             "election": record("Election", summary, overall),
+            "lifetime": record("Lifetime", section, lifetime),
             "phases": Table("Election, by phase", ["phase", "took (ms)"], list(phases.items())),
             "handovers": listing("Handovers", handovers, each_handover),
         }
@@ -62,7 +79,17 @@ class ElectionReport:
         }
         found |= {f"phases_ms.{name}": ms for name, ms in (section["phases_ms"] or {}).items()}
         found["handover_ms"] = _slowest_ms(section)
+        if found.pop("batteries", 0):
+            found |= {key: math.inf for key in _DEATHS if found[key] is None}
         return {f"election.{key}": value for key, value in found.items()}
+
+    def times(self, run: Run) -> dict[str, ArrayLike]:
+        found: ElectionResult = result.section(run.result, self.key)
+        deaths = [node["died_ms"] for node in found["nodes"] if node["energy_j"] is not None]
+        return {
+            "handover (ms)": list(map(_took_ms, found["handovers"])),
+            "node lifetime (ms)": [math.inf if ms is None else ms for ms in deaths],
+        }
 
     def plot(self, run: Run) -> "Figure | None":
         from brokerlab.systems.election import field_map

@@ -15,6 +15,10 @@ class NodeResult(TypedDict):
     orphan: bool
     messages: int | None
     bytes: int | None
+    energy_j: float | None
+    """What its battery has left."""
+    died_ms: float | None
+    records: dict[str, int | float]
 
 
 class HandoverResult(TypedDict):
@@ -44,4 +48,9 @@ class ElectionResult(TypedDict):
     leader_changes: int
     handover_ms: list[float | None]
     handovers: list[HandoverResult]
+    batteries: int
+    first_death_ms: float | None
+    half_dead_ms: float | None
+    spent_j: float | None
+    readings_delivered: int | None
     nodes: list[NodeResult]

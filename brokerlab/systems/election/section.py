@@ -19,6 +19,7 @@ from brokerlab.topologies.sensor_field import Layout, SensorField, layout_of
 
 MAX_NODE_SECONDS = 10_000_000
 MAX_READINGS_PER_S = 20_000
+MAX_SIMULATED_READINGS = 100_000_000
 
 
 class Election(Choice, Section):
@@ -57,11 +58,14 @@ class Election(Choice, Section):
         if self.start and self.start >= (scenario.duration_s or math.inf):
             cause = f"{self.start:g}s is not before the end of the run; set a longer `duration`"
             raise Misplaced(("election", "start"), cause)
+        if layout.energy and (others := [s.key for s in scenario.sections if s is not self]):
+            cause = f"`{others[0]}` draws on no battery, and would outlive its node; leave one out"
+            raise Misplaced(("topology", "energy"), cause)
         if scenario.is_simulated:
             self._check_simulated(scenario, layout)
             return
         try:
-            self.check_emulated(layout)
+            self.check_emulated(layout, has_readings=bool(readings))
         except ValueError as error:
             raise Misplaced(("topology",), str(error)) from None
         for index, workload in readings:
@@ -82,6 +86,13 @@ class Election(Choice, Section):
         for index, workload in enumerate(scenario.workloads):
             if not (isinstance(workload, Readings | Clients) or workload.is_simulated):
                 raise Misplaced(("workloads", index), f"a `{workload.kind}` {remedy}")
+            if isinstance(workload, Readings) and layout.energy:
+                count = workload.rate * len(layout.named("sensor")) * (scenario.duration_s or 0)
+                if count > MAX_SIMULATED_READINGS:
+                    cause = (
+                        f"comes to {count:,.0f} readings; the limit is {MAX_SIMULATED_READINGS:,}"
+                    )
+                    raise Misplaced(("workloads", index, "rate"), cause)
         if (size := len(layout.radio.sites) * (scenario.duration_s or 0)) > MAX_NODE_SECONDS:
             cause = f"nodes times seconds come to {size:,.0f}; the limit is {MAX_NODE_SECONDS:,}"
             raise Misplaced(("duration",), cause)

@@ -87,9 +87,21 @@ class Choice(Model):
         silence_s = (timers.checks + 2) * max(timers.beacon, heartbeat)
         return Pace(2 * timers.wait, 16 * timers.wait + 2 * silence_s)
 
-    def check_emulated(self, layout: Layout) -> None:
+    def check_emulated(self, layout: Layout, *, has_readings: bool) -> None:
         """Raise ValueError unless this can run in such a field on real packets."""
         radio, remedy = layout.radio, "use `engine: simulated`"
+        if self.is_vrrp and layout.energy:
+            raise ValueError("keepalived's adverts draw on no battery, so it takes no `energy`")
+        if self.algorithm.carries_readings and has_readings:
+            raise ValueError(
+                "this algorithm fuses readings on their way, so no broker could confirm each one; "
+                f"leave out the `readings`, or {remedy}"
+            )
+        if self.algorithm.carries_readings and len(layout.hosts) < len(radio.sites):
+            raise ValueError(
+                "this algorithm's sensors talk to each other, and those that share hosts cannot; "
+                f"give each a host, or {remedy}"
+            )
         for kind, limit in MAX_EMULATED.items():
             if (count := len(layout.named(kind))) > limit:
                 raise ValueError(f"{count:,} {kind}s, and real packets take {limit:,}; {remedy}")

@@ -2,19 +2,22 @@
 
 import contextlib
 from collections.abc import Iterator
-from itertools import product
+from itertools import islice, product
 
 from brokerlab.formats import user_code
 from brokerlab.formats.errors import CannotRun
 from brokerlab.formats.events.log import EventLog
+from brokerlab.formats.events.ops import MetricReported
 from brokerlab.nodes.records import NodeState, Transmitted
 from brokerlab.nodes.simulator import Medium
 from brokerlab.scenarios.model.section import Hit, ScenarioView, Simulation
 from brokerlab.scenarios.workloads.base import Failed
-from brokerlab.systems.election.events import ElectionStarted, FieldSettled
+from brokerlab.systems.election import power
+from brokerlab.systems.election.events import BatterySpent, ElectionStarted, FieldSettled
 from brokerlab.systems.election.field_log import NS, laid_out
 from brokerlab.systems.election.field_simulator import FieldSimulator
 from brokerlab.systems.election.settings import Choice
+from brokerlab.systems.election.workload import Readings
 from brokerlab.testbed.faults import targets
 from brokerlab.testbed.faults.settings import Settings
 from brokerlab.topologies.sensor_field import SWITCH, layout_of
@@ -50,18 +53,41 @@ class SimulatedField(Simulation):
             seed=scenario.seed,
             medium=medium_of(scenario.topology.links),
             start=start_s or 0,
+            energy=layout.energy,
         )
-        self._changes_written = 0
-        if not all(workload.is_simulated for workload in scenario.workloads):
-            events.warn("the simulator has no broker, so the workloads did not run")
+        self._changes_written = self._deaths_written = 0
+        self._seed = scenario.seed
+        plans = (each for each in scenario.workloads if isinstance(each, Readings))
+        self._readings = next(plans, None) if layout.energy else None
+        skipped = (w for w in scenario.workloads if isinstance(w, Readings) or not w.is_simulated)
+        if any(workload is not self._readings for workload in skipped):
+            which = "other workloads" if self._readings else "workloads"
+            events.warn(f"the simulator has no broker, so the {which} did not run")
         events.write(laid_out(layout.radio, {}), t=0)
         events.write(ElectionStarted(choice.pace.still_s), t=round((start_s or 0) * NS))
+        if layout.energy:
+            events.write(power.levels(self._simulator.batteries), t=round((start_s or 0) * NS))
 
     @property
     def now_s(self) -> float:
         return self._simulator.now
 
     def is_ready(self) -> bool:
+        if not self._has_settled():
+            return False
+        if self._readings:
+            self._simulator.start_readings(self._readings.rate, self._readings.size, self._seed)
+        return True
+
+    def finish(self) -> None:
+        simulator = self._simulator
+        if simulator.batteries:
+            delivered = simulator.readings_delivered if self._readings else None
+            self._events.write(
+                power.levels(simulator.batteries, delivered), t=round(self.now_s * NS)
+            )
+
+    def _has_settled(self) -> bool:
         if self._start_s is not None:
             return True
         simulator, pace = self._simulator, self._choice.pace
@@ -128,6 +154,12 @@ class SimulatedField(Simulation):
         for t, node, state in simulator.changes[self._changes_written :]:
             events.write(NodeState(node, state), t=round(t * NS))
         self._changes_written = len(simulator.changes)
+        for node, t in islice(simulator.deaths.items(), self._deaths_written, None):
+            events.write(BatterySpent(node), t=round(t * NS))
+        self._deaths_written = len(simulator.deaths)
+        for t, node, name, value in simulator.records:
+            events.write(MetricReported(node, name, value), t=round(t * NS))
+        simulator.records.clear()
         rows = [(round(t * NS), node, count, size) for t, node, count, size in simulator.sent]
         for first in range(0, len(rows), _ROWS_PER_EVENT):
             batch = Transmitted(rows[first : first + _ROWS_PER_EVENT])

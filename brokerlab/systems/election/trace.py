@@ -15,7 +15,7 @@ OUTAGES = ("link-down", "blackhole", "partition", "kill", "restart", "power-off"
 
 
 class Disruption(NamedTuple):
-    """A fault on a node that begins (1) or is healed (-1), or a node that joins or moves (0)."""
+    """A fault or a spent battery (1), a heal (-1), or a node that joins or moves (0)."""
 
     t: float
     node: str
@@ -55,7 +55,7 @@ class Trace:
         return {node: state for t, node, state in self.changes if t < before}
 
     def dead(self, before: float = math.inf) -> set[str]:
-        """The nodes that a fault keeps out of the field."""
+        """The nodes that a fault or a spent battery keeps out of the field."""
         faults: Counter[str] = Counter()
         for t, node, change in self.disruptions:
             if t < before:

@@ -13,6 +13,8 @@ class Readings(Workload, ReadingPlan):
     kind: Literal["readings"]
 
     measures: ClassVar = frozenset({"lost", "unexpected", "outage", "unanswered"})
+    is_simulated: ClassVar = True
+    """Only as a load on the batteries."""
 
     def check(self, topology: Topology) -> None:
         if not layout_of(topology):

@@ -9,23 +9,22 @@ from typing import Any
 
 from brokerlab.controller_apps.handover.ports import CONTROL_PORT, READINGS_PORT
 from brokerlab.formats.events.log import EventLog
-from brokerlab.nodes.agent import Agent
 from brokerlab.nodes.messages import encode
-from brokerlab.nodes.node import Node
 from brokerlab.nodes.records import NodeState
-from brokerlab.nodes.station import Station, listen, send, waiting
+from brokerlab.nodes.station import listen, send, waiting
 from brokerlab.systems.election.agents import addresses
 from brokerlab.systems.election.agents.broker_watch import BrokerWatch
-from brokerlab.systems.election.agents.orders import FieldOrders
+from brokerlab.systems.election.agents.field_agent import FieldAgent, FieldStation
 from brokerlab.systems.election.agents.relay import Relay, Uplink
 from brokerlab.systems.election.algorithms.base import ELECTED, Gateway
+from brokerlab.systems.election.algorithms.meter import ACKNOWLEDGEMENT_BYTES
 from brokerlab.systems.election.events import BrokersLost, BrokersRegained, UplinkReady
 
 # No method can have these names, so no algorithm has messages of these kinds.
 _ASK, _VOUCH = "brokers?", "brokers!"
 
 
-class GatewayStation(Station):
+class GatewayStation(FieldStation):
     """It also carries the questions that gateways ask each other about their brokers."""
 
     def __init__(self, name: str, events: EventLog, watch: BrokerWatch) -> None:
@@ -41,26 +40,30 @@ class GatewayStation(Station):
             super().deliver(sender, kind, fields)
 
     def advance(self, now: float) -> float:
+        if self.is_spent:
+            return super().advance(now)
         self._watch.advance(now)
         return min(super().advance(now), self._watch.due)
 
     def tell(self, gateway: str, kind: str) -> None:
-        send(self.socket, encode(kind), addresses.address_of(gateway) or "", CONTROL_PORT)
+        if not self.is_spent:
+            send(self.socket, encode(kind), addresses.address_of(gateway) or "", CONTROL_PORT)
 
     def resign(self) -> None:
         if isinstance(self.node, Gateway):
             self.node.now = time.monotonic()
             self.node.resign()
             self.flush()
+            self.switch_off_if_spent()
         self.switch_off()
 
 
-class GatewayAgent(Agent[FieldOrders]):
+class GatewayAgent(FieldAgent):
     def __init__(self, orders_file: str, name: str) -> None:
-        super().__init__(orders_file, FieldOrders, name)
-        self._algorithm = self.orders.algorithm()
+        super().__init__(orders_file, name)
         self._watch = BrokerWatch(self._witnesses(name), self.orders.patience_s, self)
         self._station = GatewayStation(name, self.events, self._watch)
+        self._station.meter = self.meter_for(name)
         self.stations = [self._station]
         self._relay = Relay(self._leads, self._acknowledge)
         if self.orders.vrrp:
@@ -75,8 +78,8 @@ class GatewayAgent(Agent[FieldOrders]):
         own, count = int(name[1:]), self.orders.gateways
         return [f"g{number}" for number in (*range(own + 1, count + 1), *range(1, own))]
 
-    def make_node(self, name: str, random: Random) -> Node:
-        return self._algorithm.gateway(name, random)
+    def new_node(self, name: str, random: Random) -> Gateway:
+        return self.algorithm.gateway(name, random)
 
     def drain(self) -> None:
         self._station.resign()
@@ -131,10 +134,14 @@ class GatewayAgent(Agent[FieldOrders]):
         return bool(ours and sensor and isinstance(node, Gateway) and node.leads(sensor, term))
 
     def _acknowledge(self, datagram: bytes, sensor: tuple[str, int]) -> None:
-        send(self._readings_socket, datagram, *sensor)
+        if self._station.pay_to_send(ACKNOWLEDGEMENT_BYTES, addresses.name_at(sensor[0]) or ""):
+            send(self._readings_socket, datagram, *sensor)
 
     def _take_readings(self) -> None:
         for datagram, source in waiting(self._readings_socket):
+            size = len(datagram) - addresses.READING_HEADER.size
+            if self._station.node and not self._station.pay_to_receive(size):
+                continue
             if self._relay.take(datagram, source):
                 self._watch.reading_taken(time.monotonic())
 

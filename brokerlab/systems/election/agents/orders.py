@@ -5,11 +5,17 @@ from typing import Any
 from brokerlab.nodes.orders import Orders
 from brokerlab.systems.election.algorithms import profiles
 from brokerlab.systems.election.algorithms.base import Algorithm
+from brokerlab.systems.election.algorithms.meter import RadioModel
 
 
 class FieldOrders(Orders, frozen=True, kw_only=True):
     profile: str
     options: dict[str, Any]
+    places: dict[str, tuple[float, float]]
+    reach: float
+    radio_model: RadioModel | None = None
+    batteries: str | None = None
+    """Their file, if the field has `energy`."""
     vrrp: bool = False
     """Whether keepalived moves the gateway address, in place of the handover app."""
     mapped: bool = False

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections.abc import Callable
 
 from brokerlab.controller_apps.handover.ports import READINGS_PORT
 from brokerlab.formats.operations import MIN_BODY_BYTES, Recorder, body
@@ -17,7 +18,8 @@ class Sender:
         self._handle, self._recorder, self._client = handle, recorder, client
         self._filler = bytes(size - MIN_BODY_BYTES)
 
-    def send(self, now: float, address: str, header: bytes) -> None:
+    def send(self, now: float, address: str, header: bytes, pay: Callable[[int], bool]) -> None:
+        """`pay` is given each reading's bytes, and says whether the battery can send them."""
         sendings = self.readings.to_send(now)
         if fresh := [sending.seq for sending in sendings if sending.first]:
             t = time.monotonic_ns()
@@ -27,7 +29,8 @@ class Sender:
             self._recorder.flush()  # first, or a sensor killed now has sent what nobody recorded
         for sending in sendings:
             reading = body(self._client, sending.seq, self._filler)
-            send(self._handle, header + reading, address, READINGS_PORT)
+            if pay(len(reading)):
+                send(self._handle, header + reading, address, READINGS_PORT)
 
     def acknowledged(self, datagram: bytes, header: bytes) -> bool:
         """Take an acknowledgement, unless it is from another leader or an earlier term."""

@@ -8,15 +8,15 @@ from typing import Any
 
 from brokerlab.controller_apps.handover.ports import APP_PORT, READINGS_PORT
 from brokerlab.formats.operations import Recorder
-from brokerlab.nodes.agent import Agent
 from brokerlab.nodes.messages import encode
 from brokerlab.nodes.node import Node
-from brokerlab.nodes.station import Station, send
+from brokerlab.nodes.station import send
 from brokerlab.systems.election.agents import addresses
-from brokerlab.systems.election.agents.orders import FieldOrders
+from brokerlab.systems.election.agents.field_agent import FieldAgent, FieldStation
 from brokerlab.systems.election.agents.readings import Readings
 from brokerlab.systems.election.agents.sender import Sender
 from brokerlab.systems.election.algorithms.base import APP, Sensor
+from brokerlab.systems.election.algorithms.meter import ACKNOWLEDGEMENT_BYTES
 from brokerlab.systems.election.events import ReadingsFinished, ReadingsLeft
 
 BIND_RETRY_S = (0.25, 2.0)
@@ -28,7 +28,7 @@ REBIND_S = 1.0
 switch may have lost its rules: bind again."""
 
 
-class SensorStation(Station):
+class SensorStation(FieldStation):
     """A sensor's socket. It also tells the handover app who leads it, and sends readings."""
 
     sender: Sender | None = None
@@ -73,8 +73,16 @@ class SensorStation(Station):
     def take(self, datagram: bytes, address: str, port: int) -> None:
         if port != READINGS_PORT:
             super().take(datagram, address, port)
-        elif self.sender and self._header and self.sender.acknowledged(datagram, self._header):
+        elif self.sender and self._header and self.pay_to_receive(ACKNOWLEDGEMENT_BYTES):
+            self._take_acknowledgement(self.sender, datagram, self._header)
+
+    def _take_acknowledgement(self, sender: Sender, datagram: bytes, header: bytes) -> None:
+        if sender.acknowledged(datagram, header):
             self._answered_at, self.unflushed = time.monotonic(), True
+
+    def _pay_for_reading(self, size: int) -> bool:
+        assert isinstance(self.node, Sensor)
+        return self.pay_to_send(size, self.node.leader or "")
 
     def deliver(self, sender: str, kind: str, fields: dict[str, Any]) -> None:
         if sender != APP:
@@ -98,11 +106,11 @@ class SensorStation(Station):
             elif rebind_at < now and self._bind_at == math.inf:
                 self._bind_at = now
             if readings.due <= now:
-                self.sender.send(now, self._address, self._header)
+                self.sender.send(now, self._address, self._header, self._pay_for_reading)
             due = min(due, readings.due)
         if self._bind_at <= now:
             self._bind(now)
-        return min(due, self._bind_at)
+        return now if self.node and self.is_spent else min(due, self._bind_at)
 
 
 class VrrpStation(SensorStation):
@@ -117,19 +125,20 @@ class VrrpStation(SensorStation):
         self._bind_at = math.inf
 
 
-class SensorAgent(Agent[FieldOrders]):
+class SensorAgent(FieldAgent):
     def __init__(self, orders_file: str, names: list[str]) -> None:
-        super().__init__(orders_file, FieldOrders, names[0])
-        self._algorithm = self.orders.algorithm()
+        super().__init__(orders_file, names[0])
         kind = VrrpStation if self.orders.vrrp else SensorStation
         self._sensors = [kind(name, addresses.ADDRESS_BOOK, self.events) for name in names]
+        for sensor in self._sensors:
+            sensor.meter = self.meter_for(sensor.name)
         self.stations = self._sensors
         self._recorder = Recorder(self.events)
         self._started_at = time.monotonic()
         self._finished: set[str] = set()
 
-    def make_node(self, name: str, random: Random) -> Node:
-        return self._algorithm.sensor(name, random)
+    def new_node(self, name: str, random: Random) -> Sensor:
+        return self.algorithm.sensor(name, random)
 
     def orders_changed(self) -> None:
         orders = self.orders

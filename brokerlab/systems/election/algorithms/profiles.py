@@ -9,6 +9,7 @@ from brokerlab.systems.election.algorithms.base import Algorithm
 BUILT_IN = {
     "coverage": ("coverage.profile", "Coverage"),
     "thesis": ("thesis", "Thesis"),
+    "leach": ("leach", "Leach"),
     "keepalived": ("keepalived", "Keepalived"),
 }
 """Each one's module and class. An agent imports only the one that it runs."""

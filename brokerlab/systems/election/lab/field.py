@@ -16,7 +16,9 @@ from brokerlab.formats.events.clients import ClientStarted
 from brokerlab.formats.events.log import Event
 from brokerlab.nodes.orders import NEW_ORDERS
 from brokerlab.nodes.records import AgentReady
+from brokerlab.systems.election import power
 from brokerlab.systems.election.agents import addresses
+from brokerlab.systems.election.agents.batteries import BatteryFile
 from brokerlab.systems.election.agents.orders import FieldOrders
 from brokerlab.systems.election.agents.readings import WINDOW
 from brokerlab.systems.election.census import Census
@@ -53,12 +55,18 @@ class Agents:
         layout = layout_of(lab.topology)
         assert layout
         self._lab, self._layout, self._choice = lab, layout, choice
+        battery_file = str(lab.private / "batteries") if layout.energy else None
+        self._batteries = BatteryFile(battery_file, layout.radio.sites) if battery_file else None
         self._orders = FieldOrders(
             history=str(lab.history),
             seed=seed,
             user_file=choice.user_file,
             profile=choice.profile,
             options=choice.arguments,
+            places=self._places(),
+            reach=layout.radio.reach,
+            radio_model=power.radio_model(layout.energy) if layout.energy else None,
+            batteries=battery_file,
             vrrp=choice.is_vrrp,
             gateways=len(layout.named("gateway")),
             patience_s=max(choice.pace.still_s, MIN_PATIENCE_S),
@@ -90,6 +98,7 @@ class Agents:
 
     def __exit__(self, *failure: object) -> None:
         lab = self._lab
+        self.hold_batteries()
         lab.events.write(FieldStopped())
         for agent in self._agents.values():
             agent.signal(signal.SIGTERM)
@@ -101,6 +110,10 @@ class Agents:
         """Have every node start afresh, and return at once. Call it again to re-elect."""
         at = time.monotonic() + max(after_s, NOTICE_S[0] + NOTICE_S[1] * len(self._agents))
         self._lab.events.write(ElectionStarted(self._choice.pace.still_s), t=int(at * NS))
+        if self._batteries and self._layout.energy:
+            full_j = power.capacities(self._layout.energy, self._layout.radio)
+            self._batteries.fill(full_j)
+            self._lab.events.write(power.levels(full_j), t=int(at * NS))
         self._give_orders(start_at=at, mapped=bool(self._orders.read_from))
 
     def settle(self, timeout_s: float | None = None) -> bool:
@@ -133,6 +146,15 @@ class Agents:
         moved = [Site(name, sites[name].kind, *at) for name, at in positions.items()]
         self._lab.events.write(NodesMoved(moved))
         self._lab.component(FieldRadio).move(moved)
+        self._give_orders(places=self._places())
+
+    def _places(self) -> dict[str, tuple[float, float]]:
+        return {name: (x, y) for name, _, x, y in self._layout.radio.sites.values()}
+
+    def hold_batteries(self) -> None:
+        """Record what each battery has left, and draw on none until the next election."""
+        if self._batteries and self._batteries.is_drawn_on:
+            self._lab.events.write(power.levels(self._batteries.hold()))
 
     def leaders(self) -> dict[str, str | None]:
         """Whom each sensor follows now."""
@@ -154,6 +176,7 @@ class Agents:
 
     def stop_readings(self) -> None:
         """Sensors take no more readings, and go on sending those that they have."""
+        self.hold_batteries()
         if self._orders.read_from:
             self._give_orders(read_until=time.monotonic())
 
@@ -217,7 +240,7 @@ class Field(Agents):
         if not (layout := layout_of(lab.topology)):
             raise BadInput("Field(): the lab's topology is not a sensor field")
         try:
-            choice.check_emulated(layout)
+            choice.check_emulated(layout, has_readings=bool(plan))
         except ValueError as error:
             raise BadInput(f"Field(): {error}") from None
         super().__init__(lab, choice, plan, seed)
