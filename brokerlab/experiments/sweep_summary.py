@@ -1,24 +1,23 @@
 """What a sweep found: a row for each run, and medians and paired differences for each variant."""
 
 import math
-import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from typing import NamedTuple
 
-from scipy.stats import binom
-
-from brokerlab.experiments.sweep import Cell, Sweep
+from brokerlab.experiments import sweep_figures
+from brokerlab.experiments.cells import Cell, Figures, SweepRuns
+from brokerlab.experiments.estimates import Estimate
+from brokerlab.experiments.sweep_folder import TABLES
 from brokerlab.formats import files
 from brokerlab.reports import drawing, tables
 from brokerlab.reports.dots import dot_plot
 from brokerlab.reports.page import Page, Section
-from brokerlab.reports.tables import Table, spell
-from brokerlab.scenarios.result import Result
+from brokerlab.reports.paper import latex
+from brokerlab.reports.tables import Table
 from brokerlab.systems.table import REPORTS
 
-CONFIDENCE = 0.95
 METHOD = (
     "Medians over seeds, failed runs included. An outage or a handover that never ended counts as "
     "endless. A run whose verdict is unknown, one that was cut short, and a figure that was not "
@@ -32,33 +31,6 @@ _SUMMARY_COLUMNS = (
 )
 _OUTCOMES = ("pass", "fail", "unknown", "error", "not run")
 
-Figures = dict[str, float | None]
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A median, and the interval that holds the true one whatever the distribution."""
-
-    count: int
-    median: float | None = None
-    low: float | None = None
-    high: float | None = None
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Estimate":
-        if not values:
-            return cls(0)
-        ordered = sorted(values)
-        # The interval misses if fewer than `rank` values fall on one side of the true median.
-        rank = int(binom.ppf((1 - CONFIDENCE) / 2, len(values), 0.5))
-        ends = (ordered[rank - 1], ordered[-rank]) if rank else (None, None)
-        median = statistics.median(ordered)  # Not a number, between two opposite infinities.
-        return cls(len(values), None if math.isnan(median) else median, *ends)
-
-    def __str__(self) -> str:
-        interval = "" if self.low is None else f" [{spell(self.low)}, {spell(self.high)}]"
-        return spell(self.median) + interval
-
 
 class _Row(NamedTuple):
     """One figure of one variant."""
@@ -70,17 +42,19 @@ class _Row(NamedTuple):
     endless: int
 
 
-def write(sweep: Sweep) -> list[Table]:
-    """Write runs.csv, summary.csv, summary.svg and report.html; return the tables to show."""
+def write(sweep: SweepRuns, measures: Sequence[str] = (), *, figures: bool = True) -> list[Table]:
+    """Write the CSV files, the page, and the tables and figures for a paper.
+
+    Returns the tables to show. `measures` get figures beside the main ones.
+    """
     by_variant: dict[str, list[Cell]] = {variant.name: [] for variant in sweep.variants}
     for cell in sweep.cells:
         by_variant[cell.variant.name].append(cell)
     pooled = {
-        name: {cell.seed: _pooled(cell.result) for cell in cells if cell.result}
+        name: {cell.seed: _pooled(cell) for cell in cells if cell.outcome}
         for name, cells in by_variant.items()
     }
-    runs = [tables.figures(cell.result, REPORTS) for cell in sweep.cells if cell.result]
-    keys = list(dict.fromkeys(k for run in runs for k, value in run.items() if value is not None))
+    keys = _keys(sweep)
     baseline = next(iter(pooled.values()))
     rows = {(key, name): _row(key, own, baseline) for key in keys for name, own in pooled.items()}
 
@@ -88,18 +62,24 @@ def write(sweep: Sweep) -> list[Table]:
     with drawing.house_style():
         groups = {name: list(seeds.values()) for name, seeds in pooled.items()}
         svg = drawing.svg_of(dot_plot(groups, REPORTS))
+    files.write_file(sweep.out / "runs.csv", runs_table(sweep).csv())
+    exhibits = sweep_figures.write(sweep, measures) if figures else []
     page = Page(
         f"Sweep of {sweep.name}",
         [
             Section("Each run", "A dot is a run, and a bar the median.", svg),
             Section("Summary", METHOD, tables=shown),
+            *exhibits,
         ],
     )
     summary = [
         [*names, *astuple(row.own), *astuple(row.difference), row.unmeasured, row.endless]
         for names, row in rows.items()
     ]
-    files.write_file(sweep.out / "runs.csv", _runs(sweep, keys).csv())
+    for table in shown:
+        path = files.make_subfolder(sweep.out / TABLES) / table.title.lower()
+        files.write_file(path.with_suffix(".tex"), latex.tabular(table))
+        files.write_file(path.with_suffix(".csv"), table.csv())
     files.write_file(sweep.out / "summary.csv", Table("Summary", _SUMMARY_COLUMNS, summary).csv())
     files.write_file(sweep.out / "report.html", page.html())
     if svg:
@@ -107,11 +87,8 @@ def write(sweep: Sweep) -> list[Table]:
     return shown
 
 
-def _pooled(result: Result) -> Figures:
-    """The figures of a run that may enter a median: none, if its counts may be short."""
-    if result["verdict"] == "unknown" or not result["complete"]:
-        return {}
-    return tables.figures(result, REPORTS)
+def _pooled(cell: Cell) -> Figures:
+    return cell.figures if cell.outcome and cell.outcome.is_pooled else {}
 
 
 def _row(key: str, own: dict[int, Figures], baseline: dict[int, Figures]) -> _Row:
@@ -146,8 +123,8 @@ def _medians(rows: dict[tuple[str, str], _Row], names: list[str]) -> Table:
 
 
 def _outcome(cell: Cell) -> str:
-    if cell.result:
-        return cell.result["verdict"]
+    if cell.outcome:
+        return cell.outcome.verdict
     return "error" if cell.error else "not run"
 
 
@@ -155,17 +132,22 @@ def _outcomes(by_variant: dict[str, list[Cell]]) -> Table:
     rows = []
     for name, cells in by_variant.items():
         counts = Counter(map(_outcome, cells))
-        faults = [cell.result["faults"] for cell in cells if cell.result]
-        never = sum(any(fault["never_recovered"] for fault in each) for each in faults)
+        never = sum(bool(cell.figures.get("never_recovered")) for cell in cells)
         rows.append([name, *(counts[outcome] for outcome in _OUTCOMES), never])
     return Table("Runs", ["variant", *_OUTCOMES, "never recovered"], rows)
 
 
-def _runs(sweep: Sweep, keys: list[str]) -> Table:
+def _keys(sweep: SweepRuns) -> list[str]:
+    """Of the figures that any run measured."""
+    return list(dict.fromkeys(key for cell in sweep.cells for key in cell.figures))
+
+
+def runs_table(sweep: SweepRuns) -> Table:
+    keys = _keys(sweep)
     axes = list(dict.fromkeys(key for variant in sweep.variants for key, _ in variant.labels))
     rows = []
     for cell in sweep.cells:
-        figures = tables.figures(cell.result, REPORTS) if cell.result else {}
+        figures = cell.figures
         rows.append(
             [
                 cell.variant.name,
@@ -173,7 +155,7 @@ def _runs(sweep: Sweep, keys: list[str]) -> Table:
                 cell.seed,
                 _outcome(cell),
                 *map(figures.get, keys),
-                "; ".join(cell.result["reasons"]) if cell.result else "",
+                cell.outcome.reasons if cell.outcome else "",
                 str(cell.path.relative_to(sweep.out)),
             ]
         )

@@ -20,6 +20,8 @@ class Section:
     """Text to show as it is, by its heading."""
     failure: str = ""
     """What a benchmark that checks a promise has found broken. Its command then exits with 1."""
+    is_narrow: bool = False
+    """Whether its figure is a paper's column wide, and not the page."""
 
 
 @dataclass(frozen=True)

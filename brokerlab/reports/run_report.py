@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import yaml
 
 from brokerlab.formats import files
-from brokerlab.reports import drawing, maps, tables, timeline
+from brokerlab.reports import drawing, maps, tables, timeline, times
 from brokerlab.reports.page import Page, Section
+from brokerlab.reports.paper import column, distributions, latex
 from brokerlab.reports.system import SystemReport
 from brokerlab.reports.tables import Table, spell
 from brokerlab.scenarios.result import Result, section
@@ -17,7 +18,7 @@ _PLOTS = {"timeline": timeline.draw, "topology": maps.topology}
 
 
 def write(run: Run, export: str | None = None, systems: Sequence[SystemReport] = ()) -> None:
-    """With `export` (svg or pdf), also plots/ in that form, and tables/ as CSV."""
+    """With `export` (svg or pdf), also plots/ in that form, tables/, and figures/ for a paper."""
     listed = tables.of_result(run.result)
     systems = [each for each in systems if section(run.result, each.key) is not None]
     system_sections = []
@@ -40,10 +41,23 @@ def write(run: Run, export: str | None = None, systems: Sequence[SystemReport] =
             sheets = files.make_subfolder(run.path / "tables")
             for name, table in listed.items():
                 files.write_file(sheets / f"{name}.csv", table.csv())
+                files.write_file(sheets / f"{name}.tex", latex.tabular(table))
+    if export:
+        _write_distributions(run, systems)
     files.write_file(
         run.path / "report.html",
         _page(run, svgs, listed, system_sections, _headlines(run.result, systems)).html(),
     )
+
+
+def _write_distributions(run: Run, systems: Sequence[SystemReport]) -> None:
+    groups = {}
+    for label, values in times.of_run(run, systems).items():
+        groups[label] = {"": distributions.Distribution()}
+        groups[label][""].add(values)
+    with column.style():
+        for exhibit in distributions.exhibits(groups):
+            column.save(exhibit, run.path / "figures")
 
 
 def _page(

@@ -1,6 +1,9 @@
 """How a system that runs on the testbed takes part in reports."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Protocol
+
+from numpy.typing import ArrayLike
 
 from brokerlab.reports.tables import SystemTables
 from brokerlab.scenarios.run_folder import Run
@@ -20,3 +23,6 @@ class SystemReport(SystemTables, Protocol):
 
     def plot(self, run: Run) -> "Figure | None":
         """Called only for a run that has its section."""
+
+    def times(self, run: Run) -> Mapping[str, ArrayLike]:
+        """Likewise: its milliseconds that are worth a distribution, by their label."""

@@ -4,8 +4,11 @@ import heapq
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from numpy.typing import ArrayLike
+
 from brokerlab.reports.tables import Table, listing, record
 from brokerlab.scenarios.run_folder import Run
+from brokerlab.systems.footprint.checker import acknowledgements
 from brokerlab.systems.footprint.result import FootprintResult
 from brokerlab.topologies.topology import Topology
 
@@ -48,6 +51,10 @@ class FootprintReport:
         ranks = section["latency_ms"]
         found |= {"latency_ms.p50": ranks["p50"], "latency_ms.p99": ranks["p99"]}
         return {f"footprint.{key}": value for key, value in found.items()}
+
+    def times(self, run: Run) -> dict[str, ArrayLike]:
+        starts, ends = acknowledgements(run.history)
+        return {"acknowledgement latency (ms)": (ends - starts) / 1e6}
 
     def plot(self, run: Run) -> "Figure | None":
         from brokerlab.systems.footprint import plot

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from numpy.typing import ArrayLike
+
 from brokerlab.reports.tables import Table, flattened, listing, record
 from brokerlab.scenarios.run_folder import Run
 from brokerlab.systems.scheduling.checking.figures import Counts, TasksResult
+from brokerlab.systems.scheduling.checking.records import Records
 from brokerlab.topologies.topology import Topology
 
 if TYPE_CHECKING:  # matplotlib is slow to import, and most commands draw nothing.
@@ -58,6 +61,15 @@ class TasksReport:
 
     def figures(self, section: TasksResult) -> dict[str, float | None]:
         return dict(flattened(section, "tasks."))
+
+    def times(self, run: Run) -> dict[str, ArrayLike]:
+        if not (tasks := Records.of(run.history)):
+            return {}
+        winners, ready_us = tasks.winner[tasks.is_done], tasks.ready[tasks.is_done]
+        return {
+            "task wait (ms)": (tasks.start[winners] - ready_us) / 1000,
+            "task turnaround (ms)": (tasks.end[winners] - ready_us) / 1000,
+        }
 
     def plot(self, run: Run) -> "Figure | None":
         from brokerlab.systems.scheduling import gantt
