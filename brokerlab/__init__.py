@@ -15,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from brokerlab.api import Lab
     from brokerlab.controller_apps.virtual_ip.policies import Policy
+    from brokerlab.experiments.notebook import run, sweep
     from brokerlab.formats.errors import BrokerlabError
     from brokerlab.nodes.node import Duration
     from brokerlab.systems.election.algorithms.base import Algorithm, Gateway, Sensor
@@ -42,13 +43,16 @@ __all__ = [
     "fat_tree",
     "from_mininet",
     "ring",
+    "run",
     "sensor_field",
     "star",
+    "sweep",
     "two_switch",
 ]
 
 _HOMES = {
     **dict.fromkeys(("Algorithm", "Gateway", "Sensor"), "systems.election.algorithms.base"),
+    **dict.fromkeys(("run", "sweep"), "experiments.notebook"),
     "Duration": "nodes.node",
     "Field": "systems.election.lab.field",
     "BrokerlabError": "formats.errors",

@@ -7,14 +7,17 @@ import importlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from brokerlab.benchmarks import shipped
 from brokerlab.formats import files
 from brokerlab.formats.documents import Document, suggestion
 from brokerlab.formats.errors import BadInput
 from brokerlab.reports.page import Page, Section
+from brokerlab.reports.paper import latex
 from brokerlab.scenarios import folder
 
 BENCHMARKS: dict[str, str] = {
     "election": "the thesis's experiment for both profiles, and the handover against keepalived",
+    "lifetime": "the part of `election` that sets both profiles against LEACH (needs no root)",
     "election-proof": "random schedules of faults against the election's contract (needs no root)",
     "field-scale": "1,000 sensors publishing on real packets, and 100,000 in the simulator",
     "task-engines": "the task simulator against theory and the lab, and at a million tasks",
@@ -40,17 +43,32 @@ BENCHMARKS: dict[str, str] = {
     "connections": "connections a second, and 2,000 clients failing over, against HAProxy",
     "policies": "how evenly each policy spreads unequal clients",
     "soak": "whether ten busy minutes evict a healthy broker, ours or the rival's",
+    "sweep-scale": "how busy 10,000 short runs keep two Dask workers, and in what memory",
     "startup": "how long a lab takes to start, against its brokers alone",
 }
+SPREAD = (
+    *("election", "lifetime", "failover", "bandwidth", "policies"),
+    *("factory", "takeover", "rejoin", "mqtt-rejoin"),
+)
+"""Those that can run on a Dask cluster: sweeps alone, of which none depends on another's speed."""
 
 
 def run(
-    name: str, out: Path | None, quick: bool, overrides: Sequence[str] = ()
+    name: str,
+    out: Path | None,
+    quick: bool,
+    overrides: Sequence[str] = (),
+    scheduler: str | None = None,
 ) -> tuple[Path, list[Section]]:
     """Run or resume a benchmark. Its page, tables and plots go into the folder returned."""
     name = name.lower()
     if name not in BENCHMARKS:
         raise BadInput(f"no benchmark is named {name!r}; {suggestion(name, BENCHMARKS)}")
+    if scheduler is not None and name not in SPREAD:
+        raise BadInput(
+            f"the benchmark {name} cannot be spread over a cluster: it runs on one machine, so "
+            f"leave out --scheduler. Those that can are {', '.join(SPREAD)}"
+        )
     module = importlib.import_module(f"brokerlab.benchmarks.{name.replace('-', '_')}")
     settings = []
     if hasattr(module, "Settings"):
@@ -63,12 +81,14 @@ def run(
     form = f"{name}-quick" if quick else name
     out = out or Path("runs", f"bench-{form}")
     _claim(out, " ".join([form, *overrides]))
-    sections: list[Section] = module.run(out, quick, *settings)
+    with shipped.spread_over(scheduler):
+        sections: list[Section] = module.run(out, quick, *settings)
     for section in sections:
         if section.svg:
             files.write_file(out / f"{folder.slug(section.title).lower()}.svg", section.svg)
         for table in section.tables:
             files.write_file(out / f"{folder.slug(table.title).lower()}.csv", table.csv())
+            files.write_file(out / f"{folder.slug(table.title).lower()}.tex", latex.tabular(table))
     files.write_file(out / "report.html", Page(f"Benchmark: {form}", sections).html())
     return out, sections
 

@@ -1,4 +1,4 @@
-"""The thesis's experiment for both profiles, and the handover beside keepalived's."""
+"""The thesis's experiment for both profiles, the handover beside keepalived's, and lifetimes."""
 
 import math
 import os
@@ -9,9 +9,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from brokerlab.benchmarks import handover
-from brokerlab.benchmarks.shipped import sweep
-from brokerlab.experiments.sweep_summary import Estimate
+from brokerlab.benchmarks import handover, lifetime
+from brokerlab.benchmarks.shipped import SCHEDULER, sweep
+from brokerlab.experiments.estimates import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
@@ -35,8 +35,10 @@ Elections = Mapping[tuple[str, int], list[dict[str, Any]]]
 
 
 def run(out: Path, quick: bool) -> list[Section]:
-    requirements.demand(requirements.NETWORK | requirements.VRRP)
-    return [simulated(out, quick), emulated(out, quick), *handover.sections(out, quick)]
+    if SCHEDULER.get() is None:
+        requirements.demand(requirements.NETWORK | requirements.VRRP)
+    elections = [simulated(out, quick), emulated(out, quick)]
+    return [*elections, *handover.sections(out, quick), *lifetime.run(out, quick)]
 
 
 def simulated(out: Path, quick: bool) -> Section:

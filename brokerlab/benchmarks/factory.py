@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from brokerlab.benchmarks.shipped import not_passed, sweep, total
-from brokerlab.experiments.sweep_summary import Estimate
+from brokerlab.experiments.estimates import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.dots import dot_plot
 from brokerlab.reports.page import Section

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from brokerlab.benchmarks.shipped import sweep
-from brokerlab.experiments.sweep_summary import Estimate
+from brokerlab.experiments.estimates import Estimate
 from brokerlab.reports import drawing
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table

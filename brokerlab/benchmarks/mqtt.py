@@ -7,7 +7,7 @@ from brokerlab.benchmarks import failover, rate_search
 from brokerlab.benchmarks.load_trial import PROGRAMS, Trials
 from brokerlab.benchmarks.rate_search import Finding, Pace
 from brokerlab.benchmarks.shipped import sweep
-from brokerlab.experiments.sweep_summary import Estimate
+from brokerlab.experiments.estimates import Estimate
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 from brokerlab.scenarios import folder

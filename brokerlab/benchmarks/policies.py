@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from brokerlab.benchmarks.shipped import SCENARIOS, sweep
-from brokerlab.experiments.sweep_summary import Estimate
+from brokerlab.experiments.estimates import Estimate
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table
 

@@ -1,7 +1,9 @@
 """How a benchmark sweeps one of the scenario files in examples/benchmarks."""
 
+import contextlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 
 from brokerlab.experiments import sweep_summary
@@ -12,6 +14,18 @@ from brokerlab.scenarios.result import Result, count
 from brokerlab.testbed.examples import EXAMPLES
 
 SCENARIOS = EXAMPLES / "benchmarks"
+
+SCHEDULER: ContextVar[str | None] = ContextVar("scheduler", default=None)
+"""The Dask cluster on which the present benchmark's sweeps run."""
+
+
+@contextlib.contextmanager
+def spread_over(scheduler: str | None) -> Iterator[None]:
+    token = SCHEDULER.set(scheduler)
+    try:
+        yield
+    finally:
+        SCHEDULER.reset(token)
 
 
 def say(text: str) -> None:
@@ -33,13 +47,13 @@ def sweep(
     """
     named = [Variant(name, tuple(settings)) for name, settings in variants.items()]
     experiment = Sweep(SCENARIOS / file, named, seeds, out, overrides)
-    cells = experiment.run(say, jobs)
-    sweep_summary.write(experiment)
-    if broken := next((cell for cell in cells if not cell.result), None):
-        cause = broken.error or "it is under way"
-        raise CannotRun(f"{broken.path}: {cause}\nThe same command tries it again.")
+    scheduler = SCHEDULER.get()
+    cells = experiment.run(say, jobs if scheduler is None else 1, scheduler)
+    sweep_summary.write(experiment, figures=False)
+    if gaps := experiment.gaps():
+        raise CannotRun(f"{gaps}\nThe same command tries it again.")
     return {
-        variant.name: [cell.result for cell in cells if cell.variant == variant and cell.result]
+        variant.name: [r for cell in cells if cell.variant == variant and (r := cell.result)]
         for variant in named
     }
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from brokerlab.benchmarks.bare_brokers import boot_s
 from brokerlab.benchmarks.shipped import SCENARIOS, say
+from brokerlab.experiments.estimates import Estimate
 from brokerlab.experiments.run_processes import run_in_child
-from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.formats.errors import CannotRun
 from brokerlab.reports.page import Section
 from brokerlab.reports.tables import Table

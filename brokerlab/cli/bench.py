@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from brokerlab.cli.scenario import Scheduler
+
 
 def bench(
     name: Annotated[str | None, typer.Argument(help="Without one, list them.")] = None,
@@ -18,6 +20,7 @@ def bench(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the benchmark."),
     ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run a shipped benchmark. The same command resumes it. Exit 1 if it finds a fault."""
     from brokerlab.benchmarks import catalogue
@@ -28,7 +31,7 @@ def bench(
             print(f"{known:20}{subject}")
         return
     try:
-        folder, sections = catalogue.run(name, out, quick, overrides or ())
+        folder, sections = catalogue.run(name, out, quick, overrides or (), scheduler)
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes the benchmark.", file=sys.stderr)
         raise

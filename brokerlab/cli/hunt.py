@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from brokerlab.cli.scenario import File, Overrides, say
+from brokerlab.cli.scenario import File, Overrides, Scheduler, say
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.formats.units import DURATION
 
@@ -35,6 +35,7 @@ def hunt(
         int | None,
         typer.Option(min=1, max=256, help="Runs at a time.", show_default="2 for built-in clients"),
     ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Search for faults that fail a scenario. Exit 1 and found.yaml on a find, else 0."""
     from brokerlab.experiments.hunt.hunt import Hunt
@@ -46,7 +47,7 @@ def hunt(
     search = Hunt(file, seed=seed, kinds=kinds, out=out, overrides=overrides or (), say=say)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        search.run(for_s, jobs)
+        search.run(for_s, jobs, scheduler)
     except KeyboardInterrupt:
         _show_account(search)
         say("Interrupted. The same command resumes the hunt.")

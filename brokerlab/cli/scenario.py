@@ -1,6 +1,7 @@
 """The commands that take a scenario file."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,10 @@ Out = Annotated[
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change one value, like faults.0.at=2s."),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, like tls://host:8786."),
 ]
 
 
@@ -86,6 +91,7 @@ def sweep(
     commands: Annotated[
         bool, typer.Option("--commands", help="Print the remaining runs' commands; run nothing.")
     ] = False,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run a scenario over values and seeds. The same command resumes it."""
     from brokerlab.cli.scenario_output import show_table
@@ -94,22 +100,24 @@ def sweep(
     from brokerlab.experiments.variants import matrix
 
     experiment = Sweep(file, matrix(vary or ()), seeds, out, overrides or ())
+    if commands and scheduler is not None:
+        raise BadInput("--commands runs nothing, so it takes no --scheduler")
     if commands:
         for command in experiment.commands(say):
             print(command)
         return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        experiment.run(say, jobs)
+        experiment.run(say, jobs, scheduler)
     except KeyboardInterrupt:
-        sweep_summary.write(experiment)
+        sweep_summary.write(experiment, figures=False)
         say("Interrupted. The same command resumes the sweep.")
         raise
     for table in sweep_summary.write(experiment):
         show_table(table)
     print(f"\n{sweep_summary.METHOD}\nResults are in {experiment.out}")
-    if missing := [cell for cell in experiment.cells if not cell.result]:
-        cause = missing[0].error or "it is under way"
-        say(f"{len(missing)} runs have no result, such as {missing[0].path}: {cause}")
+    if gaps := experiment.gaps():
+        say(gaps)
         raise typer.Exit(CannotRun.exit_code)
 
 

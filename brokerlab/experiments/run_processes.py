@@ -7,32 +7,29 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Self
 
+from brokerlab.experiments.pool import Pool
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.scenarios.result import Result, read_result
 
 _WIND_DOWN_S = 30
 
 
-class Children:
-    """Up to `jobs` runs at a time, in the order given. Leaving it interrupts those under way."""
+class Children(Pool):
+    """Up to `jobs` runs at a time, each as a `brokerlab run` command."""
 
     def __init__(self, jobs: int = 1) -> None:
         self._pool = ThreadPoolExecutor(jobs)
-        self._runs: list[Future[Result]] = []
+        self._runs: set[Future[Result]] = set()
         self._running: set[subprocess.Popen[str]] = set()
         self._lock = threading.Lock()
         self._closed = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *failure: object) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._signal(signal.SIGINT)
         try:
-            wait([run for run in self._runs if run.running()], _WIND_DOWN_S)
+            wait([run for run in self._runs.copy() if run.running()], _WIND_DOWN_S)
         finally:
             self._signal(signal.SIGKILL)
 
@@ -45,8 +42,10 @@ class Children:
         """
         argv = [sys.executable, "-Pm", "brokerlab", "run", "--quiet", f"--out={out}"]
         argv += [*(f"--set={item}" for item in overrides), "--report" if report else "--no-report"]
-        self._runs.append(self._pool.submit(self._run, [*argv, "--", str(file)], out))
-        return self._runs[-1]
+        run = self._pool.submit(self._run, [*argv, "--", str(file)], out)
+        self._runs.add(run)
+        run.add_done_callback(self._runs.discard)
+        return run
 
     def _signal(self, number: int) -> None:
         with self._lock:

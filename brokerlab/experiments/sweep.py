@@ -7,40 +7,27 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
+from itertools import groupby
 from pathlib import Path
 
 from brokerlab.experiments import sweep_folder
-from brokerlab.experiments.run_processes import Children
-from brokerlab.experiments.simulation_pool import Simulations
+from brokerlab.experiments.cells import Cell, Outcome
+from brokerlab.experiments.pool import Job, Pool, WorkerGone
+from brokerlab.experiments.pools import check_machine, open_pool
 from brokerlab.experiments.variants import Variant
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.scenarios import folder, in_progress
 from brokerlab.scenarios.provenance import Provenance
 from brokerlab.scenarios.result import Result, read_result
-from brokerlab.scenarios.runner import demand_machine
 from brokerlab.systems.table import load_scenario
 
 MAX_CELLS = 100_000
+_MAX_ROUNDS = 5
+"""How often a seed starts afresh, if its workers keep dying."""
 
 Progress = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Cell:
-    variant: Variant
-    seed: int
-    path: Path
-    result: Result | None = None
-    error: str = ""
-    """Why this sweep's attempt gave no result. It may quote a program, so it is not stored."""
-    running: bool = False
-    """Whether another process is at work in its folder."""
-
-    @property
-    def is_waiting(self) -> bool:
-        return not (self.result or self.running)
 
 
 class Sweep:
@@ -63,7 +50,7 @@ class Sweep:
         settings = [provenance.source["settings"] for provenance in self.provenances.values()]
         self._identity = hashlib.sha256(json.dumps(settings).encode()).hexdigest()
         self.out = out or Path("runs", f"{folder.slug(self.name)}-sweep-{self._identity[:8]}")
-        folders = [f"{n}-{folder.slug(variant.name)}" for n, variant in enumerate(variants, 1)]
+        folders = sweep_folder.variant_folders(self.out, [variant.name for variant in variants])
         first = self._files[0].scenario.seed
         # Seed by seed, each starting one variant further on, so that neither a slow spell of the
         # machine nor a place in the order favours any.
@@ -71,7 +58,7 @@ class Sweep:
         for turn, seed in enumerate(range(first, first + seeds)):
             for step in range(len(variants)):
                 index = (turn + step) % len(variants)
-                path = self.out / folders[index] / f"seed-{seed}"
+                path = folders[index] / f"seed-{seed}"
                 self.cells.append(Cell(variants[index], seed, path))
 
     def commands(self, progress: Progress = lambda line: None) -> list[str]:
@@ -80,62 +67,91 @@ class Sweep:
         return [
             shlex.join(
                 ["brokerlab", "run", str(self.file), "--out", str(cell.path)]
-                + [word for item in self._settings(cell) for word in ("--set", item)]
+                + [word for item in self._job(cell).settings for word in ("--set", item)]
             )
             for cell in self.cells
             if cell.is_waiting
         ]
 
-    def run(self, progress: Progress = lambda line: None, jobs: int = 1) -> list[Cell]:
+    def run(
+        self, progress: Progress = lambda line: None, jobs: int = 1, scheduler: str | None = None
+    ) -> list[Cell]:
         """Run the cells that have no verdict yet. After an interruption, `cells` has the rest."""
+        if scheduler is not None and jobs != 1:
+            raise BadInput("--jobs: with --scheduler, the workers' threads set the runs at a time")
         self._resume(progress, presume_running=False)
-        waiting = [index for index, cell in enumerate(self.cells) if cell.is_waiting]
-        if waiting:
-            self._run_cells(waiting, progress, jobs)
+        if seeds := {cell.seed for cell in self.cells if cell.is_waiting}:
+            check_machine(self._files, scheduler)
+            with open_pool(self._files, jobs, scheduler, progress) as pool:
+                for _ in range(_MAX_ROUNDS):
+                    if not (seeds := self._run_seeds(seeds, pool, progress)):
+                        break
+                    self._start_afresh(seeds, progress)
         # A file may have been edited since the earlier cells ran.
-        self.cells = [self._checked(cell, cell.result) for cell in self.cells]
+        self.cells = [self._checked(cell) for cell in self.cells]
         return self.cells
 
-    def _run_cells(self, waiting: list[int], progress: Progress, jobs: int) -> None:
-        for file in self._files:
-            demand_machine(file)
-        done, start = len(self.cells) - len(waiting), time.monotonic()
-        simulated = all(file.scenario.is_simulated for file in self._files)
-        pool: Children | Simulations = Simulations(jobs) if simulated else Children(jobs)
-        with pool:
-            runs = {}
-            for index in waiting:
-                cell = self.cells[index]
-                runs[pool.submit(self.file, cell.path, self._settings(cell))] = index
-            for turn, run in enumerate(as_completed(runs), 1):
-                cell = self.cells[runs[run]] = self._concluded(self.cells[runs[run]], run)
-                left_s = round((time.monotonic() - start) * (len(waiting) / turn - 1))
-                outcome = cell.result["verdict"] if cell.result else f"no result: {cell.error}"
-                progress(
-                    f"[{done + turn}/{len(self.cells)}, {timedelta(seconds=left_s)} left] "
-                    f"{cell.variant.name}, seed {cell.seed}: {outcome}"
-                )
+    def gaps(self) -> str:
+        """A sentence on the runs that have no result, if there are any."""
+        if not (missing := [cell for cell in self.cells if not cell.outcome]):
+            return ""
+        cause = missing[0].error or "it is under way"
+        return f"{len(missing)} runs have no result, such as {missing[0].path}: {cause}"
 
-    def _settings(self, cell: Cell) -> list[str]:
-        return [*self._overrides, *cell.variant.overrides, f"seed={cell.seed}"]
+    def _run_seeds(self, seeds: set[int], pool: Pool, progress: Progress) -> set[int]:
+        """Run their waiting cells, and return the seeds that lost their worker halfway."""
+        runs: dict[Future[Result], int] = {}
+        for seed, group in groupby(enumerate(self.cells), lambda each: each[1].seed):
+            if seed in seeds:
+                cells = dict(group)
+                waiting = {i: self._job(cell) for i, cell in cells.items() if cell.is_waiting}
+                finished = [cell.path for cell in cells.values() if cell.outcome]
+                futures = pool.submit_together(list(waiting.values()), finished)
+                runs.update(zip(futures, waiting, strict=True))
+        count, start, split = len(runs), time.monotonic(), set()
+        for turn, run in enumerate(as_completed(runs), 1):
+            index = runs.pop(run)
+            cell = self.cells[index] = self._concluded(self.cells[index], run)
+            if isinstance(run.exception(), WorkerGone):
+                split.add(cell.seed)
+                continue
+            left = timedelta(seconds=round((time.monotonic() - start) * (count / turn - 1)))
+            outcome = cell.outcome.verdict if cell.outcome else f"no result: {cell.error}"
+            progress(
+                f"[{len(self.cells) - count + turn}/{len(self.cells)}, {left} left] "
+                f"{cell.variant.name}, seed {cell.seed}: {outcome}"
+            )
+        return split
+
+    def _start_afresh(self, seeds: set[int], progress: Progress) -> None:
+        """Set aside the runs of these seeds, which compare only with runs on the same machine."""
+        chosen = [i for i, cell in enumerate(self.cells) if cell.seed in seeds and not cell.running]
+        paths = [path for index in chosen if (path := self.cells[index].path).exists()]
+        aside = sweep_folder.set_aside(self.out, paths)
+        for index in chosen:
+            self.cells[index] = replace(self.cells[index], outcome=None, error="its worker is gone")
+        progress(f"{len(paths)} runs moved to {aside}, since a seed's variants share one worker")
+
+    def _job(self, cell: Cell) -> Job:
+        return Job(self.file, cell.path, (*self._overrides, *cell.variant.overrides), cell.seed)
 
     def _concluded(self, cell: Cell, run: "Future[Result]") -> Cell:
         try:
-            return self._checked(cell, run.result())
+            return self._with_result(cell, run.result())
         except (BadInput, CannotRun) as error:
             return replace(cell, error=str(error))
 
-    def _checked(self, cell: Cell, result: Result | None) -> Cell:
+    def _with_result(self, cell: Cell, result: Result) -> Cell:
         """The cell with this result, or with the reason why the result is not the cell's."""
-        if result is None:
-            return cell
         if result["exit_code"] not in (0, 1):
-            cause: str | None = "it was interrupted, or could not run"
-        elif result["seed"] != cell.seed:
-            cause = "it ran another seed"
-        else:
-            cause = self.provenances[cell.variant].difference(result["source"])
-        return replace(cell, result=None if cause else result, error=cause or "")
+            return replace(cell, error="it was interrupted, or could not run")
+        if result["seed"] != cell.seed:
+            return replace(cell, error="it ran another seed")
+        return self._checked(replace(cell, outcome=Outcome.of(result), error=""))
+
+    def _checked(self, cell: Cell) -> Cell:
+        cause = cell.outcome and self.provenances[cell.variant].difference(cell.outcome.source)
+        return replace(cell, outcome=None, error=cause) if cause else cell
 
     def _resume(self, progress: Progress, *, presume_running: bool) -> None:
         """Take up the earlier runs that still hold, and set the others aside.
@@ -149,7 +165,7 @@ class Sweep:
             for cause, count in Counter(cell.error for cell in rejected).items():
                 progress(f"{count} of the earlier runs moved to {aside}, since {cause}")
         self.cells = [replace(cell, error="") for cell in found]
-        if done := sum(bool(cell.result) for cell in found):
+        if done := sum(bool(cell.outcome) for cell in found):
             progress(f"{done} of {len(found)} runs are in {self.out} already")
         if running := [cell.path for cell in found if cell.running]:
             progress(
@@ -164,7 +180,7 @@ class Sweep:
         state = in_progress.state(cell.path)
         if state != "running" and (cell.path / "result.json").exists():
             try:
-                return self._checked(cell, read_result(cell.path / "result.json"))
+                return self._with_result(cell, read_result(cell.path / "result.json"))
             except BadInput:
                 return replace(cell, error="its result cannot be read")
         if state == "running" or (state == "unmarked" and presume_running):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+import msgspec
+
 from brokerlab.formats import files
 from brokerlab.formats.errors import BadInput
 from brokerlab.scenarios import folder
@@ -12,7 +14,12 @@ from brokerlab.scenarios import folder
 VERSION = 2
 MANIFEST = "sweep.json"
 SUPERSEDED = "superseded"
-_SUMMARIES = ("runs.csv", "summary.csv", "summary.svg", "report.html")
+FIGURES, TABLES = "figures", "tables"
+_SUMMARIES = ("runs.csv", "summary.csv", "summary.svg", "report.html", FIGURES, TABLES)
+
+
+def variant_folders(out: Path, names: Sequence[str]) -> list[Path]:
+    return [out / f"{number}-{folder.slug(name)}" for number, name in enumerate(names, 1)]
 
 
 def claim(out: Path, identity: str, names: Sequence[str]) -> None:
@@ -27,17 +34,32 @@ def claim(out: Path, identity: str, names: Sequence[str]) -> None:
     files.write_file(manifest, json.dumps(content, indent=2) + "\n")
 
 
-def _check_manifest(manifest: Path, identity: str, names: Sequence[str]) -> None:
+def variant_names(out: Path) -> list[str]:
+    return _read_manifest(out / MANIFEST).variants
+
+
+class _Manifest(msgspec.Struct):
+    variants: list[str]
+    identity: str
+    version: int = 1
+
+
+def _read_manifest(path: Path) -> _Manifest:
     try:
-        earlier = json.loads(manifest.read_bytes())
-        version = earlier.get("version", 1)
-        if version > VERSION:
-            raise BadInput(f"{manifest}: is of version {version}; upgrade brokerlab")
-        # Version 1 hashed other things. None of its runs is pooled, so its names are enough.
-        same = earlier["variants"] == list(names)
-        same = same and (version == 1 or earlier["identity"] == identity)
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-        raise BadInput(f"{manifest}: not the manifest of a sweep ({error!r})") from None
+        content = json.loads(path.read_bytes())
+        if (version := content.get("version", 1)) > VERSION:
+            raise BadInput(f"{path}: is of version {version}; upgrade brokerlab")
+        return msgspec.convert(content, _Manifest)
+    except (OSError, ValueError, TypeError, AttributeError, msgspec.ValidationError) as error:
+        raise BadInput(f"{path}: not the manifest of a sweep ({error!r})") from None
+
+
+def _check_manifest(manifest: Path, identity: str, names: Sequence[str]) -> None:
+    earlier = _read_manifest(manifest)
+    # Version 1 hashed other things. None of its runs is pooled, so its names are enough.
+    same = earlier.variants == list(names) and (
+        earlier.version == 1 or earlier.identity == identity
+    )
     if not same:
         cause = "holds a sweep of other scenarios; name another with --out"
         raise BadInput(f"{manifest.parent}: {cause}")

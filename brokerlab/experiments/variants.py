@@ -25,11 +25,16 @@ class Variant:
 
 def matrix(axes: Iterable[str]) -> list[Variant]:
     """Every combination of axes that are written `KEY=A,B`."""
+    written = (axis.partition("=") for axis in axes)
+    return combinations((key, _split(text)) for key, _, text in written)
+
+
+def combinations(axes: Iterable[tuple[str, list[str]]]) -> list[Variant]:
+    """Every combination of the keys' values, each of which is as `--set` takes it."""
     choices: dict[str, list[str]] = {}
-    for axis in axes:
-        key, _, text = axis.partition("=")
-        key, values = key.strip().lower(), _split(text)
-        if not (key and all(values)):
+    for written, values in axes:
+        key, axis = written.strip().lower(), f"{written}={','.join(values)}"
+        if not (key and values and all(values)):
             raise BadInput(f"--vary {axis}: write it as KEY=A,B, like cluster.policy=primary,hash")
         if key == "seed":
             raise BadInput(f"--vary {axis}: use --seeds, which pairs the variants by seed")

@@ -65,7 +65,16 @@ def find(file: ScenarioFile) -> InputFiles:
 def named_file(text: str) -> Path | None:
     """The file of a setting that is a path, or a `file.py:Class`."""
     path = _CLASS_NAME.sub("", text)
-    return _tidy(path) if os.path.isfile(path) else None  # noqa: PTH113 (any text is safe in it)
+    return tidy(path) if os.path.isfile(path) else None  # noqa: PTH113 (any text is safe in it)
+
+
+def absolute_names(data: object) -> dict[str, Path]:
+    """The words in a file's data that are paths from the root or the home folder."""
+    words = set()
+    for text in _texts(data):
+        words.update([_CLASS_NAME.sub("", text), *_WORD.findall(text)])
+    paths = {word: os.path.expanduser(word) for word in words}  # noqa: PTH111 (it never raises)
+    return {word: tidy(path) for word, path in paths.items() if path.startswith("/")}
 
 
 def _sections(settings: dict[str, object]) -> list[dict[str, object]]:
@@ -90,7 +99,7 @@ def _meanings(word: str, folder: Path, *, is_argument: bool = False) -> set[Path
     found: set[Path] = set()
     module = word.lstrip(".")
     for name in {word, module.replace(".", "/"), module.partition(".")[0]}:
-        base = _tidy(folder / name)
+        base = tidy(folder / name)
         is_inside = folder in base.parents
         if not (is_inside or is_argument) or str(base).startswith(_NOT_FILES):
             continue
@@ -105,22 +114,24 @@ def _meanings(word: str, folder: Path, *, is_argument: bool = False) -> set[Path
 
 def _words_in(script: Path) -> list[str]:
     try:
-        return sorted(set(_WORD.findall(script.read_text(errors="replace"))))
+        text = script.read_text(errors="replace")
     except OSError:
         return []
+    # The words of a compiled program, such as /bin/sh, would name most of its neighbours.
+    return [] if "\0" in text else sorted(set(_WORD.findall(text)))
 
 
 def _files_under(path: Path) -> Iterator[Path]:
     """A file, or those in a folder. Installed packages, caches and hidden folders are left out."""
     if path.is_file():
-        yield _tidy(path)
+        yield tidy(path)
     for parent, folders, names in os.walk(path):
         if "pyvenv.cfg" in names:
             folders.clear()
             continue
         skipped = ("node_modules", "__pycache__")
         folders[:] = [name for name in folders if name not in skipped and name[0] != "."]
-        yield from filter(Path.is_file, (_tidy(Path(parent, name)) for name in names))
+        yield from filter(Path.is_file, (tidy(Path(parent, name)) for name in names))
 
 
 def _has_script_suffix(path: Path) -> bool:
@@ -132,5 +143,6 @@ def _is_script(path: Path) -> bool:
     return runnable and path.stat().st_size <= _MAX_SCRIPT_BYTES
 
 
-def _tidy(path: Path | str) -> Path:
+def tidy(path: Path | str) -> Path:
+    """Absolute, and with no `..`. Links stay."""
     return Path(os.path.normpath(Path(path).absolute()))

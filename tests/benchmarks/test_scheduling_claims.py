@@ -14,7 +14,7 @@ from brokerlab.benchmarks.scheduling import (
     trials,
 )
 from brokerlab.benchmarks.scheduling.claims import Study, Verdict
-from brokerlab.experiments.sweep_summary import Estimate
+from brokerlab.experiments.estimates import Estimate
 from brokerlab.systems.table import load_scenario
 
 

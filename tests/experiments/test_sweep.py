@@ -11,8 +11,8 @@ from concurrent.futures import Future
 import pytest
 
 from brokerlab.experiments import simulation_pool, sweep_summary
+from brokerlab.experiments.estimates import Estimate
 from brokerlab.experiments.sweep import Sweep
-from brokerlab.experiments.sweep_summary import Estimate
 from brokerlab.experiments.variants import matrix
 from brokerlab.formats.errors import BadInput
 from brokerlab.scenarios import in_progress, provenance
@@ -139,7 +139,7 @@ def in_process(monkeypatch):
 
     def submit(_, file, out, overrides):
         future = Future()
-        future.set_result(simulation_pool._run(file, out, overrides))
+        future.set_result(simulation_pool.simulate(file, out, overrides))
         return future
 
     monkeypatch.setattr(simulation_pool.Simulations, "submit", submit)
@@ -168,7 +168,7 @@ def test_a_run_is_repeated_when_a_file_that_it_read_has_changed(own, tmp_path, e
     said = []
     [after] = own().run(said.append)
     assert f"since {edited} has changed" in said[0]
-    assert after.result["source"]["inputs"][edited] != before.result["source"]["inputs"][edited]
+    assert after.outcome.source["inputs"][edited] != before.outcome.source["inputs"][edited]
     assert len(list((tmp_path / "out/superseded").rglob("result.json"))) == 1
 
 
@@ -234,7 +234,8 @@ def test_a_handover_that_never_happened_stays_in_the_median(own):
 def test_an_unknown_run_is_counted_and_its_figures_are_not_pooled(own):
     sweep = own(seeds=3)
     for cell in sweep.run()[:2]:
-        cell.result["verdict"] = "unknown"
+        (cell.path / "result.json").write_text(json.dumps(cell.result | {"verdict": "unknown"}))
+    sweep.run()
     outcomes, medians = sweep_summary.write(sweep)
     assert dict(zip(outcomes.header, outcomes.rows[0], strict=True))["unknown"] == 2
     assert {row[-1] for row in medians.rows} == {"1 of 3"}

@@ -20,15 +20,13 @@ from brokerlab.experiments.hunt.targets import targets_of
 from brokerlab.experiments.hunt.timing import PATIENT_CALM_S, Timing
 from brokerlab.experiments.hunt.trial_files import TrialFiles
 from brokerlab.experiments.hunt.trials import Started, Trials
-from brokerlab.experiments.run_processes import Children
-from brokerlab.experiments.simulation_pool import Simulations
+from brokerlab.experiments.pools import check_machine, open_pool
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.formats.events.run import CommandEnded
 from brokerlab.scenarios import folder
 from brokerlab.scenarios.history import NEVER, History
 from brokerlab.scenarios.model.private_values import recordable_setting
 from brokerlab.scenarios.provenance import Provenance
-from brokerlab.scenarios.runner import demand_machine
 from brokerlab.systems.table import load_scenario
 
 _MAX_UNJUDGED_IN_A_ROW = 8
@@ -74,16 +72,15 @@ class Hunt:
     def find(self) -> Examined | None:
         return self._record.best_find()
 
-    def run(self, for_s: float, jobs: int | None = None) -> None:
+    def run(self, for_s: float, jobs: int | None = None, scheduler: str | None = None) -> None:
         """Search for so long, or until a find is reliable. What is under way then is finished."""
-        demand_machine(self._file)
+        check_machine([self._file], scheduler)
         # A user's programs may share files outside their lab, so only built-in loads run abreast.
-        jobs = jobs or (
-            min(_USUAL_JOBS, os.cpu_count() or 1) if self._files.timing.is_steady else 1
-        )
+        usual = min(_USUAL_JOBS, os.cpu_count() or 1) if self._files.timing.is_steady else 1
         with hunt_folder.claimed(self.out, self._identity, self._provenance, self._say) as record:
             self._record = record
-            pool = Simulations(jobs) if self._file.scenario.is_simulated else Children(jobs)
+            pool = open_pool([self._file], jobs or usual, scheduler, self._say)
+            jobs = jobs or pool.capacity(usual)
             trials = Trials(self._files, self.out / hunt_folder.TRIALS, pool, jobs)
             try:
                 with pool:

@@ -6,19 +6,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Protocol
 
 from brokerlab.experiments.hunt.outcomes import Outcome, read_outcome
 from brokerlab.experiments.hunt.schedule import Trial
 from brokerlab.experiments.hunt.trial_files import TrialFiles
+from brokerlab.experiments.pool import Pool
 from brokerlab.formats import files
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.scenarios.result import Result
-
-
-class Pool(Protocol):
-    def submit(self, file: Path, out: Path) -> Future[Result]:
-        """Run a scenario file into a new folder."""
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,13 @@ import yaml
 from typer.testing import CliRunner
 
 from brokerlab.cli.main import app
-from brokerlab.experiments import simulation_pool
+from brokerlab.experiments import pools, simulation_pool
 from brokerlab.experiments.hunt import hunt
 from brokerlab.experiments.hunt.record import Record, Tried
 from brokerlab.experiments.hunt.schedule import Step
 from brokerlab.experiments.hunt.trial_files import TrialFiles
 from brokerlab.experiments.hunt.trials import Trials
+from brokerlab.experiments.pool import Pool
 from brokerlab.experiments.run_processes import Children
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.scenarios.result import read_result
@@ -35,7 +36,7 @@ duration: 6s
 """
 
 
-class InProcess:
+class InProcess(Pool):
     """Stands for the pool of processes, which takes longer to start than these hunts take."""
 
     def __init__(self, jobs):
@@ -49,13 +50,13 @@ class InProcess:
 
     def submit(self, file, out):
         done = Future()
-        done.set_result(simulation_pool._run(file, out, ()))
+        done.set_result(simulation_pool.simulate(file, out, ()))
         return done
 
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    monkeypatch.setattr(hunt, "Simulations", InProcess)
+    monkeypatch.setattr(pools, "Simulations", InProcess)
     monkeypatch.setattr(signal, "signal", lambda *arguments: None)
     (tmp_path / "project").mkdir()
     shutil.copy(EXAMPLES / "own/election.py", tmp_path / "project")

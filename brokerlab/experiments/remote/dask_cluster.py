@@ -1,0 +1,67 @@
+"""A connection to a Dask scheduler, which shows each of its workers as an executor."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import distributed
+
+from brokerlab.formats.errors import BadInput, CannotRun
+
+_CONNECT_S = 8
+_ANSWER_S = 60
+
+
+class DaskCluster:
+    """Its certificates come from Dask's own configuration."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        advice = "write it like tls://host:8786"
+        if not address.strip():
+            raise BadInput(f"--scheduler: the address is empty; {advice}")
+        try:
+            self._client: Any = distributed.Client(
+                address, timeout=_CONNECT_S, set_as_default=False, name="brokerlab"
+            )
+        except ValueError as error:
+            raise BadInput(f"--scheduler {address}: {error}; {advice}") from None
+        except Exception as error:  # Each transport has errors of its own.
+            cause = str(error.__cause__ or error).rpartition(">: ")[2]
+            hint = "check that it runs, and for tls:// the certificates in Dask's configuration"
+            raise CannotRun(f"cannot reach the scheduler at {address}: {cause}; {hint}") from None
+
+    def workers(self) -> dict[str, int]:
+        """Each one's address, and its number of threads."""
+        try:
+            return dict(
+                self._client.sync(self._client.scheduler.ncores, callback_timeout=_ANSWER_S)
+            )
+        except Exception:
+            raise CannotRun(f"the scheduler at {self.address} is gone") from None
+
+    def executor(self, worker: str) -> Executor:
+        """Its tasks run on this worker alone, and never finish if that goes."""
+        executor: Executor = self._client.get_executor(workers=[worker], pure=False)
+        return executor
+
+    def close(self, workers: Sequence[str], farewell: Callable[[], None]) -> None:
+        """Call `farewell` on these workers, however busy they are, and disconnect."""
+
+        async def beside_the_loop() -> None:
+            import asyncio
+
+            await asyncio.to_thread(farewell)
+
+        try:
+            with contextlib.suppress(Exception):  # What cannot be reached ends when it is idle.
+                if present := [each for each in self.workers() if each in workers]:
+                    self._client.run(
+                        beside_the_loop,
+                        workers=present,
+                        on_error="ignore",
+                        callback_timeout=_ANSWER_S,
+                    )
+        finally:
+            self._client.close()
