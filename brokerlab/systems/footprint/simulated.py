@@ -90,6 +90,8 @@ class SimulatedLedger(Simulation):
         return Hit(name, undo.close, ",".join(apart) if apart else None)
 
     def finish(self) -> None:
+        if self._field:
+            self._field.finish()
         Progress(self._simulator).wind_down(self._simulator.wait)
         self._record()
         saved = chain_files.save(self._history.parent, self._simulator.chains())
