@@ -210,7 +210,7 @@ def test_text_in_an_axis_reaches_no_file_or_name_and_numbers_stay_readable(own):
     sweep.run()
     sweep_summary.write(sweep)
     for path in sweep.out.rglob("*"):
-        text = path.name + (path.read_text() if path.is_file() else "")
+        text = path.name + (path.read_text(errors="replace") if path.is_file() else "")
         assert "Tok1x" not in text and "Tok2x" not in text
     found = [
         (row["election.options.token"], row["election.options.passes"])
@@ -224,6 +224,8 @@ def test_a_handover_that_never_happened_stays_in_the_median(own):
     sweep = own("election.options.missed=2,500", seeds=2, settings=[fault, "topology.area=[50,50]"])
     sweep.run()
     sweep_summary.write(sweep)
+    [_, endless] = rows(sweep.out / "figures/election-handover_ms-by-election-options-missed.csv")
+    assert endless["median"] == "inf"
     quick, never = (
         row for row in rows(sweep.out / "summary.csv") if row["figure"] == "election.handover_ms"
     )

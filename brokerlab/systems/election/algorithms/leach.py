@@ -12,6 +12,8 @@ from brokerlab.nodes.node import Duration
 from brokerlab.systems.election.algorithms.base import SENSORS, Algorithm, Gateway, Sensor
 
 _STEPS = 4
+_ROUNDING = 1e-9
+"""The threshold of a cycle's last round is 1, and must not fall short of it."""
 
 
 class Leach(Algorithm):
@@ -113,7 +115,7 @@ class LeachSensor(Sensor):
         cycle = self._round // self.options.cycle
         may_lead = self.leader and self._led_in_cycle != cycle
         self.head, self._members, self._frame = None, [], 0
-        if may_lead and self.random.random() < self.options.threshold(self._round) + 1e-9:
+        if may_lead and self.random.random() < self.options.threshold(self._round) + _ROUNDING:
             self.head, self._led_in_cycle = self.name, cycle
             self.send(SENSORS, "advert")
             self._at_step(3, "schedule")
