@@ -39,9 +39,9 @@ def test_a_published_saving_of_ten_is_judged_by_the_interval(low, high, verdict)
 
 @pytest.mark.parametrize(
     ("low", "high", "verdict"),
-    [(80, 91, Verdict.REPRODUCED), (80, 89, Verdict.LOWER), (111, 120, Verdict.HIGHER)],
+    [(80, 96, Verdict.REPRODUCED), (80, 94, Verdict.LOWER), (106, 120, Verdict.HIGHER)],
 )
-def test_a_published_level_holds_within_a_tenth(low, high, verdict):
+def test_a_published_level_holds_within_five_percent(low, high, verdict):
     assert claims.level("", 100, Estimate(6, low, low, high)).verdict == verdict
 
 

@@ -28,7 +28,7 @@ METHOD = (
     "All runs are simulated, and a seed gives every scheduler the same tasks and workers. Figures "
     "are medians over seeds, and differences are paired by seed; brackets hold 95% intervals from "
     "order statistics, which take 6 seeds. An effect is reproduced if its interval is above zero "
-    "and reaches the published size. A level is reproduced if its interval comes within a tenth of "
+    "and reaches the published size. A level is reproduced if its interval comes within 5% of "
     "the published one. No paper gives its whole workload, so a claim that fails here may hold on "
     "its authors'. The best baseline is the one with the best median in that row."
 )

@@ -14,7 +14,7 @@ Runs = Sequence[Mapping[str, float]]
 Comparison = Mapping[str, Runs]
 """By scheduler."""
 
-LEVEL_TOLERANCE = 0.1
+LEVEL_TOLERANCE = 0.05
 
 
 class Verdict(StrEnum):
@@ -77,7 +77,7 @@ def effect(text: str, published: float | None, ours: Estimate) -> Claim:
 
 
 def level(text: str, published: float, ours: Estimate) -> Claim:
-    """A claim that a figure has some value. It holds if the interval comes within a tenth of it."""
+    """A claim that a figure has some value. It holds if the interval comes within 5% of it."""
     if ours.low is None or ours.high is None:
         verdict = Verdict.UNTESTED
     elif ours.high < published * (1 - LEVEL_TOLERANCE):

@@ -21,14 +21,16 @@ from brokerlab.systems.scheduling.schedulers.nhl_ba2c.pools import (
 
 DISPATCH_ORDER = (Category.SHORT_LOW, Category.LONG_LOW, Category.SHORT_HIGH, Category.LONG_HIGH)
 UNLOAD_ORDER = (Category.LONG_HIGH, Category.LONG_LOW)
+GENERATIONS_PER_TASK = 5
+"""A small batch settles early, and a full search for each would outlast its tasks."""
 
 
 class NhlBa2c(Scheduler):
     pool_size: Annotated[int, Field(ge=1, le=1000)] = 50
     population: Annotated[int, Field(ge=2, le=1000)] = 50
     generations: Annotated[int, Field(ge=1, le=1000)] = 100
-    period: Duration = 0.01
-    """How long a task waits for others to share its batch."""
+    period: Duration = 0.05
+    """How long a task may wait for others to fill its batch."""
     fitness: Literal["balanced", "published"] = "balanced"
     unload: bool = True
 
@@ -48,6 +50,8 @@ class NhlBa2c(Scheduler):
         if not self._waiting:
             self.after(self.period, self._dispatch)
         self._waiting[task.cores].append(task)
+        if len(self._waiting[task.cores]) == self.pool_size:
+            self.after(0, self._dispatch)
 
     def on_done(self, attempt: Attempt) -> None:
         self._monitor.remove(attempt, self.now)
@@ -77,7 +81,7 @@ class NhlBa2c(Scheduler):
                 for pool in sorted(pools, key=lambda pool: self._served[pool].max()):
                     if batch := [tasks.popleft() for _ in range(min(len(pool), len(tasks)))]:
                         self._assign(batch, pool, points)
-        if self.unload:
+        if waiting and self.unload:
             points = self._survey()
             for pool in self._first_category(UNLOAD_ORDER, points, 1):
                 mean_makespan = points[pool, 0].mean()
@@ -117,8 +121,9 @@ class NhlBa2c(Scheduler):
             loads=points[pool, 1],
         )
         fitness = batch.balanced_fitness if self.fitness == "balanced" else batch.published_fitness
+        generations = min(self.generations, GENERATIONS_PER_TASK * len(tasks))
         genes = genetic.search(
-            fitness, len(tasks), len(workers), self.population, self.generations, self._generator
+            fitness, len(tasks), len(workers), self.population, generations, self._generator
         )
         for task, gene in zip(tasks, genes, strict=True):
             self._monitor.add(self.assign(task, workers[gene]), self.now)
