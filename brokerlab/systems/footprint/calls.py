@@ -76,7 +76,9 @@ class Status(Call, frozen=True):
 
     height: int
     wanted_view: int
-    lock: Block | None
+    locked_view: int
+    lock: Block | None = None
+    """Only in answer to a delegate whose own lock is older."""
 
 
 class Blocks(Call, frozen=True):

@@ -68,6 +68,18 @@ def test_commits_that_split_across_views_do_not_lock_the_ledger():
     assert ledger.audit.ledger[0].hash == d3.lock.hash
 
 
+def test_a_stalled_height_does_not_repeat_its_block_to_those_that_have_it():
+    ledger, kinds = Ledger(), []
+    ledger.drops = lambda sender, receiver, kind, fields: is_vote("commit", kind, fields)
+    ledger.trade(0.1)
+    ledger.pass_time(0.6)
+    ledger.drops = lambda sender, receiver, kind, fields: (
+        kinds.append("lock" if fields.get("lock") else kind) or kind == "vote"
+    )
+    ledger.pass_time(0.39)  # past a heartbeat, and short of the view's end
+    assert "status" in kinds and {"lock", "propose"}.isdisjoint(kinds)
+
+
 def one_delegate_gets_ahead(phase, crash=()):
     """Only d1 hears a phase's votes, and is then cut off while the others change the view."""
     ledger = Ledger()

@@ -126,6 +126,8 @@ class Delegate(Party):
             self.round.wanted[sender] = max(status.wanted_view, self.round.wanted[sender])
             if status.lock:
                 self.learn(status.lock)
+            elif status.locked_view < self.round.locked_view:
+                self.call(sender, replace(self._status(), lock=self.round.lock))
 
     def on_blocks(self, sender: str, call: Blocks) -> None:
         before = self.round.height
@@ -146,9 +148,20 @@ class Delegate(Party):
 
     def beat(self) -> None:
         """Say where it stands, and repeat this view's messages, since any may have been lost."""
-        for call in (self._status(), *self.round.view.sent):
-            self.call(DELEGATES, call)
+        self.call(DELEGATES, self._status())
+        for call in self.round.view.sent:
+            if isinstance(call, Propose):
+                self._propose_again(call)
+            else:
+                self.call(DELEGATES, call)
         self.after(self.charter.timeout_s / 2, "beat")
+
+    def _propose_again(self, call: Propose) -> None:
+        """Blocks are large: repeating them to all would choke a network that is already slow."""
+        voters = self.round.votes.get(("prepare", call.view, call.block.hash), {})
+        for delegate in self.charter.receivers(self.name, DELEGATES):
+            if delegate not in voters:
+                self.call(delegate, call)
 
     def time_out(self) -> None:
         self._ask_for_view(self.round.view.number + 1)
@@ -304,4 +317,4 @@ class Delegate(Party):
         super().take(self.name, call)
 
     def _status(self) -> Status:
-        return Status(self.round.height, self.round.wanted[self.name], self.round.lock)
+        return Status(self.round.height, self.round.wanted[self.name], self.round.locked_view)
