@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from brokerlab.experiments.hunt import shrinking
-from brokerlab.experiments.hunt.outcomes import Outcome
-from brokerlab.experiments.hunt.record import Examined, Tried
+from brokerlab.experiments.hunt.record import Examined, Rerun, Tried
+from brokerlab.experiments.hunt.reruns import Reruns
 from brokerlab.experiments.hunt.schedule import Trial, describe, renamed, scaled
 from brokerlab.experiments.hunt.timing import PATIENT_CALM_S
-from brokerlab.experiments.hunt.trials import Started, Trials
 
 CONFIRMATIONS = 10
 RELIABLE = 8
@@ -31,45 +29,32 @@ class Examination:
     """In a simulation, which `is_exact`, one run of a trial says all about it."""
 
     def __init__(
-        self, suspect: Tried, trials: Trials, say: Callable[[str], None], *, is_exact: bool
+        self, suspect: Tried, reruns: Reruns, say: Callable[[str], None], *, is_exact: bool
     ) -> None:
-        self._suspect, self._trials, self._say, self._is_exact = suspect, trials, say, is_exact
+        self._suspect, self._reruns, self._say, self._is_exact = suspect, reruns, say, is_exact
         self._check = suspect.outcome.checks[0]
-        self._calm_s = suspect.calm_s
-        self._failed: dict[str, tuple[Started, Outcome]] = {}
+        self._calm_s = PATIENT_CALM_S if is_exact else suspect.calm_s
+        self._failed: dict[str, Rerun] = {}
         """A failing run of each trial, by its description."""
         self._runs = 0
 
     def conclude(self) -> Examined:
-        try:
-            examined = self._conclude()
-            if examined.is_find:
-                self._failed.pop(describe(examined.trial), None)
-            return examined
-        finally:
-            for started, _ in self._failed.values():
-                started.discard()
-
-    def _conclude(self) -> Examined:
         suspect = self._suspect
-        if self._is_exact:
-            self._calm_s = PATIENT_CALM_S
         trial = self._repeated()
         if trial is None and self._is_exact:
             return Examined(suspect.number, False, SLOW_RECOVERY, suspect.trial, self._calm_s)
         if trial is None:
-            # A lost message is lost, however seldom. A recovery may have been slow just once.
-            is_find = suspect.outcome.is_about_messages
-            remark = "it did not come again in fresh labs"
-            found = (
-                suspect.trial,
-                self._calm_s,
-                0,
-                _REPEATS,
-                suspect.outcome.reasons,
-                suspect.folder,
+            return Examined(
+                suspect.number,
+                # A lost message is lost, however seldom. A recovery may have been slow just once.
+                is_find=suspect.outcome.is_about_messages,
+                remark="it did not come again in fresh labs",
+                trial=suspect.trial,
+                calm_s=self._calm_s,
+                runs=_REPEATS,
+                reasons=suspect.outcome.reasons,
+                folder=suspect.folder,
             )
-            return Examined(suspect.number, is_find, remark, *found)
         if not self._stays_wrong(trial):
             return Examined(suspect.number, False, SLOW_RECOVERY, trial, self._calm_s)
         stages = self._shrunk(trial)
@@ -78,12 +63,9 @@ class Examination:
             self._calm_s = PATIENT_CALM_S
             stages = self._shrunk(trial)
         best, tally = self._most_reliable(stages)
-        started, outcome = self._failed[describe(best)]
-        counts = tally.failures, tally.runs
-        folder = str(Path(*started.folder.parts[-2:]))
-        return Examined(
-            suspect.number, True, "", best, self._calm_s, *counts, outcome.reasons, folder
-        )
+        example = self._failed[describe(best)]
+        found = tally.failures, tally.runs, example.reasons, example.folder
+        return Examined(suspect.number, True, "", best, example.calm_s, *found)
 
     def _repeated(self) -> Trial | None:
         """The first of these that fails again: the likeliest schedule alone, or the whole trial."""
@@ -125,46 +107,38 @@ class Examination:
         return True
 
     def _most_reliable(self, stages: list[Trial]) -> tuple[Trial, _Tally]:
-        """The smallest if it always fails, the next if it nearly always does, or else the surest.
+        """The first that is more than just reliable, or else the one that fails most.
 
         The last resort is the same faults at half the pace, which widens most races.
         """
-        *tuned, fewest = stages
-        slower = tuple(scaled(schedule, 2) for schedule in fewest)
-        passes = CONFIRMATIONS - RELIABLE
+        slower = tuple(scaled(schedule, 2) for schedule in stages[0])
         tallies = []
-        for trial, allowed in [*((each, 0) for each in tuned), (fewest, passes), (slower, passes)]:
-            tally = self._confirm(trial, allowed)
-            if tally.failures > RELIABLE and tally.runs - tally.failures <= allowed:
+        for trial in [*stages, slower]:
+            tally = self._confirm(trial)
+            if tally.failures > RELIABLE:
                 return trial, tally
-            if describe(trial) in self._failed and (allowed or tally.runs == CONFIRMATIONS):
+            if describe(trial) in self._failed:
                 tallies.append((trial, tally))
         return max(tallies, key=lambda each: each[1].failures)
 
-    def _confirm(self, trial: Trial, allowed: int) -> _Tally:
-        """It stops once more runs have passed than are `allowed`."""
+    def _confirm(self, trial: Trial) -> _Tally:
+        """It stops once the trial can no longer prove reliable."""
         self._say(f"confirming in {CONFIRMATIONS} fresh runs: {describe(trial)}")
-        tally = _Tally()
+        tally, allowed = _Tally(), CONFIRMATIONS - RELIABLE
         while tally.runs < CONFIRMATIONS and tally.runs - tally.failures <= allowed:
-            count = min(self._trials.jobs, CONFIRMATIONS - tally.runs)
-            tally.failures += sum(self._run([trial] * count, self._calm_s))
+            count = min(self._reruns.jobs, CONFIRMATIONS - tally.runs)
+            tally.failures += self._failures(trial, self._calm_s, count)
             tally.runs += count
             self._say(f"  {tally.failures} of {tally.runs} failed")
         return tally
 
     def _fails(self, trial: Trial, calm_s: float | None = None) -> bool:
-        return self._run([trial], calm_s or self._calm_s)[0]
+        return bool(self._failures(trial, calm_s or self._calm_s, 1))
 
-    def _run(self, trials: list[Trial], calm_s: float) -> list[bool]:
-        """Whether each failed the same check as the suspect."""
-        self._runs += len(trials)
-        alike = []
-        for started, outcome in self._trials.run(trials, calm_s):
-            alike.append(self._check in outcome.checks)
-            if alike[-1] and calm_s == self._calm_s:
-                if earlier := self._failed.get(describe(started.trial)):
-                    earlier[0].discard()
-                self._failed[describe(started.trial)] = started, outcome
-            else:
-                started.discard()
-        return alike
+    def _failures(self, trial: Trial, calm_s: float, times: int) -> int:
+        """How many runs fail the same check as the suspect."""
+        self._runs += times
+        alike = [run for run in self._reruns.run(trial, calm_s, times) if self._check in run.checks]
+        if alike and calm_s == self._calm_s:
+            self._failed[describe(trial)] = alike[-1]
+        return len(alike)

@@ -14,6 +14,7 @@ from brokerlab.experiments.hunt import hunt_folder, traces
 from brokerlab.experiments.hunt.account import Account
 from brokerlab.experiments.hunt.examination import RELIABLE, SLOW_RECOVERY, Examination
 from brokerlab.experiments.hunt.record import Baseline, Examined, Record, Tried
+from brokerlab.experiments.hunt.reruns import Reruns
 from brokerlab.experiments.hunt.schedule import describe
 from brokerlab.experiments.hunt.search import Search
 from brokerlab.experiments.hunt.targets import targets_of
@@ -81,13 +82,17 @@ class Hunt:
             self._record = record
             pool = open_pool([self._file], jobs or usual, scheduler, self._say)
             jobs = jobs or pool.capacity(usual)
-            trials = Trials(self._files, self.out / hunt_folder.TRIALS, pool, jobs)
+            trials = Trials(
+                self._files, self.out / hunt_folder.TRIALS, pool, jobs, record.folders()
+            )
             try:
                 with pool:
                     self._take_baseline(trials)
                     self._search(trials, for_s)
             finally:
                 trials.discard_unread()
+                if self.find:
+                    hunt_folder.write_find(self.out, self.find, self._files)
                 if record.all(Tried):
                     hunt_folder.write_page(self.out, self._file.name, self.account, self.find)
 
@@ -108,10 +113,11 @@ class Hunt:
             self._say(f"`expect.{name}` is held to 0 once the faults are over")
 
     def _run_without_faults(self, trials: Trials) -> Baseline:
-        [(started, outcome)] = trials.run([()], 0)
+        started = trials.start((), 0)
+        outcome = trials.outcome(started)
         result = started.result.result()
         if outcome.verdict != "passed" and self._files.added_bounds:
-            started.discard()
+            trials.discard(started.place)
             self._files.added_bounds = []
             return self._run_without_faults(trials)
         if outcome.verdict != "passed":
@@ -128,7 +134,7 @@ class Hunt:
         boot_s = 0 if self._file.scenario.is_simulated else (history.zero - history.run.t) / 1e9
         source = self._provenance.after_run()
         routine = traces.labels(started.folder, history.zero + 1)
-        started.discard()
+        trials.discard(started.place)
         return Baseline(source, round(boot_s), round(load_s, 1), routine, self._files.added_bounds)
 
     def _search(self, trials: Trials, for_s: float) -> None:
@@ -159,11 +165,11 @@ class Hunt:
             started, calm_s = running.pop(number)
             outcome = trials.outcome(started)
             searched_s += time.monotonic() - began
-            place = str(started.folder.relative_to(self.out))
-            tried = Tried(number, started.trial, outcome, calm_s, before_s + searched_s, place)
+            total_s = before_s + searched_s
+            tried = Tried(number, started.trial, outcome, calm_s, total_s, started.place)
             self._record.add(tried)
             self._tell(tried, _learn(search, tried), deadline - time.monotonic())
-            self._tidy(tried, started)
+            self._tidy(tried, trials)
 
     def _next_to_read(self, running: dict[int, tuple[Started, float]]) -> int:
         """Simulations are read in their order, so that the seed fixes the whole hunt."""
@@ -183,10 +189,10 @@ class Hunt:
         for suspect in self._record.unexamined():
             if self.find and self.find.failures >= RELIABLE:
                 break
-            examined = Examination(suspect, trials, self._say, is_exact=is_exact).conclude()
+            reruns = Reruns(suspect.number, trials, self._record)
+            examined = Examination(suspect, reruns, self._say, is_exact=is_exact).conclude()
             self._record.add(examined)
-            if examined is self.find:
-                hunt_folder.write_find(self.out, examined, self._files)
+            reruns.keep_only(examined.folder)
             if examined.failures < RELIABLE:
                 self._say(f"{examined.remark or 'it does not fail reliably'}; the search goes on")
         return bool(self.find and self.find.failures >= RELIABLE)
@@ -204,13 +210,13 @@ class Hunt:
         if outcome.verdict in ("failed", "unjudged"):
             self._say("\n".join(f"  - {reason}" for reason in outcome.reasons))
 
-    def _tidy(self, tried: Tried, started: Started) -> None:
+    def _tidy(self, tried: Tried, trials: Trials) -> None:
         """Remove a run folder that shows nothing new, and give up if no run can be judged."""
         verdicts = [each.outcome.verdict for each in self._record.all(Tried)]
         verdict = tried.outcome.verdict
         is_surplus = verdict != "failed" and verdicts.count(verdict) > _KEPT_OF_A_SORT
         if verdict == "passed" or is_surplus:
-            started.discard()
+            trials.discard(tried.folder)
         if verdicts[-_MAX_UNJUDGED_IN_A_ROW:] == ["unjudged"] * _MAX_UNJUDGED_IN_A_ROW:
             cause = tried.outcome.reasons[0]
             raise CannotRun(f"{_MAX_UNJUDGED_IN_A_ROW} runs in a row could not be judged: {cause}")

@@ -38,6 +38,18 @@ class Tried(Event, tag="hunt-tried"):
     """Its run folder, which is kept unless it passed."""
 
 
+class Rerun(Event, tag="hunt-rerun"):
+    """A run in the examination of the trial with this number."""
+
+    number: int
+    trial: Trial
+    calm_s: float
+    checks: list[str]
+    """Those that failed."""
+    reasons: list[str]
+    folder: str
+
+
 class Examined(Event, tag="hunt-examined"):
     """What came of the failure of the trial with this number."""
 
@@ -60,7 +72,9 @@ class Record:
         self._events: list[Event] = []
         if self._path.exists():
             try:
-                self._events += EventReader(self._path).read(HuntBegan, Baseline, Tried, Examined)
+                self._events += EventReader(self._path).read(
+                    HuntBegan, Baseline, Tried, Rerun, Examined
+                )
             except (OSError, ValueError) as error:
                 raise BadInput(f"{self._path}: not the record of a hunt: {error}") from None
 
@@ -75,6 +89,10 @@ class Record:
 
     def all(self, kind: type[E]) -> list[E]:
         return [event for event in self._events if isinstance(event, kind)]
+
+    def folders(self) -> list[str]:
+        """Those of all runs so far, whether they were kept or not."""
+        return [each.folder for each in self._events if isinstance(each, Tried | Rerun)]
 
     def unexamined(self) -> list[Tried]:
         examined = {each.number for each in self.all(Examined)}

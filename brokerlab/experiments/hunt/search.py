@@ -59,7 +59,7 @@ class Search:
         """What the lab of this number goes through."""
         dice = Random(f"{self._seed} {number}")
         # A lab that has lost a host serves no further schedule, and may hide what earlier ones did.
-        if self._generator.can_lose_a_host and dice.random() < (0.5 if self._per_lab > 1 else 0.3):
+        if self._generator.can_lose_a_host and number % (2 if self._per_lab > 1 else 3) == 0:
             return (self._schedule(dice, lose_host=True),)
         schedules = [self._schedule(dice, lose_host=False)]
         # A fault that waits for an event could strike in a later schedule.

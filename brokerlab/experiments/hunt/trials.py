@@ -1,7 +1,7 @@
 """Runs trials, each as a scenario file of its own, through the pool that a sweep would use."""
 
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import count
@@ -24,30 +24,34 @@ class Started:
     result: Future[Result]
 
     @property
-    def file(self) -> Path:
-        return self.folder.with_suffix(".yaml")
-
-    def discard(self) -> None:
-        self.file.unlink(missing_ok=True)
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def place(self) -> str:
+        """Its run folder, from the hunt's."""
+        return f"{self.folder.parent.name}/{self.folder.name}"
 
 
 class Trials:
-    def __init__(self, trial_files: TrialFiles, folder: Path, pool: Pool, jobs: int) -> None:
+    def __init__(
+        self,
+        trial_files: TrialFiles,
+        folder: Path,
+        pool: Pool,
+        jobs: int,
+        used: Collection[str] = (),
+    ) -> None:
+        """`used` has the places of earlier runs, whose numbers no new one may take."""
         self.files, self.jobs = trial_files, jobs
         self.routine: Collection[str] = ()
         """The labels of the events that a run has without any fault."""
         self._folder, self._pool = files.make_subfolder(folder), pool
-        taken = [int(path.stem) for path in folder.iterdir() if path.stem.isdecimal()]
+        taken = [*map(_number, used), *map(_number, folder.iterdir())]
         self._numbers = count(max(taken, default=0) + 1)
         self._unread: list[Started] = []
 
     def start(self, trial: Trial, calm_s: float) -> Started:
         folder = self._folder / str(next(self._numbers))
-        self.files.write(folder.with_suffix(".yaml"), trial, calm_s)
-        self._unread.append(
-            Started(trial, folder, self._pool.submit(folder.with_suffix(".yaml"), folder))
-        )
+        file = folder.with_suffix(".yaml")
+        self.files.write(file, trial, calm_s)
+        self._unread.append(Started(trial, folder, self._pool.submit(file, folder)))
         return self._unread[-1]
 
     def outcome(self, started: Started) -> Outcome:
@@ -64,11 +68,17 @@ class Trials:
         self._unread.remove(started)
         return outcome
 
-    def run(self, trials: Sequence[Trial], calm_s: float) -> list[tuple[Started, Outcome]]:
-        started = [self.start(trial, calm_s) for trial in trials]
-        return [(each, self.outcome(each)) for each in started]
+    def discard(self, place: str) -> None:
+        folder = self._folder / str(_number(place))
+        folder.with_suffix(".yaml").unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
     def discard_unread(self) -> None:
         """Once the pool has ended: remove what an interruption left."""
         for started in self._unread:
-            started.discard()
+            self.discard(started.place)
+
+
+def _number(place: str | Path) -> int:
+    stem = Path(place).stem
+    return int(stem) if stem.isdecimal() else 0

@@ -1,12 +1,10 @@
 """Repeating, shrinking and confirming a failure, against labs whose truth is known."""
 
 from itertools import cycle
-from pathlib import Path
-from types import SimpleNamespace
 
 from brokerlab.experiments.hunt.examination import SLOW_RECOVERY, Examination
 from brokerlab.experiments.hunt.outcomes import Outcome
-from brokerlab.experiments.hunt.record import Tried
+from brokerlab.experiments.hunt.record import Rerun, Tried
 from brokerlab.experiments.hunt.schedule import Step
 
 NOISE = (Step(0, "freeze", "c1", 1), Step(0.3, "kill", "s1", 0.5))
@@ -24,24 +22,17 @@ class Labs:
     jobs = 2
 
     def __init__(self, fails):
-        self.fails, self.kept, self.runs = fails, set(), 0
+        self.fails = fails
 
-    def run(self, trials, calm_s):
-        return [self.run_one(trial, calm_s) for trial in trials]
-
-    def run_one(self, trial, calm_s):
-        self.runs += 1
-        self.kept.add(folder := Path("trials", str(self.runs)))
-        check = self.fails([step for schedule in trial for step in schedule], calm_s)
-        started = SimpleNamespace(trial=trial, folder=folder)
-        started.discard = lambda: self.kept.remove(folder)
-        return started, Outcome("failed", ["why"], [check]) if check else Outcome("passed")
+    def run(self, trial, calm_s, times):
+        steps = [step for schedule in trial for step in schedule]
+        checks = [self.fails(steps, calm_s) for _ in range(times)]
+        return [Rerun(1, trial, calm_s, [check] if check else [], [], "") for check in checks]
 
 
 def examine(fails, trial=(STORM,), check="lost", **outcome):
-    labs = Labs(fails)
     suspect = Tried(1, trial, Outcome("failed", ["why"], [check], **outcome), 1, 0, "trials/0")
-    return Examination(suspect, labs, lambda line: None, is_exact=False).conclude(), labs
+    return Examination(suspect, Labs(fails), lambda line: None, is_exact=False).conclude()
 
 
 def dies_while_the_standby_lags(steps, calm_s):
@@ -51,24 +42,23 @@ def dies_while_the_standby_lags(steps, calm_s):
 
 
 def test_a_failure_is_shrunk_in_faults_options_and_times():
-    find, labs = examine(dies_while_the_standby_lags, (NOISE, STORM), culprit=1)
+    find = examine(dies_while_the_standby_lags, (NOISE, STORM), culprit=1)
     assert find.trial == ((Step(0, "degrade", "b2", 2, {"loss": "20%"}), Step(1, "kill", "b1")),)
     assert (find.is_find, find.failures, find.runs) == (True, 10, 10)
-    assert labs.kept == {Path(find.folder)}
 
 
 def test_a_failure_that_needs_an_earlier_schedule_keeps_it():
     def fails(steps, calm_s):
         return "lost" if {"c1", "h2"} <= {step.target for step in steps} else None
 
-    find, _ = examine(fails, (NOISE, NOISE[1:], STORM[:3]), culprit=2)
+    find = examine(fails, (NOISE, NOISE[1:], STORM[:3]), culprit=2)
     assert [[step.target for step in schedule] for schedule in find.trial] == [["c1"], ["h2"]]
 
 
 def test_a_schedule_of_a_used_lab_is_repeated_with_the_roles_of_a_fresh_one():
     swapped = (Step(0, "degrade", "b1", 2, {"loss": "5%"}), Step(1, "kill", "b2"))
     swaps = {"b1": "b2", "b2": "b1"}
-    find, _ = examine(dies_while_the_standby_lags, (NOISE, swapped), culprit=1, swaps=swaps)
+    find = examine(dies_while_the_standby_lags, (NOISE, swapped), culprit=1, swaps=swaps)
     assert [step.target for step in find.trial[0]] == ["b2", "b1"]
 
 
@@ -76,8 +66,8 @@ def test_a_slow_recovery_is_no_find():
     def fails(steps, calm_s):
         return "never_recovered" if calm_s < 10 else None
 
-    examined, labs = examine(fails, check="never_recovered")
-    assert (examined.is_find, examined.remark, labs.kept) == (False, SLOW_RECOVERY, set())
+    examined = examine(fails, check="never_recovered")
+    assert (examined.is_find, examined.remark) == (False, SLOW_RECOVERY)
 
 
 def test_shrinking_slips_neither_to_a_slow_recovery_nor_to_another_failure():
@@ -87,18 +77,18 @@ def test_shrinking_slips_neither_to_a_slow_recovery_nor_to_another_failure():
             return "never_recovered"
         return "commands"
 
-    find, _ = examine(fails, check="never_recovered")
+    find = examine(fails, check="never_recovered")
     assert {step.target for step in find.trial[0]} == {"h2", "b2"}
 
 
 def test_a_loss_that_never_comes_again_is_a_find_and_a_stall_is_not():
-    loss, _ = examine(lambda steps, calm_s: None)
+    loss = examine(lambda steps, calm_s: None)
     assert (loss.is_find, loss.failures, loss.folder) == (True, 0, "trials/0")
-    assert not examine(lambda steps, calm_s: None, check="never_recovered")[0].is_find
+    assert not examine(lambda steps, calm_s: None, check="never_recovered").is_find
 
 
 def test_a_failure_that_comes_now_and_then_is_counted_as_it_is():
     turns = cycle(["lost", None])
-    find, _ = examine(lambda steps, calm_s: next(turns))
+    find = examine(lambda steps, calm_s: next(turns))
     assert find.is_find
     assert (find.failures, find.runs) == (3, 6)

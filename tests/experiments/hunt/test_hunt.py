@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from brokerlab.cli.main import app
 from brokerlab.experiments import pools, simulation_pool
 from brokerlab.experiments.hunt import hunt
-from brokerlab.experiments.hunt.record import Record, Tried
+from brokerlab.experiments.hunt.record import Record, Rerun, Tried
 from brokerlab.experiments.hunt.schedule import Step
 from brokerlab.experiments.hunt.trial_files import TrialFiles
 from brokerlab.experiments.hunt.trials import Trials
@@ -74,12 +74,12 @@ def command(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
 
-def hunt_until(file, out, runs, monkeypatch, seed=1):
+def hunt_until(file, out, runs, monkeypatch, seed=1, kind=Tried):
     """Interrupts it as Ctrl-C would, and returns all trials so far."""
     submit = InProcess.submit
 
     def interrupting(pool, *arguments):
-        if len(Record(out).all(Tried)) == runs:
+        if len(Record(out).all(kind)) == runs:
             raise KeyboardInterrupt
         return submit(pool, *arguments)
 
@@ -89,9 +89,14 @@ def hunt_until(file, out, runs, monkeypatch, seed=1):
     return [tried.trial for tried in Record(out).all(Tried)]
 
 
-def test_a_planted_fault_is_found_shrunk_and_repeats_from_its_file(file, tmp_path):
+def test_a_planted_fault_is_found_shrunk_and_repeats_from_its_file(file, tmp_path, monkeypatch):
     plant(file, "self.follow(None)", "self.follow(None)\n        self.on_hello = lambda g: None")
+    hunt_until(file, tmp_path / "out", 5, monkeypatch, kind=Rerun)
+    earlier = Record(tmp_path / "out").all(Rerun)
     done = command("hunt", file, "--out", tmp_path / "out")
+    reruns = Record(tmp_path / "out").all(Rerun)
+    assert reruns[5].trial != earlier[0].trial, "the examination began again"
+    assert len(list((tmp_path / "out/trials").glob("*/result.json"))) == 2
     assert done.exit_code == 1
     text = (tmp_path / "out/found.yaml").read_text()
     assert "It failed in 10 of 10 fresh runs." in text
@@ -177,7 +182,8 @@ def test_a_lab_recovers_between_schedules_and_ends_when_it_is_whole(tmp_path):
     files = TrialFiles(load_scenario(Path(__file__).with_name("planted") / "cluster.yaml"))
     trial = ((Step(0, "kill", "b1", 0.1),), (Step(0, "power-off", "b2", 0.1),))
     with Children() as pool:
-        [(started, outcome)] = Trials(files, tmp_path, pool, 1).run([trial], 0.1)
+        trials = Trials(files, tmp_path, pool, 1)
+        outcome = trials.outcome(started := trials.start(trial, 0.1))
     assert (outcome.verdict, len(outcome.traces)) == ("passed", 2), outcome.reasons
     assert all("broker-joining" in trace.events for trace in outcome.traces)
     events = map(json.loads, (started.folder / "history.jsonl").read_text().splitlines())
