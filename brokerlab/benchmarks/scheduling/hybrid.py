@@ -26,7 +26,8 @@ WORKFLOWS = (
     "second over 20 to 60 s, which must process 60% of them, and then layers of batch tasks with "
     "limits of 10 to 20 s. `sampled` reads just that 60% and searches nothing. `heft` and "
     "`earliest-finish` get the untuned numbers of cores, process all data and ignore prices. With "
-    "faults, two workers die 10 s in, for 30 s. The quick form has a quarter of the tasks. "
+    "faults, two workers die 10 s in, for 30 s. Quick, chapters 3 and 4 have a quarter of the "
+    "tasks. "
 )
 
 
@@ -182,6 +183,7 @@ def on_edge_and_cloud(trials: Trials, quick: bool) -> Study:
 
 
 def cooperating(trials: Trials, quick: bool) -> Study:
+    """It has no smaller form: a quarter of a workflow fits one centre, and needs no others."""
     title, tiers = "Hybrid, chapter 5", hybrid_scenarios.cooperating()
     medium, large = Shape(20, 45, 4), Shape(36, 73, 12)
     settings = {
@@ -198,7 +200,7 @@ def cooperating(trials: Trials, quick: bool) -> Study:
         "cloud only": hybrid(placement="groups"),
     }
     found = _compare(
-        trials, quick, title, settings, always, {"sampled": hybrid(estimator="sampled")}
+        trials, False, title, settings, always, {"sampled": hybrid(estimator="sampled")}
     )
     longest = "large, windows 180%"
     cases = ("medium", COST, 40), (longest, TIME, 50), (longest, COST, 85)

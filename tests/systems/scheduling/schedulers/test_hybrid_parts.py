@@ -130,3 +130,11 @@ def test_occupancy_agrees_with_counting_second_by_second():
         assert occupancy.first_start(ready, length, 6 - cores) == start
         occupancy = occupancy.plus(start, start + length, cores, now)
         busy[start : start + length] = [count + cores for count in busy[start : start + length]]
+
+
+def test_the_profiled_search_passes_a_ridge_beside_the_untuned_setting():
+    def objective(settings):
+        kept = settings.prod(axis=2).mean(axis=1)
+        return kept + ((kept > 0.6) & (kept < 1))
+
+    assert estimators.profiled_descent(objective, np.array([0.5])).prod() == pytest.approx(0.5)

@@ -5,6 +5,7 @@ feasible if both are at most 1, and their product is at least the stream's floor
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,15 +82,22 @@ def gradient_descent(objective: Objective, floors: Floats) -> Floats:
             rises.append(objective(setting * (1 + nudges)) - objective(setting * (1 - nudges)))
         return np.concatenate(rises).reshape(setting.shape) / (2 * _DIFFERENCE * setting)
 
-    return _descend(objective, floors, gradient)
+    return _descend(objective, floors, untuned(floors), gradient)
 
 
 def profiled_descent(objective: Objective, floors: Floats) -> Floats:
-    """AC-GDHW: the slopes come from a profile, in which all streams are set alike."""
+    """AC-GDHW: the slopes come from a profile, in which all streams are set alike.
+
+    It starts at the best feasible point of the profile: regrouping makes the objective jump, and
+    the slopes at the untuned corner may lead nowhere.
+    """
     axis = np.linspace(floors.min(), 1, PROFILE_POINTS)
     grid = np.stack(np.meshgrid(axis, axis, indexing="ij"), axis=-1).reshape(-1, 1, 2)
     profile = objective(grid.repeat(len(floors), axis=1)).reshape(len(axis), len(axis))
-    return _descend(objective, floors, lambda setting: profile_slopes(profile, axis, setting))
+    feasible = grid.prod(axis=-1).ravel() >= floors.min()
+    best = grid[np.where(feasible, profile.ravel(), np.inf).argmin()]
+    start = repaired(best.repeat(len(floors), axis=0), floors)
+    return _descend(objective, floors, start, partial(profile_slopes, profile, axis))
 
 
 def profile_slopes(profile: Floats, axis: Floats, setting: Floats) -> Floats:
@@ -100,12 +108,13 @@ def profile_slopes(profile: Floats, axis: Floats, setting: Floats) -> Floats:
     return nearest
 
 
-def _descend(objective: Objective, floors: Floats, gradient: Callable[[Floats], Floats]) -> Floats:
-    """From the untuned setting, take the best of ever shorter steps until none improves.
+def _descend(
+    objective: Objective, floors: Floats, setting: Floats, gradient: Callable[[Floats], Floats]
+) -> Floats:
+    """From a setting, take the best of ever shorter steps until none improves.
 
     Steps are taken in logarithms, where a stream at its floor can slide along it.
     """
-    setting = untuned(floors)
     value = objective(setting[None])[0]
     for _ in range(MAX_STEPS):
         slopes = gradient(setting) * setting
