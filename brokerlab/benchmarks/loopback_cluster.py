@@ -34,7 +34,8 @@ class LoopbackCluster:
             tls["ca-file"] = security.tls_ca_file
             config = {"distributed": {"comm": {"require-encryption": True, "tls": tls}}}
             (self._folder / "dask.json").write_text(json.dumps(config))
-            self._stack.enter_context(dask.config.set({"distributed.comm.tls": tls}))
+            own = {f"distributed.comm.tls.{key}": value for key, value in tls.items()}
+            self._stack.enter_context(dask.config.set(own))
             self.variables = {"DASK_CONFIG": str(self._folder / "dask.json")}
             """What another process needs to reach it."""
             self._start_scheduler()

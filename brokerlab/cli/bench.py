@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from brokerlab.cli.scenario import Scheduler
+from brokerlab.cli.scenario import DaskAddress
 
 
 def bench(
@@ -20,7 +20,7 @@ def bench(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the benchmark."),
     ] = None,
-    scheduler: Scheduler = None,
+    scheduler: DaskAddress = None,
 ) -> None:
     """Run a shipped benchmark. The same command resumes it. Exit 1 if it finds a fault."""
     from brokerlab.benchmarks import catalogue

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from brokerlab.cli.scenario import File, Overrides, Scheduler, say
+from brokerlab.cli.scenario import DaskAddress, File, Overrides, say
 from brokerlab.formats.errors import BadInput, CannotRun
 from brokerlab.formats.units import DURATION
 
@@ -35,7 +35,7 @@ def hunt(
         int | None,
         typer.Option(min=1, max=256, help="Runs at a time.", show_default="2 for built-in clients"),
     ] = None,
-    scheduler: Scheduler = None,
+    scheduler: DaskAddress = None,
 ) -> None:
     """Search for faults that fail a scenario. Exit 1 and found.yaml on a find, else 0."""
     from brokerlab.experiments.hunt.hunt import Hunt

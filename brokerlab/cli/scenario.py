@@ -19,7 +19,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change one value, like faults.0.at=2s."),
 ]
-Scheduler = Annotated[
+DaskAddress = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, like tls://host:8786."),
 ]
@@ -91,7 +91,7 @@ def sweep(
     commands: Annotated[
         bool, typer.Option("--commands", help="Print the remaining runs' commands; run nothing.")
     ] = False,
-    scheduler: Scheduler = None,
+    scheduler: DaskAddress = None,
 ) -> None:
     """Run a scenario over values and seeds. The same command resumes it."""
     from brokerlab.cli.scenario_output import show_table
