@@ -124,6 +124,7 @@ class Cluster:
             self._views.inherit(self.health.chain())
         self._next_hops.recall(self._tables.read_note(_NEXT_HOPS_NOTE, dump) or {})
         self.audit(dpid, dump, False, now)
+        self.client_list.ask_back()
         self.health.switch_up(dpid)
         self._views.switch_up(dpid)
 
@@ -330,7 +331,8 @@ class Cluster:
             chain_rules = chain.rules(pipeline, dpid, sites, chained, paths)
             yield RuleSet("chain", (sites, chained, paths), chain_rules)
         if isinstance(self._policy, SwitchPolicy):
-            yield RuleSet("placing", sites, switch_placement.standing_rules(pipeline, dpid, sites))
+            standing = switch_placement.standing_rules(pipeline, dpid, sites, self._has_listeners)
+            yield RuleSet("placing", sites, standing)
             slots = [site for site in self._placement.slots if paths.joined(dpid, site.place.dpid)]
             slot_rules = switch_placement.slot_rules(pipeline, dpid, slots, self._has_listeners)
             yield RuleSet("slots", slots, slot_rules)

@@ -134,6 +134,10 @@ class Status(Struct, frozen=True, kw_only=True, tag=True):
     """The queues whose type cannot be replicated."""
 
 
+ANY_SWITCH = -1
+"""Stands for the switch of a client that only a listener has seen."""
+
+
 class Client(NamedTuple):
     """A client's end of a connection to the virtual IP."""
 
@@ -150,7 +154,8 @@ class Clients(Struct, frozen=True, kw_only=True, tag=True):
 
     version: int = VERSION
     master: int
-    """The first epoch of the master that made the list."""
+    """The first epoch of the master that made the list, and one more each time that it asks for the
+    earlier lists back."""
     clients: tuple[Client, ...] = ()
 
 

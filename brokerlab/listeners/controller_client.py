@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -58,7 +59,7 @@ class ControllerClient:
                     message = decode(line, View)
                     if isinstance(message, View):
                         self._viewed(message)
-                    elif earlier := self._clients.replace(message):
+                    elif earlier := self._clients.replace(message, time.monotonic()):
                         writer.write(encode(earlier))
             finally:
                 self._writers.remove(writer)

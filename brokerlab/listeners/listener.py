@@ -15,6 +15,7 @@ from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners import life_cycle
 from brokerlab.listeners.broker_process import BrokerProcess
+from brokerlab.listeners.capture.placed_clients import PlacedClients
 from brokerlab.listeners.capture.reader import CaptureReader
 from brokerlab.listeners.capture.repair_buffer import RepairBuffer
 from brokerlab.listeners.capture.ring import Ring
@@ -48,6 +49,7 @@ class Listener:
         config: ListenerConfig,
         new_replica: Callable[[ReplicaContext], Replica],
         capture: Ring,
+        placed: PlacedClients,
         evidence_file: EvidenceFile,
         events: EventLog,
         tasks: asyncio.TaskGroup,
@@ -74,7 +76,7 @@ class Listener:
         tls = tls_context(config.credentials, server=False)
         self._peers = PeerClient(config, tls, local.repair_buffer)
         self.peer_server = PeerServer(local)
-        self._clients = KeptClients(config.state)
+        self._clients = KeptClients(config.state, placed.read)
         self._controllers = ControllerClient(tls, self._status, self._viewed, self._clients)
         owner = Owner(
             local.read_capture,

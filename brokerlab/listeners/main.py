@@ -13,6 +13,7 @@ from brokerlab.formats.events.log import EventLog
 from brokerlab.formats.listener_config import ListenerConfig
 from brokerlab.listeners.amqp.replica import amqp_replicas
 from brokerlab.listeners.capture import admission, forwarding
+from brokerlab.listeners.capture.placed_clients import PlacedClients
 from brokerlab.listeners.capture.ring import Ring
 from brokerlab.listeners.evidence_file import EvidenceFile
 from brokerlab.listeners.listener import Listener
@@ -49,10 +50,11 @@ async def _run(config: ListenerConfig, evidence_file: EvidenceFile, events: Even
     )
     with (
         closing(Ring(config.interface, config.virtual_ip, config.port)) as capture,
+        closing(PlacedClients(config)) as placed,
         admission.installed(config),
         forwarding.installed(config),
     ):
-        listener = Listener(config, new_replica, capture, evidence_file, events, tasks)
+        listener = Listener(config, new_replica, capture, placed, evidence_file, events, tasks)
         try:
             server = await asyncio.start_server(
                 listener.peer_server.attend, *address, ssl=tls, limit=READ_BUFFER_BYTES

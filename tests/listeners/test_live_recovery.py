@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from brokerlab.controller_apps.openflow.tables import Tables
 from brokerlab.testbed.components.component import BROKERLAB
 from brokerlab.testbed.components.controllers import VirtualIp
 from brokerlab.testbed.components.mosquitto import Mosquitto
@@ -53,6 +52,16 @@ def wait_until_whole(lab, since, *brokers):
     for broker in brokers:
         lab.wait_for("broker-serving", after=since, broker=broker)
     lab.wait_until(lambda: lab.serving() == ["b1", "b2"], "both brokers")
+
+
+def is_vouched_for(lab, broker):
+    return "brokerlab_vouching" in lab.run(broker, ["nft", "list", "tables"]).stdout
+
+
+def wait_for_switch_to_place(lab, primary):
+    slots = "dump-flows", "s1", f"table={lab.component(VirtualIp).tables.pick}"
+    lab.wait_until(lambda: is_vouched_for(lab, primary), "its listener's word")
+    lab.wait_until(lambda: "multipath" in lab.network.ovs.ofctl(*slots), "the switch's rules")
 
 
 def test_both_listeners_restart_and_the_primary_confirms_meanwhile(rig):
@@ -109,6 +118,22 @@ def test_a_client_that_only_waits_is_reset_when_the_switch_and_the_controller_re
     wait_until_whole(lab, since, "b1", "b2")
 
 
+def test_a_client_that_came_with_no_controller_is_reset_when_the_switch_has_rebooted(rig):
+    lab = rig.lab
+    wait_for_switch_to_place(lab, rig.primary())
+    faults = [lab.inject("kill", "c1")]
+    with lab.inside("h1"):
+        waiting = socket.create_connection((str(VIRTUAL_IP), 1883), 30)
+    with waiting:
+        faults.append(lab.inject("kill", "s1"))
+        since = time.monotonic_ns()
+        for fault in faults:
+            fault.heal()
+        with pytest.raises(ConnectionResetError):
+            waiting.recv(1)
+    wait_until_whole(lab, since, "b1", "b2")
+
+
 def test_a_mosquitto_that_restarted_waits_for_the_standby_that_has_what_it_did_not_save(rig):
     lab, mailbox = rig.lab, Mailbox(rig)
     primary, since = mailbox.fill(), time.monotonic_ns()
@@ -133,15 +158,10 @@ def test_a_controller_that_stops_in_order_evicts_nobody_as_it_goes(rig):
     lab.wait_until(lambda: lab.serving() == ["b1", "b2"], "both brokers")
 
 
-def is_vouched_for(lab, broker):
-    return "brokerlab_vouching" in lab.run(broker, ["nft", "list", "tables"]).stdout
-
-
 def test_with_no_controller_the_primary_takes_new_clients_until_it_restarts(rig, monkeypatch):
     lab, mailbox = rig.lab, Mailbox(rig)
     primary = mailbox.fill()
-    lab.wait_until(lambda: is_vouched_for(lab, primary), "its listener's word")
-    lab.wait_until(lambda: "multipath" in slot_rules(lab), "the switch to place connections")
+    wait_for_switch_to_place(lab, primary)
     controller, since = lab.inject("kill", "c1"), time.monotonic_ns()
     monkeypatch.setattr(rig, "expects_controller", False)
     client = rig.connect()
@@ -157,10 +177,6 @@ def test_with_no_controller_the_primary_takes_new_clients_until_it_restarts(rig,
     controller.heal()
     wait_until_whole(lab, since, primary)
     assert mailbox.read() == [*mailbox.sent, "late"]
-
-
-def slot_rules(lab):
-    return lab.network.ovs.ofctl("dump-flows", "s1", f"table={Tables.starting_at(100).pick}")
 
 
 def test_what_a_restart_took_is_merged_back_from_a_standby_whose_listener_died_too(rig):

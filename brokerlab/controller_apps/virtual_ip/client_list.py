@@ -19,18 +19,23 @@ class ClientList:
         self._connections = connections
         self._master = master
         self._due = float("-inf")
-        self._must_resend = False
+        self._made_for: object = None
         self.latest: Clients | None = None
         """A new object whenever listeners are to be sent it."""
 
     def refresh(self, now: float) -> None:
+        """A connection that came and went calls for a list too, so that listeners forget it."""
         if now < self._due:
             return
         current = Clients(master=self._master, clients=self._connections.clients())
-        if current != self.latest or self._must_resend:
-            self.latest, self._must_resend = current, False
+        if (state := (current, self._connections.added)) != self._made_for:
+            self.latest, self._made_for = current, state
         self._due = now + PAUSE_S + PAUSE_PER_CLIENT_S * len(current.clients)
+
+    def ask_back(self) -> None:
+        """A switch that connects may have placed clients meanwhile, and then lost its rules."""
+        self._master += 1
 
     def handed_back(self, earlier: Clients, now: float) -> None:
         self._connections.reset_unknown(earlier.clients, now)
-        self._must_resend = True
+        self._made_for = None

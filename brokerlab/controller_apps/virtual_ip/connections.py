@@ -30,7 +30,7 @@ from brokerlab.controller_apps.virtual_ip.pipeline import (
 )
 from brokerlab.controller_apps.virtual_ip.probes import OUR_TTL
 from brokerlab.controller_apps.virtual_ip.resets import Key, Resets, Stranded, key_of
-from brokerlab.formats.control import Client
+from brokerlab.formats.control import ANY_SWITCH, Client
 from brokerlab.formats.events.controller import ConnectionClosed, ConnectionOpened
 from brokerlab.protocols import packets
 from brokerlab.protocols.packets import ACK, SYN, End, Segment
@@ -90,6 +90,8 @@ class Connections:
         self.waiting: dict[Connection, None] = {}
         """Those whose SYN has not been passed on, oldest first."""
         self.counts: Counter[str] = Counter()
+        self.added = 0
+        """How many there have been in all."""
         self.cache_doubts = 0
         """Grows whenever a switch may have kept a connection's old way in its cache."""
 
@@ -134,6 +136,7 @@ class Connections:
         """Record a connection that has no broker yet. `dpid` is where its client was seen."""
         known = Connection(client, service, self.entry_of(client, dpid), now)
         self._by_client[known.key] = known
+        self.added += 1
         self.resets.cancel(known.key)
         return known
 
@@ -296,8 +299,9 @@ class Connections:
     def reset_unknown(self, clients: Iterable[Client], now: float) -> None:
         """Reset those of an earlier master's clients whose connections no switch has listed."""
         service = self._pipeline.ports[0]
-        for mac, ip, port, dpid, broker in clients:
-            key = ip, port, service
+        reached = next(filter(self._fabric.reaches, self._fabric.switches), ANY_SWITCH)
+        for mac, ip, port, listed_at, broker in clients:
+            key, dpid = (ip, port, service), reached if listed_at == ANY_SWITCH else listed_at
             if key not in self._by_client and key not in self.resets:
                 self.resets.begin(self._stranded(End(mac, ip, port), service, dpid, broker, now))
 

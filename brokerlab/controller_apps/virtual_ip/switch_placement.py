@@ -16,12 +16,14 @@ from brokerlab.controller_apps.openflow.rules import (
     Copy,
     Hash,
     Learn,
+    Output,
     Resubmit,
     Rule,
     Set,
     rule,
 )
 from brokerlab.controller_apps.virtual_ip.pipeline import (
+    COPY_MACS,
     LOOKUP_PRIORITY,
     REPORT,
     STEERED,
@@ -43,7 +45,7 @@ _ACCEPTANCE: dict[str, Any] = TCP | {"tcp_flags": (SYN | ACK, SYN | ACK)}
 
 
 def standing_rules(
-    pipeline: Pipeline, dpid: int, sites: Sequence[BrokerLocation]
+    pipeline: Pipeline, dpid: int, sites: Sequence[BrokerLocation], has_listeners: bool
 ) -> Iterator[Rule]:
     """What a switch holds whichever brokers it may choose."""
     tables = pipeline.tables
@@ -60,9 +62,22 @@ def standing_rules(
         draw = Set("reg1", SWITCH_PORTS.start), Hash("reg1", 15, len(SWITCH_PORTS), tried + 1)
         check = Set("reg3", 0), Resubmit(tables.taken), Set("reg2", tried + 1)
         yield rule(tables.remap, 1, *draw, *check, Resubmit(tables.remap), reg3=1, reg2=tried)
-    for site in sites:
-        if site.place.dpid == dpid:
-            yield rule(tables.remap, 1, *_commit(pipeline, site), **TCP, reg3=0, eth_dst=site.mac)
+    local = [site for site in sites if site.place.dpid == dpid]
+    # Listeners keep a client's address for the next master, in case the switch loses its rules.
+    ports = sorted({site.place.port for site in local if has_listeners})
+    show_listeners: list[Action] = [Set("eth_dst", COPY_MACS[0]), *map(Output, ports)]
+    for site in local:
+        yield rule(
+            tables.remap,
+            1,
+            *_learn_way_to(pipeline, site),
+            REPORT,
+            *show_listeners,
+            *(Set("eth_dst", site.mac), Set("reg0", TO_BROKER), rewrite),
+            **TCP,
+            reg3=0,
+            eth_dst=site.mac,
+        )
 
 
 def slot_rules(
@@ -121,7 +136,7 @@ def _acceptance_rules(
         yield rule(tables.pick, 2, *accept, **sender | owner, reg0=0, tcp_src=port)
 
 
-def _commit(pipeline: Pipeline, site: BrokerLocation) -> tuple[Action, ...]:
+def _learn_way_to(pipeline: Pipeline, site: BrokerLocation) -> tuple[Action, ...]:
     mapped, to_broker = Copy("reg1", "reg1", 32), Set("reg0", TO_BROKER)
     owner = (
         *(Set("reg3", 1), Copy("tcp_src", "reg1", 16), Copy("ipv4_src", "reg2", 32)),
@@ -131,7 +146,6 @@ def _commit(pipeline: Pipeline, site: BrokerLocation) -> tuple[Action, ...]:
     return (
         _learn_from_client(pipeline, site, to_broker, mapped, Set("eth_dst", site.mac)),
         Learn(pipeline.tables.taken, 1, site.cookie, (mapped,), owner),
-        *(REPORT, to_broker, Resubmit(pipeline.tables.rewrite)),
     )
 
 

@@ -16,7 +16,7 @@ FIRST_CLIENT_PORT = 1024
 
 SOL_PACKET = 263
 _ETH_P_ALL, _ADD_MEMBERSHIP, _STATISTICS, _PROMISCUOUS = 3, 1, 6, 1
-_SO_ATTACH_FILTER, _SO_RCVBUFFORCE = 26, 33
+_SO_ATTACH_FILTER, SO_RCVBUFFORCE = 26, 33
 _LARGEST_PACKET = 1 << 17
 
 
@@ -70,7 +70,7 @@ class Capture:
             raise CannotRun("capturing needs root, or CAP_NET_RAW and CAP_NET_ADMIN") from None
         try:
             attach_filter(raw, _filter(client, port))
-            raw.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, BUFFER_BYTES)
+            raw.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, BUFFER_BYTES)
             # Plain copies are not addressed to this host.
             member = struct.pack("iHH8x", socket.if_nametoindex(interface), _PROMISCUOUS, 0)
             raw.setsockopt(SOL_PACKET, _ADD_MEMBERSHIP, member)
