@@ -33,7 +33,7 @@ def examine() -> list[Finding]:
             f"{sys.executable} -m pip install mininet",
         ),
         Finding(
-            "compiled modules, without which listeners take three times the CPU",
+            "compiled modules, without which listeners are slower",
             compiled.is_in_use(),
             f"{requirements.install_command('gcc', 'python3-dev')}, and install brokerlab again",
             required=False,
