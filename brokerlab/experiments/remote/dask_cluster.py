@@ -21,13 +21,17 @@ class DaskCluster:
         advice = "write it like tls://host:8786"
         if not address.strip():
             raise BadInput(f"--scheduler: the address is empty; {advice}")
+        # In two steps, since one that failed to connect must be closed too, or it hangs at exit.
+        self._client: Any = distributed.Client.__new__(distributed.Client)
         try:
-            self._client: Any = distributed.Client(
+            self._client.__init__(
                 address, timeout=_CONNECT_S, set_as_default=False, name="brokerlab"
             )
-        except ValueError as error:
-            raise BadInput(f"--scheduler {address}: {error}; {advice}") from None
         except Exception as error:  # Each transport has errors of its own.
+            with contextlib.suppress(Exception):
+                self._client.close()
+            if isinstance(error, ValueError):
+                raise BadInput(f"--scheduler {address}: {error}; {advice}") from None
             cause = str(error.__cause__ or error).rpartition(">: ")[2]
             hint = "check that it runs, and for tls:// the certificates in Dask's configuration"
             raise CannotRun(f"cannot reach the scheduler at {address}: {cause}; {hint}") from None
