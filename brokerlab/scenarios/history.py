@@ -4,12 +4,12 @@ import contextlib
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import networkx as nx
 import numpy as np
@@ -40,6 +40,7 @@ from brokerlab.formats.events.run import (
 )
 
 Ints = NDArray[np.int64]
+T = TypeVar("T")
 
 NEVER = 2**62
 """The time of what did not happen. Later than all others, and safe to subtract from."""
@@ -90,6 +91,7 @@ class History:
         self._lines: defaultdict[str, list[bytes]] = defaultdict(list)
         self._decoded: dict[type, list[Any]] = {}
         self._columns: dict[type, dict[str, Ints]] = {}
+        self._derived: dict[object, object] = {}
         self.last = 0
         """The time of the latest event."""
         with self._decoding():
@@ -154,6 +156,12 @@ class History:
                 if len(column) != len(times):
                     raise ValueError(f"a `{kind.tag()}` event has columns of unequal lengths")
         return {name: np.frombuffer(c, np.int64) for name, c in {"t": times, **columns}.items()}
+
+    def derived(self, make: Callable[["History"], T]) -> T:
+        """What a function makes of this history. It is made once, and lasts as long."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return cast(T, self._derived[make])
 
     def count(self, tag: str) -> int:
         """How many events have this name, which need not be one that this release writes."""

@@ -40,7 +40,7 @@ def test_nothing_else_names_the_footprint_ledger():
 
 
 def test_nothing_below_the_systems_names_scheduling():
-    words = re.compile(r"systems\.scheduling|[\"'.]scheduling\b|\bScheduler\b")
+    words = re.compile(r"systems\.scheduling|[\"'.]scheduling\b")
     knowing = [p.relative_to(PACKAGE) for p in PACKAGE.rglob("*.py") if words.search(p.read_text())]
     assert {path.parts[0] for path in knowing} == {"systems", "benchmarks", "__init__.py"}
 

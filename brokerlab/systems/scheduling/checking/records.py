@@ -71,11 +71,16 @@ class Records:
 
     @classmethod
     def of(cls, history: History) -> "Records | None":
+        """None for a run without tasks."""
+        return history.derived(cls._read)
+
+    @classmethod
+    def _read(cls, history: History) -> "Records | None":
         workers = history.first(events.WorkersNamed)
         return cls(history, workers) if workers else None
 
     def _table(self, kind: type[Batch]) -> dict[str, Ints]:
-        columns = self.history.columns(kind)
+        columns = self.history.join(kind)
         # The source writes last, so a run that was cut short may name tasks that it lacks.
         if "task" in columns and not (known := columns["task"] < len(self.tasks["t"])).all():
             if self.history.complete:
