@@ -37,6 +37,15 @@ WFFORMAT = json.dumps(
         },
     }
 )
+WFFORMAT_14 = """{"schemaVersion": "1.4", "workflow": {"tasks": [
+  {"name": "B", "id": "ID2", "parents": ["A"], "runtimeInSeconds": 2,
+   "files": [{"name": "mid", "link": "input", "sizeInBytes": 2000000}]},
+  {"name": "A", "id": "ID1", "parents": [], "runtimeInSeconds": 1, "cores": 1,
+   "files": [{"name": "raw", "link": "input", "sizeInBytes": 1000000},
+             {"name": "mid", "link": "output", "sizeInBytes": 2000000}]}]}}"""
+WFFORMAT_12 = WFFORMAT_14.replace("InSeconds", "").replace("InBytes", "").replace("tasks", "jobs")
+WFFORMAT_14_BY_ID = WFFORMAT_14.replace('"name": "A", "id": "ID1"', '"name": "x", "id": "A"')
+WFFORMAT_14_BY_ID = WFFORMAT_14_BY_ID.replace('"name": "B", "id": "ID2"', '"name": "y", "id": "B"')
 
 
 @pytest.fixture
@@ -52,7 +61,11 @@ def refusal(tmp_path):
     return refusal
 
 
-@pytest.mark.parametrize("content", [DAX, WFFORMAT])
+@pytest.mark.parametrize(
+    "content",
+    [DAX, WFFORMAT, WFFORMAT_14, WFFORMAT_14_BY_ID, WFFORMAT_12],
+    ids=["dax", "1.5", "1.4", "1.4-by-id", "1.2"],
+)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_both_formats_give_the_same_run(tmp_path, content, encoding):
     (tmp_path / "in").write_text(content, encoding, newline="\r\n")
@@ -86,7 +99,13 @@ def test_both_formats_give_the_same_run(tmp_path, content, encoding):
         (WFFORMAT, 'Seconds": 2', 'Seconds": "2"', "execution.tasks[1].runtimeInSeconds"),
         (WFFORMAT, 'Seconds": 2', 'Seconds": 2, "coreCount": 2.5', "'B' needs 3 cores"),
         (WFFORMAT, "1000000}", "-1}", "task 'A' has the file 'raw' with a negative size"),
-        (WFFORMAT, "specification", "tasks", "older than WfFormat 1.5"),
+        (WFFORMAT, "specification", "plan", "has neither `workflow.specification` nor"),
+        (WFFORMAT_14, '["A"]', '["X"]', "workflow.tasks[0]: task 'B' has the unknown parent 'X'"),
+        (WFFORMAT_14, '"parents": []', '"parents": ["B"]', "tasks[1]: task 'A' is on a cycle"),
+        (WFFORMAT_14, 'Seconds": 2', 'Seconds": -2', "tasks[0]: task 'B' has a negative time"),
+        (WFFORMAT_14, '"runtimeInSeconds": 2,', "", "task 'B' has no `runtimeInSeconds`"),
+        (WFFORMAT_14, '"cores": 1', '"cores": 3', "tasks[1]: task 'A' needs 3 cores"),
+        (WFFORMAT_14, '"output"', '"log"', "the file 'mid' as neither `input` nor `output`"),
         (WFFORMAT, "}}}", "", "in:1: neither DAX nor JSON"),
     ],
     ids=lambda value: value[:12],
