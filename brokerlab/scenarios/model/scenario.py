@@ -213,6 +213,8 @@ class Scenario(Extras):
         else:
             commands = self._command_targets
             kinds.check(do, target, self.network, self.cluster, settings, self.extensions, commands)
+            for section in self.sections:
+                section.check_emulated_fault(do, target, settings, self)
 
     @property
     def _command_targets(self) -> list[str]:

@@ -125,6 +125,11 @@ class Section(Model):
     ) -> None:
         """Check that its simulation can apply a fault. An error's place is a key of the fault."""
 
+    def check_emulated_fault(
+        self, do: str, target: str, settings: Settings, scenario: ScenarioView
+    ) -> None:
+        """Refuse a fault that a lab can apply, and that would not do what it seems to."""
+
     def fault_targets(self, scenario: ScenarioView) -> list[str]:
         """Its own names for targets, besides the topology's and its extension's selectors."""
         return []

@@ -9,7 +9,7 @@ from brokerlab.scenarios.model.section import ScenarioView, Section, Simulation
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.systems.election.section import Election
 from brokerlab.systems.footprint import placement
-from brokerlab.systems.footprint.plan import Plan, tolerated
+from brokerlab.systems.footprint.plan import AUTHORITIES, Plan, tolerated
 from brokerlab.systems.footprint.settings import Rules, Trade
 from brokerlab.testbed.faults import kinds, targets
 from brokerlab.testbed.faults.settings import Settings
@@ -85,6 +85,22 @@ class Footprint(Rules, Section):
                     cause = f"{name} runs no party of the ledger, so a fault on it {_REMEDY}"
                     raise Misplaced((key,), cause)
                 election.check_simulated_fault(do, name, settings, scenario)
+
+    def check_emulated_fault(
+        self, do: str, target: str, settings: Settings, scenario: ScenarioView
+    ) -> None:
+        if not settings.apart:
+            return
+        network = scenario.network
+        sides = [targets.hosts_named(group, network) for group in (target, settings.apart)]
+        parties = {placement.SPEAKER, network.clients[0], *AUTHORITIES, *self.names}
+        if all(side & parties for side in sides) and not targets.has_broker(sides, network):
+            raise Misplaced(
+                ("from",),
+                f"in a lab the ledger's parties talk through the brokers, so cutting {target} from "
+                f"{settings.apart} would stop no message; leave `from` out, name brokers in it, "
+                "or use `engine: simulated`",
+            )
 
     # The engines' parts are imported late: checking a file needs neither.
 

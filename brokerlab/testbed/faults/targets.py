@@ -9,7 +9,7 @@ from brokerlab.testbed.components.component import Frontend
 from brokerlab.testbed.components.controllers import Controllers
 from brokerlab.testbed.context import Context
 from brokerlab.testbed.extension import Extension, Selector
-from brokerlab.topologies.topology import Topology, hosts_apart
+from brokerlab.topologies.topology import Topology, hosts_apart, side_of
 
 COMMAND = "command:"
 
@@ -121,6 +121,18 @@ def check_apart(
         for host in (*near, *far):
             if not topology.addresses(host):
                 raise ValueError(f"{host} has no address to tell its packets by; use `blackhole`")
+
+
+def hosts_named(group: str, topology: Topology) -> set[str]:
+    """The names in a group, and the hosts of the switches among them. Selectors stay as written."""
+    names = set(tidy(group).split(","))
+    return names | side_of(topology.graph, names & set(topology.graph))
+
+
+def has_broker(sides: Sequence[set[str]], topology: Topology) -> bool:
+    """Whether a broker or a proxy is on any of these sides of a partition."""
+    relays = topology.named("broker", "proxy")
+    return any(name in relays or name.startswith("broker-of:") for side in sides for name in side)
 
 
 def depends_on_the_moment(target: str, extensions: Sequence[Extension] = ()) -> bool:

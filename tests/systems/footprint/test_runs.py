@@ -182,6 +182,18 @@ def test_a_bad_file_is_refused(tmp_path, overrides, cause):
         load(tmp_path, *overrides)
 
 
+def test_a_lab_refuses_a_partition_that_would_stop_no_message(tmp_path):
+    def cut(target, apart):
+        fault = f"faults=[{{at: 1s, do: partition, target: '{target}', from: '{apart}'}}]"
+        return load(tmp_path, "engine=emulated", fault)
+
+    for target, apart in ("d1,d2", "d3,d4"), ("Speaker", "sa"), ("pca", "h1,h2"):
+        with pytest.raises(BadInput, match="would stop no message"):
+            cut(target, apart)
+    for target, apart in ("d1", "b1"), ("d1,b1", "d2,b2"), ("d1", "d2,broker-of:d1"), ("h2", "h3"):
+        cut(target, apart)
+
+
 def test_the_simulated_authorities_agree_with_the_queueing_model():
     [table] = footprint_authorities.queues(seeds=1, duration_s=300).tables
     assert [round(row[2]) for row in table.rows] == [7, 7, 6, 40, 40, 35]
