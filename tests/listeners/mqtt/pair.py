@@ -103,7 +103,7 @@ class Listener:
             port=broker.port,
             login=LISTENER,
             state=broker.folder,
-            **{"database": None}
+            **{"database": None, "replay_delay": 0}
             | mosquitto.listener_settings(broker.settings, broker.folder)
             | pair.listener_keys,
         )
