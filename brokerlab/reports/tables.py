@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from brokerlab.formats.spreadsheet import csv_text
-from brokerlab.scenarios.result import Queue, Result, section
+from brokerlab.scenarios.result import Fault, Queue, Result, section
 
 NOT_MEASURED = "-"
 _MANY_CLIENTS = 5
@@ -98,11 +98,19 @@ def record(title: str, entry: Mapping[str, Any], columns: Mapping[str, str]) -> 
     return listing(title, [entry], {k: name for k, name in columns.items() if k in entry}, 0)
 
 
+def _aim(fault: Fault) -> str:
+    """Such as `b1`, `to h1` or `b1 from b2,b3`."""
+    if apart := fault["from"]:
+        return f"{fault['target']} from {','.join(apart)}"
+    return f"{fault['direction']} {fault['target']}" if fault["direction"] else fault["target"]
+
+
 def of_result(result: Result) -> dict[str, Table]:
     """By a name fit for a file. Tables with nothing measured in them are left out."""
+    aimed: list[dict[str, Any]] = [{**fault, "target": _aim(fault)} for fault in result["faults"]]
     faults = [
         {**fault, "outage_ms": "never recovered"} if fault["never_recovered"] else fault
-        for fault in result["faults"]
+        for fault in aimed
     ]
     commands = [
         {**command, "exit_code": "stopped"} if command["exit_code"] is None else command
@@ -128,7 +136,7 @@ def of_result(result: Result) -> dict[str, Table]:
             "Outage by client (ms)",
             [
                 {**fault, **{key: math.inf if ms is None else ms for key, ms in ranks.items()}}
-                for fault in result["faults"]
+                for fault in aimed
                 if (ranks := fault["client_outage_ms"]) and ranks["clients"] >= _MANY_CLIENTS
             ],
             {"do": "fault", "target": "target", "at_ms": "at (ms)"}

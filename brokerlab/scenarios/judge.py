@@ -117,20 +117,22 @@ def _faults(
         outage, repeats = fault_outages[index], all_repeats[index]
         healed = history.healed(fault)
         faults.append(
-            Fault(
-                at_ms=history.offset_ms(fault.t),
-                do=fault.do,
-                target=fault.target,
-                outage_ms=outage.ms,
-                client_outage_ms=outage.distribution(),
-                apply_ms=milliseconds(fault.applied - fault.t),
-                healed_ms=history.offset_ms(healed) if healed < NEVER else None,
-                worst_client=outage.worst.host if outage.worst else None,
-                never_recovered=len(outage.stranded),
-                lost=losses.of_fault(index) if losses else None,
-                duplicated=repeats["duplicated"],
-                in_flight=repeats["in_flight"],
-            )
+            {
+                "at_ms": history.offset_ms(fault.t),
+                "do": fault.do,
+                "target": fault.target,
+                "from": fault.apart.split(",") if fault.apart else None,
+                "direction": fault.direction,
+                "outage_ms": outage.ms,
+                "client_outage_ms": outage.distribution(),
+                "apply_ms": milliseconds(fault.applied - fault.t),
+                "healed_ms": history.offset_ms(healed) if healed < NEVER else None,
+                "worst_client": outage.worst.host if outage.worst else None,
+                "never_recovered": len(outage.stranded),
+                "lost": losses.of_fault(index) if losses else None,
+                "duplicated": repeats["duplicated"],
+                "in_flight": repeats["in_flight"],
+            }
         )
     return faults
 

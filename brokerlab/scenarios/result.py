@@ -77,10 +77,15 @@ class ClientOutages(TypedDict):
     max: float | None
 
 
-class Fault(TypedDict):
+_From = TypedDict("_From", {"from": list[str] | None})
+"""The nodes that a partition cut its target from. A class could not name this key."""
+
+
+class Fault(_From):
     at_ms: float
     do: str
     target: str
+    direction: str | None
     outage_ms: float | None
     client_outage_ms: ClientOutages | None
     apply_ms: float
@@ -194,6 +199,8 @@ def read_result(path: Path) -> Result:
         if stored["version"] == 1:
             _upgrade_version_1(stored)
         stored.setdefault("metrics", {})
+        for fault in stored["faults"]:
+            fault |= {key: fault.get(key) for key in ("from", "direction")}
         if missing := Result.__required_keys__ - stored.keys():
             raise KeyError(min(missing))
     except OSError as error:

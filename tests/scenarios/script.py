@@ -78,8 +78,8 @@ class Script:
     def deliver(self, ms, seq, publisher=PUBLISHER, to=CONSUMER):
         self.recorder.received(ns(ms), to, operations.body(publisher, seq))
 
-    def fault(self, ms, do="link-down", target="b1", number=1):
-        self.at(ms, "fault", number=number, do=do, target=target, applied=ns(ms + 2))
+    def fault(self, ms, do="link-down", target="b1", number=1, **settings):
+        self.at(ms, "fault", number=number, do=do, target=target, applied=ns(ms + 2), **settings)
 
     def drop(self, client, ms, back=None):
         self.at(ms, "disconnected", client=client, cause="reset", wire_bytes=0)
