@@ -7,6 +7,7 @@ import pytest
 
 from brokerlab.reports import run_report, tables
 from brokerlab.scenarios.ops.follower import Follower
+from brokerlab.scenarios.result import read_result
 from brokerlab.scenarios.run_folder import Run
 from tests.scenarios.script import Script, ns
 
@@ -262,6 +263,34 @@ def test_nothing_received_is_a_loss_only_if_a_reader_ran(tmp_path, has_reader, v
     says(run.end(), verdict)
 
 
+@pytest.mark.parametrize(
+    ("reader_is_killed", "verdict", "text"),
+    [(False, "fail", "w is taken to have read back"), (True, "unknown", "r was cut short")],
+)
+def test_a_writer_is_taken_for_the_reader_only_if_there_is_no_other(
+    tmp_path, reader_is_killed, verdict, text
+):
+    run = Programs(tmp_path)
+    run.writes([10, 20])
+    run.fault(15, "kill", "b1")
+    if reader_is_killed:
+        run.start("r")
+        run.exit("r", 30, code=-9, by_fault=True)
+    says(run.end(), verdict, text)
+
+
+@pytest.mark.parametrize(("confirmed", "verdict"), [(5005, "fail"), (5020, "unknown")])
+def test_a_read_back_proves_no_loss_of_what_was_confirmed_meanwhile(tmp_path, confirmed, verdict):
+    run = Programs(tmp_path)
+    run.writes([10])
+    run.writes([4990], confirm=confirmed - 4990)
+    run.start("r", 5010)
+    run.reads([10], at=5015)
+    run.exit("r", 5050)
+    run.exit("w", 5060, None, background=True)
+    says(run.end(), verdict)
+
+
 @pytest.mark.parametrize(("expect", "verdict"), [({}, "pass"), ({"lost": 0}, "unknown")])
 def test_a_program_that_reports_nothing_measures_nothing(tmp_path, expect, verdict):
     run = Programs(tmp_path, **expect)
@@ -362,6 +391,20 @@ def test_lines_that_a_buffer_held_back_measure_no_outage(tmp_path):
     result = run.end()
     says(result, "unknown", "many at a time")
     assert counts(result, "confirmed", "lost") == (50, 0)
+
+
+def test_the_result_and_its_table_say_how_each_fault_was_aimed(tmp_path):
+    run = Programs(tmp_path)
+    run.fault(1, "partition", "b1", apart="h1,h2")
+    run.fault(2, "blackhole", "h1", 2, direction="to")
+    result = run.end()
+    aims = [(fault["from"], fault["direction"]) for fault in result["faults"]]
+    assert aims == [(["h1", "h2"], None), (None, "to")]
+    rows = tables.of_result(result)["faults"].rows
+    assert [row[1] for row in rows] == ["b1 from h1,h2", "to h1"]
+    del result["faults"][1]["from"]  # As earlier releases stored it.
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    assert read_result(tmp_path / "result.json")["faults"][1]["from"] is None
 
 
 def test_metrics_reach_the_result_the_figures_and_the_page(tmp_path):

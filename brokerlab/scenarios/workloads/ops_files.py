@@ -11,14 +11,13 @@ import msgspec
 
 from brokerlab.formats import files
 from brokerlab.formats.events.log import EventReader
-from brokerlab.formats.events.ops import OpsReported, StillReceiving
-from brokerlab.scenarios.history import NEVER
+from brokerlab.formats.events.ops import StillReceiving
 from brokerlab.scenarios.ops import main as reader
+from brokerlab.scenarios.ops.outstanding import EVENTS, QUIET_NS, Outstanding
 from brokerlab.scenarios.workloads.base import Activity, Stage
 from brokerlab.scenarios.workloads.workers import await_exit, await_ready
 
-_QUIET_S = 2
-_LONGEST_WAIT_S = 30
+_LONGEST_WAIT_NS = 30_000_000_000
 _POLL_S = 0.1
 _STALL_NS = 500_000_000
 
@@ -50,41 +49,51 @@ class OpsFiles(Activity):
         self._process = lab.network.start(None, argv, name=reader.NAME, urgent=True)
         await_ready([self._process], stage)
         self._history = EventReader(lab.history)
-        self._waiting_since: dict[str, int] = {}
-        """For each command that has had a confirm, its first `send` since the last."""
+        self._outstanding = Outstanding()
+
+    def _catch_up(self) -> set[str]:
+        """Returns the commands that have received something that was owed, since the last call."""
+        readers = map(self._outstanding.take, self._history.read(*EVENTS))
+        return set(filter(None, readers))
+
+    def _poll(self) -> set[str]:
+        time.sleep(_POLL_S)
+        self._stage.lab.check()
+        return self._catch_up()
 
     @property
     def is_stalled(self) -> bool:
-        waiting = self._waiting_since
-        for event in self._history.read(OpsReported):
-            for t, op, _, _ in event.ops:
-                if op == "confirm":
-                    waiting[event.command] = NEVER
-                elif op == "send" and event.command in waiting:
-                    waiting[event.command] = min(waiting[event.command], t)
-        return min(waiting.values(), default=NEVER) < time.monotonic_ns() - _STALL_NS
+        self._catch_up()
+        return self._outstanding.unanswered_since < time.monotonic_ns() - _STALL_NS
+
+    @property
+    def _may_have_work(self) -> bool:
+        paths = (Path(path) for _, path in self._stage.ops_files.values())
+        return self._has_background and any(p.is_file() and p.stat().st_size for p in paths)
 
     def stop_sending(self) -> None:
-        self._load_ended = time.monotonic_ns()
+        self._outstanding.load_end = time.monotonic_ns()
+
+    def finish_sending(self) -> None:
+        """Let background writers have their last confirms, before anything is read back."""
+        outstanding, deadline = self._outstanding, time.monotonic_ns() + QUIET_NS
+        while self._may_have_work and time.monotonic_ns() < deadline:
+            self._poll()
+            if outstanding.unanswered_since >= outstanding.load_end:
+                return
 
     def after_load(self) -> None:
         """Let background programs read what was sent during the load, for as long as they do."""
-        if not self._has_background:
+        if not self._may_have_work:
             return
-        if not any(os.path.getsize(path) for _, path in self._stage.ops_files.values()):  # noqa: PTH202
-            return
-        history, backlog = EventReader(self._stage.lab.history), _Backlog(self._load_ended)
-        start = progress = time.monotonic()
+        start = progress = time.monotonic_ns()
         readers: set[str] = set()
-        while True:
-            time.sleep(_POLL_S)
-            self._stage.lab.check()
-            if busy := {each.command for each in history.read(OpsReported) if backlog.take(each)}:
-                readers, progress = busy, time.monotonic()
-            if not backlog or time.monotonic() > progress + _QUIET_S:
+        while time.monotonic_ns() < start + _LONGEST_WAIT_NS:
+            if busy := self._poll():
+                readers, progress = busy, time.monotonic_ns()
+            is_quiet = time.monotonic_ns() > progress + self._outstanding.patience_ns
+            if is_quiet or not self._outstanding.unreceived:
                 return
-            if time.monotonic() > start + _LONGEST_WAIT_S:
-                break
         for command in sorted(readers):
             self._stage.events.write(StillReceiving(command))
 
@@ -92,26 +101,3 @@ class OpsFiles(Activity):
         self._process.check()
         self._process.signal(signal.SIGTERM)
         await_exit([self._process], self._stage)
-
-
-class _Backlog:
-    """True while some id that was sent before a time has had fewer receipts than it has queues."""
-
-    def __init__(self, until: int) -> None:
-        self._until = until
-        self._sent: dict[str, set[str]] = {}
-        self._received: dict[str, set[str]] = {}
-
-    def take(self, event: OpsReported) -> bool:
-        """Returns whether it made the backlog shorter."""
-        is_shorter = False
-        for t, op, queue, name in event.ops:
-            if op == "send" and t < self._until:
-                self._sent.setdefault(name, set()).add(queue)
-            elif op == "receive":
-                is_shorter |= name in self._sent and queue not in self._received.get(name, ())
-                self._received.setdefault(name, set()).add(queue)
-        return is_shorter
-
-    def __bool__(self) -> bool:
-        return any(len(self._received.get(name, ())) < len(to) for name, to in self._sent.items())

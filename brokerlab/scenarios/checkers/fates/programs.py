@@ -45,7 +45,7 @@ class Programs:
         """Those whose lines came late, many at a time, so that their times say little."""
         self._cut_off = cut_off(history) if self.hosts else {}
         self._busy = {event.command for event in history.events(StillReceiving)}
-        self._any_readers = set[str]().union(*self._readers.values()) or self._silent_readers()
+        self.readers = set[str]().union(*self._readers.values()) or self._silent_readers()
 
     @property
     def have_read(self) -> bool:
@@ -59,7 +59,7 @@ class Programs:
 
     def why_unread(self, message: Message) -> str | None:
         """Why a message that nobody received may yet be at its server. None if it is not."""
-        readers = sorted(self._readers.get(message.queue) or self._any_readers)
+        readers = sorted(self._readers.get(message.queue) or self.readers)
         if not readers:
             return _NO_READER
         since = message.confirmed if message.confirmed < NEVER else message.sent
@@ -79,17 +79,20 @@ class Programs:
         is_late = end.background and confirmed > self._stop and sender in self.buffered
         if is_late or (reader != sender and end.t < confirmed):
             return "ended before some confirms were reported"
+        is_writing_on = sender in self.ends and self.ends[sender].background
+        if is_writing_on and self._stop <= self.starts.get(reader, 0) < confirmed:
+            return "began to read back before some confirms were reported"
         return None
 
     def _silent_readers(self) -> set[str]:
-        """Where nothing at all was received: the commands that may have looked and found none."""
-        writers = self._senders | self.answered
+        """Where nothing at all was received: the commands that may have looked and found none.
+
+        A writer is taken for one only if there is no other, and a fault can have taken all.
+        """
+        foreground = {name for name, end in self.ends.items() if not end.background}
         first_fault = self._history.faults[0].t if self._history.faults else NEVER
-        return {
-            name
-            for name, end in self.ends.items()
-            if not end.background and (name not in writers or end.t > first_fault)
-        }
+        others = foreground - self._senders - self.answered
+        return others or {name for name in foreground if self.ends[name].t > first_fault}
 
     def _comes_in_lumps(self, command: str) -> bool:
         """Lines that were read at once share their time."""

@@ -76,6 +76,11 @@ def account(
     if not history.complete:
         found.doubts.clear()  # The run says why itself.
     found.doubts += matched.doubts
+    if not programs.have_read and (found.debts.fate == Fate.LOST).any():
+        found.warnings.append(
+            f"no program reported a `receive`, so {min(programs.readers)} is taken to have read "
+            "back and found nothing. If it does not read, add a command with `after_load: true`"
+        )
     if unannounced := [each for _, each in messages if not each.was_announced]:
         found.warnings.append(
             f"{unannounced[0].command} reported an answer with no `send` before it, for "
