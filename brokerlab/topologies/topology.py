@@ -73,10 +73,8 @@ class Shaping(Model):
         return _queue_limit(self.queue) if self.queue else None
 
     def check_effect(self, beneath: Iterable["Shaping"]) -> None:
-        """Raise Misplaced if its `burst` or `queue` could not work on top of any of these."""
+        """Raise Misplaced if its `burst` could not work on top of any of these."""
         results = [each.overridden(self) for each in beneath]
-        if self.queue and not any(each.bandwidth for each in results):
-            raise Misplaced(("queue",), "nothing queues on a link without a `bandwidth`; give one")
         if not self.burst:
             return
         if not (loss := max((each.loss for each in results), default=0)):

@@ -54,7 +54,6 @@ def fault(text):
             5,
             "Mosquitto has no memory alarm",
         ),
-        ("topology: {links: {queue: 20}}\n", 1, "without a `bandwidth`"),
         (workload("kind: command, host: h1, run: [sh], name: a b"), 3, "use a letter or digit"),
         (STAR + "durration: 5s\n", 2, "did you mean 'duration'?"),
         (STAR + "duration: 5\n", 2, "has no unit"),
@@ -218,3 +217,11 @@ def test_the_schema_takes_numbers_for_text_and_has_no_foreign_keywords():
     schema = json_schema(*SECTIONS)
     assert "number" in schema["$defs"]["Command"]["properties"]["run"]["items"]["type"]
     assert not re.search(r"'[gl][et]':", str(schema))
+
+
+def test_a_queue_waits_for_a_bandwidth_and_warns_if_none_comes(load):
+    queued = "topology: {links: {delay: 5ms, queue: 20}}\n"
+    [warning] = load(queued).scenario.warnings
+    assert "`queue` has no effect" in warning
+    slowed = "faults: [{at: 1s, do: degrade, target: h1, bandwidth: 1Mbit}]\n"
+    assert not load(queued + slowed).scenario.warnings

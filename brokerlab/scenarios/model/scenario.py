@@ -140,6 +140,9 @@ class Scenario(Extras):
             topology = self.topology.build(self.seed)
             for section in self.sections:
                 section.add_hosts(topology)
+        shapings = [*map(topology.shaping_of, topology.links), *self.faults]
+        if any(each.queue for each in shapings) and not any(each.bandwidth for each in shapings):
+            topology.warnings.append("`queue` has no effect: nothing queues without a `bandwidth`")
         with blaming("cluster"):
             return self.cluster.fit(topology)
 
@@ -254,7 +257,7 @@ class Scenario(Extras):
         places: dict[Place, Shaping] = {("links",): plan.links}
         places |= {("shape", name): shaping for name, shaping in plan.shape.items()}
         for place, shaping in places.items():
-            if shaping.burst or shaping.queue:
+            if shaping.burst:
                 link = network.link(str(place[-1]).lower())
                 with blaming("topology", *place):
                     shaping.check_effect(map(network.shaping_of, [link] if link else network.links))

@@ -179,7 +179,10 @@ def check(
         name = targets.tidy(target)
         is_named = name in topology.graph or hit == "link"
         links = topology.links_in(name) if is_named else topology.links
-        settings.check_effect(map(topology.shaping_of, links))
+        beneath = [topology.shaping_of(link) for link in links]
+        settings.check_effect(beneath)
+        if settings.given.keys() == {"queue"} and not any(each.bandwidth for each in beneath):
+            raise Misplaced(("queue",), "nothing queues on a link without a `bandwidth`; give one")
     return kind.apply
 
 
