@@ -111,7 +111,7 @@ def _measure(history: History, ledger: Ledger, fault_outages: Sequence[Outage]) 
 def _faults(
     history: History, ledger: Ledger, fault_outages: Sequence[Outage], losses: Losses | None
 ) -> list[Fault]:
-    faults = []
+    faults: list[Fault] = []
     all_repeats = messages.repeats(history, ledger)
     for index, fault in enumerate(history.faults):
         outage, repeats = fault_outages[index], all_repeats[index]
