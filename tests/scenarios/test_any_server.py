@@ -29,36 +29,21 @@ SCRIPTS = {
     "read.sh": """
         for part in 1 2 3 4; do for n in $(seq ${part}00 ${part}49); do say receive $n; done; done
     """,
-    "publish.sh": """
-        for n in 1 2 3; do
-            say send $n; mosquitto_pub -L "$BROKERLAB_URL/t" -q 1 -m $n && say confirm $n
-        done
-    """,
-    "subscribe.sh": """
-        stdbuf -oL mosquitto_sub -d -L "$BROKERLAB_URL/t" -q 1 | while read -r line; do
-            case $line in [0-9]) say receive $line ;; *) echo "$line" ;; esac
-        done
+    "wait.sh": """
+        copy="$BROKERLAB_RUN_DIR/logs/command-w.ops.jsonl"
+        until grep -qs 'confirm", "id": 7}' "$copy"; do sleep 0.1; done
     """,
 }
-SCENARIOS = {
-    "shell": """
+SHELL = """
 topology: {kind: star, brokers: 0}
 cluster: none
 workloads:
   - {kind: command, name: w, host: h1, run: [sh, write.sh], background: true, ready: {log: written}}
   - {kind: command, host: h2, run: [sh, read.sh], after_load: true}
-duration: 300ms
+  - {kind: command, host: h2, run: [sh, wait.sh]}
 faults: [{at: 0, do: kill, target: "command:w", for: 100ms}]
 expect: {never_recovered: any}
-""",
-    "tapped": """
-topology: {kind: star, brokers: 1}
-cluster: {mode: single, broker: mosquitto}
-workloads:
-  - {kind: command, host: h2, run: [sh, subscribe.sh], background: true, ready: {log: SUBACK}}
-  - {kind: command, host: h1, run: [sh, publish.sh]}
-""",
-}
+"""
 SHIPPED = {
     # A partition that never heals leaves no doubt, on a busy machine, that the others elect.
     "sentinel": ["--set=faults.0.for=", "--set=duration=7s"],
@@ -72,7 +57,7 @@ def outcome():
     """Gives a run's folder and its result, by its name."""
     with contextlib.ExitStack() as stack:
         runs = {}
-        for name in *SCENARIOS, *SHIPPED:
+        for name in "shell", *SHIPPED:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             home.chmod(0o755)
             for script, text in SCRIPTS.items():
@@ -80,7 +65,7 @@ def outcome():
             if name in SHIPPED:
                 run = started(home, EXAMPLES / name / f"{name}.yaml", *SHIPPED[name], caller=0)
             else:
-                run = started(home, SCENARIOS[name])
+                run = started(home, SHELL)
             runs[name] = home, stack.enter_context(run)
         yield lambda name: (runs[name][0] / "out", finish(*runs[name])[2])
 
@@ -97,12 +82,6 @@ def test_shell_processes_that_write_at_once_and_are_killed_in_mid_line(outcome):
     assert (folder / "result.json").read_text() == judged
     [row] = csv.DictReader((folder / "lost.csv").read_text("utf-8-sig").splitlines())
     assert (row["id"], row["publisher"]) == ("7", "h1")
-
-
-def test_a_program_that_the_tap_reads_too_counts_once(outcome):
-    _, result = outcome("tapped")
-    assert result["verdict"] == "pass", result["reasons"]
-    assert [result["messages"][key] for key in ("sent", "received", "duplicated")] == [3, 3, 0]
 
 
 def test_iperf3_reports_metrics(outcome):

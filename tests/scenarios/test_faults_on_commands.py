@@ -14,7 +14,12 @@ workloads:
     name: comes-back
     host: h1
     ready: {log: Subscribed}
-    run: [sh, -c, 'exec stdbuf -oL mosquitto_sub -d -L "$BROKERLAB_URL/t" -c -i a -q 1 -C 1']
+    run:
+      - sh
+      - -c
+      - |
+        stdbuf -oL mosquitto_sub -d -L "$BROKERLAB_URL/t" -c -i a -q 1 -C 1 &&
+          echo '{"op": "receive", "id": 1}' >>"$BROKERLAB_OPS"
   - kind: command
     name: sulks
     host: h2
@@ -38,7 +43,13 @@ workloads:
     name: late
     host: h3
     start: 0.1s
-    run: [sh, -c, 'mosquitto_pub -L "$BROKERLAB_URL/t" -q 1 -m once']
+    run:
+      - sh
+      - -c
+      - |
+        echo '{"op": "send", "id": 1}' >>"$BROKERLAB_OPS"
+        mosquitto_pub -L "$BROKERLAB_URL/t" -q 1 -m once &&
+          echo '{"op": "confirm", "id": 1}' >>"$BROKERLAB_OPS"
 faults:
   - {at: 0s, do: freeze, target: "command:late", for: 0.7s}
   - {at: 0s, do: restart, target: "command:unready"}
@@ -58,4 +69,5 @@ def test_only_the_programs_that_do_not_come_back_fail_the_run(home):  # noqa: F8
     assert missing.startswith("a consumer on h2 never came back after restart of command:sulks")
     codes = {command["name"]: command["exit_code"] for command in result["commands"]}
     assert (codes["command-comes-back"], codes["command-gone"]) == (0, -9)
-    assert (result["messages"]["received"], result["messages"]["lost"]) == (1, 0)
+    # The tap and the programs' own lines both show the message, which counts once.
+    assert [result["messages"][key] for key in ("sent", "received", "lost")] == [1, 1, 0]

@@ -63,7 +63,8 @@ workloads:
   - {{kind: consumer, host: h2, queue: sure, connections: 2, {fleet}}}
   - {{kind: consumer, host: h2, queue: sure, qos: 0, start: 4s}}
   - {{kind: consumer, host: h2, queue: loose, qos: 0, start: 4s}}
-duration: 4.5s
+duration: 4.1s
+overtime: 1min
 faults: [{{at: 0, after: confirmed, do: freeze, target: b1, for: 3s}}]
 """
     _, output, result = run(home, scenario)
