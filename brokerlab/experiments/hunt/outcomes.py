@@ -1,5 +1,6 @@
 """What a trial's run means for the hunt."""
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
@@ -49,9 +50,8 @@ def read_outcome(run: Path, result: Result, trial: Trial, routine: Collection[st
     ]
     outcome.traces = traces([*labelled(run), *stalls], starts, history.stop, routine)
     if outcome.verdict == "failed" and starts:
-        losses = result["losses"] or []
-        at_ms = min((group["last_confirmed_ms"] for group in losses), default=float("inf"))
-        outcome.culprit = max(sum(history.offset_ms(t) <= at_ms + 1000 for t in starts) - 1, 0)
+        at_ms = _went_wrong_ms(result)
+        outcome.culprit = max(sum(history.offset_ms(t) <= at_ms for t in starts) - 1, 0)
         outcome.swaps = _swaps(history, starts[outcome.culprit])
     return outcome
 
@@ -78,6 +78,13 @@ def _judge(history: History, result: Result, trial: Trial) -> Outcome:
     if history.complete and history.events(FaultMissed):
         doubts.discard("run")  # The rest of the schedule was carried out, and is judged.
     return Outcome("unjudged", result["reasons"]) if doubts else Outcome("passed")
+
+
+def _went_wrong_ms(result: Result) -> float:
+    """Just after the first loss, or at the first fault that stranded a client, or else the end."""
+    losses = [group["last_confirmed_ms"] + 1000 for group in result["losses"] or []]
+    strandings = [fault["at_ms"] for fault in result["faults"] if fault["never_recovered"]]
+    return min(losses or strandings, default=math.inf)
 
 
 def _starts(history: History, trial: Trial) -> list[int]:

@@ -82,6 +82,17 @@ def test_an_unknown_verdict_and_a_lab_that_broke_say_nothing(tmp_path):
     assert verdict(broken, broken.judge(), HEALED) == "unjudged"
 
 
+def test_a_stranded_client_is_blamed_on_the_schedule_that_stranded_it(tmp_path):
+    script = cluster(tmp_path)
+    script.flow(0, 2000, 100)
+    for number in range(3):
+        script.fault(1000 * (number + 1), number=number)
+        script.at(1000 * (number + 1) + 500, "heal", number=number)
+    script.drop(PUBLISHER, 2010)
+    outcome = read_outcome(tmp_path, script.end(9000), (HEALED[0][:1],) * 3, ())
+    assert (outcome.checks, outcome.culprit) == (["never_recovered"], 1)
+
+
 def test_each_schedule_gets_the_sequences_of_its_own_time(tmp_path):
     script = cluster(tmp_path)
     script.flow(0, 4000, 100)
