@@ -35,6 +35,8 @@ _SPLIT_WEIGHT = 5
 _FIRST_OF_ROLE = 2
 """How much likelier the first of a role is hit. Most systems begin with it in charge."""
 
+_ON_A_WELL_REPLICA = 0.7
+
 _FOR_GOOD = ("power-off", "link-down", "blackhole", "kill")
 _CUTS = ("link-down", "blackhole", "partition")
 _DEGRADATIONS = (
@@ -86,8 +88,11 @@ class Generator:
 
         The likeliest faults come first in a hunt, and give way once they have been tried `long`.
         """
-        weights = [weight**3 / (1 + long[move]) ** 4 for move, weight in self._weights.items()]
-        [move] = dice.choices(list(self._weights), weights)
+        moves = list(self._weights)
+        if lose_host and dice.random() < _ON_A_WELL_REPLICA:
+            moves = [move for move in moves if move.target in self._targets.replicas]
+        weights = [self._weights[move] ** 3 / (1 + long[move]) ** 4 for move in moves]
+        [move] = dice.choices(moves, weights)
         steps = [self._step(dice, move, 0, span_s * dice.uniform(0.55, 0.95))]
         while len(steps) < size:
             steps.append(self._beside(dice, span_s, steps))
@@ -131,7 +136,7 @@ class Generator:
         replicas = self._targets.replicas
         hit = {replicas.get(step.target.split(",")[0]) for step in steps}
         well = [move for move in moves if replicas.get(move.target) not in {None, *hit}]
-        if well and dice.random() < 0.6:
+        if well and dice.random() < _ON_A_WELL_REPLICA:
             moves = well
         return dice.choices(moves, [self._weights[move] for move in moves])[0]
 
