@@ -27,7 +27,7 @@ METHOD = (
     "busy from the moment that it begins to read a run's scenario until it has packed the run's "
     "folder; the share is of the time from its first run to the end of the whole sweep. Waiting "
     "for a core counts as busy inside a run and as idle between runs, so other load on the machine "
-    "moves the share little; the processor times show what the distribution itself costs. Memory "
+    "lowers the share; the processor times show what the distribution itself costs. Memory "
     "is resident size, after a fifth of the runs and after the last."
 )
 _FIELD = ("topology.sensors=10", "topology.gateways=3", "topology.area=[150,100]")

@@ -99,7 +99,7 @@ def _row(key: str, own: dict[int, Figures], baseline: dict[int, Figures]) -> _Ro
     others = {} if own is baseline else measured(baseline)
     # Two endless values are a tie.
     differences = [
-        0 if value == others[seed] else round(value - others[seed], 6)
+        0 if value == others[seed] else float(f"{value - others[seed]:.10g}")
         for seed, value in values.items()
         if seed in others
     ]

@@ -28,7 +28,8 @@ def election_cost(trace: Trace, unsettled_after: float = math.inf) -> ElectionCo
     led = [c for c in trace.changes if c.state.get("leader") and c.t <= trace.settled]
     if not (led and trace.sent):
         return None
-    start, phase_ends = trace.sent[0].t, _phase_ends(trace)
+    # A sensor may know its leader before any message.
+    start, phase_ends = min(trace.sent[0].t, led[0].t), _phase_ends(trace)
     decided = max([led[0].t, *phase_ends.values()])
     later = [each.t for each in trace.disruptions] + [each.t for each in trace.resignations]
     disrupted = min((t for t in later if t > decided), default=math.inf)

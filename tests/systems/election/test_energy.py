@@ -90,6 +90,7 @@ def test_the_model_gives_the_papers_figures():
 def test_a_node_dies_at_the_message_that_it_cannot_pay_for(file):
     result = simulate(file)
     nodes, election = nodes_of(result), result["election"]
+    assert election["duration_ms"] >= 0
     assert (election["first_death_ms"], election["half_dead_ms"]) == (400, None)
     assert tables.figures(result, REPORTS)["election.half_dead_ms"] == float("inf")
     assert [node["alive"] for node in nodes.values()] == [True, True, False, True]
