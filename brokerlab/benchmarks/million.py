@@ -63,4 +63,5 @@ def messages_left(history: History) -> dict[str, int]:
     return {
         drain.connected[0].server: int((receivers == drain.number).sum())
         for drain in history.with_role("drain")
+        if drain.connected
     }
