@@ -6,14 +6,16 @@ import time
 import msgspec
 
 from brokerlab.listeners.mqtt import listing
+from brokerlab.listeners.mqtt.activity import Changes
 from brokerlab.listeners.mqtt.applier import Applier
 from brokerlab.listeners.mqtt.comparison import Comparison
 from brokerlab.listeners.mqtt.encoding import VERSION, Version, decode, encode
-from brokerlab.listeners.mqtt.inventory import BrokerReader
+from brokerlab.listeners.mqtt.inventory import BrokerReader, Inventory
 from brokerlab.listeners.mqtt.listing import Listing
 from brokerlab.listeners.mqtt.operations import Diverge
 from brokerlab.listeners.mqtt.planner import Planner
-from brokerlab.listeners.mqtt.reconcile import reconcile
+from brokerlab.listeners.mqtt.reconcile import Survey, reconcile, survey
+from brokerlab.listeners.mqtt.sessions import Session
 from brokerlab.listeners.replica import Diverged
 
 INTERVAL_S = 0.5
@@ -23,6 +25,7 @@ UNASKED_S = 1.0
 """How much later it reads if no peer has asked for a summary."""
 REST_FACTOR = 8
 """The pause after a reading, in multiples of the processor time that it took."""
+LONG_BACKLOG = 1000
 WAIT_S = 0.2
 """How long a summary waits for a new reading, before it repeats the last."""
 
@@ -69,9 +72,10 @@ class Auditor:
         changes, begun_at = planner.record_changes(), planner.tick()
         try:
             inventory = await self._reader.read(self._applier.in_turn)
+            surveys = await self._survey_long_backlogs(inventory, changes)
         finally:
             planner.activity.stop(changes)
-        reconcile(planner.ledger, inventory, changes, with_qos_0=False)
+        reconcile(planner.ledger, inventory, changes, with_qos_0=False, surveys=surveys)
         planner.elision.knows_all_sessions = inventory.has_database
         made = listing.list_sessions(planner.ledger, inventory, changes)
         made.retained = await asyncio.to_thread(listing.list_retained, inventory.retained)
@@ -80,6 +84,17 @@ class Auditor:
         self._summary = _Summary(VERSION, planner.address, time.time_ns(), encode(made))
         interval_s = INTERVAL_S if inventory.has_database else INTERVAL_WITHOUT_DATABASE_S
         self._due = started + max(interval_s, REST_FACTOR * (time.process_time() - spent_s))
+
+    async def _survey_long_backlogs(
+        self, inventory: Inventory, changes: Changes
+    ) -> dict[Session, Survey]:
+        """In a thread, since the controller evicts a listener that is silent for long."""
+        surveys = {}
+        for client, stored in inventory.sessions.items():
+            session = self._planner.state.sessions.get(client)
+            if session and client not in changes.clients and len(stored.deliveries) >= LONG_BACKLOG:
+                surveys[session] = await asyncio.to_thread(survey, session, inventory, False)
+        return surveys
 
     def compare(self, data: bytes, is_primary: bool) -> None:
         try:

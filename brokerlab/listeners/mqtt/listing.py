@@ -20,6 +20,7 @@ EXPIRING_S = 10
 SHARED = b"\0shared"
 """Stands for all members of shared groups, since each broker picks among them by itself."""
 _EXPIRING = 0
+_KEY_BYTES = 8
 
 
 class Backlog(msgspec.Struct, array_like=True):
@@ -110,6 +111,21 @@ def _count(*packed: bytes) -> Counter[int]:
     return Counter(array("Q", b"".join(packed)))
 
 
+def _without_common_run(one: Backlog, other: Backlog) -> tuple[Backlog, Backlog]:
+    """Two readings of a queue differ mostly at its ends, and counting a long one takes seconds."""
+    ours, theirs = one.held, other.held
+    our_start = max(ours.find(theirs[:_KEY_BYTES]), 0)
+    their_start = 0 if our_start else max(theirs.find(ours[:_KEY_BYTES]), 0)
+    size = min(len(ours) - our_start, len(theirs) - their_start)
+    is_common = ours[our_start : our_start + size] == theirs[their_start : their_start + size]
+    if not is_common or (our_start + their_start) % _KEY_BYTES:
+        return one, other
+    return (
+        Backlog(ours[:our_start] + ours[our_start + size :], one.maybe),
+        Backlog(theirs[:their_start] + theirs[their_start + size :], other.maybe),
+    )
+
+
 def differences(own: Listing, peer: Listing) -> dict[Difference, int]:
     """Each with the number of copies by which the two differ."""
     found = dict.fromkeys([*_of_sessions(own, peer), *_of_retained(own, peer)], 1)
@@ -118,6 +134,7 @@ def differences(own: Listing, peer: Listing) -> dict[Difference, int]:
         is_on_both = client in own.subscriptions and client in peer.subscriptions
         if here.held == there.held or not (is_on_both or client == SHARED):
             continue
+        here, there = _without_common_run(here, there)
         for is_lacking, having, other in (True, there, here), (False, here, there):
             for key, count in (_count(having.held) - _count(other.held, other.maybe)).items():
                 found[Difference("messages", is_lacking, client, key)] = count

@@ -3,6 +3,9 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Mapping
+from itertools import filterfalse
+from typing import NamedTuple
 
 from brokerlab.brokers.mosquitto_database import Delivery, StoredSession
 from brokerlab.listeners.mqtt.activity import Changes
@@ -20,7 +23,41 @@ _BEFORE_THE_FEED = 1 << 61
 _STORED_OPTIONS = codec.QOS_BITS | codec.NO_LOCAL | codec.RETAIN_AS_PUBLISHED
 
 
-def reconcile(ledger: Ledger, inventory: Inventory, changes: Changes, with_qos_0: bool) -> None:
+class Survey(NamedTuple):
+    """A session's backlog as it was read, beside the ledger's."""
+
+    found: Counter[int]
+    """How many messages have each key."""
+    doubtful: list[int]
+    """Those keys for which the ledger may be wrong."""
+
+
+def survey(session: Session, inventory: Inventory, with_qos_0: bool) -> Survey:
+    """The part of a correction that takes seconds for a long backlog. A thread may do it."""
+    deliveries = _deliveries(session, inventory, with_qos_0)
+    found, doubtful = Counter(inventory.keys[each.number] for each in deliveries), []
+    for key, count in found.items():
+        alike = session.owed.get(key, ())
+        if len(alike) <= count:
+            for owed in alike:
+                owed.message.accepted = True
+        if len(alike) != count or session.groups:
+            doubtful.append(key)
+    return Survey(found, doubtful)
+
+
+def _deliveries(session: Session, inventory: Inventory, with_qos_0: bool) -> list[Delivery]:
+    deliveries = inventory.sessions[session.login.client].deliveries
+    return deliveries if with_qos_0 else [each for each in deliveries if each.qos]
+
+
+def reconcile(
+    ledger: Ledger,
+    inventory: Inventory,
+    changes: Changes,
+    with_qos_0: bool,
+    surveys: Mapping[Session, Survey] | None = None,
+) -> None:
     """`changes` is all that may lie between the ledger and the reading, in either direction."""
     for client, session in list(ledger.sessions.items()):
         if client in changes.clients:
@@ -41,7 +78,8 @@ def reconcile(ledger: Ledger, inventory: Inventory, changes: Changes, with_qos_0
             if known.is_saved:
                 _correct_subscriptions(ledger, known, stored)
             if not known.groups & busy_groups:
-                _Backlog(known, inventory, messages, with_qos_0).correct(changes)
+                made = (surveys or {}).get(known) or survey(known, inventory, with_qos_0)
+                _Backlog(known, inventory, messages, with_qos_0, made).correct(changes)
 
 
 def ends_at(stored: StoredSession, now: float) -> float:
@@ -73,12 +111,16 @@ def _is_predicted(owed: Owed) -> bool:
 
 class _Backlog:
     def __init__(
-        self, session: Session, inventory: Inventory, messages: dict[int, Message], with_qos_0: bool
+        self,
+        session: Session,
+        inventory: Inventory,
+        messages: dict[int, Message],
+        with_qos_0: bool,
+        surveyed: Survey,
     ) -> None:
         self._session, self._inventory, self._messages = session, inventory, messages
-        deliveries = inventory.sessions[session.login.client].deliveries
-        self._deliveries = deliveries if with_qos_0 else [each for each in deliveries if each.qos]
-        self._found = Counter(inventory.keys[each.number] for each in self._deliveries)
+        self._with_qos_0 = with_qos_0
+        self._found, self._doubtful = surveyed
 
     def correct(self, changes: Changes) -> None:
         session, found = self._session, self._found
@@ -86,11 +128,8 @@ class _Backlog:
         is_partial = self._inventory.is_partial(session.login.client)
         wanted: dict[int, int] = {}
         must_rebuild = False
-        for key in found.keys() | session.owed.keys():
+        for key in {*self._doubtful, *filterfalse(found.__contains__, session.owed)}:
             alike, count = session.owed.get(key, ()), found.get(key, 0)
-            if len(alike) <= count:
-                for owed in alike:
-                    owed.message.accepted = True
             # What every member of a group was owed must become this member's alone.
             if count and session.groups and any(map(_is_predicted, alike)):
                 must_rebuild = True
@@ -112,7 +151,7 @@ class _Backlog:
         """Put the backlog in the broker's order, with what was not read before and after."""
         read: list[tuple[int, Owed]] = []
         previous = None
-        for delivery in self._deliveries:
+        for delivery in _deliveries(self._session, self._inventory, self._with_qos_0):
             key = self._inventory.keys[delivery.number]
             if wanted.get(key):
                 wanted[key] -= 1

@@ -13,6 +13,7 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setattr(replay, "UPKEEP_S", 0.003)
     for name in "INTERVAL_S", "INTERVAL_WITHOUT_DATABASE_S", "REST_FACTOR":
         monkeypatch.setattr(audit, name, 0)
+    monkeypatch.setattr(audit, "LONG_BACKLOG", 2)
     monkeypatch.setattr(audit, "WAIT_S", 30)
     monkeypatch.setattr(audit, "UNASKED_S", math.inf)
     monkeypatch.setattr(inventory, "AWAY_S", 0)
