@@ -69,7 +69,9 @@ LINE["connect"] = ["h1-s1", "s1-s2", "h2-s2"]
 
 
 def pings(lab):
-    return lab.run("h1", ["ping", "-c1", "-i0.2", "-w60", "h2"]).returncode == 0
+    """Asks again and again, since one ping ends at the first ARP request that gets no answer."""
+    ping = ["ping", "-c1", "-i0.2", "-w2", "h2"]
+    return lab.wait_until(lambda: lab.run("h1", ping).returncode == 0, "h2 to answer")
 
 
 def put(lab, path):

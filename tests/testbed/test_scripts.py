@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -63,15 +64,15 @@ with brokerlab.Lab(topology, mode="none") as lab:
 FAR = "warehouse_scanner"
 
 
-def pings(lab, wait_s=30):
-    return lab.run("h1", ["ping", "-c1", "-i0.2", f"-w{wait_s}", FAR]).returncode == 0
+def pings(lab):
+    return lab.run("h1", ["ping", "-c1", "-i0.2", "-w1", FAR]).returncode == 0
 
 
 def test_a_cluster_serves_a_client_behind_a_scripts_routers(tmp_path):
     (tmp_path / "net.py").write_text(ROUTED)
     topology = MininetScript(path=tmp_path / "net.py").build()
     with brokerlab.Lab(topology, broker="mosquitto", replication="none", capture=["r1-r2"]) as lab:
-        assert pings(lab)
+        lab.wait_until(lambda: pings(lab), "an answer through both routers")
         publish = ["mosquitto_pub", "-L", f"{lab.url}/t", "-q", "1", "-m", "x"]
         assert lab.run(FAR, publish, timeout=60).returncode == 0
         assert "tp_dst=9" in lab.network.ovs.ofctl("dump-flows", "s1")
@@ -80,14 +81,17 @@ def test_a_cluster_serves_a_client_behind_a_scripts_routers(tmp_path):
         ]
         assert "hunter2" not in (lab.folder / "logs" / "script.log").read_text()
 
+        # By our own clock, since iperf's rate is too high if its server is late to accept.
+        start, before = time.monotonic(), lab.link_bytes()["r1-r2"]
         received, _ = lab.mininet.iperf(lab.mininet.get("h1", FAR), seconds=0.5, fmt="m")
-        assert 0 < float(received.split()[0]) < 6
-        assert lab.link_bytes()["r1-r2"] > 1000
+        carried = lab.link_bytes()["r1-r2"] - before
+        assert 1000 < carried < 6e6 / 8 * (time.monotonic() - start)
+        assert float(received.split()[0]) > 0
 
         cut = lab.inject("link-down", "r1-r2")
-        assert not pings(lab, wait_s=1)
+        assert not pings(lab)
         cut.heal()
-        assert pings(lab)
+        lab.wait_until(lambda: pings(lab), "an answer over the healed link")
 
 
 @pytest.mark.skipif(bool(cpu_limits.objection({"h1": 1})), reason="needs cgroups")
