@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -32,6 +32,10 @@ class Plan(Model):
                 if (first := names.setdefault(topology.link(name.lower()), name)) != name:
                     raise ValueError(f"this link is given twice, first as {first}")
         return topology
+
+    def without_cluster(self) -> Self:
+        """The plan for a scenario in which no broker runs."""
+        return self
 
     def lay_out(self, topology: Topology, seed: int) -> None:
         """Add the nodes and links to an empty topology."""

@@ -135,9 +135,64 @@ def test_a_host_removes_only_temporary_files_and_takes_no_multicast_address(tmp_
     network = network_of(tmp_path, PAIR + rest)
     assert commands(network) == [("h1", "rm -f /tmp/h1.pid")]
     assert network.uplink("h1").near.mac == "00:00:00:00:00:01"
-    assert ["`rm` is not run" in network.warnings[0], "multicast" in network.warnings[1]] == [
-        True
-    ] * 2
+    assert "`rm` is not run" in network.warnings[0]
+    assert "multicast" in network.warnings[1]
+
+
+def test_with_no_cluster_no_broker_is_added_and_hosts_keep_their_addresses(tmp_path):
+    load(tmp_path, PAIR)
+    (tmp_path / "s.yaml").write_text("topology: {kind: python, path: net.py}\ncluster: none")
+    scenario = ScenarioFile.load(tmp_path / "s.yaml").scenario
+    for network in scenario.network, Scenario.model_validate(scenario.resolved()).network:
+        assert list(map(network.address, network.hosts)) == ["10.0.0.1", "10.0.0.2"]
+    asked = ScenarioFile.load(tmp_path / "s.yaml", ["topology.brokers=1"]).scenario
+    assert asked.network.brokers == ["b1"]
+
+
+def test_a_queue_size_without_a_bandwidth_is_named(tmp_path):
+    network = network_of(tmp_path, f"{PAIR}net.addLink(h1, h2, delay='5ms', max_queue_size=9)")
+    assert network.warnings == ["`max_queue_size` has no effect on a link with no bandwidth"]
+
+
+def test_hosts_start_with_the_congestion_control_that_the_machine_had_then(tmp_path):
+    reno, bbr = (f"sysctl -w net.ipv4.tcp_congestion_control={name}" for name in ("reno", "bbr"))
+    network = network_of(tmp_path, f"os.system('{reno}')\n{PAIR}os.system('{bbr}')")
+    assert commands(network) == [(None, reno), ("h1", reno), ("h2", reno), (None, bbr)]
+
+
+@pytest.mark.parametrize(
+    ("text", "culprit"),
+    [
+        ("cp resolv.conf /etc/resolv.conf 2>/dev/null", "cp"),
+        ("sudo sed -i 's/a b/c/' /etc/ssh/sshd_config", "sed"),
+        ("mkdir -p /etc/netns/h1", "mkdir"),
+        ("dhclient h1-eth0 &", "dhclient"),
+        ("sh -c 'cd /var/log; rm -r x'", "rm"),
+        ('bash -c "echo 1 > /proc/sys/vm/drop_caches"', "bash"),
+        ("for f in a b; do rm $f; done", "rm"),
+        ("ls | xargs -r rm", "rm"),
+        ("nohup timeout 5s sudo -E mn -c &", "mn"),
+        ("sudo -u nobody mn -c", "mn"),
+        ("find . -name '*.pcap' -delete", "find"),
+        ("cp /etc/hosts /tmp/hosts; sed s/a/b/ /etc/hosts; dhclient -sf ./own.sh h1-eth0", None),
+        ("echo 'a; rm b' &> /tmp/log; app --config /etc/app.ini 2>&1", None),
+    ],
+)
+def test_a_hosts_command_that_would_change_the_machine_is_not_run(text, culprit):
+    reason = shell.why_not_run(text, on_host=True)
+    assert (reason and reason.split("`")[1]) == culprit
+
+
+def test_outside_a_host_only_the_labs_own_sudo_may_lead_to_a_tool():
+    assert not shell.why_not_run("sudo -E ovs-vsctl del-br s1 &>/dev/null", on_host=False)
+    assert shell.why_not_run("nohup sudo ovs-vsctl del-br s1", on_host=False)
+
+
+@pytest.mark.parametrize(
+    "text", ['KEY="a secret" ./app', "KEY=a\\ secret app", "( export 'KEY=a b'; cd x; app -p c ) &"]
+)
+def test_a_command_is_named_by_its_program_and_by_no_value(text):
+    assert shell.program(text) == "app"
 
 
 def test_a_program_gets_its_arguments_and_its_files_are_noted(tmp_path):

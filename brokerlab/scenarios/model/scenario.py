@@ -136,8 +136,9 @@ class Scenario(Extras):
     @cached_property
     def network(self) -> Topology:
         """The topology as it runs: with a proxy in `haproxy` mode, and one broker in `single`."""
+        plan = self.topology if self.cluster.has_brokers else self.topology.without_cluster()
         with blaming("topology"):
-            topology = self.topology.build(self.seed)
+            topology = plan.build(self.seed)
             for section in self.sections:
                 section.add_hosts(topology)
         shapings = [*map(topology.shaping_of, topology.links), *self.faults]

@@ -85,6 +85,8 @@ class _Layout:
             except ValidationError as failure:
                 (key, *_), cause = explain(failure.errors()[0])
                 raise ValueError(f"{link.name}: {key}: {cause}") from None
+            if "max_queue_size" in cable.options and not topology.shaping_of(link).bandwidth:
+                self._notes.add("`max_queue_size` has no effect on a link with no bandwidth")
         if self._keeps_addresses:
             has_ipv6 = shell.uses_ipv6(recording.commands)
             topology.script = Script(recording.folder, self._hosts, self._commands(), has_ipv6)
@@ -206,7 +208,7 @@ class _Layout:
             if len(links) != 1 or links[0].far.host or not links[0].near.address:
                 raise ValueError(f"{broker}: a broker has one link, to a switch, and an address")
         if not topology.switches:
-            raise ValueError("brokers need a switch, and there is none; give `brokers: 0`")
+            raise ValueError("brokers need a switch; add one, or use `cluster: none`")
         first = (
             topology.uplink(self._brokers[0]).far.node if self._brokers else topology.switches[0]
         )
@@ -239,7 +241,10 @@ class _Layout:
             if client in paths:
                 topology.set_uplink(client, paths[client][-2])
             if not topology.addresses(client):
-                raise ValueError(f"{client} has no address, which a cluster's client needs")
+                raise ValueError(
+                    f"{client} has no address, which a cluster's client needs; give it one in the "
+                    "script, or use `cluster: none`"
+                )
 
 
 def _number(port: Port) -> int:

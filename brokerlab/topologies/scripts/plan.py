@@ -3,7 +3,7 @@
 import copy
 import importlib.util
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -25,10 +25,15 @@ class MininetScript(Plan):
     options: Options = Field(default_factory=dict)
     args: tuple[Text, ...] = ()
     """The program's command line."""
-    brokers: Placement = 2
+    brokers: Placement | None = None
+    """By default two, and none with `cluster: none`."""
+
+    def without_cluster(self) -> Self:
+        return self.model_copy(update={"brokers": self.brokers or 0})
 
     def lay_out(self, topology: Topology, seed: int) -> None:
-        _fill(topology, copy.deepcopy(self._recording), self.brokers)
+        brokers = 2 if self.brokers is None else self.brokers
+        _fill(topology, copy.deepcopy(self._recording), brokers)
 
     @cached_property
     def _recording(self) -> Recording:

@@ -5,6 +5,7 @@ import copy
 import functools
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -53,6 +54,7 @@ class Recorder:
         self.before_test: Recording | None = None
         self.was_misled = False
         """Whether the script got a made-up answer, which may be why it fails later."""
+        self._inherited: list[Command] = []
         self._paused_s = 0.0
         self._first_pauses: dict[str, int] = {}
 
@@ -141,6 +143,11 @@ class Recorder:
                 host = next(command.host for command in self.commands if command.host)
                 self._add(Command(host, f"sleep {allowed_s:.3f}", self.place))
 
+    def inherit(self, host: Any) -> None:
+        """A host has been made, after the script may have changed the machine's defaults."""
+        for command in self._inherited:
+            self._add(replace(command, host=host.name))
+
     def end_loop(self, place: str) -> None:
         """The script goes round for ever, with a sleep at this place. Keep none of its rounds."""
         first = self._first_pauses[place]
@@ -154,6 +161,8 @@ class Recorder:
             raise ValueError(f"a script may give up to {MAX_COMMANDS:,} commands")
         command.is_after_start = bool(self.controllers_of)
         self.commands.append(command)
+        if shell.is_inherited(command):
+            self._inherited.append(command)
         return command
 
     def _is_answer_used(self) -> bool:

@@ -5,8 +5,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Address, IPv4Interface
+from itertools import dropwhile
 
 from brokerlab.topologies.commands import Command
+
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_STEP = re.compile(rf"(?:{_QUOTED.pattern}|\\.|[<>]&|&>|[^;|&\n`()])+")
+_WORD = re.compile(rf"(?:{_QUOTED.pattern}|\\.|\S)+")
+_PREFIX = re.compile(r"sudo|-\w+|\w+=.*|if|then|else|while|until|do|[!{]", re.DOTALL)
+"""What may stand before a program's name."""
+_LAUNCHERS = ("sudo", "nohup", "exec", "env", "timeout", "nice", "setsid", "stdbuf", "xargs")
+_LAUNCHERS_ARGUMENT = re.compile(r"-.*|[\d.]+[smh]?|\w+=.*", re.DOTALL)
 
 _NETWORK_TOOLS = (
     *("ovs-vsctl", "ovs-ofctl", "ovs-appctl", "ip", "ifconfig", "route", "arp", "tc", "ethtool"),
@@ -15,6 +24,10 @@ _NETWORK_TOOLS = (
 """All that may run outside a host. In a lab these see only its own switches and interfaces."""
 _FOR_THE_MACHINE = re.compile(
     r"(mn|service|systemctl|modprobe|insmod|rmmod|apt|apt-get|pip3?|docker|hostname \S+)( .*)?"
+    r"|(user|group)(add|mod|del) .*|(add|del)user .*|(ch)?passwd.*|date (.* )?(-s|--set).*"
+    r"|dhclient(?!.* -sf )( .*)?"  # Its usual script replaces /etc/resolv.conf.
+    r"|(cp|ln|install) .* /etc(/\S*)?( [12&]?>.*)?|(touch|mkdir|sed (.* )?-i\S*)( .*)? /etc/.*"
+    r"|find .* -(delete|exec rm)\b.*"
     r"|/etc/init\.d/.*|ovs-(ctl|dpctl).*|ip netns .*"
     r"|sysctl (.* )?(-p|--system|(?!net[./])\w[^ ]*=).*"
     r"|.*(>|tee( -a)?) ?(/proc/sys/(?!net/)|/sys/(?!class/net/)|/etc/).*"
@@ -26,25 +39,36 @@ _TEST = re.compile(
     r"(ping6?|fping|traceroute|tracepath|mtr|netperf|curl|wget) .*|iperf3? (.* )?-c.*"
 )
 _PLUMBING = re.compile(r"ifconfig \S+ (up|[\d.]+/\d+( up)?|down hw ether \S+ up)")
+_CONGESTION_CONTROL = re.compile(r"\btcp_congestion_control=|> ?\S*/tcp_congestion_control")
 _IPV6 = re.compile(r"\bip -6\b|\binet6\b|\bip a\w* add \S*:")
 
 
 def _steps(text: str) -> Iterator[list[str]]:
     """The words of each program in a line, without a leading sudo."""
-    for step in re.split(r"[;|\n`()]|(?<![<>])&", re.sub(r"'[^']*'|\"[^\"]*\"", _as_word, text)):
-        words = re.sub(r"^\s*((sudo( -\w+)*|nohup|exec|\w+=\S*)\s+)*", "", step).split()
-        if words:
-            is_service = words[0].startswith("/etc/init.d/")
-            yield [words[0] if is_service else words[0].rpartition("/")[2], *words[1:]]
+    for step in _STEP.findall(text):
+        words = [_QUOTED.sub(lambda quoted: quoted[0][1:-1], word) for word in _WORD.findall(step)]
+        while words and _PREFIX.fullmatch(words[0]):
+            del words[: 2 if words[0] == "-u" else 1]
+        yield from _programs(words)
 
 
-def _as_word(quoted: re.Match[str]) -> str:
-    return re.sub(r"[;|\n`()&]", "_", quoted[0][1:-1])
+def _programs(words: list[str]) -> Iterator[list[str]]:
+    """The program of these words, and then those that it is told to start."""
+    if not words:
+        return
+    first, *rest = words
+    name = first if first.startswith("/etc/init.d/") else first.rpartition("/")[2]
+    yield [name, *rest]
+    if name in _LAUNCHERS:
+        yield from _programs(list(dropwhile(_LAUNCHERS_ARGUMENT.fullmatch, rest)))
+    elif name in ("sh", "bash") and len(rest) > 1 and re.fullmatch(r"-\w*c", rest[0]):
+        yield from _steps(rest[1])
 
 
 def program(text: str) -> str:
     """What a message calls a command, whose arguments could be secret."""
-    return next((words[0] for words in _steps(text)), "")
+    names = [words[0] for words in _steps(text)]
+    return next((name for name in names if name not in ("export", "cd")), names[0] if names else "")
 
 
 def why_not_run(text: str, *, on_host: bool) -> str | None:
@@ -66,6 +90,13 @@ def is_test(text: str) -> bool:
     """Whether the script waits for it to try the network."""
     lines = (" ".join(words) for words in _steps(text))
     return not text.rstrip().endswith("&") and any(map(_TEST.fullmatch, lines))
+
+
+def is_inherited(command: Command) -> bool:
+    """Whether it sets the machine's congestion control, which a new host starts with."""
+    if command.host or not _CONGESTION_CONTROL.search(command.text):
+        return False
+    return all(words[0] in ("sysctl", "echo") for words in _steps(command.text))
 
 
 def is_plumbing(command: Command) -> bool:

@@ -112,6 +112,11 @@ class _Process:
 
 
 def _replace_shells(recorder: Recorder) -> None:
+    def start_shell(self: Any, mnopts: object = None) -> None:
+        self.pid = _NO_PID
+        if self.inNamespace and not isinstance(self, node.Switch | node.Controller):
+            recorder.inherit(self)
+
     def cmd(self: Any, *words: Any, **_: Any) -> str:
         recorder.run(self, _line(words))
         return ""
@@ -136,7 +141,7 @@ def _replace_shells(recorder: Recorder) -> None:
         return node.Node.config(self, **options)
 
     _patch(node.Node, cmd=cmd, sendCmd=send, popen=popen, checkSetup=_returning())
-    _patch(node.Node, startShell=lambda self, mnopts=None: _patch(self, pid=_NO_PID))
+    _patch(node.Node, startShell=start_shell)
     _patch(node.Node, waitOutput=_returning(""), monitor=_returning(""), terminate=_returning())
     _patch(node.Node, sendInt=lambda *_, **__: recorder.skipped("send a signal"))
     _patch(node.CPULimitedHost, inited=True, _rtGroupSched=True, popen=popen, config=config)
