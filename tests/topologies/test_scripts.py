@@ -234,6 +234,8 @@ def test_what_cannot_be_honoured_is_refused(tmp_path, script, keys, message):
     [
         ("ifconfig e 0; sudo ip addr add 10.1.2.3/24 brd + dev e", ["10.1.2.3/24"]),
         ("ifconfig e inet 10.1.2.3 netmask 255.255.0.0 up", ["10.1.2.3/16"]),
+        ("ifconfig e mtu 1400 netmask 255.255.0.0 10.1.2.3", ["10.1.2.3/16"]),
+        ("ifconfig e down hw ether 00:00:00:00:00:09 up", ["10.0.0.1/8"]),
         ("ifconfig e 192.168.1.1 && ifconfig e mtu 1400", ["192.168.1.1/24"]),
         ("ip a a 10.0.0.9/8 dev e; ip address del 10.0.0.1/8 dev e", ["10.0.0.9/8"]),
         ("ip -4 addr flush dev e; ip addr add fd00::1/64 dev e", []),

@@ -40,6 +40,7 @@ _TEST = re.compile(
 )
 _PLUMBING = re.compile(r"ifconfig \S+ (up|[\d.]+/\d+( up)?|down hw ether \S+ up)")
 _CONGESTION_CONTROL = re.compile(r"\btcp_congestion_control=|> ?\S*/tcp_congestion_control")
+_IFCONFIG_OPTION = re.compile(r"\b(inet|up|down|(netmask|broadcast|mtu|hw ether) \S+)\b")
 _IPV6 = re.compile(r"\bip -6\b|\binet6\b|\bip a\w* add \S*:")
 
 
@@ -126,7 +127,7 @@ def addresses(commands: Iterable[Command]) -> dict[str, list[IPv4Interface]]:
 
 
 def _ifconfig_addresses(words: list[str]) -> list[IPv4Interface]:
-    written = next((word for word in words[:2] if word not in ("inet", "up")), "")
+    written = _IFCONFIG_OPTION.sub("", " ".join(words)).split()[0]
     if written.partition("/")[0] in ("0", "0.0.0.0"):
         return []
     if "netmask" in words:
