@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, Self
 
-from brokerlab.scenarios.checkers.findings import Finding
+from brokerlab.formats.events.run import TimeZero
+from brokerlab.scenarios.checkers.findings import Finding, unknown
 from brokerlab.scenarios.checkers.ledger import Ledger
 from brokerlab.scenarios.history import History
 
@@ -22,6 +23,13 @@ class SystemOutcome:
     """How long each fault stopped the system itself, if it measures that. Infinite if for good."""
     files: Mapping[str, Callable[[], str]] = field(default_factory=dict)
     """What makes each of its files in the run folder, by the file's name."""
+
+    @classmethod
+    def absent(cls, history: History, key: str) -> Self:
+        """That of a system with no events. `key` is its section's in the scenario."""
+        if key in history.scenario and history.first(TimeZero):
+            return cls(findings=[unknown(f"the scenario has `{key}`, and its history shows none")])
+        return cls()
 
 
 class SystemChecker(Protocol):

@@ -6,7 +6,7 @@ to another program, it does not record.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from brokerlab.formats import documents
@@ -16,7 +16,13 @@ NOT_RECORDED = "<not recorded>"
 
 _Place = tuple[str, ...]
 _LAB_VARIABLE = re.compile(r"\$\{?BROKERLAB_(URL|BROKER_URLS|RUN_DIR|CA|OPS|WORK_DIR)\}?")
-_NUMBER_OR_TRUTH = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|true|false", re.IGNORECASE)
+_NUMBER_OR_TRUTH = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?%?|true|false", re.IGNORECASE)
+_known_words: set[_Place] = set()
+
+
+def declare_words(section: str, words: Mapping[str, Iterable[str]]) -> None:
+    """Have these values of a section's `options` recorded. They are brokerlab's, so no secret."""
+    _known_words.update((section, "options", key, word) for key in words for word in words[key])
 
 
 def recordable(value: Any, place: _Place = ()) -> Any:
@@ -42,6 +48,8 @@ def recordable(value: Any, place: _Place = ()) -> Any:
         case ("workloads", _, "ready", "log") | ("cluster", "config", _, *_):
             return NOT_RECORDED
         case (_, "options", *_) | ("topology", "args", _):
+            if (*place, str(value).lower()) in _known_words:
+                return value
             return value if value is None or _is_figure(value) else NOT_RECORDED
     return value
 
@@ -71,7 +79,7 @@ def places_not_recorded(data: object, place: _Place = ()) -> Iterator[_Place]:
 
 
 def _is_figure(value: object) -> bool:
-    """Whether it is a number, a truth value or a time."""
+    """Whether it is a number, a share, a truth value or a time."""
     if _NUMBER_OR_TRUTH.fullmatch(str(value)):
         return True
     try:

@@ -45,7 +45,9 @@ class Stream(Struct, array_like=True, frozen=True, gc=False):
     """The least share of a window's items that must be processed."""
 
 
-class Task(Struct, array_like=True, gc=False):
+class Task(Struct, array_like=True, frozen=True, gc=False):
+    """Frozen, since its worker goes by the same fields."""
+
     id: str
     """No other task of the run has it."""
     estimate: float

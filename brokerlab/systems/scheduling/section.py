@@ -4,13 +4,14 @@ from typing import ClassVar
 
 from brokerlab.formats.documents import Misplaced, blaming
 from brokerlab.formats.events.log import EventLog
-from brokerlab.scenarios.model import user_options
+from brokerlab.scenarios.model import private_values, user_options
 from brokerlab.scenarios.model.section import ScenarioView, Section, Simulation
 from brokerlab.scenarios.workloads.base import Activity, Stage, check_host
 from brokerlab.systems.scheduling.inputs.base import TaskWorkload
 from brokerlab.systems.scheduling.inputs.load import KINDS
 from brokerlab.systems.scheduling.inputs.tasks import Blocks
 from brokerlab.systems.scheduling.model import CENTRE
+from brokerlab.systems.scheduling.schedulers import choices
 from brokerlab.systems.scheduling.settings import Experiment, SchedulingSettings
 from brokerlab.systems.scheduling.tiers import Tiers
 from brokerlab.testbed.faults import kinds, targets
@@ -21,6 +22,8 @@ from brokerlab.topologies.topology import Topology
 MAX_EMULATED = 100
 _NEEDS = "a workload of tasks"
 _REMEDY = "needs `engine: emulated`"
+
+private_values.declare_words("scheduling", choices.WORDS)
 
 
 class Scheduling(SchedulingSettings, Section):

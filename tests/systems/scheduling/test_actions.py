@@ -145,11 +145,21 @@ def test_a_scheduler_that_keeps_its_tasks_loses_them(tmp_path):
         ("self.assign(task, self.workers['fog1'], share=0.5)", "is not a stream's"),
         ("self.forward(task, 'fog1')", "no other instance is there"),
         ("self.after(-1, print)", "a delay of 0 or more"),
+        ("self.after(0, lambda: self.on_ready(task))", "time cannot pass"),
+        ("task.share = 0.01", "immutable"),
+        ("self.count('x', float('nan'))", "takes a finite number"),
+        ("self.assign(task, self.workers['fog1'], float('nan'))", "a priority of NaN"),
     ],
 )
 def test_a_mistake_fails_the_run_with_its_line(tmp_path, action, cause):
     with pytest.raises(Failed, match=f"the scheduler failed at 0.000 s: .*mine.py:4: .*{cause}"):
         run(tasks(1, 0), own(tmp_path, f"  def on_ready(self, task):\n    {action}\n"))
+
+
+def test_a_call_that_never_returns_fails_the_run_with_its_line(tmp_path):
+    scheduler = own(tmp_path, "  def on_ready(self, task):\n    while True: abs(0)\n")
+    with pytest.raises(Failed, match=r"mine.py:4: Stalled: one call has taken 0.2 s"):
+        run(tasks(1, 0), scheduler, settings={"timeout": "0.1s", "patience": "0.2s"})
 
 
 def test_endless_preemption_is_stopped(tmp_path):

@@ -147,6 +147,9 @@ def test_a_trace_may_give_ends_or_have_other_headings(tmp_path):
     (tmp_path / "t.csv").write_text("When (ms),time\n20,3\n")
     [row] = read_trace(tmp_path / "t.csv", {"at": "When (ms)", "work": "time"}).rows
     assert (row.at, row.work) == (0.02, 3)
+    (tmp_path / "t.csv").write_text("at,work\n20,3\n")
+    with pytest.raises(ValueError, match="no column is headed 'Length'"):
+        read_trace(tmp_path / "t.csv", {"work": "Length"})
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,17 @@ import csv
 import json
 import re
 from pathlib import Path
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
 
 from brokerlab.experiments.run_processes import run_in_child
 from brokerlab.reports import run_report, tables
 from brokerlab.scenarios import runner
+from brokerlab.scenarios.model.private_values import recordable, recordable_setting
 from brokerlab.scenarios.model.schema import json_schema
 from brokerlab.scenarios.run_folder import Run
+from brokerlab.systems.scheduling.schedulers import table
 from brokerlab.systems.table import CHECKERS, REPORTS, SECTIONS, load_scenario
 from brokerlab.testbed.examples import EXAMPLES
 from tests.systems.scheduling.runs import FINAL, own
@@ -80,6 +83,36 @@ def test_bounds(tmp_path, overrides, reason):
     run = simulate(tmp_path / "s.yaml", tmp_path / "r", *overrides)
     assert run.result["exit_code"] == bool(reason)
     assert [text[: len(reason or "")] for text in run.result["reasons"]] == [reason] * bool(reason)
+
+
+@pytest.mark.parametrize(
+    ("override", "warning"),
+    [
+        ("scheduling.scheduler=mine.py:Mine", "dropped every task"),
+        ("faults=[{at: 0s, do: partition, target: fog1, from: scheduler}]", "only fetches"),
+    ],
+)
+def test_a_pass_that_shows_less_than_it_seems_to_has_a_warning(tmp_path, override, warning):
+    own(tmp_path, "  def on_ready(self, task):\n    self.drop(task)\n")
+    (tmp_path / "s.yaml").write_text(SMALL)
+    [said] = simulate(tmp_path / "s.yaml", tmp_path / "r", override).result["warnings"]
+    assert warning in said
+
+
+def test_every_word_that_a_built_in_scheduler_offers_is_recorded_and_no_other():
+    for name in table.BUILT_IN:
+        for option, hint in get_type_hints(table.find(name)).items():
+            for word in get_args(hint) if get_origin(hint) is Literal else ():
+                setting = f"scheduling.options.{option}={word}"
+                assert recordable_setting(setting) == setting
+    assert "hunter2" not in recordable_setting("scheduling.options.placement=hunter2")
+
+
+@pytest.mark.parametrize("name", table.BUILT_IN)
+def test_a_built_in_schedulers_defaults_are_all_recorded(tmp_path, name):
+    (tmp_path / "s.yaml").write_text(SMALL)
+    file = load_scenario(tmp_path / "s.yaml", [f"scheduling.scheduler={name}"])
+    assert recordable(file.scenario.resolved()) == file.scenario.resolved()
 
 
 @pytest.mark.parametrize("event", ["start(self)", "on_done(self, attempt)"])

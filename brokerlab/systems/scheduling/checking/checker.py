@@ -14,6 +14,7 @@ from brokerlab.systems.scheduling.checking import rows
 from brokerlab.systems.scheduling.checking.figures import TasksResult, measure
 from brokerlab.systems.scheduling.checking.records import Records
 from brokerlab.systems.scheduling.checking.rules import RULES
+from brokerlab.systems.scheduling.model import CENTRE
 
 _MEANINGS = {
     "lost": "were neither finished nor dropped",
@@ -28,7 +29,7 @@ class TasksChecker:
 
     def check(self, history: History, ledger: Ledger) -> SystemOutcome:
         if not (run := Records.of(history)):
-            return SystemOutcome()
+            return SystemOutcome.absent(history, "scheduling")
         result = measure(run)
         return SystemOutcome(
             result,
@@ -46,8 +47,23 @@ def findings(run: Records, result: TasksResult) -> Iterator[Finding]:
     has_end = all(_has_end(workload) for workload in history.scenario["workloads"])
     if has_end and history.first(events.ReleasesStopped):
         yield warning("`duration` was up before every task had been released")
+    if run.count and result["dropped"] == run.count:
+        yield warning("the scheduler dropped every task")
+    yield from _explain_partitions(run)
     if history.complete:
         yield from _check_bounds(run, result, {"lost": 0} | history.scenario["expect"])
+
+
+def _explain_partitions(run: Records) -> Iterator[Finding]:
+    if run.history.scenario["cluster"]["mode"] == "none":
+        return
+    hosts = {CENTRE, *run.workers.names}
+    for target, apart in dict.fromkeys((f.target, f.apart) for f in run.history.faults if f.apart):
+        if {CENTRE} <= set(f"{target},{apart}".split(",")) <= hosts:
+            yield warning(
+                f"the partition of {target} from {apart} stopped only fetches of data, since "
+                "messages cross the brokers; to stop those too, leave `from` out"
+            )
 
 
 def _has_end(workload: dict[str, Any]) -> bool:

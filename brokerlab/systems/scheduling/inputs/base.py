@@ -8,6 +8,7 @@ from pathlib import Path
 from random import Random
 from typing import Annotated, Any, ClassVar
 
+from msgspec.structs import replace
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from brokerlab.brokers.kinds import Kind
@@ -133,12 +134,11 @@ class TaskWorkload(Workload):
             estimate = work * noise() if noise else guess
             origin = choose(origins) if origins else None
             task = Task(id_, estimate, at, at + limit, task_class, origin, (), cores, cores)
-            task.persistent, task.labels = persistent, labels
-            for key, value in own.items():
-                setattr(task, key, value)
+            if own or persistent or labels:
+                task = replace(task, **{"persistent": persistent, "labels": labels, **own})
             if size:  # The source keeps a copy, for when the origin is down.
                 holders = (task.origin, CENTRE) if task.origin else (CENTRE,)
-                task.inputs = (Data(0, OWN, size, holders),)
+                task = replace(task, inputs=(Data(0, OWN, size, holders),))
             return Job(task, work, drawing.index)
 
         return make

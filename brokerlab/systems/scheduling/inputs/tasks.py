@@ -193,9 +193,9 @@ class Streamed(TaskWorkload, StreamShape):
         own = {"stream": self.seen, "max_cores": max(self.cores, self.max_cores)}
         for index in itertools.islice(itertools.count(), self.windows):
             at = self.start + index * self.window
-            job = make(f"{drawing.name}-{index + 1}", at, work, work, size, self.cores, **own)
-            job.task.deadline += self.window
-            yield at, job
+            if self.deadline is not None:
+                own["deadline"] = at + self.deadline + self.window
+            yield at, make(f"{drawing.name}-{index + 1}", at, work, work, size, self.cores, **own)
 
 
 class Blocks(TaskWorkload):

@@ -62,7 +62,11 @@ def read_trace(path: Path, renamed: Mapping[str, str]) -> Trace:
     rows: list[Row] = []
     ids, headings = set[str](), list[str]()
     for cells in csv_tables.read_rows(path, [*{"at": "", **renamed}], MAX_FILE_BYTES, aliases):
-        headings = headings or list(cells.cells)
+        if not headings:
+            headings = list(cells.cells)
+            for heading in renamed.values():
+                if csv_tables.tidy(heading) not in headings:
+                    raise ValueError(f"{path}: no column is headed {heading!r}")
         rows.append(row := _row(cells, aliases))
         if row.id in ids:
             raise ValueError(f"{row.place}: the id {row.id!r} is given twice")

@@ -1,5 +1,6 @@
 """Runs one instance of a scheduler: keeps its view, calls its events, carries out its actions."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -19,6 +20,8 @@ from brokerlab.systems.scheduling.scheduler import Actions, Scheduler
 
 MAX_RETURNS = 1000
 """A task that is taken back so often is going round in a circle."""
+MAX_SPINS = 100_000
+"""So many timers of no delay, besides ten for each task, may be set at one time to no effect."""
 _COMPLETED = int(Ending.COMPLETED)
 _ROUNDING = 1e-9
 
@@ -62,6 +65,7 @@ class Dispatcher:
         """What each worker has been told to fetch."""
         self._postponed: list[Task] = []
         self._returns: Counter[int] = Counter()
+        self._spun_at, self._spins = 0.0, 0
         self._counts: defaultdict[str, float] = defaultdict(float)
         self.stopwatch: Callable[[], float] = time.perf_counter
         self.deciding_s = 0.0
@@ -236,6 +240,11 @@ class Dispatcher:
         if self._returns[task.number] > MAX_RETURNS:
             raise Misuse(f"{task.id} was recalled or preempted more than {MAX_RETURNS:,} times")
 
+    def _count_spin(self, now: float) -> None:
+        self._spun_at, self._spins = now, self._spins + 1 if now == self._spun_at else 1
+        if self._spins > MAX_SPINS + 10 * len(self._jobs):
+            raise Misuse("`after` is called again and again with no delay, so time cannot pass")
+
     # The scheduler's actions.
 
     def assign(
@@ -258,6 +267,8 @@ class Dispatcher:
             raise Misuse(f"{task.id} takes {task.cores} to {task.max_cores} cores, not {cores}")
         if cores > worker.cores:
             raise Misuse(f"{task.id} needs {cores} cores, and {name} has {worker.cores}")
+        if priority != priority:
+            raise Misuse(f"{task.id} cannot have a priority of NaN")
         if task.stream or share != 1 or window:
             window = _checked_window(task, share, window)
         if name not in self._greeted:
@@ -267,6 +278,7 @@ class Dispatcher:
         self._attempts[id_] = worker.attempts[id_] = attempt
         self._of_task.setdefault(task.number, []).append(attempt)
         worker.free -= cores
+        self._spins = 0
         row = (now, id_, task.number, self._recorder.index[name], cores, round(share * WHOLE))
         self._recorder.assigned.append(row)
         if evict_above is not None:
@@ -307,6 +319,7 @@ class Dispatcher:
 
     def drop(self, task: Task) -> None:
         self._release(self._job(task).task.number)
+        self._spins = 0
         self._host.tell_source(messages.GivenUp(task.number, Outcome.DROPPED))
 
     def postpone(self, task: Task) -> None:
@@ -315,10 +328,15 @@ class Dispatcher:
     def after(self, delay: float, call: Callable[[], object]) -> None:
         if not delay >= 0:
             raise Misuse(f"`after` takes a delay of 0 or more, not {delay}")
-        self._host.at(self._clock.now + float(delay), self._decide, call)
+        now = self._clock.now
+        if (due := now + float(delay)) == now:
+            self._count_spin(now)
+        self._host.at(due, self._decide, call)
 
     def count(self, name: str, amount: float) -> None:
         self._counts[str(name)] += float(amount)
+        if not math.isfinite(self._counts[str(name)]):
+            raise Misuse(f"`count` takes a finite number, not {amount}")
 
     def attempts_of(self, task: Task) -> Sequence[Attempt]:
         return tuple(self._of_task.get(task.number, ()))

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import force_setattr
+
 from brokerlab.systems.scheduling import events
 from brokerlab.systems.scheduling.events import NONE, WHOLE, Outcome
 from brokerlab.systems.scheduling.logic import messages
@@ -120,7 +122,8 @@ class Source:
 
     def _admit(self, job: Job) -> None:
         task, recorder = job.task, self._recorder
-        task.number = number = len(self._is_open)
+        number = len(self._is_open)
+        force_setattr(task, "number", number)
         if not number % ROWS_PER_EVENT:  # Millions may be released at one time.
             recorder.flush(self._clock.now)
         self._is_open.append(1)

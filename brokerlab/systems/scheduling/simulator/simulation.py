@@ -14,6 +14,7 @@ from brokerlab.systems.scheduling.logic.recorder import Recorder, microseconds
 from brokerlab.systems.scheduling.settings import Experiment
 from brokerlab.systems.scheduling.simulator.faults import Faults
 from brokerlab.systems.scheduling.simulator.hosts import World
+from brokerlab.systems.scheduling.simulator.watchdog import Stalled, watchdog
 from brokerlab.testbed.faults.settings import Settings
 
 _CALLS_PER_BATCH = 20_000
@@ -111,11 +112,13 @@ class SimulatedTasks(Simulation):
 
     @contextlib.contextmanager
     def _running_schedulers(self) -> Iterator[None]:
-        """Fail the run if a user's scheduler raises, or any asks for what cannot be done."""
+        """Fail the run if a user's scheduler raises or stalls, or any asks for the impossible."""
+        settings = self._experiment.settings
+        file = settings.user_file
         try:
-            yield
-        except (Exception, SystemExit) as error:
-            file = self._experiment.settings.user_file
+            with watchdog(file, settings.patience):
+                yield
+        except (Exception, SystemExit, Stalled) as error:
             if isinstance(error, BrokerlabError) or not (file or isinstance(error, Misuse)):
                 raise
             self._recorder.flush(self.now_s)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -11,13 +11,11 @@ from brokerlab.formats.units import Share
 from brokerlab.nodes.node import Duration
 from brokerlab.systems.scheduling.model import Attempt, Stream, Task, Worker, Workflow
 from brokerlab.systems.scheduling.scheduler import Scheduler
+from brokerlab.systems.scheduling.schedulers.choices import Estimator, Placement
 from brokerlab.systems.scheduling.schedulers.hybrid import estimators, grouping, placements
 from brokerlab.systems.scheduling.schedulers.hybrid.demand import Demand, Floats, Need, Queueing
 from brokerlab.systems.scheduling.schedulers.hybrid.occupancy import Occupancy
 from brokerlab.systems.scheduling.schedulers.hybrid.plan import Plan, Slot
-
-Estimator = Literal["gradient", "profiled", "pso", "pso-repaired", "sampled", "untuned"]
-Placement = Literal["cooperative", "paths", "groups", "random"]
 
 
 class Hybrid(Scheduler):

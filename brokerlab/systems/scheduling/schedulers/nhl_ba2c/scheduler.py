@@ -1,7 +1,7 @@
 """`nhl-ba2c`: cluster the workers, dispatch batches to pools, search in each, and unload."""
 
 from collections import defaultdict, deque
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -9,6 +9,7 @@ from pydantic import Field
 from brokerlab.nodes.node import Duration
 from brokerlab.systems.scheduling.model import Attempt, Task, Worker
 from brokerlab.systems.scheduling.scheduler import Scheduler
+from brokerlab.systems.scheduling.schedulers.choices import Fitness
 from brokerlab.systems.scheduling.schedulers.nhl_ba2c import genetic
 from brokerlab.systems.scheduling.schedulers.nhl_ba2c.monitor import Monitor
 from brokerlab.systems.scheduling.schedulers.nhl_ba2c.pools import (
@@ -31,7 +32,7 @@ class NhlBa2c(Scheduler):
     generations: Annotated[int, Field(ge=1, le=1000)] = 100
     period: Duration = 0.05
     """How long a task may wait for others to fill its batch."""
-    fitness: Literal["balanced", "published"] = "balanced"
+    fitness: Fitness = "balanced"
     unload: bool = True
 
     def start(self) -> None:
