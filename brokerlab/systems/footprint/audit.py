@@ -8,6 +8,8 @@ from brokerlab.systems.footprint import chain_files, events
 from brokerlab.systems.footprint.chain import GENESIS, Block, Certificate
 from brokerlab.systems.footprint.identities import REAL_IDENTITY, has_signed
 
+BOUNDED = ("forks", "lost", "repeated")
+"""The checks that `expect` can bound."""
 _NAMED = 3
 
 
@@ -85,13 +87,12 @@ class Audit:
                 lost.add(activity)
         return lost
 
-    def findings(self, may_lose: float = 0) -> Iterator[Finding]:
+    def findings(self, bounds: Mapping[str, float] = {}) -> Iterator[Finding]:
         yield from self._unread
         for name, chain in self.chains.items():
             if cause := self._damage(name, chain):
                 yield failure(f"{chain_files.name_of(name)}: {cause}")
         forged, revoked = self._illegitimate()
-        lost = self.lost if len(self.lost) > may_lose else set()
         leaking = [
             chain_files.name_of(name)
             for name, content in self._files.items()
@@ -99,7 +100,7 @@ class Audit:
         ]
         for check, found, what in (
             ("forks", self.forks, "heights at which honest delegates differ"),
-            ("lost", lost, "activities acknowledged and not recorded"),
+            ("lost", self.lost, "activities acknowledged and not recorded"),
             ("repeated", self.repeated, "activities recorded more than once"),
             ("forged", forged, "transactions that are not what a user asked and the PCA granted"),
             ("revoked", revoked, "activities recorded for users that were revoked before"),
@@ -107,7 +108,7 @@ class Audit:
             ("scores", self._wrong_scores(), "users whose score is not a replay of the ledger"),
             ("identities", leaking, "chains that hold a user's real identity"),
         ):
-            if found:
+            if len(found) > bounds.get(check, 0):
                 yield failure(f"{check}: {what}: {len(found):,} ({some(found)})")
 
     def _damage(self, name: str, chain: list[Block]) -> str | None:

@@ -15,7 +15,7 @@ from brokerlab.scenarios.history import NEVER, History, Ints, milliseconds
 from brokerlab.scenarios.model.expect import ANY
 from brokerlab.scenarios.result import Percentiles
 from brokerlab.systems.footprint import chain_files, events
-from brokerlab.systems.footprint.audit import Audit, some
+from brokerlab.systems.footprint.audit import BOUNDED, Audit, some
 from brokerlab.systems.footprint.plan import MG_PER_KG, tolerated
 from brokerlab.systems.footprint.progress import Progress
 from brokerlab.systems.footprint.result import DelegateResult, FootprintResult
@@ -26,7 +26,7 @@ class FootprintChecker:
 
     def check(self, history: History, ledger: Ledger) -> SystemOutcome:
         if not (founded := history.first(events.LedgerFounded)):
-            return SystemOutcome()
+            return SystemOutcome.absent(history, self.key)
         files = (
             chain_files.load(history.folder, founded.charter.delegates) if history.folder else {}
         )
@@ -36,7 +36,7 @@ class FootprintChecker:
             return SystemOutcome(result, [unknown("the run ended before it saved the chains")])
         outages_ms = _outages_ms(history)
         findings = [
-            *audit.findings(may_lose=_bound(history, "lost")),
+            *audit.findings({name: _bound(history, name) for name in BOUNDED}),
             *_check_progress(history, result),
             *(_explain_stop(history, founded) if result["unanswered"] else ()),
             *_check_outages(history, outages_ms),

@@ -24,7 +24,11 @@ _REMEDY = "needs `engine: emulated`"
 class Footprint(Rules, Section):
     key: ClassVar = "footprint"
     workload_kinds: ClassVar = {"trade": Trade}
-    bounds: ClassVar = {"unanswered": "a `readings` workload, or a `trade`"}
+    bounds: ClassVar = {
+        "unanswered": "a `readings` workload, or a `trade`",
+        "repeated": "a workload of tasks, or a `trade`",
+        "forks": "a `trade`",
+    }
     extension: ClassVar = placement.LedgerExtension()
     drives: ClassVar = (Election.key,)
 
@@ -38,7 +42,7 @@ class Footprint(Rules, Section):
             )
 
     def measures(self, scenario: ScenarioView) -> set[str]:
-        return {"unanswered", "lost", "outage"}
+        return {"lost", "outage", *self.bounds}
 
     def spare_targets(self, scenario: ScenarioView) -> list[str]:
         return self.names if len(self.byzantine) < tolerated(self.delegates) else list(self.faulty)

@@ -89,6 +89,13 @@ def test_a_run_without_its_chains_cannot_pass(finished, tmp_path):
     assert Run.read(tmp_path / "copy", CHECKERS).result["verdict"] == "unknown"
 
 
+def test_a_history_that_lacks_the_ledger_cannot_pass(finished, tmp_path):
+    path = shutil.copytree(finished.path, tmp_path / "copy") / "history.jsonl"
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(line for line in lines if "ledger-founded" not in line))
+    assert Run.read(tmp_path / "copy", CHECKERS).result["verdict"] == "unknown"
+
+
 def test_a_simulated_run_depends_on_its_seed_alone(finished, tmp_path):
     again = run(tmp_path, "faults=[{at: 2s, do: kill, target: speaker}]")
     assert again.result["footprint"] == finished.result["footprint"]
@@ -98,6 +105,12 @@ def test_too_few_delegates_earn_a_warning_and_then_fork(tmp_path):
     result = run(tmp_path, "footprint.byzantine={D1: Equivocate, d2: equivocate}").result
     assert result["warnings"][0].startswith("too few delegates: 4 tolerate 1 faulty")
     assert result["verdict"] == "fail" and result["footprint"]["forks"] > 0
+
+
+def test_expect_bounds_forks(tmp_path):
+    league = "footprint.byzantine={d1: equivocate, d2: equivocate}"
+    result = run(tmp_path, league, "expect={forks: 9, lost: any, repeated: 0}").result
+    assert result["verdict"] == "pass" and result["footprint"]["forks"] > 0
 
 
 def test_a_dead_delegate_beside_a_silent_one_is_one_too_many(tmp_path):
