@@ -151,7 +151,7 @@ def test_with_no_cluster_no_broker_is_added_and_hosts_keep_their_addresses(tmp_p
 
 def test_a_queue_size_without_a_bandwidth_is_named(tmp_path):
     network = network_of(tmp_path, f"{PAIR}net.addLink(h1, h2, delay='5ms', max_queue_size=9)")
-    assert network.warnings == ["`max_queue_size` has no effect on a link with no bandwidth"]
+    assert network.warnings == ["`queue` has no effect: nothing queues without a `bandwidth`"]
 
 
 def test_hosts_start_with_the_congestion_control_that_the_machine_had_then(tmp_path):

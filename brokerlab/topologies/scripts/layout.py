@@ -85,8 +85,6 @@ class _Layout:
             except ValidationError as failure:
                 (key, *_), cause = explain(failure.errors()[0])
                 raise ValueError(f"{link.name}: {key}: {cause}") from None
-            if "max_queue_size" in cable.options and not topology.shaping_of(link).bandwidth:
-                self._notes.add("`max_queue_size` has no effect on a link with no bandwidth")
         if self._keeps_addresses:
             has_ipv6 = shell.uses_ipv6(recording.commands)
             topology.script = Script(recording.folder, self._hosts, self._commands(), has_ipv6)
