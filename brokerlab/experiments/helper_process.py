@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar, cast
 
@@ -20,7 +21,13 @@ from brokerlab.formats.errors import BrokerlabError, CannotRun
 T = TypeVar("T")
 
 
+class NotBegun(CannotRun):
+    """The process died of an earlier call."""
+
+
 class HelperProcess:
+    """Calls from several threads wait inside it, so it is not idle between them."""
+
     def __init__(self) -> None:
         # In a session of its own, so that Ctrl-C is left to the parent.
         self._process = subprocess.Popen(
@@ -31,6 +38,10 @@ class HelperProcess:
         )
         self._calls = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
+        self._sending = threading.Lock()
+        self._last_call: Future[bool] = Future()
+        """Whether the process answered the last call that was sent."""
+        self._last_call.set_result(True)
 
     @property
     def is_alive(self) -> bool:
@@ -38,12 +49,22 @@ class HelperProcess:
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
         """Raises the function's BrokerlabError, or CannotRun if the process dies of the call."""
-        try:
-            pickle.dump((function, arguments), self._calls)
+        request, this_call, is_answered = pickle.dumps((function, arguments)), Future[bool](), False
+        with self._sending, contextlib.suppress(OSError, ValueError):  # The read will tell.
+            earlier_call, self._last_call = self._last_call, this_call
+            self._calls.write(request)
             self._calls.flush()
+        try:
+            if not earlier_call.result():
+                raise NotBegun("the run's process had ended")
             error, value = pickle.load(self._answers)
+            is_answered = True
         except (OSError, ValueError, EOFError, pickle.UnpicklingError):
             raise CannotRun(f"the run's process ended with code {self._process.wait()}") from None
+        finally:
+            if not is_answered:
+                self._process.kill()
+            this_call.set_result(is_answered)
         if error:
             raise error.__new__(error, value)  # Its `__init__` has made the message already.
         return cast(T, value)

@@ -13,6 +13,7 @@ import pytest
 import brokerlab
 from brokerlab.benchmarks import catalogue
 from brokerlab.experiments import pools, sweep, sweep_summary
+from brokerlab.experiments.helper_process import HelperProcess, NotBegun
 from brokerlab.experiments.remote import dispatcher, messages, run_folders, tasks
 from brokerlab.experiments.remote.parcel import Parcel
 from brokerlab.experiments.sweep import Sweep
@@ -65,7 +66,7 @@ class Workers:
     def workers(self):
         return dict(self.present)
 
-    def executor(self, worker):
+    def executor(self, worker, overlapping):
         cluster = self
 
         class Executor:
@@ -235,3 +236,19 @@ def test_dask_workers_that_see_none_of_our_files(file, tmp_path):
         )
         [row] = brokerlab.sweep(file, out=tmp_path / "lab", scheduler=cluster.address)
     assert (row["verdict"], row["metrics.answer"]) == ("pass", 42)
+
+
+def test_a_call_that_waited_behind_one_that_killed_the_helper_is_not_blamed():
+    helper = HelperProcess()
+    with pytest.raises(CannotRun, match="ended with code 3"):
+        helper.call(os._exit, 3)
+    with pytest.raises(NotBegun):
+        helper.call(abs, -1)
+    helper.end()
+
+
+def test_calls_from_many_threads_get_their_own_answers():
+    helper = HelperProcess()
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(lambda n: helper.call(abs, -n), range(200))) == list(range(200))
+    helper.end()

@@ -2,15 +2,32 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
-from typing import Any
+from concurrent.futures import Executor, Future
+from typing import Any, TypeVar
 
 import distributed
 
 from brokerlab.formats.errors import BadInput, CannotRun
 
+T = TypeVar("T")
+
 _CONNECT_S = 8
 _ANSWER_S = 60
+
+
+class _Overlapping(Executor):
+    """Its tasks give their thread's place up, so that the next is ready before they end."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        # A local function travels as code, so the worker need not have this module.
+        def seceded(*args: Any, **kwargs: Any) -> T:
+            distributed.secede()
+            return function(*args, **kwargs)
+
+        return self._executor.submit(seceded, *args, **kwargs)
 
 
 class DaskCluster:
@@ -45,10 +62,10 @@ class DaskCluster:
         except Exception:
             raise CannotRun(f"the scheduler at {self.address} is gone") from None
 
-    def executor(self, worker: str) -> Executor:
+    def executor(self, worker: str, *, overlapping: bool) -> Executor:
         """Its tasks run on this worker alone, and never finish if that goes."""
         executor: Executor = self._client.get_executor(workers=[worker], pure=False)
-        return executor
+        return _Overlapping(executor) if overlapping else executor
 
     def close(self, workers: Sequence[str], farewell: Callable[[], None]) -> None:
         """Call `farewell` on these workers, however busy they are, and disconnect."""

@@ -36,7 +36,7 @@ class Cluster(Protocol):
 
     def workers(self) -> dict[str, int]: ...
 
-    def executor(self, worker: str) -> Executor: ...
+    def executor(self, worker: str, *, overlapping: bool) -> Executor: ...
 
     def close(self, workers: Sequence[str], farewell: Callable[[], None]) -> None: ...
 
@@ -133,7 +133,7 @@ class Dispatcher(Pool):
                 self._say(f"the worker {address} is gone; its runs start again on another")
         for address in sorted(present.keys() - self._workers.keys()):
             slots = 1 if self._has_labs else present[address]
-            executor = self._cluster.executor(address)
+            executor = self._cluster.executor(address, overlapping=not self._has_labs)
             self._workers[address] = Worker(address, slots, executor, self._caller)
             self._threads.submit(self._examine, self._workers[address])
         self._hand_out()

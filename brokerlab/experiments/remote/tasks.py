@@ -5,10 +5,10 @@ import shutil
 import tempfile
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from pathlib import Path
 
-from brokerlab.experiments.helper_process import HelperProcess
+from brokerlab.experiments.helper_process import HelperProcess, NotBegun
 from brokerlab.experiments.remote import messages
 from brokerlab.formats.errors import CannotRun
 
@@ -23,8 +23,14 @@ _callers: dict[str, "_Helpers"] = {}
 _departed: deque[str] = deque(maxlen=1000)
 
 
-def run(caller: str, order: bytes, worker: str, is_lab: bool) -> bytes:
-    """The reply to an order."""
+def run(caller: str, order: bytes, worker: str, is_lab: bool, slots: int) -> bytes:
+    """The reply to an order. At most `slots` of a caller's are carried out at once."""
+    while True:
+        with contextlib.suppress(NotBegun):
+            return _run_in_helper(caller, order, worker, is_lab, slots)
+
+
+def _run_in_helper(caller: str, order: bytes, worker: str, is_lab: bool, slots: int) -> bytes:
     with _lab if is_lab else contextlib.nullcontext():
         with _lock:
             if caller in _departed:
@@ -33,9 +39,11 @@ def run(caller: str, order: bytes, worker: str, is_lab: bool) -> bytes:
                 _callers[caller] = _Helpers()
                 threading.Thread(target=_end_when_idle, args=(caller,), daemon=True).start()
             helpers = _callers[caller]
-            helper = helpers.take()
+            helper = helpers.take(slots)
         try:
             return helper.call(_carry_out, order, helpers.folders[helper], worker)
+        except NotBegun:
+            raise
         except CannotRun as error:
             return messages.encode(messages.Failed(str(error)))
         finally:
@@ -58,29 +66,30 @@ def _carry_out(order: bytes, folder: Path, worker: str) -> bytes:
 
 
 class _Helpers:
-    """One caller's helper processes: as many as the worker has run orders at once."""
+    """One caller's helper processes: as many as have had work at once."""
 
     def __init__(self) -> None:
         self.folders: dict[HelperProcess, Path] = {}
-        self._free: list[HelperProcess] = []
+        self._orders = Counter[HelperProcess]()
+        """How many each has in hand."""
         self._used_at = time.monotonic()
 
     @property
     def is_idle(self) -> bool:
-        return len(self._free) == len(self.folders) and time.monotonic() > self._used_at + _IDLE_S
+        return not self._orders.total() and time.monotonic() > self._used_at + _IDLE_S
 
-    def take(self) -> HelperProcess:
-        helper = next((each for each in self._free if each.is_alive), None)
-        if helper:
-            self._free.remove(helper)
-        else:
+    def take(self, slots: int) -> HelperProcess:
+        alive = [each for each in self.folders if each.is_alive]
+        helper = min(alive, key=self._orders.__getitem__, default=None)
+        if helper is None or (self._orders[helper] and len(alive) < slots):
             helper = HelperProcess()
             self.folders[helper] = Path(tempfile.mkdtemp(prefix="brokerlab-"))
+        self._orders[helper] += 1
         return helper
 
     def put_back(self, helper: HelperProcess) -> None:
         with _lock:
-            self._free.append(helper)
+            self._orders[helper] -= 1
             self._used_at = time.monotonic()
 
     def end(self) -> None:

@@ -68,7 +68,7 @@ class Worker:
         while True:
             order = parcel.order(job.settings, with_large_files=with_large_files)
             arguments = self._caller, messages.encode(order), self.address, not order.is_simulated
-            match messages.decode_reply(self._call(tasks.run, *arguments)):
+            match messages.decode_reply(self._call(tasks.run, *arguments, self.slots)):
                 case messages.Refused(cause):
                     self.refusal = cause
                     raise Unusable
