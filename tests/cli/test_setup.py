@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("dpkg"), reason="needs Debian o
     [
         ("3.10.12", "4.0.5-1", "needs Python 3.11 to 3.14, and .* is 3.10.12"),
         ("3.15.0", "4.0.5-1", "needs Python 3.11 to 3.14, and .* is 3.15.0"),
-        ("3.14.1", "(none)", "apt has no package ethtool"),
+        ("3.14.1", "(none)", "apt has no package e2fsprogs"),
     ],
 )
 def test_nothing_is_installed_where_it_could_not_work(tmp_path, python, candidate, message):
