@@ -37,10 +37,19 @@ class Examination:
         self._failed: dict[str, Rerun] = {}
         """A failing run of each trial, by its description."""
         self._runs = 0
+        self._sure: Trial | None = None
+
+    def comes_again_at_once(self) -> bool:
+        """A failure that does not takes many runs to shrink, and seldom proves reliable."""
+        if self._is_exact:
+            return True
+        if (trial := self._repeated(1)) and self._fails(trial):
+            self._sure = trial
+        return self._sure is not None
 
     def conclude(self) -> Examined:
         suspect = self._suspect
-        trial = self._repeated()
+        trial = self._sure or self._repeated(1 if self._is_exact else _REPEATS)
         if trial is None and self._is_exact:
             return Examined(suspect.number, False, SLOW_RECOVERY, suspect.trial, self._calm_s)
         if trial is None:
@@ -67,12 +76,12 @@ class Examination:
         found = tally.failures, tally.runs, example.reasons, example.folder
         return Examined(suspect.number, True, "", best, example.calm_s, *found)
 
-    def _repeated(self) -> Trial | None:
+    def _repeated(self, attempts: int) -> Trial | None:
         """The first of these that fails again: the likeliest schedule alone, or the whole trial."""
         trial, outcome = self._suspect.trial, self._suspect.outcome
         alone = (renamed(trial[outcome.culprit], outcome.swaps),)
         self._say("repeating it in a fresh run")
-        for _ in range(1 if self._is_exact else _REPEATS):
+        for _ in range(attempts):
             for candidate in [alone] if alone == trial else [alone, trial]:
                 if self._fails(candidate):
                     return candidate

@@ -64,6 +64,8 @@ class Hunt:
         self.out = out or Path("runs", f"{folder.slug(file.name)}-hunt-{self._identity[:8]}")
         self._record = Record(self.out)
         self._told_at = 0.0
+        self._put_off: set[int] = set()
+        """Failures, by their trials' numbers, that wait for the end of the search."""
 
     @property
     def account(self) -> Account:
@@ -154,12 +156,13 @@ class Hunt:
         before_s = max((tried.searched_s for tried in earlier), default=0)
         running: dict[int, tuple[Started, float]] = {}
         searched_s, deadline = 0.0, time.monotonic() + for_s
-        while not self._examine_failures(trials):
+        while not self._examine_failures(trials, may_put_off=True):
             began = time.monotonic()
             while len(running) < trials.jobs and (began < deadline or not (searched_s or running)):
                 number, calm_s = next(numbers), self._calm_s()
                 running[number] = trials.start(search.trial(number), calm_s), calm_s
             if not running:
+                self._examine_failures(trials, may_put_off=False)
                 return
             number = self._next_to_read(running)
             started, calm_s = running.pop(number)
@@ -183,18 +186,25 @@ class Hunt:
         slow = sum(each.remark == SLOW_RECOVERY for each in self._record.all(Examined))
         return min(self._files.timing.usual_calm_s + 5 * slow, PATIENT_CALM_S)
 
-    def _examine_failures(self, trials: Trials) -> bool:
+    def _examine_failures(self, trials: Trials, *, may_put_off: bool) -> bool:
         """Returns whether there is a find that is good enough to end the hunt."""
         is_exact = self._file.scenario.is_simulated
         for suspect in self._record.unexamined():
             if self.find and self.find.failures >= RELIABLE:
                 break
+            if may_put_off and suspect.number in self._put_off:
+                continue
             reruns = Reruns(suspect.number, trials, self._record)
-            examined = Examination(suspect, reruns, self._say, is_exact=is_exact).conclude()
+            examination = Examination(suspect, reruns, self._say, is_exact=is_exact)
+            if may_put_off and not examination.comes_again_at_once():
+                self._put_off.add(suspect.number)
+                self._say("it does not come every time, so it waits for the end of the search")
+                continue
+            examined = examination.conclude()
             self._record.add(examined)
             reruns.keep_only(examined.folder)
             if examined.failures < RELIABLE:
-                self._say(f"{examined.remark or 'it does not fail reliably'}; the search goes on")
+                self._say(f"run {suspect.number}: {examined.remark or 'it does not fail reliably'}")
         return bool(self.find and self.find.failures >= RELIABLE)
 
     def _tell(self, tried: Tried, news: int, left_s: float) -> None:

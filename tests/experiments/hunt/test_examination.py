@@ -30,9 +30,13 @@ class Labs:
         return [Rerun(1, trial, calm_s, [check] if check else [], [], "") for check in checks]
 
 
-def examine(fails, trial=(STORM,), check="lost", **outcome):
+def examination(fails, trial=(STORM,), check="lost", **outcome):
     suspect = Tried(1, trial, Outcome("failed", ["why"], [check], **outcome), 1, 0, "trials/0")
-    return Examination(suspect, Labs(fails), lambda line: None, is_exact=False).conclude()
+    return Examination(suspect, Labs(fails), lambda line: None, is_exact=False)
+
+
+def examine(*arguments, **outcome):
+    return examination(*arguments, **outcome).conclude()
 
 
 def dies_while_the_standby_lags(steps, calm_s):
@@ -92,3 +96,10 @@ def test_a_failure_that_comes_now_and_then_is_counted_as_it_is():
     find = examine(lambda steps, calm_s: next(turns))
     assert find.is_find
     assert (find.failures, find.runs) == (3, 6)
+
+
+def test_only_a_failure_that_comes_twice_in_a_row_is_examined_at_once():
+    turns = cycle(["lost", None])
+    assert not examination(lambda steps, calm_s: next(turns)).comes_again_at_once()
+    assert not examination(lambda steps, calm_s: None).comes_again_at_once()
+    assert examination(dies_while_the_standby_lags).comes_again_at_once()

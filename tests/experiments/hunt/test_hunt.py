@@ -6,8 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import Future
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -114,6 +116,21 @@ def test_a_planted_fault_is_found_shrunk_and_repeats_from_its_file(file, tmp_pat
     assert mended.exit_code == 0
     assert re.search(r"by target and kind.*Pairs of faults.*Nothing found", mended.stdout, re.S)
     assert not (tmp_path / "out/found.yaml").exists()
+
+
+def test_a_doubtful_failure_waits_for_the_end_of_the_search(file, tmp_path, monkeypatch):
+    plant(file, "self.follow(None)", "self.follow(None)\n        self.on_hello = lambda g: None")
+    monkeypatch.setattr(hunt.Examination, "comes_again_at_once", lambda examination: False)
+    verdicts = []
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 600 * verdicts.count("failed"))
+    monkeypatch.setattr(hunt, "time", clock)
+    monkeypatch.setattr(
+        hunt.Hunt, "_tell", lambda _, one, *rest: verdicts.append(one.outcome.verdict)
+    )
+    search = hunt.Hunt(file, out=tmp_path / "out")
+    search.run(1000, jobs=1)
+    assert verdicts.count("failed") == 2
+    assert (search.find.number, search.find.failures) == (verdicts.index("failed") + 1, 10)
 
 
 def test_the_seed_fixes_a_hunt_however_it_is_interrupted(file, tmp_path, monkeypatch):
