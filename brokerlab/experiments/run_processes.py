@@ -27,7 +27,9 @@ class Children(Pool):
 
     def __exit__(self, *failure: object) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
-        self._signal(signal.SIGINT)
+        # A script's background job ignores SIGINT, and so do its children.
+        is_deaf = signal.getsignal(signal.SIGINT) is signal.SIG_IGN
+        self._signal(signal.SIGTERM if is_deaf else signal.SIGINT)
         try:
             wait([run for run in self._runs.copy() if run.running()], _WIND_DOWN_S)
         finally:
