@@ -1,10 +1,10 @@
 import signal
-import time
 
 import pytest
 
 from brokerlab.experiments.run_processes import Children
 from brokerlab.scenarios.result import read_result
+from brokerlab.testbed.host.processes import wait_until
 
 ENDLESS = """
 topology: {kind: sensor-field, sensors: 3, gateways: 2, area: [10, 10]}
@@ -22,8 +22,11 @@ def test_runs_are_stopped_in_good_order_in_a_background_job_too(on_ctrl_c, tmp_p
     try:
         with Children() as children:
             run = children.submit(tmp_path / "endless.yaml", tmp_path / "out")
-            while not (run.done() or (history.exists() and '"zero"' in history.read_text())):
-                time.sleep(0.02)
+            wait_until(
+                lambda: run.done() or (history.exists() and '"zero"' in history.read_text()),
+                "time zero",
+                120,
+            )
     finally:
         signal.signal(signal.SIGINT, before)
     assert read_result(tmp_path / "out/result.json")["exit_code"] in (130, 143)
