@@ -22,6 +22,7 @@ pytestmark = pytest.mark.root
 HOSTS = ("h1", "h2", "b1", "b2")
 PORT = 9
 PATIENCE_S = 30
+END_NUMBERS = itertools.count()
 SERVER = """
 import socket
 server = socket.create_server(("", 7))
@@ -72,20 +73,24 @@ def send(lab, ends, sender, receiver, data):
         ends[sender].sendto(data, (lab.topology.address(receiver), PORT))
 
 
-def arrived(lab, ends, sender, receiver):
-    """All that has come, once a last datagram has got through behind it."""
-    found = []
+def arrived(lab, ends, sender, receiver, copies=1):
+    """All that has come, once a last datagram has got through behind it.
+
+    Each call has a last datagram of its own, since copies of an earlier one may still come.
+    """
+    found, last = [], b"end %d" % next(END_NUMBERS)
     ends[receiver].settimeout(0.05)
 
     def has_end():
-        send(lab, ends, sender, receiver, b"end")
+        for _ in range(copies):
+            send(lab, ends, sender, receiver, last)
         with contextlib.suppress(TimeoutError):
-            while (data := ends[receiver].recv(2000)) != b"end":
+            while (data := ends[receiver].recv(2000)) != last:
                 found.append(data)
             return True
 
     lab.wait_until(has_end, "the last datagram")
-    return found
+    return [data for data in found if not data.startswith(b"end ")]
 
 
 def cut_by(lab, *faults):
@@ -138,16 +143,11 @@ def test_a_direction_is_seen_from_the_target(lab, do, target, settings, is_deaf)
 def test_bursts_have_their_mean_length_and_add_up_to_the_loss(lab):
     count, got = 6000, set()
     with datagram_sockets(lab) as ends:
-        fault = lab.inject("degrade", "h1", direction="from", loss="20%", burst=5)
-        for first in range(0, count, 100):  # In batches that no buffer on the way overflows with.
+        lab.inject("degrade", "h1", direction="from", loss="20%", burst=5)
+        for first in range(0, count, 100):  # The switch's port holds some 250 of them.
             for number in range(first, first + 100):
                 send(lab, ends, "h1", "h2", b"%d" % number)
-            for _ in range(10):
-                send(lab, ends, "h1", "h2", b"end")
-            got.update(arrived(lab, ends, "h1", "h2"))
-        fault.heal()
-        send(lab, ends, "h1", "h2", b"last")
-        got.update(iter(lambda: ends["h2"].recv(2000), b"last"))
+            got.update(arrived(lab, ends, "h1", "h2", copies=10))
     losses = itertools.groupby(b"%d" % number not in got for number in range(count))
     runs = [len(list(run)) for is_lost, run in losses if is_lost]
     # Six standard deviations either way. Independent losses would give runs of 1.25.
