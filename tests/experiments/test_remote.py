@@ -113,8 +113,9 @@ def workers_by_seed(cells):
 
 
 def test_a_seed_starts_afresh_when_its_worker_dies_and_other_versions_get_nothing(
-    file, on, tmp_path
+    file, on, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(tasks, "_TASK_S", 0)  # As if each run were long.
     cluster, said = Workers("a", "old"), []
 
     def die_once_a_run_has_finished(worker):
@@ -134,6 +135,21 @@ def test_a_seed_starts_afresh_when_its_worker_dies_and_other_versions_get_nothin
     assert Run.read(cells[0].path, CHECKERS).result["source"] == cells[0].result["source"]
     assert "late.txt" in cells[0].result["source"]["inputs"]
     assert not any("temporary" in path.read_text() for path in cells[0].path.glob("*.*"))
+
+
+def test_short_runs_of_a_seed_share_a_task_and_give_the_rows_of_a_local_sweep(
+    file, on, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tasks, "_TASK_S", 600)
+    variants, counts = matrix(["election.options.missed=2,3,4"]), []
+    for seeds in 1, 4:  # The first seed's files take some tasks more.
+        experiment = Sweep(file, variants, seeds, tmp_path / f"out-{seeds}")
+        on(cluster := Workers("a"), experiment)
+        counts.append(len(cluster.runs))
+    assert counts[1] - counts[0] == 3
+    local = Sweep(file, variants, 4, tmp_path / "local")
+    local.run()
+    assert rows_of(experiment) == rows_of(local)
 
 
 def test_an_interruption_ends_a_run_that_would_never_end(file, on, tmp_path):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -196,7 +197,8 @@ class Dispatcher(Pool):
         while batch.left:
             job, parcel, future = batch.left[0]
             try:
-                future.set_result(worker.run(job, parcel))
+                later = (each[:2] for each in islice(batch.left, 1, None))
+                future.set_result(worker.run(job, parcel, later))
                 batch.worker = worker.address
             except Unusable:
                 break

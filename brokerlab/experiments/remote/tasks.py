@@ -15,6 +15,8 @@ from brokerlab.formats.errors import CannotRun
 _IDLE_S = 30
 """Helpers end after so long without work, since their caller may have been killed."""
 _WIND_DOWN_S = 40
+_TASK_S = 0.5
+"""A Dask task costs about as much as a short simulation, so those of this time share one."""
 
 _lock = threading.Lock()
 _lab = threading.Lock()
@@ -23,11 +25,17 @@ _callers: dict[str, "_Helpers"] = {}
 _departed: deque[str] = deque(maxlen=1000)
 
 
-def run(caller: str, order: bytes, worker: str, is_lab: bool, slots: int) -> bytes:
-    """The reply to an order. At most `slots` of a caller's are carried out at once."""
-    while True:
+def run(caller: str, orders: list[bytes], worker: str, is_lab: bool, slots: int) -> list[bytes]:
+    """The replies to the first order, and to as many more as can be begun soon.
+
+    At most `slots` of a caller's are carried out at once.
+    """
+    replies: list[bytes] = []
+    deadline = time.monotonic() + _TASK_S
+    while not replies or (len(replies) < len(orders) and time.monotonic() < deadline):
         with contextlib.suppress(NotBegun):
-            return _run_in_helper(caller, order, worker, is_lab, slots)
+            replies.append(_run_in_helper(caller, orders[len(replies)], worker, is_lab, slots))
+    return replies
 
 
 def _run_in_helper(caller: str, order: bytes, worker: str, is_lab: bool, slots: int) -> bytes:

@@ -1,8 +1,9 @@
 """A worker as the caller sees it: whether it may be used, and one run on it."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, InvalidStateError, wait
+from itertools import islice
 from typing import Any, TypeVar
 
 from brokerlab.experiments.pool import Job
@@ -13,6 +14,9 @@ from brokerlab.scenarios.provenance import code_version
 from brokerlab.scenarios.result import Result, read_result
 
 T = TypeVar("T")
+_Answer = tuple[messages.Order, messages.Reply]
+
+_MAX_ORDERS = 8
 
 
 class Unusable(Exception):
@@ -28,6 +32,8 @@ class Worker:
         self.refusal = ""
         self._executor, self._caller = executor, caller
         self._gone: Future[Any] = Future()
+        self._early: dict[Job, _Answer] = {}
+        """For the jobs that were done in an earlier one's task."""
 
     @property
     def is_usable(self) -> bool:
@@ -62,13 +68,12 @@ class Worker:
         with contextlib.suppress(Unusable):
             self.refusal = self._call(objection)
 
-    def run(self, job: Job, parcel: Parcel) -> Result:
-        """Run a job there, and bring its folder here."""
-        with_large_files = False
+    def run(self, job: Job, parcel: Parcel, later: Iterable[tuple[Job, Parcel]]) -> Result:
+        """Run a job there, and bring its folder here. Short `later` ones may share its task."""
+        early = self._early.pop(job, None)
+        order, reply = early or self._ask(job, parcel, later)
         while True:
-            order = parcel.order(job.settings, with_large_files=with_large_files)
-            arguments = self._caller, messages.encode(order), self.address, not order.is_simulated
-            match messages.decode_reply(self._call(tasks.run, *arguments, self.slots)):
+            match reply:
                 case messages.Refused(cause):
                     self.refusal = cause
                     raise Unusable
@@ -77,7 +82,28 @@ class Worker:
                 case messages.Finished() as done if not parcel.take_in(done.not_found, order):
                     run_folders.unpack(done, job.out)
                     return read_result(job.out / "result.json")
-            with_large_files = True
+            order, reply = self._ask(job, parcel, (), with_large_files=True)
+
+    def _ask(
+        self,
+        job: Job,
+        parcel: Parcel,
+        later: Iterable[tuple[Job, Parcel]],
+        *,
+        with_large_files: bool = False,
+    ) -> _Answer:
+        first = parcel.order(job.settings, with_large_files=with_large_files)
+        orders = {job: first}
+        with contextlib.suppress(CannotRun):  # It is raised again in that job's own turn.
+            for other, its_parcel in islice(later, _MAX_ORDERS - 1 if first.is_simulated else 0):
+                orders[other] = its_parcel.order(other.settings, with_large_files=False)
+        arguments = [*map(messages.encode, orders.values())], self.address, not first.is_simulated
+        encoded = self._call(tasks.run, self._caller, *arguments, self.slots)
+        reply, *others = map(messages.decode_reply, encoded)
+        for other, early in zip(list(orders)[1:], others, strict=False):
+            if not isinstance(early, messages.LacksContents):  # The first job will send them.
+                self._early[other] = orders[other], early
+        return first, reply
 
     def _call(self, function: Callable[..., T], *arguments: object) -> T:
         if self._gone.done():
