@@ -23,6 +23,15 @@ from brokerlab.testbed.host import requirements
 
 _SERVICE_S = 0.1
 _WORK = {"exponential": f"{_SERVICE_S}s"}
+_ENGINES = {
+    "emulated": ["engine=emulated"],
+    "simulated": ["engine=simulated"],
+    "detailed": [
+        "engine=simulated",
+        "scheduling.slow_start=true",
+        "scheduling.charge_deciding=true",
+    ],
+}
 _KILLED = {"worker": "fog1", "scheduler": "scheduler", "broker": "broker-of:scheduler"}
 
 
@@ -104,27 +113,32 @@ def _cost(scenario: dict[str, Any], out: Path) -> tuple[float, int]:
 
 def lab(out: Path, schedulers: Sequence[str]) -> Section:
     variants = {
-        f"{name}, {engine}": [f"scheduling.scheduler={name}", f"engine={engine}"]
+        f"{name}, {engine}": [f"scheduling.scheduler={name}", *settings]
         for name in schedulers
-        for engine in ("simulated", "emulated")
+        for engine, settings in _ENGINES.items()
     }
     for what, target in _KILLED.items():
         variants[what] = [f"faults=[{{at: 3s, do: kill, target: '{target}', for: 3s}}]"]
     results = {name: runs[0] for name, runs in sweep("tasks.yaml", variants, out / "lab").items()}
     spans = []
     for name in schedulers:
-        pair = [results[f"{name}, {engine}"] for engine in ("simulated", "emulated")]
-        simulated, real = (section(each, "tasks")["makespan_ms"] for each in pair)
-        spans.append([name, pair[1]["verdict"], simulated, real, 100 * (real / simulated - 1)])
+        runs = [results[f"{name}, {engine}"] for engine in _ENGINES]
+        real, *models = (section(each, "tasks")["makespan_ms"] for each in runs)
+        compared = [each for model in models for each in (model, 100 * (real / model - 1))]
+        spans.append([name, runs[0]["verdict"], real, *compared])
     counts = "released", "finished", "late", "dropped", "lost", "repeated"
     kills = [
         [what, results[what]["verdict"], *map(section(results[what], "tasks").get, counts)]
         for what in _KILLED
     ]
-    header = ["scheduler", "verdict", "simulated (ms)", "lab (ms)", "difference (%)"]
+    header = ["scheduler", "verdict", "lab (ms)", "simulated (ms)", "difference (%)"]
+    header += ["detailed (ms)", "difference from that (%)"]
     tables = [
         Table("Makespan in both engines", header, spans, labels=2),
         Table("Kills in the lab", ["killed for 3 s", "verdict", *counts], kills, labels=2),
     ]
-    note = "20 workers and two mirrored Mosquittos, with the same tasks in both engines."
+    note = (
+        "20 workers and two mirrored Mosquittos, with the same tasks in both engines. The detailed "
+        "simulation has `slow_start` and `charge_deciding`."
+    )
     return Section("The lab", note, tables=tables)

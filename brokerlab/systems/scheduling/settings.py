@@ -54,6 +54,8 @@ class SchedulingSettings(Model):
     """How long nothing may run before the tasks that are left are lost."""
     share_links: bool = True
     """Without this, each simulated fetch has its links to itself, as planners like HEFT assume."""
+    slow_start: bool = False
+    """Whether a simulated fetch pays for TCP's handshake and slow start, as a lab's does."""
     charge_deciding: bool = False
     """Whether the simulator delays a scheduler's actions by the time that it really took."""
 

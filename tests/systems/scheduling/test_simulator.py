@@ -71,6 +71,22 @@ def test_a_task_pays_for_its_message_its_fetch_and_its_workers_speed():
     assert (trial.result["cost"], trial.result["local_share"]) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("link", "size", "waits_ms"),
+    [
+        ({}, 14_480, 0),
+        ({}, 100_000, 2 * 80),  # Windows of 10, 20 and 40 segments.
+        ({"bandwidth": "2896kbit"}, 362_000, 40 + 1000),  # The second window fills the link.
+    ],
+)
+def test_slow_start_costs_a_handshake_once_and_the_idle_part_of_each_window(link, size, waits_ms):
+    fog = {"link": {"delay": "40ms", **link}}
+    trial = run(tasks(2, "1s", input=size), tiers={"fog": fog}, settings={"slow_start": True})
+    first, second = brief(trial)
+    assert first[2] == 40 + 2 * 80 + waits_ms
+    assert second[2] - first[3] == 80 + 80 + waits_ms
+
+
 def test_a_racks_nodes_share_its_uplink():
     fog = {"nodes": 4, "racks": 2, "uplink": {"bandwidth": "8Mbit"}}
     assert run(tasks(4, 0, input="1MB"), tiers={"fog": fog}).result["makespan_ms"] == 2000

@@ -167,7 +167,7 @@ class World:
         self.network = Network(scenario.network, experiment.cables, scenario.cluster.has_brokers)
         self.agents: dict[str, Agent] = {}
         self.transfers = Transfers(
-            self.clock, self.network, self.agents, setup.timeout_s, experiment.settings.share_links
+            self.clock, self.network, self.agents, setup.timeout_s, experiment.settings
         )
         self.source = Source(self, experiment.load.releases(setup.seed), setup.timeout_s)
         self._workers = {worker.name: worker for worker in setup.workers}

@@ -13,6 +13,7 @@ from brokerlab.topologies.topology import Shaping, Topology
 _RETRY_S = 0.2
 """Linux's least timeout for a lost segment."""
 _SEGMENT_BYTES = 1448
+_FIRST_WINDOW_BYTES = 10 * _SEGMENT_BYTES
 _LEAST_ROUND_TRIP_S = 0.001
 
 
@@ -48,6 +49,17 @@ class Way(NamedTuple):
             return math.inf
         round_trip = max(2 * self.delay, _LEAST_ROUND_TRIP_S)
         return _SEGMENT_BYTES / round_trip * math.sqrt(1.5 / self.loss)
+
+    @property
+    def rate_alone(self) -> float:
+        return min([self.cap, *self.capacities.values()])
+
+    def slow_start_s(self, size: float, round_trip: float) -> float:
+        """How long a sender waits for its window to open, which doubles with each round trip."""
+        waited, window = 0.0, _FIRST_WINDOW_BYTES
+        while size > window and (idle := round_trip - window / self.rate_alone) > 0:
+            waited, size, window = waited + idle, size - window, 2 * window
+        return waited
 
 
 class Partition(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from brokerlab.systems.scheduling.settings import SchedulingSettings
 from brokerlab.systems.scheduling.simulator.kernel import Kernel, Process
 from brokerlab.systems.scheduling.simulator.network import Network
 from brokerlab.systems.scheduling.simulator.sharing import SharedLinks
@@ -27,19 +28,25 @@ class Transfers:
         network: Network,
         hosts: Mapping[str, Process],
         timeout_s: float,
-        share_links: bool,
+        settings: SchedulingSettings,
     ) -> None:
         self._kernel, self._network, self._hosts = kernel, network, hosts
-        self._timeout_s, self._share_links = timeout_s, share_links
+        self._timeout_s, self._settings = timeout_s, settings
         self.flowing = SharedLinks[Transfer](kernel, partial(self._end, arrived=True))
         self._stalled: dict[Transfer, float] = {}
         """With the time at which each is given up."""
+        self._connected: set[tuple[str, str]] = set()
 
     def start(self, transfer: Transfer) -> None:
         there = self._network.way(transfer.to, transfer.holder)
         back = self._network.way(transfer.holder, transfer.to)
-        round_trip = there.delay + back.delay if there and back else 0
-        self._kernel.at(self._kernel.now + round_trip, self._flow, transfer)
+        wait = round_trip = there.delay + back.delay if there and back else 0
+        if self._settings.slow_start and back:
+            wait += back.slow_start_s(transfer.size, round_trip)
+            if (pair := (transfer.to, transfer.holder)) not in self._connected:
+                self._connected.add(pair)
+                wait += round_trip
+        self._kernel.at(self._kernel.now + wait, self._flow, transfer)
 
     def update(self, reset: str | None = None) -> None:
         """The network or a host has changed. The transfers from and to `reset` fail."""
@@ -63,8 +70,9 @@ class Transfers:
                 self._kernel.at(self._stalled[transfer], self._give_up, transfer)
         elif way.capacities or way.cap < math.inf:
             self._stalled.pop(transfer, None)
-            alone = min([way.cap, *way.capacities.values()])
-            links, cap = (way.capacities, way.cap) if self._share_links else ({}, alone)
+            links, cap = (
+                (way.capacities, way.cap) if self._settings.share_links else ({}, way.rate_alone)
+            )
             self.flowing.add(transfer, transfer.size, links, cap)
         else:
             self._end(transfer, arrived=True)
