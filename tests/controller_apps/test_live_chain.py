@@ -8,6 +8,7 @@ from brokerlab.benchmarks.overlapping.clients import Publisher
 from brokerlab.benchmarks.overlapping.tally import Tally
 from brokerlab.testbed.lab import Lab
 from brokerlab.topologies.topology import Topology
+from tests.scenarios.patience import PROBES
 
 pytestmark = pytest.mark.root
 
@@ -25,7 +26,7 @@ def ring():
 
 
 def test_with_no_controller_a_confirm_needs_each_standbys_kernel_and_not_its_listener():
-    with Lab(ring(), broker="mosquitto") as lab:
+    with Lab(ring(), broker="mosquitto", probes=PROBES) as lab:
         tally = Tally()
         publisher = Publisher(lab, "h1", "q", tally, 100)
 

@@ -102,6 +102,7 @@ class TestRing:
 
 def test_a_fat_tree_fails_over_between_pods():
     with running(brokerlab.fat_tree(), policy="least-connections") as rig:
+        rig.until(lambda: len(rig.events("link-found")) >= 32, "every link")
         assert len(rig.events("link-found")) == 32
         assert quiet_bytes(rig) < 2_000_000
         with rig.connect() as one, rig.connect("h2") as two, rig.fault("link-down", one.broker):

@@ -7,6 +7,7 @@ import pytest
 
 import brokerlab
 from brokerlab.formats.channel import create_credentials
+from tests.scenarios.patience import PROBES
 
 TLS_PORT = 5671
 
@@ -19,7 +20,7 @@ def test_a_tls_client_loses_its_broker_and_finds_its_message_on_another(tmp_path
     context = ssl.create_default_context(cafile=pem)
     context.check_hostname = False
     settings = {"replication": "quorum", "ports": [5672, TLS_PORT], "config": config}
-    with brokerlab.Lab(brokerlab.star(brokers=3), **settings) as lab:
+    with brokerlab.Lab(brokerlab.star(brokers=3), probes=PROBES, **settings) as lab:
         parameters = pika.URLParameters(lab.url)
         parameters.port, parameters.ssl_options = TLS_PORT, pika.SSLOptions(context)
         parameters.connection_attempts = 30  # a booting node opens this port after the plain one

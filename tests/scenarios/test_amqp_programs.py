@@ -7,6 +7,7 @@ import pytest
 
 import brokerlab
 from brokerlab.benchmarks.amqp_programs import is_exact, trial
+from tests.scenarios.patience import PROBES
 
 pytestmark = [pytest.mark.root, pytest.mark.filterwarnings("ignore:BlockingConnection")]
 
@@ -39,7 +40,7 @@ def test_celery_kombu_and_amqplib_agree_with_their_own_ledgers(tmp_path, replica
             assert ended.returncode == 0, ended.stderr
             said[name] += ended.stdout
 
-    options = {"folder": tmp_path / "run", "replication": replication}
+    options = {"folder": tmp_path / "run", "replication": replication, "probes": PROBES}
     with brokerlab.Lab(brokerlab.star(), watch=True, **options) as lab:
         celery = [sys.executable, "-m", "celery", "-A", "jobs_celery", "worker", "--pool=solo"]
         worker = lab.start("h2", [*celery, "--without-mingle"], cwd=SERVICES)

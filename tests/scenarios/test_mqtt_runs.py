@@ -22,7 +22,7 @@ def confirms_around_faults(folder):
 
 def test_a_failover_a_rejoin_and_another_failover_lose_nothing(tmp_path):
     sooner = ["faults.0.at=0.5s", "faults.0.for=0.5s", "faults.1.at=2.1s", "duration=2.6s"]
-    sooner += ["cluster.probes.rise=50ms", "cluster.probes.max_rise=50ms"]
+    sooner += ["faults.0.when=leader", "cluster.probes.rise=50ms", "cluster.probes.max_rise=50ms"]
     qos = ["workloads.0.qos=2", "workloads.1.qos=2"]
     result = run_in_child(EXAMPLES / "mqtt.yaml", tmp_path, [PATIENT, *sooner, *qos])
     assert result["reasons"] == []
@@ -33,8 +33,8 @@ def test_a_failover_a_rejoin_and_another_failover_lose_nothing(tmp_path):
 
 
 def test_a_backlog_that_is_not_replicated_is_counted_as_lost(tmp_path):
-    settings = ["cluster.replication=none", "workloads.1.start=1.5s", "duration=2s"]
-    settings.append("faults=[{at: 1s, do: link-down, target: b1}]")
+    settings = ["cluster.replication=none", "workloads.1.start=3s", "duration=3.5s"]
+    settings.append("faults=[{at: 0.5s, after: confirmed, do: link-down, target: b1}]")
     result = run_in_child(EXAMPLES / "mqtt.yaml", tmp_path, [PATIENT, *settings])
     finished = Run.read(tmp_path)
     (publisher,) = finished.history.with_role("publisher")

@@ -57,6 +57,7 @@ def test_a_node_stays_cut_off_until_its_last_fault_heals(network, fault, carrier
     assert reaches(network, "b1", network.topology.side_address("b2"), 10)
     assert not reaches(network, "h1", "b1", 1)
     apply(wires.cables("s1-b1"), -1)
+    network.run("h1", ["ip", "neighbour", "flush", "all"])  # An ARP request may be about to fail.
     assert reaches(network, "h1", "b1", 10)
 
 
@@ -69,10 +70,11 @@ def shaped(network, **settings):
 
 def round_trips_ms(network, count):
     assert reaches(network, "h1", "h2", 10)
-    output = network.run("h1", ["ping", "-A", f"-c{count}", "h2"]).stdout
-    times = sorted(map(float, re.findall(r"time=([\d.]+)", output)))
-    assert len(times) == count
-    return times
+    # With no deadline, ping gives its last request only twice the slowest round trip so far.
+    output = network.run("h1", ["ping", "-A", f"-c{count}", "-w30", "h2"]).stdout
+    replies = re.findall(r"icmp_seq=(\d+) .*time=([\d.]+)", output)[:count]
+    assert [int(number) for number, _ in replies] == list(range(1, count + 1))
+    return sorted(float(time_ms) for _, time_ms in replies)
 
 
 def test_a_bandwidth_limit_is_in_force(network):

@@ -13,6 +13,7 @@ import brokerlab
 from brokerlab.testbed.host import cpu_limits
 from brokerlab.testbed.host.processes import wait_until
 from brokerlab.topologies.scripts.plan import MininetScript
+from tests.scenarios.patience import PROBES
 
 pytestmark = pytest.mark.root
 
@@ -71,7 +72,8 @@ def pings(lab):
 def test_a_cluster_serves_a_client_behind_a_scripts_routers(tmp_path):
     (tmp_path / "net.py").write_text(ROUTED)
     topology = MininetScript(path=tmp_path / "net.py").build()
-    with brokerlab.Lab(topology, broker="mosquitto", replication="none", capture=["r1-r2"]) as lab:
+    cluster = {"broker": "mosquitto", "replication": "none", "probes": PROBES}
+    with brokerlab.Lab(topology, capture=["r1-r2"], **cluster) as lab:
         lab.wait_until(lambda: pings(lab), "an answer through both routers")
         publish = ["mosquitto_pub", "-L", f"{lab.url}/t", "-q", "1", "-m", "x"]
         assert lab.run(FAR, publish, timeout=60).returncode == 0
