@@ -197,7 +197,7 @@ class Comparison:
         for queue, count in zip(queues, counts, strict=True):
             if (count and count.ready is None) or not self._is_comparable(queue, operation):
                 continue
-            ours = ((count and count.ready) or 0) + corrections[queue]
+            ours = ((count and count.ready) or 0) + corrections[queue] + operation.skipped[queue]
             is_bounded = self._planner.only_follows and not summary.has_alarm
             is_bounded &= queue not in in_flight.unbounded
             entered = in_flight.entered[queue] + summary.held_unseen.get(queue, 0)
@@ -219,7 +219,7 @@ class Comparison:
             else:
                 peer.depths[queue] = history
         if peer.depths:
-            await self._judge(peer.depths, summary.broker, operation.planned)
+            await self._judge(peer.depths, operation)
         known = self._planner.definitions.queues
         self.tolerances = {q: one for q, one in self.tolerances.items() if q in known and any(one)}
         for by_queue in (self._agreed_depths, self._renewed_at, self._ack_replay.suspects):
@@ -233,7 +233,8 @@ class Comparison:
         removed = await self._ack_replay.remove_suspects(queue, surplus)
         return bool(removed or await self._ack_replay.expire(queue, surplus))
 
-    async def _judge(self, histories: dict[Queue, DepthHistory], peer: str, now: float) -> None:
+    async def _judge(self, histories: dict[Queue, DepthHistory], operation: Compare) -> None:
+        peer, now = operation.summary.broker, operation.planned
         catalog, known = self._catalog, self._planner.definitions.queues
         dropping = {queue for queue in known if catalog.settings(queue).drops}
         dropping |= self._planner.activity.expiring
@@ -249,7 +250,8 @@ class Comparison:
             if history.latest.surplus > 0 and (is_evicting or self._ack_replay.suspects.get(queue)):
                 self._may_have_surplus = True
             if lack > tolerance.lack:
-                lack = min(lack, await self._lack_counting_readers(queue, history.latest))
+                with_readers = await self._lack_counting_readers(queue, history.latest)
+                lack = min(lack, with_readers - operation.skipped[queue])
             if lack > tolerance.lack:
                 reason = f"its copy of {name} lacks {lack} of the messages that {peer} holds"
             elif surplus > tolerance.surplus and queue not in dropping | fed_by_drops:

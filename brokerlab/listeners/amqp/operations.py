@@ -1,5 +1,6 @@
 """What the planner asks of the local copy, besides the events Published, Commit and Defined."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -115,6 +116,8 @@ class Compare:
     planned: float
     counted_after: float
     """The peer counted no earlier than this, on the local clock."""
+    skipped: Counter[Queue]
+    """Messages that were ready at this point, and were acked before they reached the copy."""
 
 
 Operation = (

@@ -450,8 +450,8 @@ class Planner:
             for channel in connection.channels.values()
         )
         in_flight = self.activity.in_flight(now, window_s, channels)
-        self.elision.barrier()
-        self._out.append(Compare(summary, in_flight, now, now - window_s))
+        skipped = self.elision.count_here()
+        self._out.append(Compare(summary, in_flight, now, now - window_s, skipped))
         self._size += 100 * len(summary.steps)
 
     def operations(self, now: float, flush: bool) -> tuple[list[Operation], int]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -34,11 +35,12 @@ class Copy:
 
         listener.copy.management = SimpleNamespace(totals=totals)
 
-    def compare(self, theirs, doubtful=0):
+    def compare(self, theirs, doubtful=0, skipped=0):
         steps = list(self.listener.planner.definitions.steps())
         summary = Summary("peer", 0, {}, steps, [], {WORK: theirs}, {}, False, {WORK: doubtful})
         self.now += 1
-        asyncio.run(self.comparison.run(Compare(summary, InFlight(), self.now, self.now)))
+        operation = Compare(summary, InFlight(), self.now, self.now, Counter({WORK: skipped}))
+        asyncio.run(self.comparison.run(operation))
 
     def joins(self, theirs):
         """Compare as a joiner does before it serves."""
@@ -55,6 +57,17 @@ def test_a_donor_does_not_take_a_joiners_doubtful_messages_for_its_own_lack():
     with pytest.raises(Diverged, match="lacks 1 "):
         for _ in range(9):
             donor.compare(theirs=54, doubtful=3)
+
+
+def test_skipped_messages_count_as_the_copys_and_hide_no_difference():
+    standby = Copy(50)
+    for _ in range(9):
+        standby.compare(theirs=57, skipped=7)
+    for theirs, reason in (58, "lacks 1 "), (56, "keeps 1 more"):
+        standby = Copy(50)
+        with pytest.raises(Diverged, match=reason):
+            for _ in range(9):
+                standby.compare(theirs, skipped=7)
 
 
 def test_a_joiner_is_rid_of_its_doubtful_surplus_before_it_serves():

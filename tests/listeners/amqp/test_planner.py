@@ -1,21 +1,23 @@
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pika import spec
 
 from brokerlab.listeners.amqp.catalog import Catalog
 from brokerlab.listeners.amqp.definitions import Definitions
 from brokerlab.listeners.amqp.definitions_store import DefinitionsStore
+from brokerlab.listeners.amqp.encoding import Summary
 from brokerlab.listeners.amqp.expiry import Expiry
-from brokerlab.listeners.amqp.operations import Accepted, Settle, Take
+from brokerlab.listeners.amqp.operations import Accepted, Compare, Settle, Take
 from brokerlab.listeners.amqp.planner import AGE_S, Planner
-from brokerlab.protocols.amqp.events import Published
+from brokerlab.protocols.amqp.events import Published, Queue
 from brokerlab.protocols.tcp import BROKER, CLIENT
 from tests.protocols.traffic import OPENING, ack, deliver, method, publish
 
 REMOTE = 1
+QUEUE = Queue(b"/", b"q")
 
 
 def new_planner(local=None):
@@ -23,6 +25,7 @@ def new_planner(local=None):
     context = SimpleNamespace(
         config=SimpleNamespace(replay_delay=0.1),
         is_local=lambda stream: stream == local,
+        is_stalled=lambda stream: False,
         keep=lambda stream, kept: None,
         warn=said.warnings.append,
         reset=lambda stream, reason: said.resets.append(stream),
@@ -77,9 +80,25 @@ def test_the_wait_follows_a_slow_consumer_but_only_so_far(consumer_lag, spared):
     )
 
 
-@given(st.lists(st.sampled_from(["a", "b", "deliver", "ack", "wait"]), max_size=60))
-@settings(max_examples=100, deadline=None)
-def test_skipping_never_changes_what_a_copy_ends_up_with(steps):
+def test_skipping_goes_on_between_the_bursts_of_an_overloaded_broker_and_ends_with_the_load():
+    planner, replayed = busy_planner(), []
+    for step in range(40):
+        if step % 4 == 3 and step < 20:
+            tell(planner, *(publish(b"%d" % n) for n in range(100)))
+            tell(planner, *(deliver(100 * step + n, b"%d" % n) for n in range(100)))
+            tell(planner, ack(CLIENT, 100 * step + 99, multiple=True))
+        replayed += planner.operations(0.1 + (step + 1) * 0.11, flush=False)[0]
+    assert not any(
+        isinstance(one, Published) and one.message.routing_key == b"q" for one in replayed
+    )
+    tell(planner, publish(b"alone"))
+    assert [one.message.body for one in planner.operations(4.51, flush=False)[0]] == [b"alone"]
+
+
+@given(st.lists(st.sampled_from(["a", "b", "deliver", "ack", "wait", "count"]), max_size=60))
+@example(["a", "count", "b", "count", "deliver", "count", "ack", "deliver", "ack"])
+@settings(max_examples=200, deadline=None)
+def test_skipping_never_changes_what_a_copy_ends_up_with_or_how_it_is_counted(steps):
     planner, now, operations = busy_planner(), 0.1, []
     ready, unacked, tag = [], [], 0
     for step in steps:
@@ -94,6 +113,8 @@ def test_skipping_never_changes_what_a_copy_ends_up_with(steps):
         elif step == "wait":
             tell(planner, *[publish(b"load", "elsewhere")] * 60)
             now += 0.04
+        elif step == "count":
+            planner.compare(Summary("peer", 0, {}, [], [], {QUEUE: len(ready)}, {}, False, {}), now)
         operations += planner.operations(now, flush=False)[0]
     copy, bodies, held = [], {}, set()
     for one in operations + planner.operations(now, flush=True)[0]:
@@ -105,6 +126,8 @@ def test_skipping_never_changes_what_a_copy_ends_up_with(steps):
         elif isinstance(one, Settle):
             assert held >= set(one.delivery_ids)
             held -= set(one.delivery_ids)
+        elif isinstance(one, Compare):
+            assert len(copy) + one.skipped[QUEUE] == one.summary.depths[QUEUE]
     assert (sorted(copy), sorted(tag for _, tag in held)) == (sorted(ready), unacked)
 
 
