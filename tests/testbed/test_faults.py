@@ -144,7 +144,7 @@ def test_bursts_have_their_mean_length_and_add_up_to_the_loss(lab):
     count, got = 6000, set()
     with datagram_sockets(lab) as ends:
         lab.inject("degrade", "h1", direction="from", loss="20%", burst=5)
-        for first in range(0, count, 100):  # The switch's port holds some 250 of them.
+        for first in range(0, count, 100):  # In batches that no buffer on the way overflows with.
             for number in range(first, first + 100):
                 send(lab, ends, "h1", "h2", b"%d" % number)
             got.update(arrived(lab, ends, "h1", "h2", copies=10))

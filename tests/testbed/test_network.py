@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 
+import psutil
 import pytest
 
 import brokerlab
@@ -120,6 +121,28 @@ def test_loss_is_in_force(network, delay):
             sender.send(b"end")
             arrived += len(list(iter(lambda: receiver.recv(16), b"end")))
     assert 140 < arrived < 260
+
+
+def test_a_switch_that_is_held_up_keeps_a_thousand_full_frames_also_after_a_restart(network):
+    network.stop_switch("s1")()
+    assert reaches(network, "h1", "h2", 10)
+    with network.inside("h2"):
+        receiver = socket.socket(type=socket.SOCK_DGRAM)
+    with network.inside("h1"):
+        sender = socket.socket(type=socket.SOCK_DGRAM)
+    switch = psutil.Process(network.ovs.daemons[-1].pid)
+    with receiver, sender:
+        receiver.setsockopt(socket.SOL_SOCKET, 33, 1 << 24)  # SO_RCVBUFFORCE
+        receiver.bind(("", 9))
+        receiver.settimeout(30)
+        sender.connect(("h2", 9))
+        switch.suspend()
+        try:
+            for number in range(1000):
+                sender.send(b"%1400d" % number)
+        finally:
+            switch.resume()
+        assert sorted(int(receiver.recv(1500)) for _ in range(1000)) == list(range(1000))
 
 
 def test_a_partition_lets_only_its_own_addresses_through(network):

@@ -7,11 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from brokerlab.formats.errors import BadInput, CannotRun
+from brokerlab.testbed.host import syscalls
 from brokerlab.testbed.host.processes import Process, run_tool, wait_until
 from brokerlab.topologies.topology import Topology
 
 _FOLDERS = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR")
 _DATAPATH_TYPES = {"userspace": "netdev", "kernel": "system"}
+_PORT_BUFFER_BYTES = 4 << 20
+"""The userspace datapath reads each port from a socket, and has no setting for its buffer. The
+kernel's default holds 90 full frames, so a busy switch would look like a lossy link."""
 
 
 def chosen_datapath() -> str:
@@ -83,6 +87,7 @@ class OpenVSwitch:
                 words += ["--", "set", "interface", end.interface, f"ofport_request={end.port}"]
         if words:
             self.vsctl(*words)
+            syscalls.size_packet_sockets(self.daemons[-1].pid, _PORT_BUFFER_BYTES)
         self.removed -= set(switches)
         openflow = [switch for switch in switches if switch in self._topology.switches]
         if self._controllers:
