@@ -2,7 +2,12 @@
 
 A message waits for a moment if only sessions that are connected elsewhere would get it. Once all of
 them have settled it, the local broker would have nothing left of it.
+
+It waits longer while the subscribers are working their way up to it. Load slows them, and a standby
+that then took on all the messages would slow them further.
 """
+
+import math
 
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.listeners.mqtt.routes import Route
@@ -10,6 +15,8 @@ from brokerlab.protocols.mqtt.codec import QOS_BITS
 
 BUSY_PER_S = 200
 """Below this many publishes a second, replay is immediate."""
+MAX_STRETCH = 5
+"""Of the configured delay."""
 _MEASURE_S = 0.1
 
 
@@ -24,6 +31,8 @@ class Elision:
         self._counted, self._counted_since = 0, 0.0
         self._unsettled: dict[int, int] = {}
         """By a waiting message's serial, how many of its copies are yet to be settled."""
+        self._reached = -math.inf
+        """When the last message was published that was settled by all while it waited."""
 
     def published(self, message: Message, routes: list[Route]) -> None:
         """Take a publish of another broker's client, with the subscriptions that it matches."""
@@ -41,15 +50,19 @@ class Elision:
         self._unsettled[message.serial] = len(routes)
 
     def settled(self, message: Message) -> None:
-        if message.serial in self._unsettled:
-            self._unsettled[message.serial] -= 1
+        if (left := self._unsettled.get(message.serial)) is not None:
+            self._unsettled[message.serial] = left - 1
+            if left == 1:
+                self._reached = message.at
 
     def keep_all(self) -> None:
         """Someone may want the waiting messages who did not when they were published."""
         self._unsettled.clear()
 
     def should_wait(self, message: Message, now: float) -> bool:
-        return self._unsettled.get(message.serial, 0) > 0 and now < message.at + self._delay_s
+        is_next = 0 <= message.at - self._reached < MAX_STRETCH * self._delay_s
+        wait_s = self._delay_s * (MAX_STRETCH if is_next else 1)
+        return self._unsettled.get(message.serial, 0) > 0 and now < message.at + wait_s
 
     def skips(self, message: Message) -> bool:
         """Whether a message whose wait is over can be left out. Ask once."""

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from brokerlab.listeners.mqtt.elision import MAX_STRETCH
 from brokerlab.listeners.mqtt.follower import Follower
 from brokerlab.listeners.mqtt.operations import Message
 from brokerlab.listeners.mqtt.planner import Planner
@@ -74,8 +75,21 @@ def test_only_what_every_subscriber_has_settled_is_skipped(ending):
     standby.settle(b"by one", FIRST)
     standby.settle(b"equal", FIRST, SECOND, SECOND)
     assert standby.replayed() == []
-    standby.now += 2 * DELAY_S * (ending == "the delay")
+    standby.now += (MAX_STRETCH + 1) * DELAY_S * (ending == "the delay")
     assert standby.replayed(ending == "a failover") == [b"by one", b"equal", b"by none"]
+
+
+@pytest.mark.parametrize("keeps_up", [True, False])
+def test_a_message_waits_longer_only_for_subscribers_that_have_kept_up(keeps_up):
+    standby = Standby()
+    if keeps_up:
+        standby.publish(b"earlier")
+        standby.settle(b"earlier", FIRST, SECOND)
+    standby.publish(b"slow")
+    standby.now += 3 * DELAY_S
+    replayed = standby.replayed()
+    standby.settle(b"slow", FIRST, SECOND)
+    assert replayed + standby.replayed(flush=True) == ([] if keeps_up else [b"slow"])
 
 
 MEANWHILE = {
