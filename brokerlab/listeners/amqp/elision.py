@@ -72,8 +72,9 @@ class Elision:
             waiting.append((self._filling, self._now, publish, self._next_count))
 
     def delivered(self, delivery: Delivered, take: Take) -> None:
-        waiting = self._waiting.get(delivery.queue)
-        if waiting and not take.limited and waiting[0][2].message == delivery.message:
+        """The message may be an older one that looks the same, which matters if they expire."""
+        waiting = None if take.limited or take.expires else self._waiting.get(delivery.queue)
+        if waiting and waiting[0][2].message == delivery.message:
             self._pairs[take.delivery_id] = (*waiting.popleft(), take, self._next_count)
 
     def settled(self, delivery_ids: list[DeliveryId], acked: bool) -> list[DeliveryId]:

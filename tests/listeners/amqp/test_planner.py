@@ -65,6 +65,19 @@ def test_a_busy_standby_skips_what_is_consumed_at_once_and_nothing_else():
     assert [one.delivery_id[1] for one in operations[3:]] == [2]
 
 
+def test_a_message_that_expires_is_not_skipped_for_an_older_one_that_looks_the_same():
+    planner = busy_planner()
+    tell(planner, publish(b"same", expiration="10000"))
+    assert planner.operations(0.3, flush=False)[0] == []
+    assert len(planner.operations(0.5, flush=False)[0]) == 1
+    tell(planner, *[publish(b"load", "elsewhere")] * 200)
+    planner.operations(1.1, flush=False)
+    tell(planner, publish(b"same", expiration="10000"))
+    tell(planner, deliver(1, b"same", expiration="10000"), ack(CLIENT, 1))
+    operations, _ = planner.operations(1.11, flush=True)
+    assert [type(one) for one in operations[200:]] == [Published, Take, Settle]
+
+
 @pytest.mark.parametrize(("consumer_lag", "spared"), [(1, True), (6, True), (20, False)])
 def test_the_wait_follows_a_slow_consumer_but_only_so_far(consumer_lag, spared):
     planner, step_s, each, replayed = busy_planner(), 0.05, 20, []
