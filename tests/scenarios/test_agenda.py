@@ -26,16 +26,25 @@ def test_nothing_past_the_end_is_done():
 
 
 @pytest.mark.parametrize(
-    ("resumes_s", "expected"), [(1.0625, [1.0625, 2, 3, 4]), (2.5, [2.5, 3.5, 4.5, 5.5])]
+    ("start_s", "injecting_s", "expected"),
+    [
+        (1.0625, 0, [1.0625, 1.0625, 2, 2]),
+        (2.5, 0, [2.5, 2.5, 3.5, 3.5]),
+        (1, 0.5, [1, 1.5, 2.0625, 2.5]),
+    ],
 )
-def test_a_fault_that_fires_late_keeps_its_length_and_the_gap_to_the_next(resumes_s, expected):
-    def inject(firing):
-        done.append(elapsed_s)
-        return lambda: done.append(elapsed_s)
+def test_a_fault_that_fires_late_keeps_its_length(start_s, injecting_s, expected):
+    clock, done = SimpleNamespace(now=start_s), []
 
-    settings = {"do": "freeze", "target": "b1", "for": "1s"}
-    faults = [Fault.model_validate({"at": at, **settings}) for at in ("1s", "3s")]
-    agenda, done = fault_timeline(faults, 0, SimpleNamespace(inject=inject)), []
-    for step in range(100):
-        agenda.advance(elapsed_s := resumes_s + step / 16)
+    def inject(firing):
+        done.append(clock.now)
+        clock.now += injecting_s
+        return lambda: done.append(clock.now)
+
+    fault = Fault.model_validate({"at": "1s", "do": "freeze", "target": "b1", "for": "1s"})
+    engine = SimpleNamespace(inject=inject, elapsed_s=lambda: clock.now)
+    agenda = fault_timeline([fault, fault], 0, engine)
+    while agenda:
+        agenda.advance(clock.now)
+        clock.now += 1 / 16
     assert done == expected

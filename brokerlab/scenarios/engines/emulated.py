@@ -132,7 +132,7 @@ class _Execution:
             activity.begin()
         links_due, usage_due = _LINK_SAMPLE_S, _USAGE_SAMPLE_S
         while True:
-            now = self._elapsed_s()
+            now = self.elapsed_s()
             self._agenda.advance(now, end_s)
             self._lab.check()
             for activity in self._activities:
@@ -150,7 +150,7 @@ class _Execution:
                 usage_due = self._sample_usage(now)
             progress_lines.catch_up()
             next_s = min(now + _POLL_S, self._agenda.next_s(end_s))
-            time.sleep(max(0, next_s - self._elapsed_s()))
+            time.sleep(max(0, next_s - self.elapsed_s()))
         self._agenda.close()
         self._events.write(LoadStopped())
         self._sample_links()
@@ -190,7 +190,7 @@ class _Execution:
             final_drain.ask_for_counts(self._stage)
         self._lab.check()
 
-    def _elapsed_s(self) -> float:
+    def elapsed_s(self) -> float:
         return (time.monotonic_ns() - self._zero) / 1e9
 
     def _has_work(self) -> bool:

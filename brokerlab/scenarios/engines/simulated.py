@@ -60,6 +60,9 @@ class _Execution:
         self._write(LoadStopped())
         simulation.finish()
 
+    def elapsed_s(self) -> float:
+        return (self._now_ns() - self._zero) / 1e9
+
     def inject(self, firing: Firing) -> Heal:
         settings = Settings.model_validate(firing.settings)
         if not (hit := self._simulation.inject(firing.do, firing.target, settings)):

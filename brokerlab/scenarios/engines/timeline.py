@@ -21,7 +21,7 @@ Condition = Callable[[float], bool]
 _WATCH_S = 0.005
 """How often an event is looked for, while a fault waits for it."""
 _LATE_SHARE = 0.1
-"""How much of its length a fault may lose by firing late. Past that, all that follows waits."""
+"""How much of its length a fault may lose by firing late, so that it heals when planned."""
 
 
 class _Watch(NamedTuple):
@@ -35,7 +35,7 @@ class Agenda:
 
     def __init__(self) -> None:
         self.now_s = 0.0
-        self._elapsed_s = self._waited_s = 0.0
+        self._waited_s = 0.0
         self._actions: list[tuple[float, int, Action]] = []
         self._conditions: list[tuple[float, int, Condition]] = []
         self._watches: list[_Watch] = []
@@ -56,10 +56,6 @@ class Agenda:
         """Act once something has come, while the clock goes on. `otherwise` is for `close`."""
         self._watches.append(_Watch(has_come, then, otherwise))
 
-    def set_back(self, at_s: float) -> None:
-        """Have the clock read this time, as if it had stood still since."""
-        self._waited_s, self.now_s = self._elapsed_s - at_s, at_s
-
     def elapsed_at(self, at_s: float) -> float:
         """The time since time zero at which its clock reads this, unless there is another wait."""
         return at_s + self._waited_s
@@ -71,7 +67,6 @@ class Agenda:
 
     def advance(self, elapsed_s: float, end_s: float = math.inf) -> None:
         """Do what has fallen due."""
-        self._elapsed_s = elapsed_s
         hold_s = self._conditions[0][0] if self._conditions else math.inf
         self.now_s = min(elapsed_s - self._waited_s, hold_s, end_s)
         while self._actions and self._actions[0][0] <= self.now_s:
@@ -103,6 +98,9 @@ class FaultInjector(Protocol):
     def inject(self, firing: Firing) -> Heal:
         """Apply a fault now and record it, or raise NoTarget."""
 
+    def elapsed_s(self) -> float:
+        """The time since time zero."""
+
     def may_fire(self, firing: Firing, waited_s: float) -> bool:
         """Whether what its `when` waits for has come."""
 
@@ -117,15 +115,15 @@ def fault_timeline(faults: Sequence[Fault], seed: int, engine: FaultInjector) ->
     agenda = Agenda()
 
     def fire(firing: Firing, at_s: float) -> None:
+        late_s = engine.elapsed_s() - agenda.elapsed_at(at_s)
         try:
             heal = engine.inject(firing)
         except NoTarget as error:
             engine.report(Problem(f"{firing.do} at {at_s:.1f} s: {error}"))
             return
         if firing.lasts_s:
-            agenda.plan(at_s + firing.lasts_s, heal)
-            if agenda.now_s - at_s > _LATE_SHARE * firing.lasts_s:
-                agenda.set_back(at_s)
+            began_s = at_s + late_s if late_s > _LATE_SHARE * firing.lasts_s else at_s
+            agenda.plan(began_s + firing.lasts_s, heal)
         elif firing.do in KINDS and KINDS[firing.do].is_brief:
             heal()
 
