@@ -7,6 +7,7 @@ import shutil
 import socket
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,8 +15,10 @@ import brokerlab
 from brokerlab.benchmarks import catalogue
 from brokerlab.experiments import pools, sweep, sweep_summary
 from brokerlab.experiments.helper_process import HelperProcess, NotBegun
+from brokerlab.experiments.pool import Job
 from brokerlab.experiments.remote import dispatcher, messages, run_folders, tasks
 from brokerlab.experiments.remote.parcel import Parcel
+from brokerlab.experiments.remote.workers import Worker
 from brokerlab.experiments.sweep import Sweep
 from brokerlab.experiments.variants import matrix
 from brokerlab.formats.errors import BadInput, CannotRun
@@ -150,6 +153,25 @@ def test_short_runs_of_a_seed_share_a_task_and_give_the_rows_of_a_local_sweep(
     local = Sweep(file, variants, 4, tmp_path / "local")
     local.run()
     assert rows_of(experiment) == rows_of(local)
+
+
+def test_a_lab_never_shares_a_simulations_task(tmp_path):
+    def submit(function, caller, orders, worker, is_lab, slots):
+        sent.append((len(orders), is_lab))
+        (task := Future()).set_result([messages.encode(messages.Failed("not run"))])
+        return task
+
+    (file := tmp_path / "s.yaml").write_text(
+        "topology: {kind: tiers, tiers: {fog: {nodes: 1}}}\n"
+        "workloads: [{kind: tasks, count: 1, work: 1s}]"
+    )
+    settings = [(f"engine={engine}",) for engine in ("simulated", "simulated", "emulated") * 2]
+    runs = [(Job(file, tmp_path / f"{n}", s), Parcel(file, s)) for n, s in enumerate(settings)]
+    worker, sent = Worker("a", 1, SimpleNamespace(submit=submit), "caller"), []
+    for first in 0, 2:
+        with pytest.raises(CannotRun, match="not run"):
+            worker.run(*runs[first], runs[first + 1 :])
+    assert sent == [(2, False), (1, True)]
 
 
 def test_an_interruption_ends_a_run_that_would_never_end(file, on, tmp_path):

@@ -96,7 +96,10 @@ class Worker:
         orders = {job: first}
         with contextlib.suppress(CannotRun):  # It is raised again in that job's own turn.
             for other, its_parcel in islice(later, _MAX_ORDERS - 1 if first.is_simulated else 0):
-                orders[other] = its_parcel.order(other.settings, with_large_files=False)
+                order = its_parcel.order(other.settings, with_large_files=False)
+                if not order.is_simulated:
+                    break
+                orders[other] = order
         arguments = [*map(messages.encode, orders.values())], self.address, not first.is_simulated
         encoded = self._call(tasks.run, self._caller, *arguments, self.slots)
         reply, *others = map(messages.decode_reply, encoded)
