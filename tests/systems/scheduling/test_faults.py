@@ -83,6 +83,14 @@ def test_a_transfer_slows_with_its_link_and_outlasts_a_short_cut():
     assert run(tasks(1, 0, input="3MB"), tiers=tiers, faults=broken).result["makespan_ms"] == 5000
 
 
+def test_a_reset_ends_a_fetch_that_is_still_in_slow_start():
+    def makespan_ms(*faults):
+        options = {"tiers": {"fog": {"link": {"delay": "50ms"}}}, "settings": {"slow_start": True}}
+        return run(tasks(1, 0, input="1MB"), faults=list(faults), **options).result["makespan_ms"]
+
+    assert makespan_ms(fault("0.4s", "reset", "fog1")) >= makespan_ms() + 350
+
+
 def test_what_the_simulator_lacks_is_refused():
     with pytest.raises(BadInput, match="a fault of a controller needs `engine: emulated`"):
         run(tasks(1, 0), faults=[fault(0, "kill", "active-controller")])

@@ -35,6 +35,7 @@ class Transfers:
         self.flowing = SharedLinks[Transfer](kernel, partial(self._end, arrived=True))
         self._stalled: dict[Transfer, float] = {}
         """With the time at which each is given up."""
+        self._starting: dict[Transfer, None] = {}
         self._connected: set[tuple[str, str]] = set()
 
     def start(self, transfer: Transfer) -> None:
@@ -46,10 +47,20 @@ class Transfers:
             if (pair := (transfer.to, transfer.holder)) not in self._connected:
                 self._connected.add(pair)
                 wait += round_trip
-        self._kernel.at(self._kernel.now + wait, self._flow, transfer)
+        self._starting[transfer] = None
+        self._kernel.at(self._kernel.now + wait, self._begin, transfer)
+
+    def _begin(self, transfer: Transfer) -> None:
+        if transfer in self._starting:
+            del self._starting[transfer]
+            self._flow(transfer)
 
     def update(self, reset: str | None = None) -> None:
         """The network or a host has changed. The transfers from and to `reset` fail."""
+        self._connected = {pair for pair in self._connected if reset not in pair}
+        for transfer in [each for each in self._starting if reset in (each.holder, each.to)]:
+            del self._starting[transfer]
+            self._end(transfer, arrived=False)
         moving = self.flowing.take_all()
         for transfer, left in moving:
             transfer.size = left
