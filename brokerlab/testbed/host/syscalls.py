@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,7 +25,7 @@ _SET_QUEUE_LENGTH, _TAP_QUEUE_FRAMES = 0x8943, 10_000
 _SET_TUN_INTERFACE, _BARE_TAP = 0x400454CA, 0x1002
 _INTERFACE_REQUEST = struct.Struct("16sH22x")
 _MODIFIED = 2
-_PIDFD_GETFD = 438
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _FORCE_BUFFER = 33
 _INOTIFY_EVENT = struct.Struct("i12x")
 
@@ -127,16 +127,15 @@ def open_tap(name: str) -> BinaryIO:
 
 def size_packet_sockets(pid: int, buffer_bytes: int) -> None:
     """Set the receive buffer of each packet socket that a child process has, where we may."""
-    process = os.pidfd_open(pid)
-    try:
+    with suppress(OSError), ExitStack() as stack:  # A container may forbid these calls.
+        process = _call("syscall", _PIDFD_OPEN, pid, 0)
+        stack.callback(os.close, process)
         for descriptor in filter(Path.is_socket, Path(f"/proc/{pid}/fd").iterdir()):
-            with suppress(OSError):  # It has been closed, or a container forbids the call.
+            with suppress(OSError):  # It may have been closed meanwhile.
                 copy = _call("syscall", _PIDFD_GETFD, process, int(descriptor.name), 0)
                 with socket.socket(fileno=copy) as theirs:
                     if theirs.family == socket.AF_PACKET:  # Linux doubles what it is given.
                         theirs.setsockopt(socket.SOL_SOCKET, _FORCE_BUFFER, buffer_bytes // 2)
-    finally:
-        os.close(process)
 
 
 def disable_ipv6() -> None:
