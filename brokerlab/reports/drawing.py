@@ -13,6 +13,7 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
@@ -27,6 +28,7 @@ BLUE, ORANGE, GREEN, RED, SKY, PURPLE = (
 )
 INK, GREY, FAINT = "#1c2430", "#76808c", "#dfe3e8"
 WIDTH_INCHES = 9.6
+_LABELLED_FAULTS = 8
 FORMS = {"svg": ("Date", "Creator", "Format", "Type"), "pdf": ("CreationDate",), "png": ()}
 """The kinds of file, each with the metadata to leave out of it."""
 
@@ -92,3 +94,16 @@ def inline(svg: bytes, prefix: str) -> str:
     return re.sub(
         r'(<\w+ id="|<use xlink:href="#|(?:clip-path="|style="fill: )url\(#)', rf"\1{prefix}-", text
     )
+
+
+def label_fault(axes: Axes, title: str, at_s: float, number: int, faults: int) -> None:
+    """Name one of so many faults above a plot, on three lines in turn, unless they are too many."""
+    if faults <= _LABELLED_FAULTS:
+        axes.annotate(
+            title,
+            (at_s, 1),
+            (0, 3 + 11 * (number % 3)),
+            xycoords=axes.get_xaxis_transform(),
+            textcoords="offset points",
+            size=8.5,
+        )

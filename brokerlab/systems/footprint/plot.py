@@ -34,8 +34,10 @@ def draw(history: History) -> Figure | None:
     chains.set(xlabel="seconds", ylabel="blocks")
     chains.yaxis.set_major_locator(MaxNLocator(integer=True))
 
-    for fault in history.faults:
+    for number, fault in enumerate(history.faults):
+        at_s = (fault.t - zero) / 1e9
         for axes in waits, chains:
-            axes.axvline((fault.t - zero) / 1e9, color=drawing.RED, linestyle=":", linewidth=1)
+            axes.axvline(at_s, color=drawing.RED, linestyle=":", linewidth=1)
+        drawing.label_fault(waits, fault.title, at_s, number, len(history.faults))
     figure.legend(loc="outside right lower", ncols=len(founded.charter.delegates) // 16 + 1)
     return figure

@@ -20,7 +20,6 @@ _MAX_BARS = 30_000
 _VECTOR_BARS = 1500
 """More are drawn as one picture, which keeps the page small."""
 _MAX_FAULTS = 200
-_LABELLED_FAULTS = 8
 _COLOURS = {"finished": drawing.BLUE, "late": drawing.ORANGE, "interrupted": drawing.RED}
 _OTHER = "cancelled or repeated"
 
@@ -118,15 +117,7 @@ def _faults(axes: Axes, history: History, names: list[str], end_s: float) -> Non
         for low, high in [(row - 0.5, row + 0.5) for row in hit] or [(-0.5, len(names) - 0.5)]:
             axes.fill_between([began, ended], low, high, color=drawing.RED, alpha=0.15, lw=0)
         axes.axvline(began, color=drawing.INK, linestyle=":", linewidth=1)
-        if len(history.faults) <= _LABELLED_FAULTS:
-            axes.annotate(
-                fault.title,
-                (began, 1),
-                (0, 3 + 11 * (number % 3)),
-                xycoords=axes.get_xaxis_transform(),
-                textcoords="offset points",
-                size=8.5,
-            )
+        drawing.label_fault(axes, fault.title, began, number, len(history.faults))
 
 
 def _misses(axes: Axes, run: Records, end_s: float) -> None:
